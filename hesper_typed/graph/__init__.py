@@ -1,0 +1,1 @@
+"""The lazy graph: its nodes, its primitives and their gradients."""

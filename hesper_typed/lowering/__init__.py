@@ -1,0 +1,1 @@
+"""Turns a graph into fused kernels, as WGSL text with costs. Needs no device."""

@@ -1,0 +1,77 @@
+"""What lowering hands to the runtime: launches over buffers that are not yet allocated."""
+
+from dataclasses import dataclass, field
+
+from hesper_typed.graph.node import Node
+from hesper_typed.shapes.dtypes import DType
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Buffer:
+    """Device memory. `nbytes` is a positive multiple of 16, and new memory holds old data."""
+
+    nbytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """The part of a buffer that a kernel sees. No launch binds one both read-only and writable."""
+
+    buffer: Buffer
+    offset: int
+    nbytes: int
+    is_writable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """The elements that a launch produces, its arithmetic, and the least memory traffic it needs."""
+
+    elements: int
+    flops: int
+    bytes: int
+    accumulator: DType | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """One dispatch of the entry point `main`.
+
+    In group 0, binding 0 is a uniform buffer that holds `parameters`, and the storage `bindings`
+    follow from 1. The source need not use them all.
+    """
+
+    name: str
+    wgsl: str
+    parameters: bytes
+    bindings: tuple[Binding, ...]
+    workgroups: tuple[int, int, int]
+    cost: Cost
+
+
+@dataclass(frozen=True, slots=True)
+class IndexCheck:
+    """A buffer, zeroed by the runtime, in which a launch reports an index out of range.
+
+    Word 0 becomes non-zero, and word 1 holds the bits of such an index.
+    """
+
+    buffer: Buffer
+    size: int
+    dtype: DType
+    affects: frozenset[Node]
+    """The outputs of the plan that depend on the index."""
+
+
+@dataclass
+class Plan:
+    """Launches to run in order. A buffer in neither `inputs` nor `outputs` is scratch.
+
+    An output may have an input's buffer, either as it is or written in place. Empty nodes have no
+    buffer and appear in neither mapping.
+    """
+
+    launches: list[Launch] = field(default_factory=list)
+    inputs: dict[Node, Buffer] = field(default_factory=dict)
+    outputs: dict[Node, Buffer] = field(default_factory=dict)
+    index_checks: list[IndexCheck] = field(default_factory=list)

@@ -1,0 +1,22 @@
+"""What lowering needs to know of a device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device's kind, features and limits. The defaults are what WebGPU promises of any."""
+
+    is_cpu: bool = False
+    """A software rasteriser such as lavapipe, which wants other kernels than a GPU."""
+    has_f16: bool = False
+    has_subgroups: bool = False
+    max_binding_bytes: int = 128 << 20
+    max_buffer_bytes: int = 256 << 20
+    max_storage_buffers: int = 8
+    max_workgroup_bytes: int = 16 << 10
+    max_workgroup_invocations: int = 256
+    max_workgroups: int = 65_535
+    binding_alignment: int = 256
+    variants: tuple[tuple[str, str], ...] = ()
+    """Pairs of a kernel and the variant to use for it, where the usual choice is overridden."""

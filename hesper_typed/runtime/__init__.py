@@ -1,0 +1,1 @@
+"""Runs graphs: on a wgpu device, or on the NumPy reference executor."""

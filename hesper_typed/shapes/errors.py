@@ -1,0 +1,21 @@
+"""The mistakes that mypy and the runtime both report, in the same words."""
+
+
+class _Mistake(Exception):
+    def __init__(self, problem: str, hint: str | None = None) -> None:
+        super().__init__(f"{problem}; {hint}" if hint else problem)
+
+
+class ShapeError(_Mistake, ValueError):
+    """An operation was given shapes that it cannot work with."""
+
+
+class DTypeError(_Mistake, TypeError):
+    """An operation was given dtypes that it cannot work with."""
+
+
+class OutOfRangeError(_Mistake, IndexError):
+    """An index lies outside its axis."""
+
+
+MISTAKES = (ShapeError, DTypeError, OutOfRangeError)

@@ -1,0 +1,1 @@
+"""Transformations of functions, and the `Module` base whose state they walk."""

@@ -1,0 +1,1 @@
+"""Hand-tuned WGSL templates, read by `hesper_typed.lowering`."""
