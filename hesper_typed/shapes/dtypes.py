@@ -40,5 +40,10 @@ def exactly(dtype: DType) -> DTypes:
 
 def describe(dtypes: DTypes) -> str:
     """`float32` for one dtype, `floating` for a family."""
-    families = {ANY_DTYPE: "any dtype", FLOATING: "floating", INTEGER: "integer", NUMERIC: "numeric"}
+    families = {
+        ANY_DTYPE: "any dtype",
+        FLOATING: "floating",
+        INTEGER: "integer",
+        NUMERIC: "numeric",
+    }
     return families.get(dtypes) or " or ".join(str(dtype) for dtype in DType if dtype in dtypes)

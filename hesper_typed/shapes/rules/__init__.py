@@ -1,0 +1,1 @@
+"""One rule per operation. Importing this package registers them all in `RULES`."""

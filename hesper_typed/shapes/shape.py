@@ -1,0 +1,196 @@
+"""Shapes, which deal with `_` and `*batch` so that no rule has to."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Final, TypeAlias
+
+from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.size import UNKNOWN, Size, product
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Any number of axes: `*name`, or `...` where nothing is known of them."""
+
+    name: str | None = None
+
+    @property
+    def count(self) -> Size:
+        return UNKNOWN if self.name is None else Size.named(str(self))
+
+    def __repr__(self) -> str:
+        return "..." if self.name is None else f"*{self.name}"
+
+
+Axis: TypeAlias = Size | Batch
+
+
+class Shape:
+    """Sizes, with at most one `Batch` among them. An axis that it hides reads as `_`."""
+
+    __slots__ = ("axes", "batch_at")
+
+    def __init__(self, axes: Iterable[Axis | int] = ()) -> None:
+        items = tuple(axis if isinstance(axis, Batch) else Size.of(axis) for axis in axes)
+        batches = [i for i, axis in enumerate(items) if isinstance(axis, Batch)]
+        if len(batches) > 1:
+            items = (*items[: batches[0]], Batch(), *items[batches[-1] + 1 :])
+        self.axes: tuple[Axis, ...] = items
+        self.batch_at = batches[0] if batches else None
+
+    @property
+    def rank(self) -> int | None:
+        return len(self.axes) if self.batch_at is None else None
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        """The axes outside the batch."""
+        return tuple(axis for axis in self.axes if isinstance(axis, Size))
+
+    @property
+    def count(self) -> Size:
+        """The number of elements."""
+        return product(axis.count if isinstance(axis, Batch) else axis for axis in self.axes)
+
+    @property
+    def has_unknown_rank(self) -> bool:
+        """Whether there is a `...`. A named batch is known, though its rank is not a number."""
+        return Batch() in self.axes
+
+    @property
+    def is_known(self) -> bool:
+        return not self.has_unknown_rank and all(size.is_known for size in self.sizes)
+
+    def position(self, axis: Size | int) -> int | None:
+        """Where in `axes` an axis number points, or None if that cannot be told."""
+        number = Size.of(axis).value
+        if number is None:
+            return None
+        index = number + len(self.axes) if number < 0 else number
+        if self.batch_at is not None:
+            is_visible = index > self.batch_at if number < 0 else index < self.batch_at
+            return index if is_visible else None
+        if not 0 <= index < len(self.axes):
+            raise ShapeError(f"axis {number} is out of range for {self}, of rank {self.rank}")
+        return index
+
+    def __getitem__(self, axis: Size | int) -> Size:
+        index = self.position(axis)
+        size = UNKNOWN if index is None else self.axes[index]
+        assert isinstance(size, Size)
+        return size
+
+    def replace(self, axis: Size | int, *new: Axis | int) -> "Shape":
+        """The shape with any number of axes in place of one."""
+        index = self.position(axis)
+        if index is not None:
+            return Shape((*self.axes[:index], *new, *self.axes[index + 1 :]))
+        return ANY_SHAPE if self.rank is None else unknown_sizes(self.rank - 1 + len(new))
+
+    def split_last(self, count: int) -> tuple["Shape", tuple[Size, ...]]:
+        """The leading axes, and the last `count` sizes."""
+        if self.rank is not None and self.rank < count:
+            raise ShapeError(f"{self} has rank {self.rank}, but at least {count} axes are needed")
+        sizes = tuple(self[axis] for axis in range(-count, 0))
+        cut = len(self.axes) - count
+        is_visible = self.batch_at is None or self.batch_at < cut
+        return (Shape(self.axes[:cut]) if is_visible else ANY_SHAPE), sizes
+
+    def split_first(self, count: int) -> tuple[tuple[Size, ...], "Shape"]:
+        """The first `count` sizes, and the remaining axes."""
+        if self.rank is not None and self.rank < count:
+            raise ShapeError(f"{self} has rank {self.rank}, but at least {count} axes are needed")
+        is_visible = self.batch_at is None or self.batch_at >= count
+        rest = Shape(self.axes[count:]) if is_visible else ANY_SHAPE
+        return tuple(self[axis] for axis in range(count)), rest
+
+    def append(self, *axes: Axis | int) -> "Shape":
+        return Shape((*self.axes, *axes))
+
+    def differs_from(self, other: "Shape") -> bool:
+        """Whether the two are known to differ."""
+        if not (self.has_unknown_rank or other.has_unknown_rank):
+            return len(self.axes) != len(other.axes) or any(map(_differ, self.axes, other.axes))
+        if any(
+            a.rank is not None and a.rank < len(b.sizes) for a, b in [(self, other), (other, self)]
+        ):
+            return True
+        reach = min(len(self.sizes), len(other.sizes))
+        return any(self[axis].differs_from(other[axis]) for axis in range(-reach, reach))
+
+    def common(self, other: "Shape") -> "Shape":
+        """What two alternatives share, with `_` elsewhere."""
+        if len(self.axes) != len(other.axes) or self.batch_at != other.batch_at:
+            return ANY_SHAPE
+        return Shape(map(_common, self.axes, other.axes))
+
+    def substitute(self, sizes: Mapping[str, Size], batches: Mapping[str, "Shape"]) -> "Shape":
+        """Replaces all names at once. One that is in neither mapping becomes unknown."""
+        counts = {str(Batch(name)): shape.count for name, shape in batches.items()}
+        values = {**sizes, **counts} if counts else sizes
+        axes: list[Axis] = []
+        for axis in self.axes:
+            if isinstance(axis, Size):
+                axes.append(axis.substitute(values))
+            else:
+                axes += batches.get(axis.name or "", ANY_SHAPE).axes
+        return Shape(axes)
+
+    def __iter__(self) -> Iterator[Axis]:
+        return iter(self.axes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Shape) and self.axes == other.axes
+
+    def __hash__(self) -> int:
+        return hash(self.axes)
+
+    def __repr__(self) -> str:
+        return '"' + " ".join(map(str, self.axes)) + '"'
+
+
+ANY_SHAPE: Final = Shape([Batch()])
+
+
+def unknown_sizes(rank: int) -> Shape:
+    return Shape([UNKNOWN] * rank)
+
+
+def broadcast(left: Shape, right: Shape) -> Shape:
+    """The shape that both stretch to."""
+    axes: list[Axis] = []
+    pairs = list(zip_longest(reversed(left.axes), reversed(right.axes)))
+    for back, (a, b) in enumerate(pairs, start=1):
+        if a is None or b is None or (isinstance(a, Batch) and a.name and a == b):
+            axes.append(b if a is None else a)
+        elif isinstance(a, Batch) or isinstance(b, Batch):
+            rests = [Shape(shape.axes[: len(shape.axes) - back + 1]) for shape in (left, right)]
+            return _broadcast_hidden(*rests).append(*reversed(axes))
+        elif a.value == 1 or b.value == 1:
+            axes.append(b if a.value == 1 else a)
+        elif a.differs_from(b):
+            raise ShapeError(
+                f"cannot broadcast {left} with {right}: on axis -{back}, {a} is not {b}"
+            )
+        else:
+            axes.append(a if a.is_known or a == b else b if b.is_known else UNKNOWN)
+    return Shape(reversed(axes))
+
+
+def _broadcast_hidden(left: Shape, right: Shape) -> Shape:
+    """Where a batch meets something else, the result is known only if that is all ones."""
+    for ones, other in [(left, right), (right, left)]:
+        if all(isinstance(axis, Size) and axis.value == 1 for axis in ones):
+            return other
+    return ANY_SHAPE
+
+
+def _differ(a: Axis, b: Axis) -> bool:
+    return a.differs_from(b) if isinstance(a, Size) and isinstance(b, Size) else a != b
+
+
+def _common(a: Axis, b: Axis) -> Axis:
+    if isinstance(a, Size) and isinstance(b, Size):
+        return a.common(b)
+    return a if a == b else Batch()

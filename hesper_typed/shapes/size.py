@@ -1,0 +1,324 @@
+"""Symbolic sizes.
+
+A size has two forms. The exact one is the expression as written, multiplied out: it prints in the
+user's names and gives the true integer once they are replaced. The normal one is what the size
+comes to if names are large and divide evenly, and decides whether two sizes differ.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property, lru_cache
+from typing import Final, Literal, TypeAlias
+
+from hesper_typed.shapes.polynomial import Monomial, Polynomial
+
+# A larger expression becomes unknown, so that no program can make the arithmetic blow up.
+MAX_WEIGHT: Final = 200
+MAX_EXPONENT: Final = 64
+
+Operator: TypeAlias = Literal["//", "%", "min", "max"]
+_ON_INTEGERS: Final[dict[Operator, Callable[[int, int], int]]] = {
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "min": min,
+    "max": max,
+}
+_serial_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A part of a size that is no polynomial."""
+
+    operator: Operator
+    left: "Size"
+    right: "Size"
+
+
+@dataclass(frozen=True)
+class Nameless:
+    """An integer of which the checker knows only that it equals itself."""
+
+    serial_number: int
+
+
+Atom: TypeAlias = str | Operation | Nameless
+Form: TypeAlias = Polynomial[Atom]
+
+
+class Size:
+    """An integer, an expression in names, or `_`. `==` compares exact forms."""
+
+    def __init__(self, exact: Form | None) -> None:
+        self.weight: int = 0 if exact is None else _weight(exact)
+        self.exact = exact if self.weight <= MAX_WEIGHT else None
+        is_literal = self.exact is not None and not self.exact.atoms
+        self.value: int | None = int(exact.constant) if exact is not None and is_literal else None
+
+    @staticmethod
+    def of(value: "Size | int") -> "Size":
+        return value if isinstance(value, Size) else _literal(value)
+
+    @staticmethod
+    def named(name: str) -> "Size":
+        return Size(Polynomial.atom(name))
+
+    @staticmethod
+    def fresh() -> "Size":
+        """A size that behaves as `_` but cancels against itself: `x[i : i + t]` has `t` rows."""
+        return Size(Polynomial.atom(Nameless(next(_serial_numbers))))
+
+    @cached_property
+    def is_known(self) -> bool:
+        return self.exact is not None and not any(isinstance(a, Nameless) for a in self._leaves)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(leaf for leaf in self._leaves if isinstance(leaf, str))
+
+    @property
+    def name(self) -> str | None:
+        """The name, if the size is nothing more."""
+        return next((name for name in self.names if self == Size.named(name)), None)
+
+    @property
+    def sign(self) -> int | None:
+        """-1, 0 or 1 when names are large, or None if that depends on which is larger."""
+        if self.normal is None or not all(isinstance(atom, str) for atom in self.normal.atoms):
+            return None
+        varying = [value for monomial, value in self.normal if monomial.powers]
+        signs = {(value > 0) - (value < 0) for value in varying or [self.normal.constant]}
+        return signs.pop() if len(signs) == 1 else None
+
+    @cached_property
+    def normal(self) -> Form | None:
+        if self.exact is None:
+            return None
+        total: Form = Polynomial()
+        for monomial, coefficient in self.exact:
+            term: Form = Polynomial.number(coefficient)
+            for atom, power in monomial.powers.items():
+                for _ in range(power):
+                    term *= _normal_atom(atom)
+            total += term
+        return total
+
+    def matches(self, other: "Size | int") -> bool:
+        """Whether the two are known to be equal. Not the opposite of `differs_from`."""
+        other = Size.of(other)
+        if self.value is not None and other.value is not None:
+            return self.value == other.value
+        return self.normal is not None and self.normal == other.normal
+
+    def differs_from(self, other: "Size | int") -> bool:
+        """Whether the two are known to differ. `_` differs from nothing."""
+        other = Size.of(other)
+        if self.value is not None and other.value is not None:
+            return self.value != other.value
+        if self.normal is None or other.normal is None or not (self.is_known and other.is_known):
+            return False
+        gap = self.normal - other.normal
+        if not gap or any(isinstance(atom, Operation) for atom in gap.atoms):
+            return False
+        # A name that cancels, as the k of "same" padding does in t + 2*(k//2) - k + 1, may be odd.
+        remaining = {*self.normal.atoms, *other.normal.atoms}
+        names = {name: Size.named(name) for name in (*self.names, *other.names)}
+        odd = {name: size if name in remaining else 2 * size + 1 for name, size in names.items()}
+        return odd == names or not (self - other).substitute(odd).matches(0)
+
+    def substitute(self, values: Mapping[str, "Size"]) -> "Size":
+        """Replaces all names at once. One that is not in `values` becomes `_`."""
+        if self.exact is None or self.value is not None:
+            return self
+
+        def replaced(atom: Atom) -> Size:
+            if isinstance(atom, Operation):
+                left, right = atom.left.substitute(values), atom.right.substitute(values)
+                return left._apply(atom.operator, right)
+            return values.get(atom, UNKNOWN) if isinstance(atom, str) else _from_atom(atom)
+
+        return total(
+            product(replaced(atom) ** power for atom, power in monomial.powers.items()) * int(value)
+            for monomial, value in self.exact
+        )
+
+    def common(self, other: "Size") -> "Size":
+        """What two alternatives share."""
+        return self if self.matches(other) else UNKNOWN
+
+    def __add__(self, other: "Size | int") -> "Size":
+        return self._combine(other, operator.add, operator.add)
+
+    def __radd__(self, other: int) -> "Size":
+        return Size.of(other) + self
+
+    def __sub__(self, other: "Size | int") -> "Size":
+        return self._combine(other, operator.sub, operator.sub)
+
+    def __rsub__(self, other: int) -> "Size":
+        return Size.of(other) - self
+
+    def __neg__(self) -> "Size":
+        return 0 - self
+
+    def __mul__(self, other: "Size | int") -> "Size":
+        return self._combine(other, operator.mul, operator.mul)
+
+    def __rmul__(self, other: int) -> "Size":
+        return Size.of(other) * self
+
+    def __pow__(self, other: "Size | int") -> "Size":
+        exponent = Size.of(other).value
+        if exponent is None or not 0 <= exponent <= MAX_EXPONENT:
+            return UNKNOWN
+        return product([self] * exponent)
+
+    def __floordiv__(self, other: "Size | int") -> "Size":
+        return self._apply("//", Size.of(other))
+
+    def __mod__(self, other: "Size | int") -> "Size":
+        return self._apply("%", Size.of(other))
+
+    def minimum(self, other: "Size | int") -> "Size":
+        return self._apply("min", Size.of(other))
+
+    def maximum(self, other: "Size | int") -> "Size":
+        return self._apply("max", Size.of(other))
+
+    def _combine(
+        self,
+        other: "Size | int",
+        on_integers: Callable[[int, int], int],
+        on_forms: Callable[[Form, Form], Form],
+    ) -> "Size":
+        other = Size.of(other)
+        if self.value is not None and other.value is not None:
+            return _literal(on_integers(self.value, other.value))
+        if self.exact is None or other.exact is None:
+            return UNKNOWN
+        return Size(on_forms(self.exact, other.exact))
+
+    def _apply(self, name: Operator, other: "Size") -> "Size":
+        divides = name in ("//", "%")
+        if self.exact is None or other.exact is None or (divides and other.value == 0):
+            return UNKNOWN
+        if self.value is not None and other.value is not None:
+            return _literal(_ON_INTEGERS[name](self.value, other.value))
+        if not divides:
+            return self if self == other else _from_atom(Operation(name, self, other))
+        quotient = self.exact.divided_by(other.exact)
+        if quotient is not None and quotient.is_integral:
+            return Size(quotient) if name == "//" else _literal(0)
+        if name == "//" and quotient is not None:
+            return _from_atom(Operation(name, *_lowest_terms(quotient)))
+        return _from_atom(Operation(name, self, other))
+
+    @cached_property
+    def _leaves(self) -> tuple[str | Nameless, ...]:
+        found: list[str | Nameless] = []
+        for atom in self.exact.atoms if self.exact else ():
+            if isinstance(atom, Operation):
+                found += (*atom.left._leaves, *atom.right._leaves)
+            else:
+                found.append(atom)
+        return tuple(dict.fromkeys(found))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and self.exact == other.exact
+
+    def __hash__(self) -> int:
+        return hash(self.exact)
+
+    def __repr__(self) -> str:
+        """The size as a shape string spells it."""
+        return _show_sum(self.exact) if self.exact is not None and self.is_known else "_"
+
+
+UNKNOWN: Final = Size(None)
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    return sum(sizes, start=_literal(0))
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result = _literal(1)
+    for size in sizes:
+        result *= size
+    return result
+
+
+@lru_cache(maxsize=4096)
+def _literal(value: int) -> Size:
+    return Size(Polynomial.number(value))
+
+
+def _from_atom(atom: Atom) -> Size:
+    return Size(Polynomial.atom(atom))
+
+
+def _weight(form: Form) -> int:
+    def of_atom(atom: Atom) -> int:
+        return 1 + atom.left.weight + atom.right.weight if isinstance(atom, Operation) else 1
+
+    return sum(
+        value.numerator.bit_length() // 8
+        + sum(of_atom(atom) * power for atom, power in monomial.powers.items())
+        for monomial, value in form
+    )
+
+
+def _lowest_terms(quotient: Form) -> tuple[Size, Size]:
+    """The numerator and denominator, so that `b*t*d // (b*t*heads)` reads `d//heads`."""
+    powers = {a: -min(0, *(term.powers.get(a, 0) for term, _ in quotient)) for a in quotient.atoms}
+    scale = math.lcm(*(value.denominator for _, value in quotient))
+    denominator = Polynomial([(Monomial(powers), Fraction(scale))])
+    return Size(quotient * denominator), Size(denominator)
+
+
+def _normal_atom(atom: Atom) -> Form:
+    """Carries out a floor division on the assumption that names divide evenly."""
+    unresolved: Form = Polynomial.atom(atom)
+    if not isinstance(atom, Operation) or atom.operator != "//":
+        return unresolved
+    numerator, divisor = atom.left.normal, atom.right.normal
+    if numerator is None or divisor is None:
+        return unresolved
+    carry = 0
+    if divisor.atoms and numerator.constant and len(numerator) > 1 and len(divisor) == 1:
+        # The 1 of `(h-1)//stride` only rounds, but the 64 of `(d+64)//heads` may divide evenly.
+        if abs(numerator.constant) != 1:
+            return unresolved
+        carry = min(int(numerator.constant), 0)
+        numerator -= Polynomial.number(numerator.constant)
+    quotient = numerator.divided_by(divisor)
+    if quotient is None:
+        return unresolved
+    return quotient + Polynomial.number(carry - quotient.constant % 1)
+
+
+def _show_sum(form: Form) -> str:
+    terms = sorted(form, key=lambda term: (term[1] < 0, not term[0].powers))
+    text = ""
+    for monomial, value in terms:
+        atoms = [atom for atom, power in monomial.powers.items() for _ in range(power)]
+        stands_alone = len(atoms) == 1 and (value == 1 or (value == -1 and bool(text)))
+        factors = [str(abs(value))] if abs(value) != 1 or not atoms else []
+        factors += [_show_atom(atom, stands_alone) for atom in atoms]
+        text += ("-" if value < 0 else "+" if text else "") + "*".join(factors)
+    return text or "0"
+
+
+def _show_atom(atom: Atom, stands_alone: bool) -> str:
+    if not isinstance(atom, Operation):
+        return str(atom)
+    if atom.operator in ("min", "max"):
+        return f"{atom.operator}({atom.left},{atom.right})"
+    left = f"({atom.left})" if len(atom.left.exact or ()) > 1 else str(atom.left)
+    is_simple = atom.right.name is not None or atom.right.value is not None
+    text = f"{left}{atom.operator}{atom.right if is_simple else f'({atom.right})'}"
+    return text if stands_alone else f"({text})"

@@ -1,0 +1,86 @@
+"""The values that rules take and give.
+
+The plugin and the runtime each turn an operation's arguments into these. An `int` is a `Size`, a
+dtype is a `DTypes`, a list is a tuple, and `x.shape` is a tuple that may hold a `Batch`. A `float`
+stands for any float, since no rule depends on its value.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from types import EllipsisType
+from typing import Final, TypeAlias
+
+from hesper_typed.shapes.dtypes import ANY_DTYPE, DTypes, describe
+from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape
+from hesper_typed.shapes.size import UNKNOWN, Size
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """What is known of a tensor."""
+
+    shape: Shape = ANY_SHAPE
+    dtypes: DTypes = ANY_DTYPE
+
+    def with_shape(self, shape: Shape) -> "TensorType":
+        return TensorType(shape, self.dtypes)
+
+    def common(self, other: "TensorType") -> "TensorType":
+        return TensorType(self.shape.common(other.shape), self.dtypes | other.dtypes)
+
+    def __repr__(self) -> str:
+        return f"{describe(self.dtypes)} {self.shape}"
+
+
+ANY_TENSOR: Final = TensorType()
+
+
+@dataclass(frozen=True)
+class Slice:
+    """`start:stop:step`, with None for a part that is left out."""
+
+    start: Size | None = None
+    stop: Size | None = None
+    step: Size | None = None
+
+
+@dataclass(frozen=True)
+class Many:
+    """A sequence whose items are not known one by one: `item` is what they share."""
+
+    item: "Value"
+    length: Size = UNKNOWN
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The `self` of a layer's method: the arguments of its `__init__`, defaults included."""
+
+    arguments: Mapping[str, "Value"]
+
+
+class Opaque(Enum):
+    """A value of which nothing is known."""
+
+    VALUE = "_"
+
+
+OPAQUE: Final = Opaque.VALUE
+
+Value: TypeAlias = (
+    TensorType
+    | Size
+    | Batch
+    | DTypes
+    | Slice
+    | Many
+    | Layer
+    | Opaque
+    | tuple["Value", ...]
+    | bool
+    | float
+    | str
+    | EllipsisType
+    | None
+)
