@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from hesper_typed.graph.primitives import Input, Primitive
 from hesper_typed.shapes.dtypes import DType
 
-_retaining: ContextVar[bool] = ContextVar("retaining", default=False)
+_retained: ContextVar[list["Node"] | None] = ContextVar("retained", default=None)
 
 
 class Node:
@@ -51,7 +51,9 @@ class Node:
     def settle(self, value: object) -> None:
         """Stores the computed value and lets go of the operands, so that their memory returns."""
         self.value = value
-        if not _retaining.get():
+        if (retained := _retained.get()) is not None:
+            retained.append(self)
+        else:
             self._release_operands()
             self.op = Input()
 
@@ -69,11 +71,19 @@ class Node:
 @contextmanager
 def retaining() -> Iterator[None]:
     """Computed nodes keep their operands meanwhile: a gradient has yet to pass through them."""
-    token = _retaining.set(True)
+    retained: list[Node] = []
+    token = _retained.set(retained)
     try:
         yield
     finally:
-        _retaining.reset(token)
+        _retained.reset(token)
+        for node in retained:
+            node.settle(node.value)
+
+
+def is_retaining() -> bool:
+    """Whether a gradient may yet read any node, so that no buffer can be overwritten."""
+    return _retained.get() is not None
 
 
 def is_computed(node: Node) -> bool:

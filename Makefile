@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest --numprocesses auto
+
+.PHONY: demo test lint test-gpt2 test-full bench adapter clean
+
+demo: $(VENV)/.models adapter
+	@echo '$$ hesper check examples/attention_mistake.py'
+	@! $(BIN)/hesper check examples/attention_mistake.py
+	@echo
+	@echo '$$ hesper check examples/attention.py'
+	@$(BIN)/hesper check examples/attention.py
+	@echo
+	@echo '$$ hesper generate distilbert/distilgpt2 --prompt "The best way to learn is" --tokens 20'
+	@$(BIN)/hesper generate distilbert/distilgpt2 --prompt "The best way to learn is" --tokens 20
+
+test: lint adapter
+	$(PYTEST)
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+
+test-gpt2: $(VENV)/.compare adapter
+	$(BIN)/python -m pytest -m full tests/models/test_pretrained.py -k distilgpt2
+
+test-full: $(VENV)/.compare test
+	$(PYTEST) -m full
+
+bench: $(VENV)/.bench adapter
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+adapter: | $(VENV)/.models
+	@sh scripts/ensure-adapter.sh $(BIN)/python
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(BIN); exit 1; }
+
+# One stamp per extra, so that each target installs only what it needs.
+EXTRAS := models test compare bench
+$(EXTRAS:%=$(VENV)/.%): $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(PIP) --editable '.[$*]'
+	@touch $@

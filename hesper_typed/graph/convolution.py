@@ -1,0 +1,60 @@
+"""The convolution composite in terms of other primitives: its value and its gradients."""
+
+import itertools
+import math
+
+from hesper_typed.graph import build
+from hesper_typed.graph.node import Node
+from hesper_typed.graph.primitives import Convolution, Reduction
+
+
+def decompose(op: Convolution, node: Node) -> Node:
+    x, weight = node.inputs
+    windows = _windows(op, node)
+    rows = (op.groups, weight.shape[0] // op.groups, windows.shape[2])
+    filters = build.broadcast(build.reshape(weight, rows), (x.shape[0], *rows))
+    return build.reshape(build.matmul(filters, windows), node.shape)
+
+
+def gradients(op: Convolution, node: Node, gradient: Node) -> list[Node | None]:
+    weight = node.inputs[1]
+    windows = _windows(op, node)
+    b, groups, _, positions = windows.shape
+    rows = build.reshape(gradient, (b, groups, weight.shape[0] // groups, positions))
+    of_weight = build.reduce(build.matmul(rows, build.transpose(windows)), Reduction.SUM, [0])
+    return [_input_gradient(op, node, gradient), build.reshape(of_weight, weight.shape)]
+
+
+def _windows(op: Convolution, node: Node) -> Node:
+    """What each output position sees, as `b groups c//groups*kh*kw out_h*out_w`."""
+    x, weight = node.inputs
+    (b, c), output = x.shape[:2], node.shape[2:]
+    padded = build.pad(x, ((0, 0), (0, 0), *op.padding))
+    taps = []
+    for row, column in itertools.product(*map(range, weight.shape[2:])):
+        starts = (0, 0, row * op.dilations[0], column * op.dilations[1])
+        tap = build.strided_slice(padded, starts, (1, 1, *op.strides), (b, c, *output))
+        taps.append(build.reshape(tap, (b, c, 1, *output)))
+    shape = (b, op.groups, c // op.groups * len(taps), math.prod(output))
+    return build.reshape(build.concat(taps, 2), shape)
+
+
+def _input_gradient(op: Convolution, node: Node, gradient: Node) -> Node:
+    """Spreads the gradient out by the stride, and convolves it with the mirrored filters."""
+    x, weight = node.inputs
+    out, c, kh, kw = weight.shape
+    reach = (op.dilations[0] * (kh - 1), op.dilations[1] * (kw - 1))
+    padded = [size + sum(pair) for size, pair in zip(x.shape[2:], op.padding, strict=True)]
+    zeros = build.constant(
+        0, (*node.shape[:2], padded[0] + reach[0], padded[1] + reach[1]), x.dtype
+    )
+    spread = build.write_slice(zeros, (0, 0, *reach), (1, 1, *op.strides), gradient)
+    for axis, (before, _), extra in zip((2, 3), op.padding, reach, strict=True):
+        spread = build.narrow(spread, axis, before, x.shape[axis] + extra)
+
+    mirrored = build.strided_slice(weight, (0, 0, kh - 1, kw - 1), (1, 1, -1, -1), weight.shape)
+    grouped = build.reshape(mirrored, (op.groups, out // op.groups, c, kh, kw))
+    swapped = build.permute(grouped, (0, 2, 1, 3, 4))
+    filters = build.reshape(swapped, (op.groups * c, out // op.groups, kh, kw))
+    plain = Convolution((1, 1), ((0, 0), (0, 0)), op.dilations, op.groups)
+    return build.convolution(spread, filters, plain)
