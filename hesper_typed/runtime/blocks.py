@@ -1,0 +1,101 @@
+"""What each quantised block means, in NumPy. A decoder maps `count nbytes` to `count elements`."""
+
+from collections.abc import Callable
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hesper_typed.graph.quantized import Block
+
+Bytes: TypeAlias = NDArray[np.uint8]
+Array: TypeAlias = NDArray[Any]
+
+
+def dequantize(words: Array, block: Block, shape: tuple[int, ...]) -> Array:
+    """The `float32` values of `shape` that rows of `uint32` words pack."""
+    if 0 in shape:
+        return np.zeros(shape, np.float32)
+    row_bytes = shape[-1] // block.elements * block.nbytes
+    rows = np.ascontiguousarray(words).view(np.uint8)[..., :row_bytes]
+    return _DECODERS[block](rows.reshape(-1, block.nbytes)).reshape(shape)
+
+
+def _half(blocks: Bytes, offset: int) -> Array:
+    return blocks[:, offset : offset + 2].view(np.float16).astype(np.float32)
+
+
+def _fields(data: Bytes, bits: int, run: int) -> Array:
+    """Unpacks fields of `bits`. Each `run` of bytes gives all its lowest fields, then the next."""
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
+    fields = data.reshape(len(data), -1, 1, run) >> shifts & (1 << bits) - 1
+    return fields.reshape(len(data), -1).view(np.int8)
+
+
+def _bf16(blocks: Bytes) -> Array:
+    return (blocks.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+
+
+def _q8_0(blocks: Bytes) -> Array:
+    """A scale, then 32 signed bytes."""
+    return _half(blocks, 0) * blocks[:, 2:].view(np.int8)
+
+
+def _q4_0(blocks: Bytes) -> Array:
+    """A scale, then 32 nibbles."""
+    return _half(blocks, 0) * (_fields(blocks[:, 2:], bits=4, run=16) - 8)
+
+
+def _q5_0(blocks: Bytes) -> Array:
+    """A scale, 32 fifth bits, then 32 nibbles."""
+    high, low = _fields(blocks[:, 2:6], bits=1, run=1), _fields(blocks[:, 6:], bits=4, run=16)
+    return _half(blocks, 0) * ((high << 4 | low) - 16)
+
+
+def _q4_k(blocks: Bytes) -> Array:
+    """The 16-byte header of `_scale_groups`, then 256 nibbles."""
+    return _scale_groups(blocks, _fields(blocks[:, 16:], bits=4, run=32))
+
+
+def _q5_k(blocks: Bytes) -> Array:
+    """The 16-byte header of `_scale_groups`, 256 fifth bits, then 256 nibbles."""
+    high, low = _fields(blocks[:, 16:48], bits=1, run=32), _fields(blocks[:, 48:], bits=4, run=32)
+    return _scale_groups(blocks, high << 4 | low)
+
+
+def _scale_groups(blocks: Bytes, levels: Array) -> Array:
+    """The header is two `float16` units, then a 6-bit scale and minimum for each group of 32.
+
+    Those of the first four groups have a byte each. Those of the last four have a nibble in the
+    last four bytes, and the two bits that the first four left free.
+    """
+    scales, minima, nibbles = blocks[:, 4:8], blocks[:, 8:12], blocks[:, 12:16]
+    scale = _half(blocks, 0) * np.hstack([scales & 63, scales >> 6 << 4 | nibbles & 15])
+    minimum = _half(blocks, 2) * np.hstack([minima & 63, minima >> 6 << 4 | nibbles >> 4])
+    return np.asarray(scale[..., None] * levels.reshape(-1, 8, 32) - minimum[..., None])
+
+
+def _q6_k(blocks: Bytes) -> Array:
+    """256 nibbles, 256 pairs of high bits, a signed scale for each group of 16, and their unit."""
+    low = _fields(blocks[:, :128], bits=4, run=64)
+    high = _fields(blocks[:, 128:192], bits=2, run=32)
+    scale = _half(blocks, 208) * blocks[:, 192:208].view(np.int8)
+    return np.asarray(scale[..., None] * ((high << 4 | low) - 32).reshape(-1, 16, 16))
+
+
+def _tq2_0(blocks: Bytes) -> Array:
+    """256 pairs of bits, then a scale."""
+    return _half(blocks, 64) * (_fields(blocks[:, :64], bits=2, run=32) - 1)
+
+
+_DECODERS: Final[dict[Block, Callable[[Bytes], Array]]] = {
+    Block.F16: lambda blocks: _half(blocks, 0),
+    Block.BF16: _bf16,
+    Block.Q8_0: _q8_0,
+    Block.Q4_0: _q4_0,
+    Block.Q5_0: _q5_0,
+    Block.Q4_K: _q4_k,
+    Block.Q5_K: _q5_k,
+    Block.Q6_K: _q6_k,
+    Block.TQ2_0: _tq2_0,
+}
