@@ -38,18 +38,18 @@ def _bf16(blocks: Bytes) -> Array:
 
 def _q8_0(blocks: Bytes) -> Array:
     """A scale, then 32 signed bytes."""
-    return _half(blocks, 0) * blocks[:, 2:].view(np.int8)
+    return np.asarray(_half(blocks, 0) * blocks[:, 2:].view(np.int8))
 
 
 def _q4_0(blocks: Bytes) -> Array:
     """A scale, then 32 nibbles."""
-    return _half(blocks, 0) * (_fields(blocks[:, 2:], bits=4, run=16) - 8)
+    return np.asarray(_half(blocks, 0) * (_fields(blocks[:, 2:], bits=4, run=16) - 8))
 
 
 def _q5_0(blocks: Bytes) -> Array:
     """A scale, 32 fifth bits, then 32 nibbles."""
     high, low = _fields(blocks[:, 2:6], bits=1, run=1), _fields(blocks[:, 6:], bits=4, run=16)
-    return _half(blocks, 0) * ((high << 4 | low) - 16)
+    return np.asarray(_half(blocks, 0) * ((high << 4 | low) - 16))
 
 
 def _q4_k(blocks: Bytes) -> Array:
@@ -85,7 +85,7 @@ def _q6_k(blocks: Bytes) -> Array:
 
 def _tq2_0(blocks: Bytes) -> Array:
     """256 pairs of bits, then a scale."""
-    return _half(blocks, 64) * (_fields(blocks[:, :64], bits=2, run=32) - 1)
+    return np.asarray(_half(blocks, 64) * (_fields(blocks[:, :64], bits=2, run=32) - 1))
 
 
 _DECODERS: Final[dict[Block, Callable[[Bytes], Array]]] = {
