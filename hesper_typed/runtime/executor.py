@@ -1,0 +1,89 @@
+"""All that the rest of the library asks of a backend."""
+
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias
+
+from numpy.typing import NDArray
+
+from hesper_typed.graph.node import Node, in_order
+from hesper_typed.graph.primitives import Input
+from hesper_typed.runtime.errors import TracingError
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Device:
+    """What runs the tensors: `backend` is "wgpu" or "numpy", and `name` is the adapter's."""
+
+    backend: Literal["wgpu", "numpy"]
+    name: str
+    kind: str = "CPU"
+    """`DiscreteGPU`, `IntegratedGPU`, `CPU` or `Unknown`."""
+    api: str = ""
+    """`Vulkan`, `Metal`, `D3D12` or `OpenGL`."""
+    driver: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind}, {self.api})" if self.api else self.name
+
+
+@dataclass
+class Stats:
+    """Counts since the process began, and the device memory in use."""
+
+    dispatches: int = 0
+    submits: int = 0
+    compiles: int = 0
+    live_bytes: int = 0
+    """The memory that holds the values of tensors."""
+    reserved_bytes: int = 0
+    """That, and the memory kept for intermediate results and for reuse."""
+    peak_bytes: int = 0
+    """The most that has been reserved."""
+
+
+class Program(Protocol):
+    """A graph that was prepared once, to run on many inputs."""
+
+    def __call__(self, inputs: Sequence[Node], spent: Container[Node]) -> list[object]:
+        """The value of each output. Nothing needs the `spent` inputs afterwards."""
+
+
+class Executor(Protocol):
+    """Computes nodes. A node's value is a NumPy array or the executor's own storage."""
+
+    device: Device
+    stats: Stats
+
+    def evaluate(self, nodes: Sequence[Node]) -> None:
+        """Settles `nodes`. The work may still be under way on return."""
+
+    def wait(self) -> None:
+        """Returns when all the work is done."""
+
+    def read(self, node: Node) -> Array:
+        """Settles `node`, and copies its value into a new array."""
+
+    def compile(
+        self, inputs: Sequence[Node], outputs: Sequence[Node], returned: Container[Node]
+    ) -> Program:
+        """Prepares a graph over placeholders. The `returned` outputs are likely to be read."""
+
+
+def is_placeholder(node: Node) -> bool:
+    return node.value is None and type(node.op) is Input
+
+
+def is_traced(node: Node) -> bool:
+    """Whether `node` depends on a placeholder, and so can never be read."""
+    return any(map(is_placeholder, in_order([node])))
+
+
+def computable(roots: Iterable[Node]) -> list[Node]:
+    """`in_order(roots)`, for a graph that has to be free of placeholders."""
+    ordered = in_order(roots)
+    if any(map(is_placeholder, ordered)):
+        raise TracingError
+    return ordered
