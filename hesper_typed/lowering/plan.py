@@ -6,6 +6,10 @@ from hesper_typed.graph.node import Node
 from hesper_typed.shapes.dtypes import DType
 
 
+class LimitError(RuntimeError):
+    """The work cannot be fitted into the target's limits."""
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Buffer:
     """Device memory. `nbytes` is a positive multiple of 16, and new memory holds old data."""
@@ -25,7 +29,7 @@ class Binding:
 
 @dataclass(frozen=True, slots=True)
 class Cost:
-    """The elements that a launch produces, its arithmetic, and the least memory traffic it needs."""
+    """The elements that a launch produces, its arithmetic, and its least memory traffic."""
 
     elements: int
     flops: int

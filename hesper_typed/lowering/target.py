@@ -20,3 +20,7 @@ class Target:
     binding_alignment: int = 256
     variants: tuple[tuple[str, str], ...] = ()
     """Pairs of a kernel and the variant to use for it, where the usual choice is overridden."""
+
+    def variant(self, kernel: str, usual: str) -> str:
+        """The variant of `kernel` to use: `usual`, unless it is overridden."""
+        return dict(self.variants).get(kernel, usual)

@@ -1,0 +1,238 @@
+"""The arithmetic of positions: which element of an array an invocation reads or writes.
+
+A `Position` is a row-major index, written as a sum of digits of the kernel's counters. A reshape
+leaves it as it is, and every other view maps it to another such sum, so a chain of views costs no
+more than one. The numbers become parameters; only the form of the sum reaches the WGSL.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from hesper_typed.graph.node import Node
+
+Ints: TypeAlias = tuple[int, ...]
+
+
+class Counter(NamedTuple):
+    """A WGSL variable in `range(extent)`."""
+
+    name: str
+    extent: int
+
+
+class Lookup(NamedTuple):
+    """The value of `indices` at a position, which is in `range(extent)`."""
+
+    indices: Node
+    position: "Position"
+    extent: int
+
+
+class Shifted(NamedTuple):
+    """`(position - start) // step`, clamped to `range(extent)`."""
+
+    position: "Position"
+    start: int
+    step: int
+    extent: int
+
+
+Variable: TypeAlias = Counter | Lookup | Shifted
+
+
+class Digit(NamedTuple):
+    """`variable // divisor % extent`."""
+
+    variable: Variable
+    divisor: int
+    extent: int
+
+    @property
+    def is_highest(self) -> bool:
+        return self.divisor * self.extent >= self.variable.extent
+
+
+Term: TypeAlias = tuple[Digit, int]
+
+
+class Position(NamedTuple):
+    """`offset` plus each digit times its stride. Equal sums built by `total` compare equal."""
+
+    offset: int
+    terms: tuple[Term, ...]
+
+
+def position_of(variable: Variable) -> Position:
+    """The variable's own value."""
+    if variable.extent == 1 and not isinstance(variable, Lookup):
+        return Position(0, ())
+    return Position(0, ((Digit(variable, 1, variable.extent), 1),))
+
+
+def total(offset: int, parts: Iterable[tuple[Position, int]]) -> Position:
+    """`offset` plus each position times its stride."""
+    terms: list[Term] = []
+    for position, stride in parts:
+        if stride:
+            offset += position.offset * stride
+            terms += [(digit, factor * stride) for digit, factor in position.terms]
+    terms.sort(key=lambda term: abs(term[1]))
+    return Position(offset, _joined(terms))
+
+
+def _joined(terms: list[Term]) -> tuple[Term, ...]:
+    """Neighbouring digits of one variable as one digit, wherever their strides allow it."""
+    joined: list[Term] = []
+    for digit, stride in terms:
+        if joined:
+            (variable, divisor, extent), lower_stride = joined[-1]
+            is_next = digit.divisor == divisor * extent and stride == lower_stride * extent
+            if is_next and digit.variable == variable:
+                joined[-1] = Digit(variable, divisor, extent * digit.extent), lower_stride
+                continue
+        joined.append((digit, stride))
+    return tuple(joined)
+
+
+def row_major(shape: Sequence[int]) -> Ints:
+    """The strides of a contiguous array."""
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def collapsed(shape: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The same layout on as few axes as it can have."""
+    sizes: list[int] = []
+    steps: list[int] = []
+    for size, stride in zip(shape, strides, strict=True):
+        if steps and steps[-1] == size * stride and size > 1:
+            sizes[-1] *= size
+            steps[-1] = stride
+        elif size > 1:
+            sizes.append(size)
+            steps.append(stride)
+    return sizes, steps
+
+
+def strided(
+    position: Position, shape: Sequence[int], strides: Sequence[int], offset: int = 0
+) -> Position:
+    """Where element `position` of an array of `shape` lies, given its strides and offset."""
+    sizes, steps = collapsed(shape, strides)
+    return total(offset, zip(coordinates(position, sizes), steps, strict=True))
+
+
+def coordinates(position: Position, shape: Sequence[int]) -> list[Position]:
+    """The coordinate on each axis of element `position` of an array of `shape`."""
+    if len(shape) <= 1:
+        return [position] * len(shape)
+    separated = _separated(position, shape)
+    if separated is None:
+        # Digits carry from one axis into the next, so the sum must be taken before dividing it.
+        whole = Shifted(position, 0, 1, math.prod(shape))
+        separated = _separated(position_of(whole), shape)
+        assert separated is not None
+    return separated
+
+
+def _separated(position: Position, shape: Sequence[int]) -> list[Position] | None:
+    units = row_major(shape)
+    terms: list[list[Term]] = [[] for _ in shape]
+    pending = list(reversed(position.terms))
+    while pending:
+        digit, stride = pending.pop()
+        axis = next(axis for axis, unit in enumerate(units) if unit <= abs(stride))
+        factor, remainder = divmod(abs(stride), units[axis])
+        if remainder:
+            return None
+        if factor * (digit.extent - 1) >= shape[axis]:
+            low, remainder = divmod(shape[axis], factor)
+            if remainder or low < 2 or digit.extent % low:
+                return None
+            high = Digit(digit.variable, digit.divisor * low, digit.extent // low)
+            pending.append((high, stride * low))
+            digit = Digit(digit.variable, digit.divisor, low)
+        terms[axis].append((digit, stride // units[axis]))
+    found = [
+        Position(position.offset // unit % size, tuple(axis_terms))
+        for size, unit, axis_terms in zip(shape, units, terms, strict=True)
+    ]
+    for coordinate, size in zip(found, shape, strict=True):
+        lowest, highest = bounds(coordinate)
+        if lowest < 0 or highest >= size:
+            return None
+    return found
+
+
+def bounds(position: Position, spans: Mapping[Counter, range] | None = None) -> tuple[int, int]:
+    """The least and greatest value of `position`, where `spans` narrows some counters."""
+    lowest = highest = position.offset
+    for digit, stride in position.terms:
+        first, last = _digit_bounds(digit, spans) if spans else (0, digit.extent - 1)
+        lowest += min(first * stride, last * stride)
+        highest += max(first * stride, last * stride)
+    return lowest, highest
+
+
+def _digit_bounds(digit: Digit, spans: Mapping[Counter, range]) -> tuple[int, int]:
+    match digit.variable:
+        case Counter() as counter if counter in spans:
+            first, last = spans[counter][0], spans[counter][-1]
+        case Shifted(position, start, step, extent):
+            ends = ((end - start) // step for end in bounds(position, spans))
+            first, last = sorted(min(max(end, 0), extent - 1) for end in ends)
+        case _:
+            return 0, digit.extent - 1
+    first, last = first // digit.divisor, last // digit.divisor
+    if first // digit.extent != last // digit.extent:
+        return 0, digit.extent - 1
+    return first % digit.extent, last % digit.extent
+
+
+class Motion(NamedTuple):
+    """How a position moves over four consecutive values of a counter, from a multiple of 4."""
+
+    step: int
+    is_aligned: bool
+    """Whether it covers one whole `vec4`."""
+
+
+def motion(position: Position, counter: Counter) -> Motion | None:
+    """None if the four positions are not evenly spaced."""
+    step = 0
+    is_aligned = position.offset % 4 == 0
+    for digit, stride in position.terms:
+        moves = _digit_moves(digit, counter)
+        if moves is None:
+            return None
+        if moves:
+            step += stride
+        elif stride % 4:
+            is_aligned = False
+    return Motion(step, is_aligned and step == 1)
+
+
+def _digit_moves(digit: Digit, counter: Counter) -> bool | None:
+    moves = _variable_moves(digit.variable, counter)
+    if not moves:
+        return moves
+    if digit.divisor % 4 == 0:
+        return False
+    return True if digit.divisor == 1 and digit.extent % 4 == 0 else None
+
+
+def _variable_moves(variable: Variable, counter: Counter) -> bool | None:
+    """True if it covers a whole `vec4`, False if it stands still, and None otherwise."""
+    if isinstance(variable, Counter):
+        return variable == counter
+    inner = motion(variable.position, counter)
+    if inner is None:
+        return None
+    if inner.step == 0:
+        return False
+    if isinstance(variable, Shifted) and inner.is_aligned and variable.step == 1:
+        return True if variable.start % 4 == variable.extent % 4 == 0 else None
+    return None
