@@ -49,7 +49,7 @@ def pullback(op: p.Primitive, node: Node, gradient: Node) -> Gradients:
 @pullback.register
 def _elementwise(op: p.Elementwise, node: Node, gradient: Node) -> Gradients:
     terms = DERIVATIVES[op.function](Term(gradient), Term(node), *map(Term, node.inputs))
-    return [term and term.node for term in terms]
+    return [None if term is None else term.node for term in terms]
 
 
 @pullback.register
