@@ -12,6 +12,8 @@ from hesper_typed.graph.build import placeholder
 from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.primitives import Function, Reduction
+from hesper_typed.graph.quantized import Dequantize
+from hesper_typed.runtime.blocks import dequantize
 
 Array: TypeAlias = NDArray[Any]
 
@@ -68,10 +70,12 @@ def _apply(node: Node, operands: Sequence[Array]) -> Array:
         case p.Argsort(descending), (x,):
             if not descending:
                 return np.argsort(x, stable=True)
-            return x.shape[-1] - 1 - np.argsort(x[..., ::-1], stable=True)[..., ::-1]
+            return np.flip(x.shape[-1] - 1 - np.argsort(np.flip(x, -1), stable=True), -1)
         case p.Matmul(), (left, right):
             wide = np.float32 if left.dtype == np.float16 else left.dtype
             return np.asarray(left.astype(wide, copy=False) @ right.astype(wide, copy=False))
+        case Dequantize(block), (words,):
+            return dequantize(words, block, node.shape)
         case p.Attention() | p.Convolution(), _:
             return _composite(node, operands)
     raise NotImplementedError(f"the NumPy executor cannot run {type(node.op).__name__}")
