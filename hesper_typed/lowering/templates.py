@@ -18,7 +18,7 @@ from importlib import resources
 from types import CodeType
 
 _DIRECTIVE = re.compile(r"\s*#(\w+)\s*(.*)")
-_PLACEHOLDER = re.compile(r"\$\{(.*?)\}")
+_PLACEHOLDER = re.compile(r"\$\{((?:[^{}]|\{[^{}]*\})*)\}")  # It may hold an f-string.
 
 
 @functools.lru_cache(maxsize=512, typed=True)
