@@ -1,0 +1,68 @@
+// One invocation sums ROWS rows by RUNS runs of four columns in registers, with no barriers.
+//
+// If SHARING is "shuffle", the LANES invocations of a workgroup must lie in one subgroup. They share their
+// rows: each loads four, and the others take those by broadcast. On lavapipe a load is a gather
+// of some 25 cycles, and a broadcast is one shuffle.
+#include product
+
+@compute @workgroup_size(${LANES})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let group = id.x + grid.x * (id.y + grid.y * id.z);
+    #if SHARING == "shuffle"
+    #let SHARERS = LANES
+    let index = group;
+    let own = lane * 4u;
+    #else
+    #let SHARERS = 1
+    let index = group * ${LANES}u + lane;
+    let own = 0u;
+    #end
+    if index >= p.tiles {
+        return;
+    }
+    #let ROW_GAP, COLUMN_GAP, LOADS = 4, 4 * SHARERS, ROWS // 4 // SHARERS
+    let tile = tile_at(index);
+    let row = tile.row;
+    let column = tile.column + own;
+
+    #for b in range(LOADS)
+    let rows_${b} = left_cursor(tile.batch, row + ${4 * SHARERS * b}u + own);
+    #end
+    #for c in range(RUNS)
+    let columns_${c} = right_cursor(tile.batch, column + ${COLUMN_GAP * c}u);
+    #for r in range(ROWS)
+    var sum_${r}_${c} = Run();
+    #end
+    #end
+
+    for (var k = tile.start; k < tile.end; k += 4u) {
+        #for c in range(RUNS)
+        let right_${c} = right_block(columns_${c}, k);
+        #end
+        #for b in range(LOADS)
+        let left_${b} = left_block(rows_${b}, k);
+        #end
+        #for r in range(ROWS)
+        #let b = r // 4 // SHARERS
+        {
+            let loaded = Run(${", ".join(f"left_{b}[{j}][{r % 4}]" for j in range(4))});
+            #if SHARING == "shuffle"
+            let factors = subgroupBroadcast(loaded, ${r // 4 % SHARERS}u);
+            #else
+            let factors = loaded;
+            #end
+            #for c in range(RUNS)
+            #for j in range(4)
+            sum_${r}_${c} = multiply_add(factors[${j}], right_${c}[${j}], sum_${r}_${c});
+            #end
+            #end
+        }
+        #end
+    }
+
+    #include store_tile
+}

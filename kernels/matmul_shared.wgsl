@@ -1,0 +1,75 @@
+// A workgroup of 16 by 16 invocations stages DEPTH depths of both operands in workgroup memory, and
+// each invocation sums ROWS rows by RUNS runs of four columns in registers. Its runs lie 64 apart,
+// so that neighbouring invocations read neighbouring vectors.
+//
+// The tile is square and stages 128 blocks of each operand: one for each invocation.
+#include product
+#let WIDTH, DEPTH = TILE_COLUMNS // 4, STEP
+#let ROW_GAP, COLUMN_GAP = 64, 64
+
+var<workgroup> staged: array<Run, ${2 * DEPTH * WIDTH}>;
+
+// The run of lines and the depth of the block that an invocation stages, such that neighbouring
+// invocations read neighbouring memory.
+fn share(turn: u32, along_depth: bool) -> vec2u {
+    if along_depth {
+        return vec2u(turn / ${DEPTH // 4}u, turn % ${DEPTH // 4}u * 4u);
+    }
+    return vec2u(turn % ${WIDTH}u, turn / ${WIDTH}u * 4u);
+}
+
+@compute @workgroup_size(256)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let group = id.x + grid.x * (id.y + grid.y * id.z);
+    if group >= p.tiles {
+        return;
+    }
+    let tile = tile_at(group);
+    let stages_left = lane < 128u;
+    let own = share(lane % 128u, select(${RIGHT_ALONG_DEPTH}, ${LEFT_ALONG_DEPTH}, stages_left));
+    let slot = select(${DEPTH * WIDTH}u, 0u, stages_left) + own.y * ${WIDTH}u + own.x;
+    let rows = left_cursor(tile.batch, tile.row + own.x * 4u);
+    let columns = right_cursor(tile.batch, tile.column + own.x * 4u);
+    let y = lane / 16u;
+    let x = lane % 16u;
+
+    #for r in range(ROWS)
+    #for c in range(RUNS)
+    var sum_${r}_${c} = Run();
+    #end
+    #end
+
+    for (var k = tile.start; k < tile.end; k += ${DEPTH}u) {
+        var block: Block;
+        if stages_left {
+            block = left_block(rows, k + own.y);
+        } else {
+            block = right_block(columns, k + own.y);
+        }
+        workgroupBarrier();
+        #for j in range(4)
+        staged[slot + ${j * WIDTH}u] = block[${j}];
+        #end
+        workgroupBarrier();
+
+        for (var at = 0u; at < ${DEPTH * WIDTH}u; at += ${WIDTH}u) {
+            #for b in range(ROWS // 4)
+            let left_${b} = staged[at + y + ${16 * b}u];
+            #end
+            #for c in range(RUNS)
+            let right_${c} = staged[at + x + ${DEPTH * WIDTH + 16 * c}u];
+            #for r in range(ROWS)
+            sum_${r}_${c} = multiply_add(left_${r // 4}[${r % 4}], right_${c}, sum_${r}_${c});
+            #end
+            #end
+        }
+    }
+
+    let row = tile.row + y * 4u;
+    let column = tile.column + x * 4u;
+    #include store_tile
+}

@@ -1,0 +1,55 @@
+// What the matmul and matvec kernels share. They read each operand in blocks of four lines by four
+// depths, through NAME_cursor and NAME_block, and so know nothing of how it is stored.
+
+alias Run = vec4<${SCALAR}>;
+alias Block = array<Run, 4>;
+
+// A piece of one matrix of the result, the depths to sum for it, and where that matrix begins.
+struct Tile { batch: u32, row: u32, column: u32, start: u32, end: u32, origin: u32 }
+
+// Neighbouring tiles share their columns, which keeps the right operand in cache.
+fn tile_at(index: u32) -> Tile {
+    let matrix = index / p.row_tiles / p.column_tiles;
+    let part = matrix / p.batches;
+    let batch = matrix % p.batches;
+    return Tile(
+        batch,
+        index % p.row_tiles * ${TILE_ROWS}u,
+        index / p.row_tiles % p.column_tiles * ${TILE_COLUMNS}u,
+        part * p.part_depth,
+        min((part + 1u) * p.part_depth, p.depth),
+        p.result_offset + part * p.result_part_stride + batch * p.result_batch_stride,
+    );
+}
+
+fn multiply_add(factor: ${SCALAR}, run: Run, sum: Run) -> Run {
+    #if SCALAR == "f32"
+    return fma(Run(factor), run, sum);
+    #else
+    return factor * run + sum;
+    #end
+}
+
+fn result_index(origin: u32, row: u32, column: u32) -> u32 {
+    let start = origin + row * p.result_row_stride;
+    #if FOLDS_COLUMNS
+    return start + column / p.fold_columns * p.fold_stride + column % p.fold_columns;
+    #else
+    return start + column * p.result_column_stride;
+    #end
+}
+
+fn store_run(origin: u32, row: u32, column: u32, run: Run) {
+    if row >= p.rows || column >= p.columns {
+        return;
+    }
+    #if STORES_VECTORS
+    store4(result_index(origin, row, column) / 4u, run);
+    #else
+    var rest = run;
+    for (var j = column; j < min(column + 4u, p.columns); j++) {
+        store(result_index(origin, row, j), rest.x);
+        rest = rest.yzwx;
+    }
+    #end
+}
