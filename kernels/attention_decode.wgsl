@@ -1,0 +1,103 @@
+// One workgroup attends from one query to a span of SPAN keys. Its invocations first score a key
+// each, and then sum a run of the values each, KEY_LANES of them sharing the keys of one run.
+// A masked key costs one load, so the unused part of a preallocated cache is nearly free.
+//
+// With SPLITS there are several spans, and each leaves its sums, peak and total to attention_merge.
+#include attention
+#if not SPLITS
+#include attention_result
+#end
+#let RUN_LANES = LANES // KEY_LANES
+
+var<workgroup> weights: array<f32, ${SPAN}>;
+// What each invocation saw: its greatest score, minus its first key, and one past its last.
+var<workgroup> extremes: array<vec3f, ${LANES}>;
+#if KEY_LANES > 1
+var<workgroup> sums: array<vec4f, ${LANES}>;
+var<workgroup> totals: array<f32, ${LANES}>;
+#end
+
+@compute @workgroup_size(${LANES})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let group = id.x + grid.x * (id.y + grid.y * id.z);
+    if group >= p.groups {
+        return;
+    }
+    let row = group / p.spans;
+    let head = row / p.queries;
+    let query = row % p.queries;
+    let first = group % p.spans * ${SPAN}u;
+    let count = clamp(horizon(query), first, first + ${SPAN}u) - first;
+    let queries = query_start(head);
+    let keys = key_start(head);
+    let values = value_start(head);
+    let mask = mask_start(head, query);
+
+    var seen = vec3f(HIDDEN, -${SPAN}.0, 0.0);
+    for (var j = lane; j < count; j += ${LANES}u) {
+        var score = HIDDEN;
+        if is_allowed(mask, first + j) {
+            var products = vec4f();
+            for (var run = 0u; run * 4u < p.key_size; run += 4u) {
+                #for d in range(4)
+                products = fma(query_run(queries, query, run + ${d}u), key_run(keys, first + j, run + ${d}u), products);
+                #end
+            }
+            score = dot(products, vec4f(1.0)) * p.scale;
+            seen = max(seen, vec3f(score, -f32(j), f32(j + 1u)));
+        }
+        weights[j] = score;
+    }
+    extremes[lane] = seen;
+    workgroupBarrier();
+
+    seen = extremes[0];
+    for (var other = 1u; other < ${LANES}u; other++) {
+        seen = max(seen, extremes[other]);
+    }
+    let peak = seen.x;
+    let start = u32(-seen.y);
+    let end = u32(seen.z);
+    for (var j = start + lane; j < end; j += ${LANES}u) {
+        let is_hidden = bitcast<u32>(weights[j]) == bitcast<u32>(f32(HIDDEN));
+        weights[j] = select(exp2(weights[j] - peak), 0.0, is_hidden);
+    }
+    workgroupBarrier();
+
+    let turn = ${f"lane / {RUN_LANES}u" if KEY_LANES > 1 else "0u"};
+    for (var first_run = 0u; first_run < p.value_runs; first_run += ${RUN_LANES}u) {
+        let run = first_run + lane % ${RUN_LANES}u;
+        var sum = vec4f();
+        var total = 0.0;
+        for (var j = start + turn; j < end; j += ${KEY_LANES}u) {
+            let weight = weights[j];
+            sum = fma(vec4f(weight), value_run(values, first + j, run), sum);
+            total += weight;
+        }
+        #if KEY_LANES > 1
+        sums[lane] = sum;
+        totals[lane] = total;
+        workgroupBarrier();
+        for (var other = lane + ${RUN_LANES}u; turn == 0u && other < ${LANES}u; other += ${RUN_LANES}u) {
+            sum += sums[other];
+            total += totals[other];
+        }
+        workgroupBarrier();
+        #end
+        if turn == 0u && run < p.value_runs {
+            #if SPLITS
+            let record = group * (p.value_runs + 1u);
+            store4_partial(record + 1u + run, sum);
+            if run == 0u {
+                store4_partial(record, vec4f(peak, total, 0.0, 0.0));
+            }
+            #else
+            store_run(row, run, sum, total);
+            #end
+        }
+    }
+}

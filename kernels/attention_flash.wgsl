@@ -1,0 +1,124 @@
+// One invocation keeps QUERIES queries and VALUE_RUNS runs of their results in registers, and passes
+// over the keys, KEYS at a time, with an online softmax. No score is ever stored.
+//
+// SHARING is how a workgroup passes round the keys and values that it loads together: "memory" for
+// a GPU, "shuffle" if it lies in one subgroup, or "" if each invocation loads them all.
+#include attention
+#include attention_result
+#let PARTS = (("key", KEY_RUNS, "0u"), ("value", VALUE_RUNS, "first_run"))
+
+#if SHARING == "memory"
+#for NAME, RUNS, _ in PARTS
+var<workgroup> staged_${NAME}s: array<vec4f, ${KEYS * RUNS}>;
+#end
+#end
+
+@compute @workgroup_size(${LANES})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let group = id.x + grid.x * (id.y + grid.y * id.z);
+    if group >= p.groups {
+        return;
+    }
+    let first_query = group % p.query_tiles * ${QUERIES * LANES}u;
+    let first_run = group / p.query_tiles % p.value_tiles * ${VALUE_RUNS}u;
+    let head = group / p.query_tiles / p.value_tiles;
+    let keys = key_start(head);
+    let values = value_start(head);
+    let last_key = p.keys - 1u;
+
+    #for i in range(QUERIES)
+    let row_${i} = min(first_query + ${i * LANES}u + lane, p.queries - 1u);
+    let horizon_${i} = horizon(row_${i});
+    let mask_${i} = mask_start(head, row_${i});
+    #for d in range(KEY_RUNS)
+    let query_${i}_${d} = query_run(query_start(head), row_${i}, ${d}u) * p.scale;
+    #end
+    #for d in range(VALUE_RUNS)
+    var sum_${i}_${d} = vec4f();
+    #end
+    var peak_${i} = HIDDEN;
+    var total_${i} = 0.0;
+    #end
+
+    let end = horizon(min(first_query + ${QUERIES * LANES}u, p.queries) - 1u);
+    for (var first = 0u; first < end; first += ${KEYS}u) {
+        #if SHARING == "memory"
+        workgroupBarrier();
+        #for NAME, RUNS, FIRST in PARTS
+        for (var n = lane; n < ${KEYS * RUNS}u; n += ${LANES}u) {
+            let row = min(first + n / ${RUNS}u, last_key);
+            staged_${NAME}s[n] = ${NAME}_run(${NAME}s, row, ${FIRST} + n % ${RUNS}u);
+        }
+        #end
+        workgroupBarrier();
+        #end
+
+        #for i in range(QUERIES)
+        #for j in range(KEYS)
+        let sees_${i}_${j} = (first + ${j}u < horizon_${i}) & is_allowed(mask_${i}, min(first + ${j}u, last_key));
+        var score_${i}_${j} = 0.0;
+        #end
+        #end
+        #if MASKED
+        let sees_any = ${" | ".join(f"sees_{i}_{j}" for i in range(QUERIES) for j in range(KEYS))};
+        if !${"subgroupAny(sees_any)" if SHARING == "shuffle" else "sees_any"} {
+            continue;
+        }
+        #end
+
+        #let NAME, RUNS, FIRST = PARTS[0]
+        #for d in range(RUNS)
+        #include attention_fetch
+        #for j in range(KEYS)
+        #for i in range(QUERIES)
+        score_${i}_${j} = add_products(query_${i}_${d}, key_${j}_${d}, score_${i}_${j});
+        #end
+        #end
+        #end
+
+        #for i in range(QUERIES)
+        var next_${i} = peak_${i};
+        #for j in range(KEYS)
+        next_${i} = max(next_${i}, select(HIDDEN, score_${i}_${j}, sees_${i}_${j}));
+        #end
+        let keep_${i} = exp2(peak_${i} - next_${i});
+        #for j in range(KEYS)
+        let weight_${i}_${j} = select(0.0, exp2(score_${i}_${j} - next_${i}), sees_${i}_${j});
+        #end
+        peak_${i} = next_${i};
+        total_${i} = total_${i} * keep_${i} + (${" + ".join(f"weight_{i}_{j}" for j in range(KEYS))});
+        #end
+
+        #let NAME, RUNS, FIRST = PARTS[1]
+        #for d in range(RUNS)
+        #include attention_fetch
+        #for i in range(QUERIES)
+        sum_${i}_${d} *= keep_${i};
+        #for j in range(KEYS)
+        sum_${i}_${d} = fma(vec4f(weight_${i}_${j}), value_${j}_${d}, sum_${i}_${d});
+        #end
+        #end
+        #end
+    }
+
+    // A loop, so that the fused epilogue is compiled once and not once for each register.
+    var totals = array(${", ".join(f"total_{i}" for i in range(QUERIES))});
+    var sums = array(
+        #for i in range(QUERIES)
+        #for d in range(VALUE_RUNS)
+        sum_${i}_${d},
+        #end
+        #end
+    );
+    for (var n = 0u; n < ${QUERIES * VALUE_RUNS}u; n++) {
+        let i = n / ${VALUE_RUNS}u;
+        let query = first_query + i * ${LANES}u + lane;
+        if query < p.queries {
+            store_run(head * p.queries + query, first_run + n % ${VALUE_RUNS}u, sums[n], totals[i]);
+        }
+    }
+}

@@ -1,0 +1,31 @@
+// One invocation merges one run of one query's result from the spans of attention_decode.
+// A span's record is its peak and total in one vector, and then its runs of weighted values.
+#include attention_result
+
+@compute @workgroup_size(${LANES})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let index = (id.x + grid.x * (id.y + grid.y * id.z)) * ${LANES}u + lane;
+    let row = index / p.value_runs;
+    let run = index % p.value_runs;
+    if row >= p.rows {
+        return;
+    }
+    var peak = -3e38;
+    var total = 0.0;
+    var sum = vec4f();
+    for (var span = 0u; span < p.spans; span++) {
+        let record = (row * p.spans + span) * (p.value_runs + 1u);
+        let header = load4_partial(record);
+        let next = max(peak, header.x);
+        let keep = exp2(peak - next);
+        let weight = exp2(header.x - next);
+        sum = sum * keep + load4_partial(record + 1u + run) * weight;
+        total = total * keep + header.y * weight;
+        peak = next;
+    }
+    store_run(row, run, sum, total);
+}
