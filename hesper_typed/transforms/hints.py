@@ -1,0 +1,66 @@
+"""Reads annotations at run time: resolves the quoted ones, and finds the shapes in them."""
+
+import inspect
+import re
+import sys
+import typing
+from collections.abc import Callable, Mapping
+from functools import cache
+from types import FrameType, SimpleNamespace
+from typing import Any
+
+from jaxtyping import AbstractArray
+
+from hesper_typed.shapes.binding import Annotation
+from hesper_typed.shapes.dtypes import ANY_DTYPE, DType
+from hesper_typed.shapes.pattern import parse
+
+
+def is_array_hint(hint: object) -> bool:
+    """Whether this is one of jaxtyping's, such as `Float[Tensor, "b d"]`."""
+    return isinstance(hint, type) and issubclass(hint, AbstractArray)
+
+
+@cache
+def annotation_of(hint: Any) -> Annotation:
+    """One of jaxtyping's hints in our terms. Raises `ShapeError` if the string is malformed."""
+    names = hint.dtypes
+    is_any = not isinstance(names, tuple | list)
+    dtypes = ANY_DTYPE if is_any else frozenset(dtype for dtype in DType if dtype.value in names)
+    return Annotation(parse(hint.dim_str), dtypes)
+
+
+def signature_of(function: Callable[..., object]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def resolve(hint: object, global_names: dict[str, Any], local_names: Mapping[str, Any]) -> Any:
+    """The hint with its quoted parts looked up, or `Any` if only a type checker can see them."""
+    if hint is inspect.Parameter.empty:
+        return Any
+    holder = SimpleNamespace(__annotations__={"hint": hint})
+    try:
+        hints = typing.get_type_hints(holder, global_names, dict(local_names), include_extras=True)
+    except (NameError, AttributeError, SyntaxError, TypeError):
+        return Any
+    return hints["hint"]
+
+
+def enclosing_names(
+    function: Callable[..., object], signature: inspect.Signature
+) -> dict[str, Any]:
+    """What the annotations mention of the class bodies and functions that are defining it."""
+    hints = [parameter.annotation for parameter in signature.parameters.values()]
+    mentioned = set(re.findall(r"\w+", repr([*hints, signature.return_annotation])))
+    qualified_name = getattr(function, "__qualname__", "")
+    found: dict[str, Any] = {}
+    frame: FrameType | None = inspect.currentframe()
+    while frame is not None:
+        if qualified_name.startswith(frame.f_code.co_qualname + "."):
+            found = {name: frame.f_locals[name] for name in mentioned & {*frame.f_locals}} | found
+        frame = frame.f_back
+    return found
