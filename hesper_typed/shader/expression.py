@@ -1,0 +1,429 @@
+"""Typed WGSL expressions: immutable trees, which a `Block` turns into text.
+
+Operators mean what they mean in WGSL, except that `//`, `%` and `**` mean what they do in Python.
+A Python number takes the type of the other operand, and a scalar is repeated to match a vector.
+"""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar, Generic, NoReturn, Self, TypeAlias
+
+import numpy as np
+from typing_extensions import TypeVar
+
+from hesper_typed.shader.types import BOOL, F32, I32, U32, Type
+from hesper_typed.shapes.dtypes import ANY_DTYPE, FLOATING, INTEGER, NUMERIC, DType, DTypes
+from hesper_typed.shapes.errors import DTypeError
+
+
+class Precedence(IntEnum):
+    """How tightly an expression binds. WGSL lets nothing below `SUM` chain without brackets."""
+
+    COMPARISON = 0
+    BITWISE = 1
+    SUM = 2
+    PRODUCT = 3
+    UNARY = 4
+    ATOM = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Helper:
+    """A WGSL function, which a shader includes once if any of its expressions calls it."""
+
+    name: str
+    source: str
+    needs: tuple["Helper", ...] = ()
+
+
+Other = TypeVar("Other", default=Any)
+Mask = TypeVar("Mask", default=Any)
+Family = TypeVar("Family", default=Any, covariant=True)
+
+
+class Floating:
+    """Marks the types that have `/`, for the type checker."""
+
+
+class Bits:
+    """Marks the types that have `&`, `|`, `^` and `~`, for the type checker."""
+
+
+class Integer(Bits):
+    """Marks the types that have `<<` and `>>`, for the type checker."""
+
+
+AnyFloating = TypeVar("AnyFloating", bound="Expr[Any, Any, Floating]")
+AnyBits = TypeVar("AnyBits", bound="Expr[Any, Any, Bits]")
+AnyInteger = TypeVar("AnyInteger", bound="Expr[Any, Any, Integer]")
+
+
+class Expr(Generic[Other, Mask, Family]):
+    """A value in a shader.
+
+    The type parameters serve the subclasses, such as `f32`: what else an operator takes, what a
+    comparison gives, and which operators exist. A bare `Expr` is checked only at run time.
+    """
+
+    __slots__ = ("helper", "operands", "precedence", "template", "type", "value")
+    __array_ufunc__: ClassVar[None] = None  # NumPy's scalars leave the operator to us.
+
+    type: Type
+    template: str
+    """The text, with `{}` for each operand."""
+    operands: "tuple[tuple[Expr, Precedence], ...]"
+    """Each with the least precedence at which it needs no brackets."""
+    precedence: Precedence
+    helper: Helper | None
+    value: float | None
+    """The number, if this is a literal."""
+
+    def __add__(self, other: Self | Other) -> Self:
+        return self._same(_arithmetic("+", self, other))
+
+    def __radd__(self, other: Other) -> Self:
+        return self._same(_arithmetic("+", other, self))
+
+    def __sub__(self, other: Self | Other) -> Self:
+        return self._same(_arithmetic("-", self, other))
+
+    def __rsub__(self, other: Other) -> Self:
+        return self._same(_arithmetic("-", other, self))
+
+    def __mul__(self, other: Self | Other) -> Self:
+        return self._same(_arithmetic("*", self, other))
+
+    def __rmul__(self, other: Other) -> Self:
+        return self._same(_arithmetic("*", other, self))
+
+    def __truediv__(self: AnyFloating, other: AnyFloating | Other) -> AnyFloating:
+        return self._same(_arithmetic("/", self, other, FLOATING))
+
+    def __rtruediv__(self: AnyFloating, other: Other) -> AnyFloating:
+        return self._same(_arithmetic("/", other, self, FLOATING))
+
+    def __floordiv__(self, other: Self | Other) -> Self:
+        return self._same(_like_python("//", self, other))
+
+    def __rfloordiv__(self, other: Other) -> Self:
+        return self._same(_like_python("//", other, self))
+
+    def __mod__(self, other: Self | Other) -> Self:
+        return self._same(_like_python("%", self, other))
+
+    def __rmod__(self, other: Other) -> Self:
+        return self._same(_like_python("%", other, self))
+
+    def __pow__(self, other: Self | Other) -> Self:
+        return self._same(_like_python("**", self, other))
+
+    def __rpow__(self, other: Other) -> Self:
+        return self._same(_like_python("**", other, self))
+
+    def __neg__(self) -> Self:
+        if self.type.dtype is DType.uint32:
+            return self._same(_arithmetic("-", 0, self))
+        return self._same(_prefix("-", *unify("-", NUMERIC, self)))
+
+    def __abs__(self) -> Self:
+        return self._same(call("abs", self.type, *unify("abs", NUMERIC, self)))
+
+    def __and__(self: AnyBits, other: AnyBits | Other) -> AnyBits:
+        return self._same(_bitwise("&", self, other))
+
+    def __or__(self: AnyBits, other: AnyBits | Other) -> AnyBits:
+        return self._same(_bitwise("|", self, other))
+
+    def __xor__(self: AnyBits, other: AnyBits | Other) -> AnyBits:
+        return self._same(_bitwise("^", self, other))
+
+    def __rand__(self: AnyBits, other: Other) -> AnyBits:
+        return self._same(_bitwise("&", other, self))
+
+    def __ror__(self: AnyBits, other: Other) -> AnyBits:
+        return self._same(_bitwise("|", other, self))
+
+    def __rxor__(self: AnyBits, other: Other) -> AnyBits:
+        return self._same(_bitwise("^", other, self))
+
+    def __invert__(self: AnyBits) -> AnyBits:
+        symbol = "!" if self.type.dtype is DType.bool else "~"
+        return self._same(_prefix(symbol, *unify("~", ANY_DTYPE - FLOATING, self)))
+
+    def __lshift__(self: AnyInteger, other: AnyInteger | Other) -> AnyInteger:
+        return self._same(_shift("<<", self, other))
+
+    def __rshift__(self: AnyInteger, other: AnyInteger | Other) -> AnyInteger:
+        return self._same(_shift(">>", self, other))
+
+    def __rlshift__(self: AnyInteger, other: Other) -> AnyInteger:
+        return self._same(_shift("<<", other, self))
+
+    def __rrshift__(self: AnyInteger, other: Other) -> AnyInteger:
+        return self._same(_shift(">>", other, self))
+
+    def __lt__(self, other: Self | Other) -> Mask:
+        return self._compare("<", other, NUMERIC)
+
+    def __le__(self, other: Self | Other) -> Mask:
+        return self._compare("<=", other, NUMERIC)
+
+    def __gt__(self, other: Self | Other) -> Mask:
+        return self._compare(">", other, NUMERIC)
+
+    def __ge__(self, other: Self | Other) -> Mask:
+        return self._compare(">=", other, NUMERIC)
+
+    def __eq__(self, other: Self | Other) -> Mask:  # type: ignore[override]
+        return self._compare("==", other, ANY_DTYPE)
+
+    def __ne__(self, other: Self | Other) -> Mask:  # type: ignore[override]
+        return self._compare("!=", other, ANY_DTYPE)
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"Python cannot branch on a {self.type} of a shader; use `where`")
+
+    def __repr__(self) -> str:
+        return f"<{self.type} in a shader>"
+
+    def _compare(self, symbol: str, other: object, dtypes: DTypes) -> Mask:
+        left, right = unify(symbol, dtypes, self, other)
+        operands = ((left, Precedence.SUM), (right, Precedence.SUM))
+        type = left.type.with_dtype(DType.bool)
+        result: Any = _make(type, f"{{}} {symbol} {{}}", operands, Precedence.COMPARISON)
+        mask: Mask = result
+        return mask
+
+    def _same(self, result: Any) -> Self:
+        same: Self = result
+        return same
+
+
+Operand: TypeAlias = Expr | float
+
+CLASSES: dict[Type, type[Expr]] = {}
+"""The subclass of `Expr` whose instances have each type."""
+
+
+def _make(
+    type: Type,
+    template: str,
+    operands: tuple[tuple[Expr, Precedence], ...] = (),
+    precedence: Precedence = Precedence.ATOM,
+    helper: Helper | None = None,
+    value: float | None = None,
+) -> Expr:
+    expression: Expr = object.__new__(CLASSES.get(type, Expr))
+    expression.type = type
+    expression.template = template
+    expression.operands = operands
+    expression.precedence = precedence
+    expression.helper = helper
+    expression.value = value
+    return expression
+
+
+def name(text: str, type: Type) -> Expr:
+    """Something declared elsewhere, such as `id.x` or `parameters.rows`."""
+    return _make(type, text)
+
+
+def raw(template: str, type: Type, *operands: Expr, helper: Helper | None = None) -> Expr:
+    """Any call, index or member, with `{}` for each operand: `raw("rows[{}].x", F32, i)`."""
+    after = template.split("{}")[1:]
+    places = tuple(
+        (operand, _precedence_before(text)) for operand, text in zip(operands, after, strict=True)
+    )
+    return _make(type, template, places, helper=helper)
+
+
+def _precedence_before(text: str) -> Precedence:
+    if text.startswith((")", "]")):
+        return Precedence.COMPARISON
+    # WGSL would read `f(a < b, c > d)` as the template `a<b, c>`.
+    return Precedence.BITWISE if text.startswith(",") else Precedence.ATOM
+
+
+def call(function: str | Helper, type: Type, *arguments: Expr) -> Expr:
+    """A call of a built-in function or a helper, whose result has `type`."""
+    places = ", ".join(["{}"] * len(arguments))
+    if isinstance(function, Helper):
+        return raw(f"{function.name}({places})", type, *arguments, helper=function)
+    return raw(f"{function}({places})", type, *arguments)
+
+
+def load(array: str, index: Operand, type: Type) -> Expr:
+    """`array[index]`, read wherever the expression is used."""
+    return raw(f"{array}[{{}}]", type, as_index(index))
+
+
+def as_index(index: object) -> Expr:
+    if not isinstance(index, Expr):
+        return literal(index, U32)
+    if index.type not in (U32, I32):
+        raise DTypeError(f"an index is a u32 or an i32, not {index.type}")
+    return index
+
+
+# WGSL refuses a constant that is not finite, and a call of a function is never a constant.
+_FROM_BITS = Helper("from_bits", "fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }")
+
+
+def literal(value: object, type: Type) -> Expr:
+    """The number of `type` that is nearest to `value`, in every lane."""
+    if type.lanes > 1:
+        return splat(literal(value, type.scalar), type.lanes)
+    if type.is_float and isinstance(value, numbers.Real):
+        return _float_literal(float(value), type)
+    if type.is_integer and isinstance(value, numbers.Integral):
+        return _integer_literal(int(value), type)
+    if type == BOOL and isinstance(value, bool | np.bool_):
+        return _make(type, "true" if value else "false", value=bool(value))
+    raise DTypeError(f"{value!r} is not a value of {type}")
+
+
+def _float_literal(value: float, type: Type) -> Expr:
+    with np.errstate(over="ignore"):
+        rounded = np.dtype(type.dtype.value).type(value)
+    if not math.isfinite(rounded):
+        bits = name(f"{np.float32(rounded).view(np.uint32):#x}u", U32)
+        return cast(call(_FROM_BITS, F32, bits), type.dtype)
+    text = f"{rounded!s}{'f' if type == F32 else 'h'}"
+    precedence = Precedence.UNARY if text[0] == "-" else Precedence.ATOM
+    return _make(type, text, precedence=precedence, value=float(rounded))
+
+
+def _integer_literal(value: int, type: Type) -> Expr:
+    lowest = 0 if type == U32 else -(2**31)
+    if not lowest <= value < lowest + 2**32:
+        raise DTypeError(f"{value} does not fit in {type}")
+    if value == -(2**31):
+        return _make(type, f"i32({value})", value=value)
+    precedence = Precedence.UNARY if value < 0 else Precedence.ATOM
+    return _make(type, f"{value}{'u' if type == U32 else 'i'}", (), precedence, value=value)
+
+
+def cast(x: Expr, dtype: DType) -> Expr:
+    """WGSL's own conversion."""
+    type = x.type.with_dtype(dtype)
+    return x if type == x.type else call(str(type), type, x)
+
+
+def bitcast(x: Expr, dtype: DType) -> Expr:
+    """The bits of one 32-bit type as another."""
+    type = x.type.with_dtype(dtype)
+    if dtype.itemsize != 4 or x.type.dtype.itemsize != 4:
+        raise DTypeError(f"cannot read the bits of {x.type} as {type}: both must have 32")
+    return x if type == x.type else call(f"bitcast<{type}>", type, x)
+
+
+def splat(x: Expr, lanes: int) -> Expr:
+    """A scalar in every lane. A vector of that many lanes stays as it is."""
+    type = x.type.with_lanes(lanes)
+    if x.type.lanes not in (1, lanes):
+        raise DTypeError(f"cannot mix {x.type} with {type}")
+    return x if type == x.type else call(str(type), type, x)
+
+
+def vector(parts: Sequence[Expr]) -> Expr:
+    """The vector of two to four scalars. One scalar stays as it is."""
+    if len(parts) == 1:
+        return parts[0]
+    type = parts[0].type.with_lanes(len(parts))
+    return call(str(type), type, *unify(str(type), ANY_DTYPE, *parts))
+
+
+def lane(x: Expr, position: int) -> Expr:
+    """One lane of a vector. A scalar is the same in all."""
+    return x if x.type.lanes == 1 else raw(f"{{}}.{'xyzw'[position]}", x.type.scalar, x)
+
+
+def where(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
+    """WGSL's `select`, in NumPy's order. Both values are computed."""
+    if condition.type.dtype is not DType.bool:
+        raise DTypeError(f"a condition is a bool, not {condition.type}", "compare it with 0")
+    values = unify("where", ANY_DTYPE, if_false, if_true)
+    if condition.type.lanes > 1:
+        values = [splat(value, condition.type.lanes) for value in values]
+    return call("select", values[0].type, *values, condition)
+
+
+def unify(operation: str, dtypes: DTypes, *operands: object) -> list[Expr]:
+    """The operands as expressions of one type, whose dtype is among `dtypes`."""
+    types = [operand.type for operand in operands if isinstance(operand, Expr)]
+    type = max(types, key=lambda type: type.lanes) if types else default_type(*operands)
+    for other in types:
+        if other.dtype is not type.dtype:
+            _refuse_mixing(operation, types)
+    if type.dtype not in dtypes:
+        raise DTypeError(f"`{operation}` does not take {type}")
+    return [
+        splat(operand, type.lanes) if isinstance(operand, Expr) else literal(operand, type)
+        for operand in operands
+    ]
+
+
+def default_type(*values: object) -> Type:
+    """The type of Python numbers that meet no expression."""
+    if all(isinstance(value, bool | np.bool_) for value in values):
+        return BOOL
+    return I32 if all(isinstance(value, numbers.Integral) for value in values) else F32
+
+
+def _refuse_mixing(operation: str, types: list[Type]) -> NoReturn:
+    first, second = list(dict.fromkeys(types))[:2]
+    hint = f"convert one, as in `{first.scalar}(x)`"
+    raise DTypeError(f"`{operation}` cannot mix {first} with {second}", hint)
+
+
+def _arithmetic(symbol: str, a: object, b: object, dtypes: DTypes = NUMERIC) -> Expr:
+    left, right = unify(symbol, dtypes, a, b)
+    if left.type.is_integer and (simpler := _simplify(symbol, left, right)) is not None:
+        return simpler
+    precedence = Precedence.SUM if symbol in "+-" else Precedence.PRODUCT
+    operands = ((left, precedence), (right, Precedence(precedence + 1)))
+    return _make(left.type, f"{{}} {symbol} {{}}", operands, precedence)
+
+
+def _simplify(symbol: str, left: Expr, right: Expr) -> Expr | None:
+    """Drops the `+ 0` and `* 1` that index arithmetic is full of."""
+    if (symbol, right.value) in (("+", 0), ("-", 0), ("*", 1), ("/", 1)):
+        return left
+    if (symbol, left.value) in (("+", 0), ("*", 1)):
+        return right
+    return None
+
+
+def _like_python(symbol: str, a: object, b: object) -> Expr:
+    from hesper_typed.shader import numerics  # It is built on this module.
+
+    left, right = unify(symbol, NUMERIC, a, b)
+    if symbol != "**" and left.type.dtype is DType.uint32:
+        return _arithmetic(symbol[0], left, right)
+    return numerics.OPERATORS[symbol](left, right)
+
+
+def _prefix(symbol: str, x: Expr) -> Expr:
+    return _make(x.type, symbol + "{}", ((x, Precedence.ATOM),), Precedence.UNARY)
+
+
+def _bitwise(symbol: str, a: object, b: object) -> Expr:
+    left, right = unify(symbol, ANY_DTYPE - FLOATING, a, b)
+    if symbol == "^" and left.type.dtype is DType.bool:
+        symbol = "!="
+    return _loose(symbol, left, right)
+
+
+def _shift(symbol: str, a: object, b: object) -> Expr:
+    left, right = unify(symbol, INTEGER, a, b)
+    return _loose(symbol, left, cast(right, DType.uint32))
+
+
+def _loose(symbol: str, left: Expr, right: Expr) -> Expr:
+    operands = ((left, Precedence.UNARY), (right, Precedence.UNARY))
+    return _make(left.type, f"{{}} {symbol} {{}}", operands, Precedence.BITWISE)
