@@ -30,7 +30,7 @@ class Lookup(NamedTuple):
 
 
 class Shifted(NamedTuple):
-    """`(position - start) // step`, clamped to `range(extent)`."""
+    """`(position - start) // step` where that is in `range(extent)`, and elsewhere any that is."""
 
     position: "Position"
     start: int
@@ -216,7 +216,7 @@ def motion(position: Position, counter: Counter) -> Motion | None:
 
 
 def _digit_moves(digit: Digit, counter: Counter) -> bool | None:
-    moves = _variable_moves(digit.variable, counter)
+    moves = variable_moves(digit.variable, counter)
     if not moves:
         return moves
     if digit.divisor % 4 == 0:
@@ -224,7 +224,7 @@ def _digit_moves(digit: Digit, counter: Counter) -> bool | None:
     return True if digit.divisor == 1 and digit.extent % 4 == 0 else None
 
 
-def _variable_moves(variable: Variable, counter: Counter) -> bool | None:
+def variable_moves(variable: Variable, counter: Counter) -> bool | None:
     """True if it covers a whole `vec4`, False if it stands still, and None otherwise."""
     if isinstance(variable, Counter):
         return variable == counter

@@ -10,7 +10,10 @@ class Target:
     is_cpu: bool = False
     """A software rasteriser such as lavapipe, which wants other kernels than a GPU."""
     has_f16: bool = False
+    has_int64: bool = False
     has_subgroups: bool = False
+    simd_lanes: int = 0
+    """A software rasteriser's subgroup size, or 0 where that is not known."""
     max_binding_bytes: int = 128 << 20
     max_buffer_bytes: int = 256 << 20
     max_storage_buffers: int = 8

@@ -13,9 +13,6 @@ from hesper_typed.lowering.storage import array_bytes, element_bytes
 from hesper_typed.lowering.target import Target
 from hesper_typed.shapes.dtypes import DType
 
-VIEWS = (p.Reshape, p.Permute, p.Expand, p.Slice)
-"""The primitives that only choose among their operand's elements."""
-
 
 @dataclass(frozen=True, slots=True)
 class View:
@@ -30,7 +27,7 @@ class View:
     @staticmethod
     def contiguous(shape: Ints, dtype: DType, buffer: Buffer | None = None) -> "View":
         """A row-major array at the start of `buffer`, or of a new one."""
-        buffer = buffer or Buffer(array_bytes(math.prod(shape), dtype))
+        buffer = buffer or Buffer(array_bytes(max(math.prod(shape), 1), dtype))
         return View(buffer, dtype, shape, row_major(shape))
 
     @property

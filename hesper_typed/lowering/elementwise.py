@@ -1,0 +1,108 @@
+"""The generated kernel in which each invocation computes one element, or four, of every stage."""
+
+from collections.abc import Callable, Iterable
+from typing import Final
+
+from hesper_typed.graph import build
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node
+from hesper_typed.lowering import functions
+from hesper_typed.lowering.evaluator import Evaluator, Memory, Scope
+from hesper_typed.lowering.groups import FLAT, Group, Kind, Stage, each_of
+from hesper_typed.lowering.naming import kernel_name
+from hesper_typed.lowering.plan import Buffer, Launch
+from hesper_typed.lowering.positions import Counter, strided
+from hesper_typed.lowering.program import Program, spread
+from hesper_typed.lowering.splitting import pieces
+from hesper_typed.lowering.target import Target
+from hesper_typed.lowering.views import View
+from hesper_typed.shader.block import Block
+from hesper_typed.shader.expression import Expr, name
+from hesper_typed.shader.types import U32
+
+WORKGROUP: Final = 64
+
+_FEWEST_FOR_VECTORS: Final = 1 << 15
+"""Smaller kernels are scalar, so that no length or offset that changes can cost a compilation."""
+
+
+def wants_vectors(elements: int, target: Target) -> bool:
+    """Whether a generated kernel over so many elements should take four at a time, if it can."""
+    usual = "vector" if elements >= _FEWEST_FOR_VECTORS else "scalar"
+    return target.variant("elements", usual) == "vector"
+
+
+def entry_point(program: Program, size: int) -> tuple[Block, Expr, Expr]:
+    """Starts `main`. Gives the workgroup's number in a `spread`, and the invocation's in it."""
+    block = program.shader.function(
+        f"@compute @workgroup_size({size})\nfn main(\n"
+        "    @builtin(workgroup_id) id: vec3<u32>,\n"
+        "    @builtin(num_workgroups) grid: vec3<u32>,\n"
+        "    @builtin(local_invocation_index) local: u32,\n)"
+    )
+    workgroup = block.let(name("(id.z * grid.y + id.y) * grid.x + id.x", U32), "workgroup")
+    return block, workgroup, name("local", U32)
+
+
+def stage_flops(stages: Iterable[Stage]) -> int:
+    """The arithmetic in the stages, apart from that of a reduction or a hand-tuned kernel."""
+    counts: dict[Node, int] = {}
+    for stage in stages:
+        for node in (*stage.inlined, stage.node):
+            if isinstance(node.op, p.Elementwise):
+                counts[node] = functions.flops(node.op.function) * min(node.size, stage.source.size)
+    return sum(counts.values())
+
+
+def lower_elementwise(group: Group, memory: Memory, target: Target) -> list[Launch]:
+    position = each_of(group.size)
+
+    def body(evaluator: Evaluator) -> None:
+        for stage in group.stages:
+            evaluator.keep(stage, position, evaluator.run(stage, position))
+
+    flops = stage_flops(group.stages)
+    return _launches(kernel_name(group.stages), group.size, flops, body, memory, target)
+
+
+def copy(view: View, buffer: Buffer, target: Target) -> list[Launch]:
+    """Launches that lay `view` out contiguously in `buffer`."""
+    source, result = (build.placeholder(view.shape, view.dtype) for _ in range(2))
+    position = each_of(view.size)
+
+    def body(evaluator: Evaluator) -> None:
+        at = strided(position, view.shape, view.strides, view.offset)
+        value = evaluator.value(source, at, is_sliced=True)
+        evaluator.keep(Stage(result, Kind.MAP, result, [], []), position, value)
+
+    memory = Memory({source: view.buffer, result: buffer})
+    return _launches("copy", view.size, 0, body, memory, target)
+
+
+def _launches(
+    title: str,
+    size: int,
+    flops: int,
+    body: Callable[[Evaluator], None],
+    memory: Memory,
+    target: Target,
+) -> list[Launch]:
+    lanes = 4 if size % 4 == 0 and wants_vectors(size, target) else 1
+    counter = Counter(FLAT, size)
+
+    def write(span: range) -> Program:
+        program = Program(title, target)
+        program.flops = flops * len(span) // size
+        block, workgroup, local = entry_point(program, WORKGROUP)
+        first = program.define("first", span.start)
+        index = block.let(first + (workgroup * WORKGROUP + local) * lanes, FLAT)
+        with block.if_(index >= program.define("end", span.stop)):
+            block.return_()
+        scope = Scope(program, memory, len(span), {counter: span})
+        body(Evaluator(scope, block, {counter: index}, counter if lanes > 1 else None))
+        return program
+
+    return [
+        program.launch(spread(-(-len(span) // (lanes * WORKGROUP)), target), len(span))
+        for span, program in pieces(write, size, lanes)
+    ]

@@ -1,0 +1,83 @@
+"""Writes positions as WGSL."""
+
+from collections.abc import Callable, Mapping
+
+from hesper_typed.lowering.positions import Counter, Digit, Lookup, Position, Shifted, Variable
+from hesper_typed.lowering.program import Program
+from hesper_typed.shader.block import Block
+from hesper_typed.shader.expression import Expr, call
+from hesper_typed.shader.types import U32
+
+
+class Indexer:
+    """The `u32` value of positions within one block, with each division done once."""
+
+    def __init__(
+        self,
+        program: Program,
+        block: Block,
+        counters: Mapping[Counter, Expr],
+        look_up: Callable[[Lookup], Expr],
+    ) -> None:
+        self.counters = counters
+        self._program = program
+        self._block = block
+        self._look_up = look_up
+        self._variables: dict[Variable, Expr] = dict(counters.items())
+        self._digits: dict[Digit, Expr] = {}
+        self._distances: dict[Shifted, tuple[Expr, Expr, Expr | None]] = {}
+
+    def index(self, position: Position, *, may_be_offset: bool = True) -> Expr:
+        """An offset of 0 is still added, unless `may_be_offset` promises that it is always 0."""
+        terms = [
+            self._digit(digit) * (1 if stride == 1 else self._program.parameter("stride", stride))
+            for digit, stride in position.terms
+        ]
+        if may_be_offset or position.offset or not terms:
+            terms.append(self._program.parameter("offset", position.offset))
+        return sum(terms[1:], terms[0])
+
+    def is_inside(self, shifted: Shifted) -> Expr:
+        """Whether `shifted` is exact: its position is in range, and a whole number of steps."""
+        steps, last, remainder = self._distance(shifted)
+        inside: Expr = steps <= last
+        return inside if remainder is None else inside & (remainder == 0)
+
+    def _digit(self, digit: Digit) -> Expr:
+        value = self._digits.get(digit)
+        if value is None:
+            whole = value = self._variable(digit.variable)
+            if digit.divisor > 1:
+                value //= self._program.parameter("divisor", digit.divisor)
+            if not digit.is_highest:
+                value %= self._program.parameter("extent", digit.extent)
+            if value is not whole:
+                value = self._block.let(value, "digit")
+            self._digits[digit] = value
+        return value
+
+    def _variable(self, variable: Variable) -> Expr:
+        value = self._variables.get(variable)
+        if value is None:
+            if isinstance(variable, Lookup):
+                value = self._look_up(variable)
+            else:
+                assert isinstance(variable, Shifted)
+                steps, last, _ = self._distance(variable)
+                value = self._block.let(call("min", U32, steps, last), "shifted")
+            self._variables[variable] = value
+        return value
+
+    def _distance(self, shifted: Shifted) -> tuple[Expr, Expr, Expr | None]:
+        """The steps from its start, which wrap to a huge number before it; the most; the rest."""
+        if shifted not in self._distances:
+            at = self.index(shifted.position)
+            start = self._program.parameter("start", shifted.start)
+            steps = self._block.let(at - start if shifted.step > 0 else start - at, "distance")
+            remainder = None
+            if abs(shifted.step) > 1:
+                step = self._program.parameter("step", abs(shifted.step))
+                steps, remainder = self._block.let(steps // step, "steps"), steps % step
+            last = self._program.parameter("last", shifted.extent - 1)
+            self._distances[shifted] = steps, last, remainder
+        return self._distances[shifted]

@@ -1,0 +1,216 @@
+"""The second pass: which nodes are computed once, and which wherever they are read.
+
+A pointwise node is inlined into its reader unless that would compute it twice.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node
+from hesper_typed.lowering import functions
+from hesper_typed.lowering.groups import Operand
+from hesper_typed.lowering.ports import page_bytes
+from hesper_typed.lowering.primitives import POINTWISE, REDUCTIONS, VIEWS, WRITES, Pad, Unset
+from hesper_typed.lowering.storage import device_bytes
+from hesper_typed.lowering.target import Target
+from hesper_typed.lowering.tuned import LOWERINGS
+from hesper_typed.lowering.views import View
+
+_MOST_INLINED: Final = 64
+"""The most nodes in one stage. It bounds the depth of every recursion in lowering."""
+
+_MOST_FREE_STEPS: Final = 12
+"""A mask or range made from no buffer in so few cheap steps is faster to redo than to load."""
+
+
+@dataclass(slots=True)
+class Inlining:
+    once: set[Node]
+    """The leaves, and the nodes that head a stage."""
+    operands: dict[Node, tuple[Operand, ...]]
+    """What each hand-tuned kernel reads."""
+
+
+@dataclass(slots=True)
+class _Demand:
+    """How the stages that inline a node would read it."""
+
+    paths: int = 0
+    evaluations: int = 0
+    is_partial: bool = False
+
+
+def unreshaped(node: Node) -> Node:
+    """The node whose buffer can serve as this one's."""
+    while isinstance(node.op, p.Reshape):
+        node = node.inputs[0]
+    return node
+
+
+def is_given(node: Node) -> bool:
+    """Whether the node has a buffer without being computed."""
+    return isinstance(node.op, p.Input | Unset)
+
+
+def base_of(node: Node) -> Node | None:
+    """The stored node that this one is an update of, if it is one."""
+    registration = LOWERINGS.get(type(node.op))
+    if type(node.op) in WRITES or (registration and registration.updates_first):
+        return unreshaped(node.inputs[0])
+    return None
+
+
+def bindings(node: Node, target: Target) -> int:
+    """How many bindings a kernel may need for the node's buffer."""
+    nbytes = device_bytes(node)
+    return 1 if nbytes <= target.max_binding_bytes else -(-nbytes // page_bytes(target))
+
+
+def choose(order: Sequence[Node], required: Iterable[Node], target: Target, fuse: bool) -> Inlining:
+    inlining = Inlining({*required, *filter(is_given, order)}, {})
+    free = _free_nodes(order)
+    demands: dict[Node, _Demand] = {}
+    for node in reversed(order):
+        demand = demands.get(node)
+        if demand is not None and not _is_inlined(node, demand, free, fuse):
+            inlining.once.add(node)
+        if node in inlining.once:
+            _pass_on(node, _start(node, inlining), demands)
+        elif demand is not None:
+            _pass_on(node, demand, demands)
+    needed = [node for node in order if node in demands or node in inlining.once]
+    while _cut(needed, inlining.once, target):
+        pass
+    return inlining
+
+
+def _is_cheap(node: Node) -> bool:
+    if isinstance(node.op, p.Elementwise):
+        return functions.flops(node.op.function) <= 1
+    return type(node.op) in VIEWS or isinstance(node.op, p.Cast | p.Bitcast | p.CheckIndex)
+
+
+def _free_nodes(order: Sequence[Node]) -> dict[Node, int]:
+    """The nodes that are cheaply made from constants and counters, with their numbers of steps."""
+    free: dict[Node, int] = {}
+    for node in order:
+        if isinstance(node.op, p.Constant | p.Iota):
+            free[node] = 0
+        elif all(operand in free for operand in node.inputs) and _is_cheap(node):
+            steps = 1 + sum(free[operand] for operand in node.inputs)
+            if steps <= _MOST_FREE_STEPS:
+                free[node] = steps
+    return free
+
+
+def _is_inlined(node: Node, demand: _Demand, free: dict[Node, int], fuse: bool) -> bool:
+    kind = type(node.op)
+    if kind in VIEWS or kind is p.Constant:
+        return True
+    if not fuse or kind not in POINTWISE or (kind is p.CheckIndex and demand.is_partial):
+        return False
+    if node in free:
+        return True
+    if demand.paths > 1:
+        return False
+    if demand.evaluations <= node.size:
+        return True
+    # It is broadcast. One cheap step on what is loaded anyway is not worth a kernel.
+    return _is_cheap(node) and all(x in free or is_given(_viewed(x)) for x in node.inputs)
+
+
+def _viewed(node: Node) -> Node:
+    while type(node.op) in VIEWS:
+        node = node.inputs[0]
+    return node
+
+
+def _start(node: Node, inlining: Inlining) -> _Demand:
+    """Notes what a stage needs to find stored, and gives its own demand."""
+    if base := base_of(node):
+        inlining.once.add(base)
+    if type(node.op) in LOWERINGS:
+        operands = inlining.operands[node] = tuple(map(_strided_operand, node.inputs))
+        inlining.once.update(operand.source for operand in operands)
+    elif not (is_given(node) or type(node.op) in POINTWISE | REDUCTIONS | WRITES):
+        raise NotImplementedError(f"{type(node.op).__name__} has no kernel")
+    is_over_operand = type(node.op) in REDUCTIONS | WRITES
+    return _Demand(1, node.inputs[-1].size if is_over_operand else node.size)
+
+
+def _strided_operand(node: Node) -> Operand:
+    """The node as a view of one to be stored, which is a copy only where strides cannot do."""
+    chain: list[Node] = []
+    while type(node.op) in VIEWS:
+        chain.append(node)
+        node = node.inputs[0]
+    view = View.contiguous(node.shape, node.dtype)
+    for step in reversed(chain):
+        if (through := view.through(step)) is None:
+            node, through = unreshaped(step), View.contiguous(step.shape, step.dtype)
+        view = through
+    return Operand(node, view)
+
+
+def _inlinable_operands(node: Node) -> Iterable[Node]:
+    if type(node.op) in LOWERINGS:
+        return ()
+    return dict.fromkeys(node.inputs[1:] if type(node.op) in WRITES else node.inputs)
+
+
+def _pass_on(node: Node, demand: _Demand, demands: dict[Node, _Demand]) -> None:
+    is_joining = isinstance(node.op, p.Concat | Pad)
+    for operand in _inlinable_operands(node):
+        passed = demands.get(operand)
+        if passed is None:
+            passed = demands[operand] = _Demand()
+        # Two operands of a pointwise node are read at one position; those of the others are not.
+        passed.paths += demand.paths * (node.inputs.count(operand) if is_joining else 1)
+        share = operand.size / node.size if is_joining else 1
+        passed.evaluations += int(demand.evaluations * share)
+        is_table = isinstance(node.op, p.Gather) and operand is node.inputs[0]
+        passed.is_partial |= (
+            demand.is_partial or is_joining or is_table or isinstance(node.op, p.Slice)
+        )
+
+
+def _cut(order: Sequence[Node], once: set[Node], target: Target) -> bool:
+    """Makes stages of what would not fit in its reader's kernel, and says whether it made any."""
+    before = len(once)
+    weights: dict[Node, int] = {}
+    sources: dict[Node, dict[Node, int]] = {}
+
+    def measure(node: Node) -> tuple[int, dict[Node, int]]:
+        weight, read = 1, {}
+        for operand in _inlinable_operands(node):
+            if operand in once:
+                read[operand] = bindings(operand, target)
+            else:
+                weight += weights[operand]
+                read.update(sources[operand])
+        if isinstance(node.op, p.CheckIndex):
+            read[node] = 1
+        return weight, read
+
+    for node in order:
+        weight, read = measure(node)
+        if type(node.op) in WRITES and base_of(node) in read:
+            # The values are made from the base, so they must be complete before it is overwritten.
+            for operand in node.inputs[1:]:
+                if operand not in once and base_of(node) in sources[operand]:
+                    once.add(unreshaped(operand))
+            weight, read = measure(node)
+        spare = target.max_storage_buffers - bindings(node, target)
+        while weight > _MOST_INLINED or sum(read.values()) > spare:
+            inlined = [x for x in _inlinable_operands(node) if x not in once]
+            if weight > _MOST_INLINED:
+                once.add(max(inlined, key=weights.__getitem__))
+            elif merging := [x for x in inlined if len(sources[x]) > 1]:
+                once.add(max(merging, key=lambda x: sum(sources[x].values())))
+            else:
+                break
+            weight, read = measure(node)
+        weights[node], sources[node] = weight, read
+    return len(once) > before

@@ -1,0 +1,53 @@
+"""Primitives that only rewrites make, and the families that the passes tell apart."""
+
+from dataclasses import dataclass
+from typing import Final
+
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.primitives import Primitive, Reduction
+
+
+@dataclass(frozen=True, slots=True)
+class Unset(Primitive):
+    """Memory that holds anything, and that writes are about to fill."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pad(Primitive):
+    """A `WriteSlice` into a constant, computed element by element so that it can be fused."""
+
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Put(Primitive):
+    """A `Scatter` that does not add, and whose repeated indices come with equal values."""
+
+    axis: int
+
+
+@dataclass(frozen=True, slots=True)
+class PartialReduce(Primitive):
+    """A `Reduce` of each `chunk` elements, on a new first axis. Positions count from the start."""
+
+    reduction: Reduction
+    axes: tuple[int, ...]
+    chunk: int
+
+
+VIEWS: Final = frozenset({p.Reshape, p.Permute, p.Expand, p.Slice})
+"""These only choose among their operand's elements."""
+
+SAME_POSITION: Final = frozenset({p.Elementwise, p.Cast, p.Bitcast, p.CheckIndex, p.Reshape})
+"""Each element of these needs only the operands' elements at its own row-major position."""
+
+POINTWISE: Final = (
+    VIEWS | SAME_POSITION | {p.Constant, p.Iota, p.RandomBits, p.Concat, p.Gather, Pad}
+)
+"""Any one element of these can be computed by itself, so they fuse into whatever reads them."""
+
+REDUCTIONS: Final = frozenset({p.Reduce, PartialReduce})
+
+WRITES: Final = frozenset({p.WriteSlice, Put})
+"""These change a part of their first operand, and take the new values from their last."""

@@ -1,0 +1,110 @@
+"""One launch while it is being written: its WGSL, its parameters and its buffers."""
+
+import math
+import struct
+from collections import Counter
+from typing import Final
+
+from hesper_typed.lowering.plan import Binding, Buffer, Cost, Launch, LimitError
+from hesper_typed.lowering.ports import Port
+from hesper_typed.lowering.storage import GRANULE, element_bytes
+from hesper_typed.lowering.target import Target
+from hesper_typed.shader.block import Shader
+from hesper_typed.shader.expression import Expr, name
+from hesper_typed.shader.types import Type
+from hesper_typed.shapes.dtypes import DType
+
+Grid = tuple[int, int, int]
+
+_LARGEST_FLOAT32: Final = float.fromhex("0x1.ffffffp127")
+"""The least number that rounds to infinity."""
+
+
+def spread(count: int, target: Target) -> Grid:
+    """A grid of at least `count` workgroups, of which the kernel must idle the surplus."""
+    grid = []
+    for _ in range(3):
+        rest = -(-count // target.max_workgroups)
+        grid.append(-(-count // rest))
+        count = rest
+    if count > 1:
+        raise LimitError("a kernel needs more workgroups than the device can launch")
+    return grid[0], grid[1], grid[2]
+
+
+class Program:
+    """Gathers what a kernel uses. In WGSL, its parameters are the fields of `p`."""
+
+    def __init__(self, name: str, target: Target) -> None:
+        self.name = name
+        self.target = target
+        self.shader = Shader()
+        self.flops = 0
+        self._fields: dict[str, tuple[Type, bytes]] = {}
+        self._ports: dict[tuple[Buffer, DType], Port] = {}
+        self._numbers: Counter[str] = Counter()
+
+    def fresh_name(self, hint: str) -> str:
+        self._numbers[hint] += 1
+        return f"{hint}_{self._numbers[hint] - 1}"
+
+    def define(self, field: str, value: float, dtype: DType = DType.uint32) -> Expr:
+        """The parameter `p.field`. A negative `uint32` wraps, as sums of positions do."""
+        if dtype is DType.float32:
+            if abs(value) >= _LARGEST_FLOAT32:
+                value = math.copysign(math.inf, value)
+            data = struct.pack("<f", value)
+        else:
+            data = (int(value) & 0xFFFFFFFF).to_bytes(4, "little")
+        self._fields[field] = Type(dtype), data
+        return name(f"p.{field}", Type(dtype))
+
+    def parameter(self, hint: str, value: float, dtype: DType = DType.uint32) -> Expr:
+        """A new parameter. Equal values never share one: the source would then depend on them."""
+        return self.define(self.fresh_name(hint), value, dtype)
+
+    def port(self, buffer: Buffer, dtype: DType) -> Port:
+        port = self._ports.get((buffer, dtype))
+        if port is None:
+            port = Port(f"b{len(self._ports)}", buffer, dtype, self.target)
+            self._ports[buffer, dtype] = port
+        return port
+
+    @property
+    def paged_bytes(self) -> int:
+        """The size of the windows that one binding cannot cover."""
+        sizes = (len(port.window) for port in self._ports.values() if port.is_windowed)
+        return sum(size for size in sizes if size > self.target.max_binding_bytes)
+
+    @property
+    def has_too_many_bindings(self) -> bool:
+        count = sum(len(port.bindings()) for port in self._ports.values())
+        return count > self.target.max_storage_buffers
+
+    def launch(self, workgroups: Grid, elements: int, accumulator: DType | None = None) -> Launch:
+        bindings: list[Binding] = []
+        declarations: list[str] = []
+        for port in self._ports.values():
+            pages = port.bindings()
+            if port.is_windowed:
+                self.define(f"{port.name}_window", pages[0].offset // element_bytes(port.dtype))
+            declarations += port.declarations(len(bindings) + 1, len(pages))
+            bindings += pages
+        if len(bindings) > self.target.max_storage_buffers:
+            raise LimitError(
+                f"{self.name} needs {len(bindings)} bindings of up to "
+                f"{self.target.max_binding_bytes:,} bytes, "
+                f"and the device allows {self.target.max_storage_buffers}"
+            )
+        if not self._fields:
+            self.define("unused", 0)
+        fields = "".join(f"    {field}: {type},\n" for field, (type, _) in self._fields.items())
+        header = (
+            f"struct Parameters {{\n{fields}}}\n@group(0) @binding(0) var<uniform> p: Parameters;"
+        )
+        wgsl = "\n".join((header, *declarations, "", self.shader.source()))
+        data = b"".join(data for _, data in self._fields.values())
+        data += bytes(-len(data) % GRANULE)
+        traffic = sum(port.traffic for port in self._ports.values())
+        cost = Cost(elements, self.flops, traffic, accumulator)
+        return Launch(self.name, wgsl, data, tuple(bindings), workgroups, cost)

@@ -1,0 +1,144 @@
+"""How a reduction's rows are shared out among invocations, and how a long one is cut in chunks."""
+
+import math
+from typing import Final
+
+from hesper_typed.graph import build
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node
+from hesper_typed.graph.primitives import Function, Reduction
+from hesper_typed.lowering.elementwise import wants_vectors
+from hesper_typed.lowering.groups import Rows
+from hesper_typed.lowering.ports import computed_type
+from hesper_typed.lowering.positions import (
+    Counter,
+    coordinates,
+    position_of,
+    row_major,
+    strided,
+    total,
+)
+from hesper_typed.lowering.primitives import PartialReduce
+from hesper_typed.lowering.target import Target
+from hesper_typed.lowering.tuned import rewrites
+from hesper_typed.shapes.dtypes import FLOATING, DType
+
+_LONGEST_SERIAL: Final = 4096
+"""With the most passes that a kernel can have, this stays under Mesa 22's limit on loops."""
+
+_LONGEST_SHARED: Final = 65_536
+"""A row of logits is one workgroup's work. A longer row would leave most of a GPU idle."""
+
+_CHUNK: Final = 1024
+
+_SERIAL_WORKGROUP: Final = 16
+_SHARED_WORKGROUP: Final = 256
+_STEPS_PER_SHARER: Final = 4
+_NEIGHBOURING_ROWS: Final = 32
+"""Where rows lie side by side in memory, so many are read together, for the loads to coalesce."""
+
+
+def _split(rows: Rows, *, reduced: bool) -> tuple[list[int], list[int]]:
+    """The sizes and strides of the reduced axes, or of the others."""
+    axes = zip(rows.sizes, row_major(rows.sizes), rows.are_reduced, strict=True)
+    chosen = [(size, stride) for size, stride, is_reduced in axes if is_reduced == reduced]
+    return [size for size, _ in chosen], [stride for _, stride in chosen]
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+class RowLayout:
+    """A task is one row, or one chunk of one. `column` counts along the whole row."""
+
+    def __init__(self, rows: Rows, target: Target) -> None:
+        kept, reduced = _split(rows, reduced=False), _split(rows, reduced=True)
+        self.rows, columns = math.prod(kept[0]), math.prod(reduced[0])
+        self.chunk = rows.chunk
+        length = rows.chunk or columns
+        parts = -(-columns // length)
+        self.task, self.column = Counter("task", parts * self.rows), Counter("column", columns)
+        self.result = position_of(self.task)
+        _, row = coordinates(self.result, (parts, self.rows))
+        along = strided(position_of(self.column), *reduced)
+        self.element = total(0, ((along, 1), (strided(row, *kept), 1)))
+
+        usual = "serial" if target.is_cpu and length <= _LONGEST_SERIAL else "workgroup"
+        self.is_serial = target.variant("reduce", usual) == "serial"
+        runs_along_row = rows.are_reduced[-1]
+        has_vectors = rows.sizes[-1] % 4 == 0 and wants_vectors(self.rows * columns, target)
+        self.columns_at_once = 4 if has_vectors and runs_along_row else 1
+        self.tasks_at_once = 4 if has_vectors and not runs_along_row and self.is_serial else 1
+
+        self.workgroup_size, self.sharers, self.spacing = _SERIAL_WORKGROUP, 1, 1
+        if not self.is_serial:
+            size = self.workgroup_size = min(
+                _SHARED_WORKGROUP, _power_of_two(target.max_workgroup_invocations + 1) // 2
+            )
+            side_by_side = 1 if runs_along_row else min(self.rows, _NEIGHBOURING_ROWS)
+            steps = -(-length // (self.columns_at_once * _STEPS_PER_SHARER))
+            self.sharers = min(_power_of_two(steps), size // _power_of_two(side_by_side))
+            self.spacing = 1 if runs_along_row else size // self.sharers
+
+    @property
+    def lanes(self) -> int:
+        return self.columns_at_once * self.tasks_at_once
+
+    @property
+    def moving(self) -> Counter | None:
+        """The counter along which four elements are taken at a time."""
+        if self.lanes == 1:
+            return None
+        return self.column if self.columns_at_once > 1 else self.task
+
+    @property
+    def tasks_per_workgroup(self) -> int:
+        return self.workgroup_size // self.sharers * self.tasks_at_once
+
+    def spans(self, tasks: range) -> dict[Counter, range]:
+        """The values that the counters take in a launch of these tasks."""
+        if self.chunk is None:
+            return {self.task: tasks}
+        first, last = tasks[0] // self.rows, tasks[-1] // self.rows
+        stop = min((last + 1) * self.chunk, self.column.extent)
+        return {self.task: tasks, self.column: range(first * self.chunk, stop)}
+
+
+def partial(x: Node, reduction: Reduction, axes: tuple[int, ...], chunk: int) -> Node:
+    """The reduction of each `chunk` elements, along a new first axis."""
+    whole = build.reduce(x, reduction, axes)
+    parts = -(-x.size // whole.size // chunk)
+    return Node(PartialReduce(reduction, axes, chunk), (x,), (parts, *whole.shape), whole.dtype)
+
+
+def widened(x: Node) -> Node:
+    """`float16` as `float32`, in which partial results are kept."""
+    return build.cast(x, computed_type(x.dtype).dtype)
+
+
+@rewrites(p.Reduce)
+def _in_chunks(node: Node, target: Target) -> Node | None:
+    assert isinstance(node.op, p.Reduce)
+    reduction, axes, (x,) = node.op.reduction, node.op.axes, node.inputs
+    can_share = Rows.of(node).are_reduced[-1] and target.variant("reduce", "") != "serial"
+    if x.size // node.size <= (_LONGEST_SHARED if can_share else _LONGEST_SERIAL):
+        return None
+    if reduction in (Reduction.ARGMAX, Reduction.ARGMIN):
+        return build.reshape(_position_in_chunks(x, reduction, axes), node.shape)
+    whole = build.reduce(partial(widened(x), reduction, axes, _CHUNK), reduction, (0,))
+    return build.cast(build.reshape(whole, node.shape), node.dtype)
+
+
+def _position_in_chunks(x: Node, reduction: Reduction, axes: tuple[int, ...]) -> Node:
+    """The first position among those of the chunks whose extreme is the whole row's."""
+    extreme = Reduction.MAX if reduction is Reduction.ARGMAX else Reduction.MIN
+    values, positions = partial(x, extreme, axes, _CHUNK), partial(x, reduction, axes, _CHUNK)
+    best = build.broadcast(build.reduce(values, extreme, (0,)), values.shape)
+    is_best = build.elementwise(Function.EQUAL, values, best)
+    if x.dtype in FLOATING:
+        is_nan = build.elementwise(Function.ISNAN, values)
+        is_best = build.elementwise(Function.BITWISE_OR, is_best, is_nan)
+    never = build.constant(2**31 - 1, values.shape, DType.int32)
+    candidates = build.elementwise(Function.WHERE, is_best, positions, never)
+    return build.reduce(candidates, Reduction.MIN, (0,))

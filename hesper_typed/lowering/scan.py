@@ -1,0 +1,64 @@
+"""Running sums and products, by chunks that each start from the scan of the chunks' totals."""
+
+from dataclasses import dataclass
+from typing import Final
+
+from hesper_typed.graph import build
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node
+from hesper_typed.graph.primitives import Reduction
+from hesper_typed.lowering.access import around
+from hesper_typed.lowering.ports import computed_type
+from hesper_typed.lowering.rows import partial, widened
+from hesper_typed.lowering.target import Target
+from hesper_typed.lowering.tuned import Job, lowers, rewrites
+
+_CHUNK: Final = 256
+
+
+@dataclass(frozen=True, slots=True)
+class ChunkScan(p.Primitive):
+    """`(x)` or `(x, carries)`: the scan of the middle axis of `outer length inner`."""
+
+    reduction: Reduction
+
+
+@rewrites(p.Scan)
+def _in_chunks(node: Node, target: Target) -> Node:
+    assert isinstance(node.op, p.Scan)
+    reduction = node.op.reduction
+    x = build.reshape(node.inputs[0], around(node, node.op.axis))
+    operands: tuple[Node, ...] = (x,)
+    if x.shape[1] > _CHUNK:
+        operands += (build.scan(partial(widened(x), reduction, (1,), _CHUNK), reduction, 0),)
+    return build.reshape(Node(ChunkScan(reduction), operands, x.shape, x.dtype), node.shape)
+
+
+@lowers(ChunkScan)
+def _lower(job: Job) -> None:
+    assert isinstance(job.node.op, ChunkScan)
+    is_sum = job.node.op.reduction is Reduction.SUM
+    x, *carries = job.operands
+    outer, length, inner = x.shape
+    chunks = -(-length // _CHUNK)
+    kernel = job.kernel("cumsum" if is_sum else "cumprod")
+    kernel.parameters(outer=outer, length=length, inner=inner, chunk=_CHUNK, chunks=chunks)
+    outer_stride, stride, inner_stride = x.strides
+    kernel.parameters(
+        offset=x.offset, outer_stride=outer_stride, stride=stride, inner_stride=inner_stride
+    )
+    kernel.read("x", x)
+    if carries:
+        kernel.read("carries", *carries)
+    kernel.result()
+    type = computed_type(x.dtype)
+    kernel.launch_tasks(
+        "scan",
+        outer * chunks * inner,
+        flops=x.size,
+        accumulator=type.dtype,
+        TYPE=str(type),
+        OPERATOR="+" if is_sum else "*",
+        START=0 if is_sum else 1,
+        CARRIES=bool(carries),
+    )

@@ -1,0 +1,119 @@
+"""Runs the passes, gives each stored node its buffer, and writes the launches."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import hesper_typed.lowering.catalog  # noqa: F401
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node, in_order
+from hesper_typed.lowering import inlining
+from hesper_typed.lowering.elementwise import copy, lower_elementwise
+from hesper_typed.lowering.evaluator import Memory
+from hesper_typed.lowering.grouping import inputs_of, make_groups
+from hesper_typed.lowering.groups import Group, Stage
+from hesper_typed.lowering.lifetimes import is_leaf, lifetimes
+from hesper_typed.lowering.plan import Buffer, IndexCheck, Launch, Plan
+from hesper_typed.lowering.primitives import Unset
+from hesper_typed.lowering.reduction import lower_rows
+from hesper_typed.lowering.simplify import Simplifier
+from hesper_typed.lowering.stages import make_stages
+from hesper_typed.lowering.storage import GRANULE, device_bytes
+from hesper_typed.lowering.target import Target
+from hesper_typed.lowering.tuned import LOWERINGS, Job
+from hesper_typed.lowering.views import View
+
+
+def lower(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Plan:
+    """The launches that compute `outputs` from the nodes that have a value or are placeholders.
+
+    The plan's outputs also include the results on the way that a tensor or another node still
+    needs. An input that nothing else can see may be overwritten. Without `fuse`, each primitive
+    but a view has its own kernel.
+    """
+    order = in_order(outputs)
+    kept, dead = lifetimes(order, outputs)
+    simplifier = Simplifier(target, kept)
+    for node in order:
+        if is_leaf(node):
+            simplifier.add_leaf(node)
+        else:
+            simplifier.add(node)
+    copies = simplifier.copies
+    results = {node: inlining.unreshaped(copies[node]) for node in kept if node.size}
+    leaves = {copies[node]: node for node in order if is_leaf(node) and node.size}
+
+    private = in_order(results.values())
+    required = set(results.values())
+    stages = make_stages(private, inlining.choose(private, required, target, fuse), fuse)
+    groups = make_groups(stages, required, target, fuse)
+
+    memory = Memory()
+    for node in private:
+        if inlining.is_given(node):
+            memory.buffers[node] = _buffer_for(node)
+        elif isinstance(node.op, p.CheckIndex):
+            memory.reports[node] = Buffer(GRANULE)
+    inputs = {leaves[node]: buffer for node, buffer in memory.buffers.items() if node in leaves}
+    protected = required | {leaf for leaf, node in leaves.items() if node not in dead}
+    launches = list(_launches(groups, memory, protected, target))
+    return Plan(
+        launches,
+        inputs,
+        {node: memory.buffers[result] for node, result in results.items()},
+        list(_index_checks(private, results, memory)),
+    )
+
+
+def _buffer_for(node: Node) -> Buffer:
+    return Buffer(device_bytes(node) or GRANULE)
+
+
+def _launches(
+    groups: Sequence[Group], memory: Memory, protected: set[Node], target: Target
+) -> Iterator[Launch]:
+    """Nodes that are `protected` are stored, and never overwritten."""
+    pending = Counter(node for group in groups for stage in group.stages for node in _uses(stage))
+    for group in groups:
+        now = Counter(node for stage in group.stages for node in _uses(stage))
+        for stage in group.stages:
+            node, base = stage.node, stage.base
+            if base is None:
+                if node in protected or pending[node] > now[node]:
+                    memory.buffers[node] = _buffer_for(node)
+            elif base not in protected and pending[base] == 1:
+                memory.buffers[node] = memory.buffers[base]
+            else:
+                memory.buffers[node] = _buffer_for(node)
+                if not isinstance(base.op, Unset):
+                    whole = View.contiguous((base.size,), base.dtype, memory.buffers[base])
+                    yield from copy(whole, memory.buffers[node], target)
+        pending.subtract(now)
+        if group.is_tuned:
+            job = Job(group, memory, target)
+            LOWERINGS[type(job.node.op)].lower(job)
+            yield from job.launches
+        elif group.rows is not None:
+            yield from lower_rows(group, memory, target)
+        else:
+            yield from lower_elementwise(group, memory, target)
+
+
+def _uses(stage: Stage) -> list[Node]:
+    return [*inputs_of(stage), stage.base] if stage.base else inputs_of(stage)
+
+
+def _index_checks(
+    order: Sequence[Node], results: Mapping[Node, Node], memory: Memory
+) -> Iterator[IndexCheck]:
+    if not memory.reports:
+        return
+    bits = {check: 1 << place for place, check in enumerate(memory.reports)}
+    depends: dict[Node, int] = {}
+    for node in order:
+        depends[node] = bits.get(node, 0)
+        for operand in node.inputs:
+            depends[node] |= depends[operand]
+    for check, buffer in memory.reports.items():
+        assert isinstance(check.op, p.CheckIndex)
+        affected = (node for node, result in results.items() if depends[result] & bits[check])
+        yield IndexCheck(buffer, check.op.size, check.inputs[0].dtype, frozenset(affected))

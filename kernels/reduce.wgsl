@@ -1,0 +1,20 @@
+// Joins the partial results of the invocations that share a row, and gives the whole to each.
+// They are `p.sharers` in number, a power of two, and lie `p.spacing` apart in the workgroup.
+// Every invocation of the workgroup must call it. `${NAME}_of_pair` joins two results.
+
+var<workgroup> ${NAME}_parts: array<${TYPE}, ${SIZE}>;
+
+fn ${NAME}_of_sharers(own: ${TYPE}, local: u32, sharer: u32) -> ${TYPE} {
+    var whole = own;
+    workgroupBarrier(); // An earlier reduction may still be reading.
+    ${NAME}_parts[local] = whole;
+    for (var half = p.sharers / 2u; half > 0u; half /= 2u) {
+        workgroupBarrier();
+        if sharer < half {
+            whole = ${NAME}_of_pair(whole, ${NAME}_parts[local + half * p.spacing]);
+            ${NAME}_parts[local] = whole;
+        }
+    }
+    workgroupBarrier();
+    return ${NAME}_parts[local - sharer * p.spacing];
+}

@@ -1,0 +1,43 @@
+// Adds `values`, which is `outer count inner`, into the rows of `result` that their indices name,
+// always in the same order. `sorted` holds the indices in ascending order, and `order` where each
+// came from, so the values for one row form a run.
+//
+// One invocation sums ${LANES} of the `inner` columns over a part of a run. A pass has partial sums
+// at the start of each run and at every multiple of `p.step` (the FIRST has the values), and joins
+// those within a multiple of `p.reach`. The LAST reaches over all, and adds to the result.
+#let WIDE = "4" if LANES == 4 else ""
+
+fn term(outer: u32, i: u32, column: u32) -> ${TYPE} {
+#if FIRST
+    let row = p.offset + outer * p.outer_stride + u32(load_order(i)) * p.count_stride;
+    return load${WIDE}_values((row + column * p.inner_stride) / ${LANES}u);
+#else
+    return load${WIDE}_sums(((outer * p.count + i) * p.inner + column) / ${LANES}u);
+#end
+}
+
+fn run(task: u32) {
+    let column = task * ${LANES}u % p.inner;
+    let first = task * ${LANES}u / p.inner % p.count;
+    let outer = task * ${LANES}u / p.inner / p.count;
+    let index = load_sorted(first);
+    if first % p.reach != 0u && load_sorted(first - 1u) == index {
+        return;
+    }
+    let end = min(first - first % p.reach + p.reach, p.count);
+    var sum = term(outer, first, column);
+    for (var i = first - first % p.step + p.step; i < end; i += p.step) {
+        if load_sorted(i) != index {
+            break;
+        }
+        sum ${OPERATOR}= term(outer, i, column);
+    }
+#if LAST
+    let place = ((outer * p.rows + u32(index)) * p.inner + column) / ${LANES}u;
+    store${WIDE}_result(place, rounded(load${WIDE}_result(place) ${OPERATOR} sum));
+#else
+    store${WIDE}_sums(task, sum);
+#end
+}
+
+#include invocation
