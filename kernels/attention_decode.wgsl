@@ -1,5 +1,5 @@
-// One workgroup attends from one query to a span of SPAN keys. Its invocations first score a key
-// each, and then sum a run of the values each, KEY_LANES of them sharing the keys of one run.
+// One workgroup attends from one query to a span of SPAN keys. Its invocations first score KEYS
+// keys each at a time, then sum a run of the values each, KEY_LANES of them sharing one run.
 // A masked key costs one load, so the unused part of a preallocated cache is nearly free.
 //
 // With SPLITS there are several spans, and each leaves its sums, peak and total to attention_merge.
@@ -38,19 +38,29 @@ fn main(
     let mask = mask_start(head, query);
 
     var seen = vec3f(HIDDEN, -${SPAN}.0, 0.0);
-    for (var j = lane; j < count; j += ${LANES}u) {
-        var score = HIDDEN;
-        if is_allowed(mask, first + j) {
-            var products = vec4f();
+    for (var base = lane; base < count; base += ${KEYS * LANES}u) {
+        #for n in range(KEYS)
+        let j${n} = min(base + ${n * LANES}u, count - 1u);
+        let sees_${n} = is_allowed(mask, first + j${n});
+        var products_${n} = vec4f();
+        #end
+        if ${" | ".join(f"sees_{n}" for n in range(KEYS))} {
             for (var run = 0u; run * 4u < p.key_size; run += 4u) {
                 #for d in range(4)
-                products = fma(query_run(queries, query, run + ${d}u), key_run(keys, first + j, run + ${d}u), products);
+                let query_${d} = query_run(queries, query, run + ${d}u);
+                #end
+                #for n in range(KEYS)
+                #for d in range(4)
+                products_${n} = fma(query_${d}, key_run(keys, first + j${n}, run + ${d}u), products_${n});
+                #end
                 #end
             }
-            score = dot(products, vec4f(1.0)) * p.scale;
-            seen = max(seen, vec3f(score, -f32(j), f32(j + 1u)));
         }
-        weights[j] = score;
+        #for n in range(KEYS)
+        let score_${n} = select(HIDDEN, dot(products_${n}, vec4f(1.0)) * p.scale, sees_${n});
+        seen = select(seen, max(seen, vec3f(score_${n}, -f32(j${n}), f32(j${n} + 1u))), sees_${n});
+        weights[base + ${n * LANES}u] = score_${n};
+        #end
     }
     extremes[lane] = seen;
     workgroupBarrier();
@@ -73,10 +83,13 @@ fn main(
         let run = first_run + lane % ${RUN_LANES}u;
         var sum = vec4f();
         var total = 0.0;
-        for (var j = start + turn; j < end; j += ${KEY_LANES}u) {
-            let weight = weights[j];
-            sum = fma(vec4f(weight), value_run(values, first + j, run), sum);
-            total += weight;
+        for (var base = start + turn; base < end; base += ${KEYS * KEY_LANES}u) {
+            #for n in range(KEYS)
+            let j${n} = base + ${n * KEY_LANES}u;
+            let weight_${n} = select(0.0, weights[min(j${n}, end - 1u)], j${n} < end);
+            sum = fma(vec4f(weight_${n}), value_run(values, first + min(j${n}, end - 1u), run), sum);
+            total += weight_${n};
+            #end
         }
         #if KEY_LANES > 1
         sums[lane] = sum;
@@ -96,7 +109,7 @@ fn main(
                 store4_partial(record, vec4f(peak, total, 0.0, 0.0));
             }
             #else
-            store_run(row, run, sum, total);
+            store_run(row, run, normalised(sum, total));
             #end
         }
     }

@@ -13,6 +13,17 @@ var<workgroup> staged_${NAME}s: array<vec4f, ${KEYS * RUNS}>;
 #end
 #end
 
+// A row is a query of one of the heads that share these keys, and those heads alternate.
+fn head_of(key_head: u32, row: u32) -> u32 {
+    return key_head * p.group + row % p.group;
+}
+
+fn store_row(key_head: u32, row: u32, run: u32, values: vec4f) {
+    if row < p.rows {
+        store_run(head_of(key_head, row) * p.queries + row / p.group, run, values);
+    }
+}
+
 @compute @workgroup_size(${LANES})
 fn main(
     @builtin(workgroup_id) id: vec3u,
@@ -23,19 +34,21 @@ fn main(
     if group >= p.groups {
         return;
     }
-    let first_query = group % p.query_tiles * ${QUERIES * LANES}u;
-    let first_run = group / p.query_tiles % p.value_tiles * ${VALUE_RUNS}u;
-    let head = group / p.query_tiles / p.value_tiles;
-    let keys = key_start(head);
-    let values = value_start(head);
+    let first_row = group % p.row_tiles * ${QUERIES * LANES}u;
+    let first_run = group / p.row_tiles % p.value_tiles * ${VALUE_RUNS}u;
+    let key_head = group / p.row_tiles / p.value_tiles;
+    let keys = key_start(key_head * p.group);
+    let values = value_start(key_head * p.group);
     let last_key = p.keys - 1u;
 
     #for i in range(QUERIES)
-    let row_${i} = min(first_query + ${i * LANES}u + lane, p.queries - 1u);
-    let horizon_${i} = horizon(row_${i});
-    let mask_${i} = mask_start(head, row_${i});
+    let row_${i} = min(first_row + ${i * LANES}u + lane, p.rows - 1u);
+    let position_${i} = row_${i} / p.group;
+    let horizon_${i} = horizon(position_${i});
+    let mask_${i} = mask_start(head_of(key_head, row_${i}), position_${i});
+    let queries_${i} = query_start(head_of(key_head, row_${i}));
     #for d in range(KEY_RUNS)
-    let query_${i}_${d} = query_run(query_start(head), row_${i}, ${d}u) * p.scale;
+    let query_${i}_${d} = query_run(queries_${i}, position_${i}, ${d}u) * p.scale;
     #end
     #for d in range(VALUE_RUNS)
     var sum_${i}_${d} = vec4f();
@@ -44,7 +57,7 @@ fn main(
     var total_${i} = 0.0;
     #end
 
-    let end = horizon(min(first_query + ${QUERIES * LANES}u, p.queries) - 1u);
+    let end = horizon((min(first_row + ${QUERIES * LANES}u, p.rows) - 1u) / p.group);
     for (var first = 0u; first < end; first += ${KEYS}u) {
         #if SHARING == "memory"
         workgroupBarrier();
@@ -105,20 +118,13 @@ fn main(
         #end
     }
 
-    // A loop, so that the fused epilogue is compiled once and not once for each register.
-    var totals = array(${", ".join(f"total_{i}" for i in range(QUERIES))});
-    var sums = array(
-        #for i in range(QUERIES)
-        #for d in range(VALUE_RUNS)
-        sum_${i}_${d},
-        #end
-        #end
-    );
-    for (var n = 0u; n < ${QUERIES * VALUE_RUNS}u; n++) {
-        let i = n / ${VALUE_RUNS}u;
-        let query = first_query + i * ${LANES}u + lane;
-        if query < p.queries {
-            store_run(head * p.queries + query, first_run + n % ${VALUE_RUNS}u, sums[n], totals[i]);
-        }
-    }
+    #for i in range(QUERIES)
+    #for d in range(VALUE_RUNS)
+    sum_${i}_${d} = normalised(sum_${i}_${d}, total_${i});
+    #end
+    #end
+    #let REGISTERS = [f"sum_{i}_{d}" for i in range(QUERIES) for d in range(VALUE_RUNS)]
+    #let ROW = f"first_row + n / {VALUE_RUNS}u * {LANES}u + lane"
+    #let STATEMENT = f"store_row(key_head, {ROW}, first_run + n % {VALUE_RUNS}u, run);"
+    #include each_register
 }

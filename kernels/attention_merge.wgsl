@@ -27,5 +27,5 @@ fn main(
         total = total * keep + header.y * weight;
         peak = next;
     }
-    store_run(row, run, sum, total);
+    store_run(row, run, normalised(sum, total));
 }

@@ -39,7 +39,7 @@ fn main(
     #end
     #end
 
-    for (var k = tile.start; k < tile.end; k += 4u) {
+    for (var k = tile.start; k < tile.end; k += ${DEPTHS}u) {
         #for c in range(RUNS)
         let right_${c} = right_block(columns_${c}, k);
         #end
@@ -48,19 +48,18 @@ fn main(
         #end
         #for r in range(ROWS)
         #let b = r // 4 // SHARERS
-        {
-            let loaded = Run(${", ".join(f"left_{b}[{j}][{r % 4}]" for j in range(4))});
-            #if SHARING == "shuffle"
-            let factors = subgroupBroadcast(loaded, ${r // 4 % SHARERS}u);
-            #else
-            let factors = loaded;
-            #end
-            #for c in range(RUNS)
-            #for j in range(4)
-            sum_${r}_${c} = multiply_add(factors[${j}], right_${c}[${j}], sum_${r}_${c});
-            #end
-            #end
-        }
+        #for j in range(DEPTHS)
+        #if SHARING == "shuffle"
+        let factor_${r}_${j} = subgroupBroadcast(left_${b}[${j}][${r % 4}], ${r // 4 % SHARERS}u);
+        #else
+        let factor_${r}_${j} = left_${b}[${j}][${r % 4}];
+        #end
+        #end
+        #for c in range(RUNS)
+        #for j in range(DEPTHS)
+        sum_${r}_${c} = multiply_add(factor_${r}_${j}, right_${c}[${j}], sum_${r}_${c});
+        #end
+        #end
         #end
     }
 

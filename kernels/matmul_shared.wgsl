@@ -1,19 +1,20 @@
-// A workgroup of 16 by 16 invocations stages DEPTH depths of both operands in workgroup memory, and
+// A workgroup of 16 by 16 invocations stages STAGE depths of both operands in workgroup memory, and
 // each invocation sums ROWS rows by RUNS runs of four columns in registers. Its runs lie 64 apart,
 // so that neighbouring invocations read neighbouring vectors.
 //
 // The tile is square and stages 128 blocks of each operand: one for each invocation.
 #include product
-#let WIDTH, DEPTH = TILE_COLUMNS // 4, STEP
+#let WIDTH = TILE_COLUMNS // 4
+#let STAGE = 4 * 128 // WIDTH
 #let ROW_GAP, COLUMN_GAP = 64, 64
 
-var<workgroup> staged: array<Run, ${2 * DEPTH * WIDTH}>;
+var<workgroup> staged: array<Run, ${2 * STAGE * WIDTH}>;
 
 // The run of lines and the depth of the block that an invocation stages, such that neighbouring
 // invocations read neighbouring memory.
 fn share(turn: u32, along_depth: bool) -> vec2u {
     if along_depth {
-        return vec2u(turn / ${DEPTH // 4}u, turn % ${DEPTH // 4}u * 4u);
+        return vec2u(turn / ${STAGE // 4}u, turn % ${STAGE // 4}u * 4u);
     }
     return vec2u(turn % ${WIDTH}u, turn / ${WIDTH}u * 4u);
 }
@@ -31,7 +32,7 @@ fn main(
     let tile = tile_at(group);
     let stages_left = lane < 128u;
     let own = share(lane % 128u, select(${RIGHT_ALONG_DEPTH}, ${LEFT_ALONG_DEPTH}, stages_left));
-    let slot = select(${DEPTH * WIDTH}u, 0u, stages_left) + own.y * ${WIDTH}u + own.x;
+    let slot = select(${STAGE * WIDTH}u, 0u, stages_left) + own.y * ${WIDTH}u + own.x;
     let rows = left_cursor(tile.batch, tile.row + own.x * 4u);
     let columns = right_cursor(tile.batch, tile.column + own.x * 4u);
     let y = lane / 16u;
@@ -43,7 +44,7 @@ fn main(
     #end
     #end
 
-    for (var k = tile.start; k < tile.end; k += ${DEPTH}u) {
+    for (var k = tile.start; k < tile.end; k += ${STAGE}u) {
         var block: Block;
         if stages_left {
             block = left_block(rows, k + own.y);
@@ -56,12 +57,12 @@ fn main(
         #end
         workgroupBarrier();
 
-        for (var at = 0u; at < ${DEPTH * WIDTH}u; at += ${WIDTH}u) {
+        for (var at = 0u; at < ${STAGE * WIDTH}u; at += ${WIDTH}u) {
             #for b in range(ROWS // 4)
             let left_${b} = staged[at + y + ${16 * b}u];
             #end
             #for c in range(RUNS)
-            let right_${c} = staged[at + x + ${DEPTH * WIDTH + 16 * c}u];
+            let right_${c} = staged[at + x + ${STAGE * WIDTH + 16 * c}u];
             #for r in range(ROWS)
             sum_${r}_${c} = multiply_add(left_${r // 4}[${r % 4}], right_${c}, sum_${r}_${c});
             #end

@@ -49,21 +49,17 @@ fn main(
     #end
     #end
 
-    for (var k = tile.start + turn * ${STEP}u; k < tile.end; k += ${STEP * DEPTH_LANES}u) {
-        #for ahead in range(0, STEP, 4)
-        {
-            #for b in range(0, ROWS, 4)
-            let left_${b // 4} = left_block(rows_${b // 4}, k + ${ahead}u);
-            #end
-            #for c in range(RUNS)
-            let right_${c} = right_block(columns_${c}, k + ${ahead}u);
-            #for r in range(ROWS)
-            #for j in range(4)
-            sum_${r}_${c} = multiply_add(left_${r // 4}[${j}][${r % 4}], right_${c}[${j}], sum_${r}_${c});
-            #end
-            #end
-            #end
-        }
+    for (var k = tile.start + turn * ${DEPTHS}u; k < tile.end; k += ${DEPTHS * DEPTH_LANES}u) {
+        #for b in range(0, ROWS, 4)
+        let left_${b // 4} = left_block(rows_${b // 4}, k);
+        #end
+        #for c in range(RUNS)
+        let right_${c} = right_block(columns_${c}, k);
+        #for r in range(ROWS)
+        #for j in range(DEPTHS)
+        sum_${r}_${c} = multiply_add(left_${r // 4}[${j}][${r % 4}], right_${c}[${j}], sum_${r}_${c});
+        #end
+        #end
         #end
     }
 

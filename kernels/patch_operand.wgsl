@@ -27,7 +27,7 @@ fn ${NAME}_tap(patches: Patches, k: u32) -> Run {
 
 fn ${NAME}_block(patches: Patches, k: u32) -> Block {
     return Block(
-        #for j in range(4)
+        #for j in range(DEPTHS)
         ${NAME}_tap(patches, k + ${j}u),
         #end
     );

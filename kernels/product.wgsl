@@ -1,8 +1,8 @@
-// What the matmul and matvec kernels share. They read each operand in blocks of four lines by four
+// What the matmul and matvec kernels share. They read each operand in blocks of four lines by DEPTHS
 // depths, through NAME_cursor and NAME_block, and so know nothing of how it is stored.
 
 alias Run = vec4<${SCALAR}>;
-alias Block = array<Run, 4>;
+alias Block = array<Run, ${DEPTHS}>;
 
 // A piece of one matrix of the result, the depths to sum for it, and where that matrix begins.
 struct Tile { batch: u32, row: u32, column: u32, start: u32, end: u32, origin: u32 }

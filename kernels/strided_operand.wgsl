@@ -14,13 +14,16 @@ fn ${NAME}_cursor(batch: u32, line: u32) -> vec4u {
 // Item j has the four lines at depth k + j, or zeros past the end. k is a multiple of four.
 fn ${NAME}_block(cursor: vec4u, k: u32) -> Block {
     #if VECTORS == "depth"
+    // A line at a time: lines that are 4 KiB apart push each other out of a CPU's cache.
     #for i in range(4)
-    let line_${i} = load4_${NAME}((cursor[${i}] + min(k, p.depth - 1u)) / 4u);
+    #for j in range(0, DEPTHS, 4)
+    let line_${i}_${j // 4} = load4_${NAME}((cursor[${i}] + min(k + ${j}u, p.depth - 1u)) / 4u);
     #end
     #end
-    #for j in range(4)
+    #end
+    #for j in range(DEPTHS)
     #if VECTORS == "depth"
-    let at_${j} = Run(line_0[${j}], line_1[${j}], line_2[${j}], line_3[${j}]);
+    let at_${j} = Run(${", ".join(f"line_{i}_{j // 4}[{j % 4}]" for i in range(4))});
     #else
     let i${j} = cursor + min(k + ${j}u, p.depth - 1u) * p.${NAME}_depth_stride;
     #if VECTORS == "lines"
@@ -31,7 +34,7 @@ fn ${NAME}_block(cursor: vec4u, k: u32) -> Block {
     #end
     #end
     return Block(
-        #for j in range(4)
+        #for j in range(DEPTHS)
         select(Run(), at_${j}, k + ${j}u < p.depth),
         #end
     );

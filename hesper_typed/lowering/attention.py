@@ -38,12 +38,11 @@ def _outside_the_kernels(node: Node, target: Target) -> Node | None:
 
 @lowers(Attention)
 def _lower(job: Job) -> None:
-    q, k = job.operands[:2]
-    queries, keys = q.shape[2], k.shape[2]
-    if queries < 8:
+    rows, keys = _rows(job), job.operands[1].shape[2]
+    if rows < (3 if job.target.is_cpu else 32):
         problem = "decode"
     else:
-        problem = "long" if queries >= 32 and _work(job) >= _LONG_WORK else "short"
+        problem = "long" if rows >= 32 and _work(job) >= _LONG_WORK else "short"
     variant = ATTENTION.choose(problem, job.target)
     if isinstance(variant, Flash) and job.target.is_cpu and keys > _MOST_PASSES * variant.keys:
         variant = next(v for v in ATTENTION.variants if isinstance(v, Decode))
@@ -55,7 +54,7 @@ def _lower(job: Job) -> None:
 
 
 def _flash(job: Job, variant: Flash) -> None:
-    batch, heads, queries, value_size = job.node.shape
+    batch, key_heads, _, value_size = job.operands[2].shape
     # Heads are padded to 16, so that a few kernels serve all their sizes.
     key_runs = -(-job.operands[0].shape[3] // 16) * 4
     value_runs = -(-min(value_size, _WIDEST_VALUES) // 16) * 4
@@ -63,12 +62,12 @@ def _flash(job: Job, variant: Flash) -> None:
     runs = key_runs + value_runs
     own_queries = max(variant.queries * 32 // max(runs, 32), 1)
     step = min(variant.keys, job.target.max_workgroup_bytes // (16 * runs))
-    query_tiles = -(-queries // (own_queries * variant.lanes))
+    row_tiles = -(-_rows(job) // (own_queries * variant.lanes))
     value_tiles = -(-value_size // (4 * value_runs))
-    groups = batch * heads * query_tiles * value_tiles
+    groups = batch * key_heads * row_tiles * value_tiles
 
     kernel = job.kernel(f"attention_{variant.name}")
-    kernel.parameters(groups=groups, query_tiles=query_tiles, value_tiles=value_tiles)
+    kernel.parameters(groups=groups, rows=_rows(job), row_tiles=row_tiles, value_tiles=value_tiles)
     source = render(
         "attention_flash",
         LANES=variant.lanes,
@@ -96,6 +95,7 @@ def _decode(job: Job, variant: Decode) -> None:
         LANES=variant.lanes,
         KEY_LANES=variant.key_lanes,
         SPAN=variant.span,
+        KEYS=variant.keys,
         SPLITS=partial is not None,
         STORES_VECTORS=not partial and _bind_result(job, kernel),
         **_bind_operands(job, kernel),
@@ -108,6 +108,12 @@ def _decode(job: Job, variant: Decode) -> None:
         stores_vectors = _bind_result(job, kernel)
         source = render("attention_merge", LANES=_MERGE_LANES, STORES_VECTORS=stores_vectors)
         _launch(job, kernel, source, -(-rows * runs // _MERGE_LANES), flops=3 * partial.size)
+
+
+def _rows(job: Job) -> int:
+    """How many queries share each key."""
+    q, k = job.operands[:2]
+    return q.shape[1] // k.shape[1] * q.shape[2]
 
 
 def _work(job: Job) -> int:

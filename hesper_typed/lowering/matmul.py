@@ -17,7 +17,7 @@ _LONGEST_PART: Final = 16_384
 """Bounds the rounding error of a running sum, and keeps loops under Mesa 22's 65,535 passes."""
 _SHORTEST_PART: Final = 512
 _PART_GRANULE: Final = 32
-"""No tiling's step straddles two parts."""
+"""No block of depths straddles two parts."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,7 +28,7 @@ class Operand(Protocol):
     def pieces(self, target: Target) -> Iterator[tuple[int, "Operand"]]:
         """Runs of lines, each with its first, that are best given a launch each."""
 
-    def bind(self, kernel: Kernel, name: str, *, may_use_vectors: bool) -> str:
+    def bind(self, kernel: Kernel, name: str, depths: int, *, may_use_vectors: bool) -> str:
         """Gives `kernel` its buffers and parameters, and returns `NAME_cursor` and `NAME_block`."""
 
 
@@ -61,7 +61,7 @@ class Strided:
             for first, piece in Strided(self.view.narrow(-2, start, length)).pieces(target):
                 yield start + first, piece
 
-    def bind(self, kernel: Kernel, name: str, *, may_use_vectors: bool) -> str:
+    def bind(self, kernel: Kernel, name: str, depths: int, *, may_use_vectors: bool) -> str:
         view = self.view
         sizes, strides = collapsed(view.shape[:-2], view.strides[:-2])
         values = {
@@ -79,7 +79,7 @@ class Strided:
         vectors = may_use_vectors and self._starts_on_vectors(axis)
         kernel.read(name, view, vectors=vectors)
         layout = ("depth" if self.is_along_depth else "lines") if vectors else ""
-        return render("strided_operand", NAME=name, VECTORS=layout)
+        return render("strided_operand", NAME=name, DEPTHS=depths, VECTORS=layout)
 
     def _starts_on_vectors(self, axis: int) -> bool:
         """A run need not end on one: buffers are padded, and the kernel ignores the surplus."""
@@ -103,7 +103,7 @@ class Patches:
     def pieces(self, target: Target) -> Iterator[tuple[int, "Patches"]]:
         yield 0, self
 
-    def bind(self, kernel: Kernel, name: str, *, may_use_vectors: bool) -> str:
+    def bind(self, kernel: Kernel, name: str, depths: int, *, may_use_vectors: bool) -> str:
         _, channels, height, width = self.image.shape
         image_stride, channel_stride, y_stride, x_stride = self.image.strides
         kernel.read(name, self.image)
@@ -127,4 +127,4 @@ class Patches:
             dilation_y=self.op.dilations[0],
             dilation_x=self.op.dilations[1],
         )
-        return render("patch_operand", NAME=name)
+        return render("patch_operand", NAME=name, DEPTHS=depths)

@@ -94,8 +94,8 @@ def _tiling(product: Product, target: Target) -> tuple[str, Tiling]:
 def _for_rows(tiling: Tiling, rows: int) -> Tiling:
     """Fits a matvec's tile to a power of two of rows. More rows leave fewer spare registers."""
     rows = min(tiling.rows, 1 << (rows - 1).bit_length())
-    runs, step = max(tiling.runs // rows, 1), max(tiling.step // rows, 4)
-    return replace(tiling, rows=rows, runs=runs, step=step)
+    runs, depths = min(tiling.runs, 32 // rows), min(tiling.depths, max(64 // rows, 8))
+    return replace(tiling, rows=rows, runs=runs, depths=depths)
 
 
 def _launch(
@@ -147,7 +147,7 @@ def _launch(
         DEPTH_LANES=tiling.depth_lanes,
         ROWS=tiling.rows,
         RUNS=tiling.runs,
-        STEP=tiling.step,
+        DEPTHS=tiling.depths,
         TILE_ROWS=tile_rows,
         TILE_COLUMNS=tile_columns,
         SHARING=tiling.sharing,
@@ -157,8 +157,8 @@ def _launch(
         STORES_VECTORS=stores_vectors,
     )
     readers = (
-        left.bind(kernel, "left", may_use_vectors=is_tuned),
-        right.bind(kernel, "right", may_use_vectors=is_tuned or is_matvec),
+        left.bind(kernel, "left", tiling.depths, may_use_vectors=is_tuned),
+        right.bind(kernel, "right", tiling.depths, may_use_vectors=is_tuned or is_matvec),
     )
     kernel.launch(
         "\n".join((body, *readers)),

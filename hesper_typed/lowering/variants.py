@@ -41,8 +41,8 @@ class Tiling(Variant):
     column_lanes: int = 1
     """With `row_lanes`, how the invocations that work on one tile are laid over it."""
     depth_lanes: int = 1
-    step: int = 4
-    """The depths in one pass of the loop."""
+    depths: int = 4
+    """The depths in a block that an invocation loads."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +58,8 @@ class Decode(Variant):
     """Attention in which a workgroup takes one query past a `span` of keys."""
 
     span: int
+    keys: int
+    """An invocation takes so many at a time, and `key_lanes` invocations share a run of values."""
     key_lanes: int
 
 
@@ -74,7 +76,7 @@ class Family(Generic[V]):
     on_cpu: dict[str, tuple[str, ...]]
 
     def choose(self, problem: str, target: Target) -> V:
-        """An override that the device cannot run is passed over: it was tuned with more features."""
+        """An override that the device cannot run is passed over, as in a stale tuning."""
         by_name = {variant.name: variant for variant in self.variants}
         usual = (self.on_cpu if target.is_cpu else self.on_gpu)[problem]
         wanted = target.variant(self.name, target.variant(f"{self.name}.{problem}", usual[0]))
@@ -96,6 +98,7 @@ def _shuffled(name: str, runs: int) -> Tiling:
         rows=32,
         runs=runs,
         column_lanes=8,
+        depths=4 * runs,
     )
 
 
@@ -110,23 +113,22 @@ def _shared(name: str, runs: int) -> Tiling:
         runs=runs,
         row_lanes=16,
         column_lanes=16,
-        step=32 // runs,
     )
 
 
 def _matvec(
-    name: str, columns: int, depths: int, sharing: Sharing = "", runs: int = 1, step: int = 4
+    name: str, columns: int, depth_lanes: int, sharing: Sharing = "", runs: int = 1, depths: int = 4
 ) -> Tiling:
     return Tiling(
         name=name,
         template="matvec",
-        lanes=columns * depths,
+        lanes=columns * depth_lanes,
         sharing=sharing,
         rows=8 if sharing else 16,
         runs=runs,
         column_lanes=columns,
-        depth_lanes=depths,
-        step=step,
+        depth_lanes=depth_lanes,
+        depths=depths,
     )
 
 
@@ -157,12 +159,12 @@ MATMUL: Final = Family(
 MATVEC: Final = Family(
     "matvec",
     (
-        _matvec("serial", columns=8, depths=1, step=16),
-        _matvec("serial_wide", columns=8, depths=1, runs=4),
-        _matvec("subgroup", columns=1, depths=64, sharing="subgroup"),
-        _matvec("workgroup", columns=2, depths=32, sharing="memory"),
-        _matvec("workgroup_wide", columns=8, depths=16, sharing="memory"),
-        _matvec("columns", columns=64, depths=1),
+        _matvec("serial", columns=8, depth_lanes=1, depths=16),
+        _matvec("serial_wide", columns=8, depth_lanes=1, runs=4),
+        _matvec("subgroup", columns=1, depth_lanes=64, sharing="subgroup"),
+        _matvec("workgroup", columns=2, depth_lanes=32, sharing="memory"),
+        _matvec("workgroup_wide", columns=8, depth_lanes=16, sharing="memory"),
+        _matvec("columns", columns=64, depth_lanes=1),
     ),
     on_gpu={
         "dots": ("subgroup", "workgroup"),
@@ -177,10 +179,10 @@ ATTENTION: Final = Family(
     (
         Flash(name="registers", lanes=8, queries=1, keys=2),
         Flash(name="shuffled_1", lanes=8, sharing="shuffle", queries=1, keys=4),
-        Flash(name="shuffled_4", lanes=8, sharing="shuffle", queries=4, keys=4),
+        Flash(name="shuffled_4", lanes=8, sharing="shuffle", queries=4, keys=2),
         Flash(name="shared", lanes=64, sharing="memory", queries=1, keys=8),
-        Decode(name="decode_narrow", lanes=8, sharing="memory", span=1024, key_lanes=1),
-        Decode(name="decode_wide", lanes=128, sharing="memory", span=256, key_lanes=8),
+        Decode(name="decode_narrow", lanes=8, sharing="memory", span=1024, keys=4, key_lanes=1),
+        Decode(name="decode_wide", lanes=128, sharing="memory", span=256, keys=1, key_lanes=8),
     ),
     on_gpu={"decode": ("decode_wide",), "short": ("shared",), "long": ("shared",)},
     on_cpu={
