@@ -1,35 +1,43 @@
 """Computes graphs: on a device through wgpu, or in NumPy."""
 
+import logging
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
 from hesper_typed.graph.build import identity
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.quantized import stored
+from hesper_typed.lowering.target import Target
 from hesper_typed.runtime import backend
-from hesper_typed.runtime.errors import DeviceError, TracingError
+from hesper_typed.runtime.capacity import in_units, memory_limit
+from hesper_typed.runtime.errors import CompileError, DeviceError, TracingError
 from hesper_typed.runtime.executor import Array, Device, Stats, is_traced
+from hesper_typed.runtime.log import logger
+from hesper_typed.runtime.options import overridden
 
 __all__ = [
+    "CompileError",
     "Device",
     "DeviceError",
     "Stats",
     "TracingError",
+    "compile_check",
     "device",
     "evaluate",
     "is_traced",
+    "overridden",
     "read",
+    "require_memory",
+    "set_verbose",
     "stats",
+    "target",
 ]
 
 
 def evaluate(nodes: Iterable[Node]) -> None:
     """Computes `nodes` on the device, in one submit, and waits."""
-    executor = backend.executor()
-    executor.evaluate([stored(node) for node in nodes])
-    executor.wait()
+    backend.executor().evaluate([stored(node) for node in nodes])
 
 
 def read(node: Node) -> Array:
@@ -48,4 +56,33 @@ def device() -> Device:
 def stats() -> Stats:
     """The counts of dispatches, submits and compiles so far, and the device memory in use now."""
     executor = backend.opened()
-    return replace(executor.stats) if executor else Stats()
+    return executor.stats() if executor else Stats()
+
+
+def set_verbose(is_verbose: bool = True) -> None:
+    """Logs the adapter, its features, allocations and compiles from now on, or stops."""
+    logger.setLevel(logging.DEBUG if is_verbose else logging.WARNING)
+    backend.announce()
+
+
+def require_memory(nbytes: int, what: str) -> None:
+    """Raises `DeviceError` at once if `what`, of that size, would not fit on the device."""
+    executor = backend.executor()
+    if not executor.has_room(nbytes):
+        limit = memory_limit(executor.device)
+        room = "less" if limit is None else in_units(max(limit - stats().live_bytes, 0))
+        raise DeviceError(
+            f"{what} needs {in_units(nbytes)}, and {executor.device.name} has room for {room}"
+        )
+
+
+def target() -> Target:
+    """What graphs are lowered for, with any overrides."""
+    return backend.wgpu_executor("running WGSL").target()
+
+
+def compile_check(name: str, wgsl: str) -> None:
+    """Raises `CompileError` now, if the device would refuse the source when it came to run."""
+    memory = backend.wgpu_executor(name).memory
+    with memory:
+        memory.pipelines.module(name, wgsl)

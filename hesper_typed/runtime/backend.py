@@ -1,9 +1,23 @@
 """Chooses the process's one executor, when it is first needed."""
 
+import os
 import threading
+import warnings
+from typing import TYPE_CHECKING, Final
 
+from hesper_typed import lowering
+from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Executor
+from hesper_typed.runtime.log import logger
 from hesper_typed.runtime.numpy_executor import NumpyExecutor
+
+if TYPE_CHECKING:
+    from hesper_typed.runtime.wgpu_executor import WgpuExecutor
+
+NO_ADAPTER: Final = (
+    "no GPU adapter was found; install the GPU's Vulkan driver, or lavapipe to run kernels on the "
+    "CPU (on Debian and Ubuntu: `apt install libvulkan1 mesa-vulkan-drivers`)"
+)
 
 _lock = threading.Lock()
 _executor: Executor | None = None
@@ -13,7 +27,9 @@ def executor() -> Executor:
     global _executor
     if _executor is None:
         with _lock:
-            _executor = _executor or _open()
+            if _executor is None:
+                _executor = _open()
+                announce()
     return _executor
 
 
@@ -21,5 +37,38 @@ def opened() -> Executor | None:
     return _executor
 
 
+def wgpu_executor(purpose: str) -> "WgpuExecutor":
+    """The executor, for what has no meaning in NumPy."""
+    from hesper_typed.runtime.wgpu_executor import WgpuExecutor
+
+    if not isinstance(found := executor(), WgpuExecutor):
+        raise DeviceError(f"{purpose} needs a wgpu adapter, and the backend is NumPy")
+    return found
+
+
+def announce() -> None:
+    if _executor is not None:
+        logger.info("adapter: %s %s", _executor.device, _executor.device.driver)
+        logger.info("features: %s", ", ".join(sorted(_executor.features)) or "none")
+
+
 def _open() -> Executor:
+    wanted = os.environ.get("HESPER_DEVICE", "").strip().lower()
+    if wanted not in ("", "wgpu", "numpy"):
+        raise DeviceError(f"HESPER_DEVICE is {wanted!r}, but must be wgpu or numpy")
+    if wanted == "numpy" or not hasattr(lowering, "lower"):
+        return NumpyExecutor()
+    # Importing wgpu is slow, and a program that only traces or checks has no need of it.
+    from hesper_typed.runtime.adapter import choose, find_adapters
+    from hesper_typed.runtime.wgpu_executor import WgpuExecutor
+
+    if adapter := choose(find_adapters()):
+        return WgpuExecutor(adapter)
+    if wanted:
+        raise DeviceError(f"HESPER_DEVICE is wgpu, but {NO_ADAPTER}")
+    warnings.warn(
+        f"running on NumPy, as {NO_ADAPTER}. HESPER_DEVICE=numpy turns this warning off.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
     return NumpyExecutor()

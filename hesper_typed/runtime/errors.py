@@ -15,3 +15,12 @@ class TracingError(RuntimeError):
             "with `ht.where` in place of `if`. (A traced tensor that was put aside where `ht.jit` "
             "cannot follow it never gets a value.)"
         )
+
+
+class CompileError(DeviceError):
+    """The device refused `wgsl`. `line` counts from 1, and is None if no one line is at fault."""
+
+    def __init__(self, message: str, wgsl: str = "", line: int | None = None) -> None:
+        super().__init__(message)
+        self.wgsl = wgsl
+        self.line = line

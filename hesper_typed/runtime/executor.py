@@ -55,13 +55,16 @@ class Executor(Protocol):
     """Computes nodes. A node's value is a NumPy array or the executor's own storage."""
 
     device: Device
-    stats: Stats
+    features: frozenset[str]
+
+    def stats(self) -> Stats:
+        """A copy of the counts."""
+
+    def has_room(self, nbytes: int) -> bool:
+        """Whether tensors of that size would fit beside those there are."""
 
     def evaluate(self, nodes: Sequence[Node]) -> None:
-        """Settles `nodes`. The work may still be under way on return."""
-
-    def wait(self) -> None:
-        """Returns when all the work is done."""
+        """Settles `nodes`, and waits until all the work so far is done."""
 
     def read(self, node: Node) -> Array:
         """Settles `node`, and copies its value into a new array."""

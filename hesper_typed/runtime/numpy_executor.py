@@ -4,12 +4,13 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.quantized import stored
+from hesper_typed.runtime.capacity import memory_limit
 from hesper_typed.runtime.executor import Array, Device, Program, Stats, computable
 from hesper_typed.runtime.reference import compute
 
@@ -24,7 +25,8 @@ class _BadIndex:
 class NumpyExecutor:
     def __init__(self) -> None:
         self.device = Device("numpy", f"NumPy {np.__version__}")
-        self.stats = Stats()
+        self.features: frozenset[str] = frozenset()
+        self._stats = Stats()
         self._lock = threading.RLock()
 
     def evaluate(self, nodes: Sequence[Node]) -> None:
@@ -36,8 +38,12 @@ class NumpyExecutor:
             for node, value in zip(wanted, self._run(ordered, known, wanted), strict=True):
                 node.settle(value)
 
-    def wait(self) -> None:
-        """Nothing is ever under way."""
+    def stats(self) -> Stats:
+        return replace(self._stats)
+
+    def has_room(self, nbytes: int) -> bool:
+        limit = memory_limit(self.device)
+        return limit is None or self._stats.live_bytes + nbytes <= limit
 
     def read(self, node: Node) -> Array:
         self.evaluate([node])
@@ -77,9 +83,9 @@ class NumpyExecutor:
         return value
 
     def _add_bytes(self, nbytes: int) -> None:
-        self.stats.live_bytes += nbytes
-        self.stats.reserved_bytes = self.stats.live_bytes
-        self.stats.peak_bytes = max(self.stats.peak_bytes, self.stats.live_bytes)
+        self._stats.live_bytes += nbytes
+        self._stats.reserved_bytes = self._stats.live_bytes
+        self._stats.peak_bytes = max(self._stats.peak_bytes, self._stats.live_bytes)
 
 
 def _step(node: Node, operands: Sequence[object]) -> object:

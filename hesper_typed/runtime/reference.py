@@ -66,7 +66,9 @@ def _apply(node: Node, operands: Sequence[Array]) -> Array:
             reduce: Callable[..., Array] = getattr(np, reduction)
             return reduce(_widened(x), axis=axes[0] if is_position else axes, keepdims=True)
         case p.Scan(reduction, axis), (x,):
-            return (np.add if reduction is Reduction.SUM else np.multiply).accumulate(_widened(x), axis)
+            return (np.add if reduction is Reduction.SUM else np.multiply).accumulate(
+                _widened(x), axis
+            )
         case p.Argsort(descending), (x,):
             if not descending:
                 return np.argsort(x, stable=True)

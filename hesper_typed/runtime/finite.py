@@ -1,0 +1,65 @@
+"""`HESPER_CHECK=finite`: each operation is computed as it is called, and its numbers checked."""
+
+import inspect
+import os
+from pathlib import Path
+from typing import Final
+
+import numpy as np
+
+from hesper_typed.graph import build
+from hesper_typed.graph.node import Node, in_order
+from hesper_typed.graph.primitives import Constant, Function, Reduction
+from hesper_typed.runtime import backend
+from hesper_typed.runtime.executor import is_placeholder
+from hesper_typed.shapes.dtypes import FLOATING, DType
+
+is_enabled: Final = os.environ.get("HESPER_CHECK", "").strip().lower() == "finite"
+
+_PACKAGE: Final = Path(__file__).parents[1]
+
+
+def check(result: Node) -> None:
+    """Raises `FloatingPointError` if the operation that gave `result` met a NaN or an infinity."""
+    graph = in_order([result])
+    # Making a tensor from given numbers is not an operation: the first one to take it is.
+    if len(graph) == 1 or any(map(is_placeholder, graph)):
+        return
+    for node in graph:
+        if node.value is not None and (found := _non_finite(node)):
+            raise _error("takes", found, node)
+    if found := _non_finite(result):
+        is_given = any(_is_non_finite_constant(node) for node in graph)
+        raise _error("takes" if is_given else "makes", found, result)
+
+
+def _non_finite(node: Node) -> str | None:
+    """Computes `node` too, so that it is a leaf in the graph of the next operation."""
+    executor = backend.executor()
+    if node.dtype not in FLOATING or not node.size:
+        if node.value is None:
+            executor.evaluate([node])
+        return None
+    flat = build.reshape(node, (node.size,))
+    tests = (build.elementwise(function, flat) for function in (Function.ISNAN, Function.ISINF))
+    flags = [build.cast(build.reduce(test, Reduction.MAX, [0]), DType.int32) for test in tests]
+    has_nan, has_infinity = executor.read(build.concat(flags, 0))
+    return "a NaN" if has_nan else "an infinity" if has_infinity else None
+
+
+def _is_non_finite_constant(node: Node) -> bool:
+    return isinstance(node.op, Constant) and not np.isfinite(node.op.value)
+
+
+def _error(verb: str, found: str, node: Node) -> FloatingPointError:
+    return FloatingPointError(
+        f"the operation at {_users_line()} {verb} {found}, in a {node.dtype} tensor of shape "
+        f"{node.shape} (HESPER_CHECK=finite)"
+    )
+
+
+def _users_line() -> str:
+    frame = inspect.currentframe()
+    while frame and frame.f_back and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"

@@ -1,0 +1,149 @@
+"""Tensors' values on the device, and the batches in which the device is used."""
+
+import sys
+import threading
+from types import TracebackType
+from typing import Final
+
+import numpy as np
+import wgpu
+
+from hesper_typed.graph.node import Node
+from hesper_typed.lowering import storage
+from hesper_typed.runtime.connection import Connection
+from hesper_typed.runtime.errors import DeviceError, TracingError
+from hesper_typed.runtime.index_reports import NO_REPORTS, Reports
+from hesper_typed.runtime.mailbox import CAPACITY, READABLE, Letter, Mailbox
+from hesper_typed.runtime.pipelines import Pipelines
+from hesper_typed.runtime.pool import Allocation, Pool
+
+# The host waits when it is this far ahead, which bounds staging memory and pending reports.
+_MOST_SUBMITS_UNDER_WAY: Final = 32
+# A buffer this large is taken back as its tensor goes, and a smaller one with the next batch.
+_LARGE_BYTES: Final = 4 << 20
+_DOWNLOAD_PIECE_BYTES: Final = 128 << 20
+
+
+class Stored:
+    """A node's value on the device. Nodes that hold the same bytes share an allocation."""
+
+    __slots__ = ("_memory", "allocation", "letter", "reports")
+
+    def __init__(
+        self,
+        memory: "Memory",
+        allocation: Allocation,
+        live_bytes: int,
+        reports: Reports = NO_REPORTS,
+    ) -> None:
+        self._memory = memory
+        self.allocation = allocation
+        self.reports = reports
+        self.letter: Letter | None = None
+        """A copy that is already on its way to the host."""
+        memory.pool.use(allocation, live_bytes)
+
+    def __del__(self) -> None:
+        self._memory.pool.released.append(self.allocation)
+        if self.allocation.size >= _LARGE_BYTES:
+            self._memory.collect_if_free()
+
+
+class Memory:
+    """`with memory:` is a batch: it has the device to itself, and ends in at most one submit."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.pool = Pool(connection)
+        self.pipelines = Pipelines(connection)
+        self.mailbox = Mailbox(connection)
+        self._lock = threading.Lock()
+        self._is_finalizing = sys.is_finalizing  # Globals are gone by the time that it is true.
+
+    def __enter__(self) -> None:
+        # Before the lock, which in a forked child may be held by a thread that is not there.
+        self._require_device()
+        self._lock.acquire()
+        try:
+            self._require_device()
+            self._collect()
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        connection = self.connection
+        try:
+            explained = connection.explain(error) if isinstance(error, wgpu.GPUError) else None
+            if not connection.failure:
+                # Also after an error, as nodes were settled on the strength of what is enqueued.
+                connection.submit()
+                if connection.submits_under_way >= _MOST_SUBMITS_UNDER_WAY:
+                    self.mailbox.deliver()
+        except wgpu.GPUError as late:
+            explained = connection.explain(late)
+        finally:
+            self.pool.end_batch()
+            self._lock.release()
+        if explained:
+            raise explained from None
+
+    def collect_if_free(self) -> None:
+        """Takes back released buffers, unless a batch is under way on this thread or another."""
+        if self.connection.failure or self._is_finalizing() or not self._lock.acquire(False):
+            return
+        try:
+            self._collect()
+        finally:
+            self._lock.release()
+
+    def resident(self, node: Node) -> Stored:
+        """The value of a computed node that is not empty. An array is uploaded, and let go of."""
+        value = node.value
+        if isinstance(value, Stored):
+            return value
+        if not isinstance(value, np.ndarray):
+            raise TracingError
+        node.value = stored = self.upload(storage.pack(value).data, storage.device_bytes(node))
+        return stored
+
+    def upload(self, data: memoryview, live_bytes: int) -> Stored:
+        allocation = self.pool.take(max(len(data), live_bytes))
+        self.connection.write(allocation.buffer, data)
+        return Stored(self, allocation, live_bytes)
+
+    def download(self, source: wgpu.GPUBuffer, nbytes: int) -> bytes | bytearray:
+        """The first `nbytes`, a multiple of 4, once all work so far is done."""
+        if nbytes <= CAPACITY // 2:
+            self.mailbox.make_room(nbytes)
+            encoder = self.connection.device.create_command_encoder()
+            letter = self.mailbox.post(encoder, source, nbytes)
+            self.connection.enqueue(encoder)
+            return self.receive(letter)
+        result = bytearray(nbytes)
+        size = min(nbytes, _DOWNLOAD_PIECE_BYTES)
+        staging = self.connection.device.create_buffer(size=size, usage=READABLE)
+        for start in range(0, nbytes, size):
+            length = min(size, nbytes - start)
+            encoder = self.connection.device.create_command_encoder()
+            encoder.copy_buffer_to_buffer(source, start, staging, 0, length)
+            self.connection.enqueue(encoder)
+            with self.connection.mapped(staging, length) as contents:
+                memoryview(result)[start : start + length] = contents
+        staging.destroy()
+        return result
+
+    def receive(self, letter: Letter) -> bytes:
+        if letter.data is None:
+            self.mailbox.deliver()
+        assert letter.data is not None
+        return letter.data
+
+    def _require_device(self) -> None:
+        if self.connection.failure:
+            raise DeviceError(self.connection.failure)
+
+    def _collect(self) -> None:
+        if self.pool.collect():
+            # We may not destroy another's buffer, so no bind group of ours may keep it alive.
+            self.pipelines.bind_group.cache_clear()

@@ -1,0 +1,88 @@
+"""Overrides of how graphs are lowered, so that one adapter can test the kernels of all others."""
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Final
+
+from hesper_typed.lowering.target import Target
+
+_DEFAULTS: Final = asdict(Target())
+_PORTABLE: Final = {
+    name: value for name, value in _DEFAULTS.items() if name not in ("is_cpu", "variants")
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    fuse: bool = True
+    is_portable: bool = False
+    """Whether to use no more than WebGPU promises of every device."""
+    fields: tuple[tuple[str, Any], ...] = ()
+    """Values for fields of the `Target`. Of two for one field, the later wins."""
+    variants: tuple[tuple[str, str], ...] = ()
+
+    def applied_to(self, target: Target) -> Target:
+        fields = {**(_PORTABLE if self.is_portable else {}), **dict(self.fields)}
+        variants = dict((*target.variants, *self.variants))
+        return replace(target, **fields, variants=tuple(variants.items()))
+
+    def updated(
+        self,
+        *,
+        fuse: bool | None = None,
+        portable: bool | None = None,
+        variants: tuple[tuple[str, str], ...] = (),
+        **fields: object,
+    ) -> "Options":
+        if unknown := fields.keys() - _DEFAULTS.keys():
+            raise TypeError(f"a Target has no field {min(unknown)!r}")
+        return Options(
+            self.fuse if fuse is None else fuse,
+            self.is_portable if portable is None else portable,
+            (*self.fields, *fields.items()),
+            (*self.variants, *variants),
+        )
+
+
+_overridden: ContextVar[Options | None] = ContextVar("options", default=None)
+
+
+def current() -> Options:
+    return _overridden.get() or from_environment()
+
+
+@contextmanager
+def overridden(**changes: Any) -> Iterator[None]:
+    """Lowers graphs with these fields of the `Target`, `fuse=` or `portable=` meanwhile."""
+    token = _overridden.set(current().updated(**changes))
+    try:
+        yield
+    finally:
+        _overridden.reset(token)
+
+
+@functools.cache
+def from_environment() -> Options:
+    return parse(os.environ.get("HESPER_TARGET", ""))
+
+
+def parse(text: str) -> Options:
+    """Reads `portable,fuse=0,is_cpu=0,matmul=tiled`. A name given a word is that of a kernel."""
+    types: dict[str, type] = {"fuse": bool, "portable": bool}
+    types |= {name: type(value) for name, value in _DEFAULTS.items()}
+    options = Options()
+    for item in filter(None, map(str.strip, text.split(","))):
+        name, _, value = item.partition("=")
+        change: dict[str, Any]
+        if types.get(name) in (bool, int) and (value or "1").isdecimal():
+            change = {name: types[name](int(value or "1"))}
+        elif name not in types and value and not value.isdecimal():
+            change = {"variants": ((name, value),)}
+        else:
+            raise ValueError(f"HESPER_TARGET has {item!r}, not FIELD=NUMBER or KERNEL=VARIANT")
+        options = options.updated(**change)
+    return options

@@ -1,0 +1,103 @@
+"""Bounded caches of what is slow to make: compiled pipelines, and bind groups."""
+
+import functools
+import re
+import time
+from typing import Final, NamedTuple
+
+import wgpu
+
+from hesper_typed.runtime.connection import Connection, cause_of, is_loss
+from hesper_typed.runtime.errors import CompileError
+from hesper_typed.runtime.log import logger
+from hesper_typed.runtime.pool import Allocation
+
+MOST_PIPELINES: Final = 1024
+MOST_BIND_GROUPS: Final = 16_384
+
+UNIFORM: Final = "uniform"
+READ_ONLY: Final = "read-only-storage"
+WRITABLE: Final = "storage"
+
+
+class Slot(NamedTuple):
+    """A binding of a kernel. `kind` is `UNIFORM`, `READ_ONLY` or `WRITABLE`."""
+
+    number: int
+    kind: str
+
+
+class Arrangement:
+    """A bind group but for its buffers. Equal ones are shared, and so compare by identity."""
+
+    __slots__ = ("ranges", "slots")
+
+    def __init__(self, slots: tuple[Slot, ...], ranges: tuple[tuple[int, int], ...]) -> None:
+        self.slots = slots
+        self.ranges = ranges
+        """The offset and size of each binding."""
+
+
+class Pipelines:
+    def __init__(self, connection: Connection) -> None:
+        self._device = connection.device
+        self._stats = connection.stats
+        self.pipeline = functools.lru_cache(MOST_PIPELINES)(self._create_pipeline)
+        self.arrangement = functools.lru_cache(MOST_BIND_GROUPS)(Arrangement)
+        self.bind_group = functools.lru_cache(MOST_BIND_GROUPS)(self._create_bind_group)
+        self._layout = functools.lru_cache(MOST_PIPELINES)(self._create_layout)
+
+    def module(self, name: str, wgsl: str) -> wgpu.GPUShaderModule:
+        if "\0" in wgsl:  # wgpu would take it for the end.
+            raise CompileError(f"cannot compile {name}: WGSL may not hold a null character", wgsl)
+        try:
+            return self._device.create_shader_module(label="wgsl", code=wgsl)
+        except wgpu.GPUError as error:
+            raise _compile_error(name, wgsl, error) from None
+
+    def _create_pipeline(
+        self, name: str, wgsl: str, slots: tuple[Slot, ...], entry_point: str
+    ) -> wgpu.GPUComputePipeline:
+        started = time.perf_counter()
+        stage = {"module": self.module(name, wgsl), "entry_point": entry_point}
+        try:
+            layout = self._device.create_pipeline_layout(bind_group_layouts=[self._layout(slots)])
+            pipeline = self._device.create_compute_pipeline(layout=layout, compute=stage)
+        except wgpu.GPUError as error:
+            raise _compile_error(name, wgsl, error) from None
+        self._stats.compiles += 1
+        logger.info("compiled %s in %.1f ms", name, (time.perf_counter() - started) * 1e3)
+        return pipeline
+
+    def _create_layout(self, slots: tuple[Slot, ...]) -> wgpu.GPUBindGroupLayout:
+        # Not wgpu's automatic layout, which leaves out the bindings that the source does not use.
+        entries = [
+            {"binding": number, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": kind}}
+            for number, kind in slots
+        ]
+        return self._device.create_bind_group_layout(entries=entries)
+
+    def _create_bind_group(
+        self, arrangement: Arrangement, *allocations: Allocation
+    ) -> wgpu.GPUBindGroup:
+        bindings = zip(arrangement.slots, arrangement.ranges, allocations, strict=True)
+        entries = [
+            {
+                "binding": slot.number,
+                "resource": {"buffer": allocation.buffer, "offset": offset, "size": size},
+            }
+            for slot, (offset, size), allocation in bindings
+        ]
+        layout = self._layout(arrangement.slots)
+        return self._device.create_bind_group(layout=layout, entries=entries)
+
+
+def _compile_error(name: str, wgsl: str, error: Exception) -> Exception:
+    if is_loss(error):
+        return error
+    # The compiler's report quotes the source, and then repeats its causes after two blank lines.
+    report = cause_of(error).partition("\n\n\n")[0].removeprefix("Shader 'wgsl' ")
+    # It marks the function and then the expression within it, so the last mark is the nearest.
+    marked = re.findall(r"^ *(\d+) │.*\n[ │╭]*[-^]", report, re.MULTILINE)
+    lines = marked or re.findall(r"wgsl:(\d+):\d+", report)
+    return CompileError(f"cannot compile {name}: {report}", wgsl, int(lines[-1]) if lines else None)

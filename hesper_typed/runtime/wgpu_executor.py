@@ -1,0 +1,117 @@
+"""Lowers graphs to WGSL, and runs them on a wgpu device."""
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+
+import numpy as np
+import wgpu
+
+from hesper_typed.graph.node import Node, is_retaining
+from hesper_typed.lowering import lower, storage
+from hesper_typed.lowering.plan import LimitError, Plan
+from hesper_typed.lowering.target import Target
+from hesper_typed.runtime import options
+from hesper_typed.runtime.connection import Connection
+from hesper_typed.runtime.errors import DeviceError
+from hesper_typed.runtime.executor import Array, Program, Stats, computable
+from hesper_typed.runtime.index_reports import raise_any
+from hesper_typed.runtime.memory import Memory, Stored
+from hesper_typed.runtime.program import DeviceProgram
+
+
+class WgpuExecutor:
+    def __init__(self, adapter: wgpu.GPUAdapter) -> None:
+        self.connection = Connection(adapter, Stats())
+        self.memory = Memory(self.connection)
+        self.device = self.connection.description
+        self.features = frozenset(self.connection.device.features)
+
+    def target(self) -> Target:
+        return options.current().applied_to(self.connection.target)
+
+    def stats(self) -> Stats:
+        self.memory.collect_if_free()
+        return replace(self.connection.stats)
+
+    def has_room(self, nbytes: int) -> bool:
+        pool = self.memory.pool
+        with self.memory:
+            if pool.limit is None:
+                return pool.has_room(nbytes)
+            return self.connection.stats.live_bytes + nbytes <= pool.limit
+
+    def evaluate(self, nodes: Sequence[Node]) -> None:
+        with self.memory:
+            self.enqueue(nodes)
+            for node in nodes:
+                if node.size:
+                    self.memory.resident(node)
+            self.memory.mailbox.deliver()
+
+    def read(self, node: Node) -> Array:
+        memory = self.memory
+        with memory:
+            self.enqueue([node])
+            value = node.value
+            if not isinstance(value, Stored):
+                return np.array(value, order="C")
+            if value.letter:
+                data: bytes | bytearray = memory.receive(value.letter)
+            else:
+                data = memory.download(value.allocation.buffer, storage.device_bytes(node))
+            self.raise_bad_index(value)
+        array = storage.unpack(data, node.shape, node.dtype)
+        return array if array.flags.writeable else array.copy()
+
+    def compile(
+        self, inputs: Sequence[Node], outputs: Sequence[Node], returned: Container[Node]
+    ) -> Program:
+        target = self.target()
+        plan = plan_for(outputs, target)
+        with self.memory:
+            prepared = DeviceProgram(self.memory, plan, target, returned)
+        input_positions = {node: position for position, node in enumerate(inputs)}
+        output_positions = {node: position for position, node in enumerate(plan.outputs)}
+        sources = [input_positions[node] for node in plan.inputs]
+        places = [(node, output_positions.get(node)) for node in outputs]
+
+        def program(inputs: Sequence[Node], spent: Container[Node]) -> list[object]:
+            with self.memory:
+                self.enqueue(inputs)
+                values = prepared.run([inputs[source] for source in sources], spent)
+            return [_empty(node) if place is None else values[place] for node, place in places]
+
+        return program
+
+    def enqueue(self, nodes: Sequence[Node]) -> None:
+        """Within a batch, settles those of `nodes` that are not yet computed."""
+        wanted = [node for node in nodes if node.value is None]
+        if not wanted:
+            return
+        computable(wanted)
+        target = self.target()
+        plan = plan_for(list(dict.fromkeys(wanted)), target)
+        spent = () if is_retaining() else {node for node in plan.inputs if not node.holders}
+        values = DeviceProgram(self.memory, plan, target).run(list(plan.inputs), spent)
+        for node, value in zip(plan.outputs, values, strict=True):
+            node.settle(value)
+        for node in wanted:
+            if not node.size:
+                node.settle(_empty(node))
+
+    def raise_bad_index(self, value: Stored) -> None:
+        """Within a batch, raises `IndexError` if `value` depends on an index out of range."""
+        if any(report.is_pending for report in value.reports):
+            self.memory.mailbox.deliver()
+        raise_any(value.reports)
+
+
+def plan_for(outputs: Sequence[Node], target: Target) -> Plan:
+    try:
+        return lower(outputs, target, fuse=options.current().fuse)
+    except LimitError as error:
+        raise DeviceError(str(error)) from None
+
+
+def _empty(node: Node) -> Array:
+    return np.empty(node.shape, node.dtype.value)
