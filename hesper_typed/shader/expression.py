@@ -405,7 +405,9 @@ def _like_python(symbol: str, a: object, b: object) -> Expr:
     left, right = unify(symbol, NUMERIC, a, b)
     if symbol != "**" and left.type.dtype is DType.uint32:
         return _arithmetic(symbol[0], left, right)
-    return numerics.OPERATORS[symbol](left, right)
+    return numerics.apply(
+        {"//": "floor_divide", "%": "remainder", "**": "pow"}[symbol], left, right
+    )
 
 
 def _prefix(symbol: str, x: Expr) -> Expr:
