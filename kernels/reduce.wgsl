@@ -7,6 +7,21 @@ var<workgroup> ${NAME}_parts: array<${TYPE}, ${SIZE}>;
 fn ${NAME}_of_sharers(own: ${TYPE}, local: u32, sharer: u32) -> ${TYPE} {
     var whole = own;
     workgroupBarrier(); // An earlier reduction may still be reading.
+#if SUBGROUPS
+    // The sharers are neighbours, and a subgroup is a run of neighbours.
+    let width = min(subgroupAdd(1u), p.sharers);
+    for (var distance = 1u; distance < width; distance *= 2u) {
+        whole = ${NAME}_of_pair(whole, subgroupShuffleXor(whole, distance));
+    }
+    ${NAME}_parts[local] = whole;
+    workgroupBarrier();
+    let first = local - sharer;
+    whole = ${NAME}_parts[first];
+    for (var other = width; other < p.sharers; other += width) {
+        whole = ${NAME}_of_pair(whole, ${NAME}_parts[first + other]);
+    }
+    return whole;
+#else
     ${NAME}_parts[local] = whole;
     for (var half = p.sharers / 2u; half > 0u; half /= 2u) {
         workgroupBarrier();
@@ -17,4 +32,5 @@ fn ${NAME}_of_sharers(own: ${TYPE}, local: u32, sharer: u32) -> ${TYPE} {
     }
     workgroupBarrier();
     return ${NAME}_parts[local - sharer * p.spacing];
+#end
 }

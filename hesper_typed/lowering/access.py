@@ -57,7 +57,8 @@ def around(node: Node, axis: int) -> tuple[int, int, int]:
 def regions(node: Node, position: Position) -> list[tuple[Access, list[Shifted]]]:
     """For each operand of a `Concat` or `Pad`, its element and the coordinates that select it.
 
-    An operand holds the answer if none of its coordinates is clamped or falls between steps.
+    An operand holds the answer if each of its coordinates is in range and on a step. The first
+    holds it where no other does.
     """
     if isinstance(node.op, Pad):
         return [((node.inputs[0], position), []), _padded_region(node, node.op, position)]

@@ -20,7 +20,7 @@ from hesper_typed.shader.block import Block
 from hesper_typed.shader.expression import Expr, name
 from hesper_typed.shader.types import U32
 
-WORKGROUP: Final = 64
+_WORKGROUP: Final = 256
 
 _FEWEST_FOR_VECTORS: Final = 1 << 15
 """Smaller kernels are scalar, so that no length or offset that changes can cost a compilation."""
@@ -62,7 +62,15 @@ def lower_elementwise(group: Group, memory: Memory, target: Target) -> list[Laun
             evaluator.keep(stage, position, evaluator.run(stage, position))
 
     flops = stage_flops(group.stages)
-    return _launches(kernel_name(group.stages), group.size, flops, body, memory, target)
+    may_overrun = group.size % 4 == 0 or all(map(_may_overrun, group.stages))
+    lanes = 4 if may_overrun and wants_vectors(group.size, target) else 1
+    return _launches(kernel_name(group.stages), group.size, lanes, flops, body, memory, target)
+
+
+def _may_overrun(stage: Stage) -> bool:
+    """Whether running it past its last element does nothing but fill its buffer's padding."""
+    nodes = (*stage.inlined, stage.node)
+    return stage.kind is Kind.MAP and not any(isinstance(x.op, p.CheckIndex) for x in nodes)
 
 
 def copy(view: View, buffer: Buffer, target: Target) -> list[Launch]:
@@ -76,26 +84,27 @@ def copy(view: View, buffer: Buffer, target: Target) -> list[Launch]:
         evaluator.keep(Stage(result, Kind.MAP, result, [], []), position, value)
 
     memory = Memory({source: view.buffer, result: buffer})
-    return _launches("copy", view.size, 0, body, memory, target)
+    lanes = 4 if wants_vectors(view.size, target) else 1
+    return _launches("copy", view.size, lanes, 0, body, memory, target)
 
 
 def _launches(
     title: str,
     size: int,
+    lanes: int,
     flops: int,
     body: Callable[[Evaluator], None],
     memory: Memory,
     target: Target,
 ) -> list[Launch]:
-    lanes = 4 if size % 4 == 0 and wants_vectors(size, target) else 1
     counter = Counter(FLAT, size)
 
     def write(span: range) -> Program:
         program = Program(title, target)
         program.flops = flops * len(span) // size
-        block, workgroup, local = entry_point(program, WORKGROUP)
+        block, workgroup, local = entry_point(program, _WORKGROUP)
         first = program.define("first", span.start)
-        index = block.let(first + (workgroup * WORKGROUP + local) * lanes, FLAT)
+        index = block.let(first + (workgroup * _WORKGROUP + local) * lanes, FLAT)
         with block.if_(index >= program.define("end", span.stop)):
             block.return_()
         scope = Scope(program, memory, len(span), {counter: span})
@@ -103,6 +112,6 @@ def _launches(
         return program
 
     return [
-        program.launch(spread(-(-len(span) // (lanes * WORKGROUP)), target), len(span))
+        program.launch(spread(-(-len(span) // (lanes * _WORKGROUP)), target), len(span))
         for span, program in pieces(write, size, lanes)
     ]

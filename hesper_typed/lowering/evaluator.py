@@ -4,10 +4,13 @@ import functools
 import math
 import operator
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Final
 
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
+from hesper_typed.graph.primitives import Function
 from hesper_typed.lowering import functions
 from hesper_typed.lowering.access import accesses, destination, regions
 from hesper_typed.lowering.groups import Stage
@@ -40,7 +43,19 @@ from hesper_typed.shader.expression import (
 from hesper_typed.shader.types import U32
 from hesper_typed.shapes.dtypes import DType
 
-_STILL = Motion(step=0, is_aligned=False)
+_STILL: Final = Motion(step=0, is_aligned=False)
+
+_CANCELLING: Final = frozenset(
+    {
+        Function.NEGATIVE,
+        Function.SUBTRACT,
+        Function.DIVIDE,
+        Function.SQRT,
+        Function.EXP,
+        Function.LOG,
+    }
+)
+"""Compilers take `x - x` for 0 and `log(exp(x))` for `x`, which would lose NaNs and overflows."""
 
 
 @dataclass(slots=True)
@@ -160,12 +175,18 @@ class Evaluator:
         operands = [splat(operand, lanes) for operand in operands]
         match node.op:
             case p.Elementwise(function):
+                if function in _CANCELLING and operands[-1].type.is_float:
+                    operands[-1] = self._opaque(operands[-1])
                 return functions.apply(function, node.inputs[-1].dtype, *operands)
             case p.Cast():
                 return functions.convert(operands[0], node.dtype)
             case p.CheckIndex() as check:
                 return self._checked(node, check, operands[0])
         return bitcast(operands[0], node.dtype)
+
+    def _opaque(self, x: Expr) -> Expr:
+        """`x`, but the compiler cannot tell."""
+        return bitcast(bitcast(x, DType.uint32) ^ self._program.define("zero", 0), x.type.dtype)
 
     def _constant(self, node: Node, number: float) -> Expr:
         if node not in self._constants:
@@ -195,14 +216,26 @@ class Evaluator:
             selectors = (shifted for _, conditions in parts for shifted in conditions)
             if any(variable_moves(shifted, self._moving) is None for shifted in selectors):
                 return self._by_lane(node, position, computes=True)
-        result = self.value(*parts[0][0], is_sliced=True)
-        for access, conditions in parts[1:]:
-            value = self.value(*access, is_sliced=True)
-            if conditions:
-                inside = functools.reduce(operator.and_, map(self._indexer.is_inside, conditions))
-                value = self._block.let(where(inside, value, result))
-            result = value
+        (fallback, _), *guarded = parts
+        tests = [
+            functools.reduce(operator.and_, map(self._indexer.is_inside, conditions))
+            for _, conditions in guarded
+        ]
+        type = computed_type(node.dtype, 1 if self._moving is None else 4)
+        result = self._block.var(call(str(type), type), "chosen")
+        with ExitStack() as branches:
+            for (access, _), test in zip(guarded, tests, strict=True):
+                with self._block.if_(test):
+                    self._block.assign(result, self._nested().value(*access, is_sliced=True))
+                branches.enter_context(self._block.else_())
+            self._block.assign(result, self._nested().value(*fallback, is_sliced=True))
         return result
+
+    def _nested(self) -> "Evaluator":
+        inner = Evaluator(self._scope, self._block, {}, self._moving, self.known)
+        inner._indexer = self._indexer.nested(inner._look_up)
+        inner._values.update(self._values)
+        return inner
 
     def _look_up(self, lookup: Lookup) -> Expr:
         return cast(lane(self.value(lookup.indices, lookup.position), 0), DType.uint32)

@@ -58,7 +58,8 @@ def make_groups(
     grouper = _Grouper(stages, required, target)
     for stage in stages:
         grouper.add(stage, may_join=fuse and stage.kind is not Kind.TUNED)
-    return sorted(set(grouper.drafts.values()), key=lambda draft: draft.turn)
+    drafts = sorted(set(grouper.drafts.values()), key=lambda draft: draft.turn)
+    return list(drafts)
 
 
 def _needs(stage: Stage) -> set[Node]:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from hesper_typed.lowering.positions import Counter, Digit, Lookup, Position, Shifted, Variable
 from hesper_typed.lowering.program import Program
 from hesper_typed.shader.block import Block
-from hesper_typed.shader.expression import Expr, call
-from hesper_typed.shader.types import U32
+from hesper_typed.shader.expression import Expr
 
 
 class Indexer:
@@ -25,7 +24,7 @@ class Indexer:
         self._look_up = look_up
         self._variables: dict[Variable, Expr] = dict(counters.items())
         self._digits: dict[Digit, Expr] = {}
-        self._distances: dict[Shifted, tuple[Expr, Expr, Expr | None]] = {}
+        self._distances: dict[Shifted, tuple[Expr, Expr | None]] = {}
 
     def index(self, position: Position, *, may_be_offset: bool = True) -> Expr:
         """An offset of 0 is still added, unless `may_be_offset` promises that it is always 0."""
@@ -37,10 +36,18 @@ class Indexer:
             terms.append(self._program.parameter("offset", position.offset))
         return sum(terms[1:], terms[0])
 
+    def nested(self, look_up: Callable[[Lookup], Expr]) -> "Indexer":
+        """One for a branch. It can use what this one has worked out, but not the other way."""
+        inner = Indexer(self._program, self._block, self.counters, look_up)
+        inner._variables.update(self._variables)
+        inner._digits.update(self._digits)
+        inner._distances.update(self._distances)
+        return inner
+
     def is_inside(self, shifted: Shifted) -> Expr:
         """Whether `shifted` is exact: its position is in range, and a whole number of steps."""
-        steps, last, remainder = self._distance(shifted)
-        inside: Expr = steps <= last
+        steps, remainder = self._distance(shifted)
+        inside: Expr = steps < self._program.parameter("extent", shifted.extent)
         return inside if remainder is None else inside & (remainder == 0)
 
     def _digit(self, digit: Digit) -> Expr:
@@ -63,13 +70,12 @@ class Indexer:
                 value = self._look_up(variable)
             else:
                 assert isinstance(variable, Shifted)
-                steps, last, _ = self._distance(variable)
-                value = self._block.let(call("min", U32, steps, last), "shifted")
+                value, _ = self._distance(variable)
             self._variables[variable] = value
         return value
 
-    def _distance(self, shifted: Shifted) -> tuple[Expr, Expr, Expr | None]:
-        """The steps from its start, which wrap to a huge number before it; the most; the rest."""
+    def _distance(self, shifted: Shifted) -> tuple[Expr, Expr | None]:
+        """The steps from its start, which wrap to a huge number before it, and the remainder."""
         if shifted not in self._distances:
             at = self.index(shifted.position)
             start = self._program.parameter("start", shifted.start)
@@ -78,6 +84,5 @@ class Indexer:
             if abs(shifted.step) > 1:
                 step = self._program.parameter("step", abs(shifted.step))
                 steps, remainder = self._block.let(steps // step, "steps"), steps % step
-            last = self._program.parameter("last", shifted.extent - 1)
-            self._distances[shifted] = steps, last, remainder
+            self._distances[shifted] = steps, remainder
         return self._distances[shifted]

@@ -171,9 +171,7 @@ def _pass_on(node: Node, demand: _Demand, demands: dict[Node, _Demand]) -> None:
         share = operand.size / node.size if is_joining else 1
         passed.evaluations += int(demand.evaluations * share)
         is_table = isinstance(node.op, p.Gather) and operand is node.inputs[0]
-        passed.is_partial |= (
-            demand.is_partial or is_joining or is_table or isinstance(node.op, p.Slice)
-        )
+        passed.is_partial |= demand.is_partial or is_table or isinstance(node.op, p.Slice)
 
 
 def _cut(order: Sequence[Node], once: set[Node], target: Target) -> bool:

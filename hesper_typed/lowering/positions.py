@@ -30,7 +30,7 @@ class Lookup(NamedTuple):
 
 
 class Shifted(NamedTuple):
-    """`(position - start) // step` where that is in `range(extent)`, and elsewhere any that is."""
+    """`(position - start) // step`, which is used only where it is in `range(extent)`."""
 
     position: "Position"
     start: int
@@ -221,7 +221,7 @@ def _digit_moves(digit: Digit, counter: Counter) -> bool | None:
         return moves
     if digit.divisor % 4 == 0:
         return False
-    return True if digit.divisor == 1 and digit.extent % 4 == 0 else None
+    return True if digit.divisor == 1 and (digit.extent % 4 == 0 or digit.is_highest) else None
 
 
 def variable_moves(variable: Variable, counter: Counter) -> bool | None:

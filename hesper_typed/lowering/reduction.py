@@ -2,7 +2,7 @@
 
 It passes over each row once for every reduction that waits for another, and once more if it
 stores elements that need the last. In the `serial` variant, which lavapipe wants, one invocation
-takes a row. In the `workgroup` variant neighbouring invocations share one.
+takes a row. In the `workgroup` and `subgroup` variants, which GPUs want, several share one.
 """
 
 import functools
@@ -26,6 +26,7 @@ from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.templates import render
 from hesper_typed.shader.expression import Expr, call, lane, literal, name, vector, where
 from hesper_typed.shader.types import U32
+from hesper_typed.shapes.dtypes import DType
 
 _BLOCK: Final = 64
 """A serial sum goes by blocks of so many terms, to lose less to rounding."""
@@ -216,7 +217,10 @@ class _RowKernel:
             a, b = (tuple(lane(name(x, type), k) for k in range(type.lanes)) for x in "ab")
             pair.return_(vector(accumulator.join(a, b)))
             size = self._layout.workgroup_size
-            shader.declare(render("reduce", NAME=title, TYPE=str(type), SIZE=size))
+            shuffles = self._layout.uses_subgroups and type.dtype is not DType.bool
+            shader.declare(
+                render("reduce", NAME=title, TYPE=str(type), SIZE=size, SUBGROUPS=shuffles)
+            )
         return call(f"{title}_of_sharers", type, packed, name("local", U32), self._sharer)
 
     def _keep_per_row(self, stage: Stage, value: Expr) -> None:

@@ -64,9 +64,11 @@ class RowLayout:
         along = strided(position_of(self.column), *reduced)
         self.element = total(0, ((along, 1), (strided(row, *kept), 1)))
 
-        usual = "serial" if target.is_cpu and length <= _LONGEST_SERIAL else "workgroup"
-        self.is_serial = target.variant("reduce", usual) == "serial"
+        usual = "serial" if target.is_cpu and length <= _LONGEST_SERIAL else "subgroup"
+        variant = target.variant("reduce", usual)
         runs_along_row = rows.are_reduced[-1]
+        self.is_serial = variant == "serial"
+        self.uses_subgroups = variant == "subgroup" and target.has_subgroups and runs_along_row
         has_vectors = rows.sizes[-1] % 4 == 0 and wants_vectors(self.rows * columns, target)
         self.columns_at_once = 4 if has_vectors and runs_along_row else 1
         self.tasks_at_once = 4 if has_vectors and not runs_along_row and self.is_serial else 1

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import hesper_typed.lowering.catalog  # noqa: F401
 from hesper_typed.graph import primitives as p
@@ -11,10 +12,11 @@ from hesper_typed.lowering.elementwise import copy, lower_elementwise
 from hesper_typed.lowering.evaluator import Memory
 from hesper_typed.lowering.grouping import inputs_of, make_groups
 from hesper_typed.lowering.groups import Group, Stage
-from hesper_typed.lowering.lifetimes import is_leaf, lifetimes
+from hesper_typed.lowering.lifetimes import Lifetimes, is_leaf, lifetimes
 from hesper_typed.lowering.plan import Buffer, IndexCheck, Launch, Plan
 from hesper_typed.lowering.primitives import Unset
 from hesper_typed.lowering.reduction import lower_rows
+from hesper_typed.lowering.reuse import reused_launches, reused_plan
 from hesper_typed.lowering.simplify import Simplifier
 from hesper_typed.lowering.stages import make_stages
 from hesper_typed.lowering.storage import GRANULE, device_bytes
@@ -31,7 +33,12 @@ def lower(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Plan
     but a view has its own kernel.
     """
     order = in_order(outputs)
-    kept, dead = lifetimes(order, outputs)
+    lives = lifetimes(order, outputs)
+    return reused_plan(order, lives, (target, fuse), lambda: _plan(order, lives, target, fuse))
+
+
+def _plan(order: Sequence[Node], lives: Lifetimes, target: Target, fuse: bool) -> Plan:
+    kept, dead = lives
     simplifier = Simplifier(target, kept)
     for node in order:
         if is_leaf(node):
@@ -88,14 +95,15 @@ def _launches(
                     whole = View.contiguous((base.size,), base.dtype, memory.buffers[base])
                     yield from copy(whole, memory.buffers[node], target)
         pending.subtract(now)
-        if group.is_tuned:
-            job = Job(group, memory, target)
-            LOWERINGS[type(job.node.op)].lower(job)
-            yield from job.launches
-        elif group.rows is not None:
-            yield from lower_rows(group, memory, target)
-        else:
-            yield from lower_elementwise(group, memory, target)
+        yield from reused_launches(group, memory, target, partial(_write, group, memory, target))
+
+
+def _write(group: Group, memory: Memory, target: Target) -> list[Launch]:
+    if group.is_tuned:
+        job = Job(group, memory, target)
+        LOWERINGS[type(job.node.op)].lower(job)
+        return job.launches
+    return (lower_rows if group.rows else lower_elementwise)(group, memory, target)
 
 
 def _uses(stage: Stage) -> list[Node]:

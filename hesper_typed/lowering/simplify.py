@@ -13,7 +13,7 @@ from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.tuned import REWRITES
 
 _MOST_PARTS: Final = 4
-"""A fused `Concat` loads from every part for each element, so longer ones are written in turn."""
+"""A fused `Concat` takes a binding and a branch for each part. Longer ones are written in turn."""
 
 _ZERO_IF_AN_OPERAND_IS_EMPTY: Final = (p.Matmul, p.Attention, p.Convolution)
 
@@ -94,6 +94,8 @@ def _simpler(node: Node, is_kept: bool) -> Node | None:
             return build.reshape(first.inputs[0], node.shape)
         case p.Permute(axes) if _is_sorted([axis for axis in axes if first.shape[axis] > 1]):
             return build.reshape(first, node.shape)
+        case p.WriteSlice(_, steps) if node.inputs[1].shape == node.shape and set(steps) <= {1}:
+            return node.inputs[1]
         case p.WriteSlice(starts, steps) if isinstance(first.op, p.Constant):
             # A first small write to a cache should use the kernel that the later ones will.
             if not is_kept or 4 * node.inputs[1].size >= node.size:

@@ -16,7 +16,7 @@ from hesper_typed.shapes.dtypes import DType
 GRANULE: Final = 16
 """Buffers are multiples of this many bytes."""
 
-_STORED_AS: Final = {
+_STORED_AS: Final[dict[DType, np.dtype[Any]]] = {
     DType.float32: np.dtype("<f4"),
     DType.float16: np.dtype("<f2"),
     DType.int32: np.dtype("<i4"),

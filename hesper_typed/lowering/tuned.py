@@ -11,7 +11,7 @@ from typing import Final, NamedTuple, TypeAlias
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Primitive
 from hesper_typed.lowering import functions
-from hesper_typed.lowering.elementwise import WORKGROUP, copy, stage_flops
+from hesper_typed.lowering.elementwise import copy, stage_flops
 from hesper_typed.lowering.evaluator import Evaluator, Memory, Scope
 from hesper_typed.lowering.groups import FLAT, Group, each_of
 from hesper_typed.lowering.naming import kernel_name
@@ -27,6 +27,8 @@ from hesper_typed.shader.types import U32
 from hesper_typed.shapes.dtypes import DType
 
 __all__ = ["Job", "Kernel", "lowers", "rewrites", "spread"]
+
+_WORKGROUP: Final = 64
 
 Rewrite: TypeAlias = Callable[[Node, Target], Node | None]
 Lowering: TypeAlias = Callable[["Job"], None]
@@ -62,7 +64,8 @@ def lowers(
     """Registers the function that writes a primitive's launches.
 
     With an epilogue it stores through `Kernel.result`, and otherwise into `Job.output`. If it
-    `updates_first`, that output starts out as the first operand.
+    `updates_first`, that output starts out as the first operand. The launches are remembered, so
+    they may depend only on the primitive, shapes, dtypes, the operands' views and the target.
     """
 
     def register(lowering: Lowering) -> Lowering:
@@ -190,8 +193,8 @@ class Kernel:
     ) -> None:
         """Launches a template that ends with `#include invocation`, calling `run` for each task."""
         self.parameters(tasks=tasks)
-        source = render(template, WORKGROUP=WORKGROUP, **constants)
-        workgroups = spread(-(-tasks // WORKGROUP), self._job.target)
+        source = render(template, WORKGROUP=_WORKGROUP, **constants)
+        workgroups = spread(-(-tasks // _WORKGROUP), self._job.target)
         self.launch(source, workgroups, flops=flops, accumulator=accumulator)
 
     def _accessor(self, view: View, kind: str) -> str:
