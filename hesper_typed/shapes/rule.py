@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Final, TypeAlias, TypeVar
 
 from hesper_typed.shapes.dtypes import ANY_DTYPE, DTypes
+from hesper_typed.shapes.errors import MISTAKES
 from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape, unknown_sizes
 from hesper_typed.shapes.size import UNKNOWN, Size
-from hesper_typed.shapes.values import ANY_TENSOR, OPAQUE, Many, TensorType, Value
+from hesper_typed.shapes.values import ANY_TENSOR, OPAQUE, Many, Operand, TensorType, Value
 
 Reader: TypeAlias = Callable[[Value], object]
 F = TypeVar("F", bound=Callable[..., Value])
@@ -18,6 +19,8 @@ F = TypeVar("F", bound=Callable[..., Value])
 class Rule:
     """An operation's result as a function of its arguments. Raises one of `errors.MISTAKES`."""
 
+    name: str
+    """What messages call the operation. They all start with it."""
     function: Callable[..., Value]
     signature: inspect.Signature
     readers: Mapping[str, Reader]
@@ -30,29 +33,55 @@ class Rule:
             return OPAQUE  # mypy and Python report a malformed call themselves.
         for name, value in bound.arguments.items():
             bound.arguments[name] = self.readers[name](value)
-        return self.function(*bound.args, **bound.kwargs)
+        try:
+            return self.function(*bound.args, **bound.kwargs)
+        except MISTAKES as mistake:
+            if not str(mistake).startswith(self.name):
+                mistake.args = (f"{self.name}: {mistake}",)
+            raise
 
 
 RULES: Final[dict[str, Rule]] = {}
 """By operation: `sum`, `Tensor.sum`, `Tensor.mT`. Importing `shapes.rules` fills it."""
 
 
-def rule(*operations: str, **readers: Reader) -> Callable[[F], F]:
-    """Registers the rule of `operations`. Its parameters are theirs, each with a reader."""
+def rule(*operations: str, called: str | None = None, **readers: Reader) -> Callable[[F], F]:
+    """Registers the rule of `operations`. Its parameters are theirs, each with a reader.
+
+    Messages name the function or method, or the class of a special method, unless `called` does.
+    """
 
     def register(function: F) -> F:
         signature = inspect.signature(function)
         assert set(readers) == set(signature.parameters), function
         for operation in operations:
             assert operation not in RULES, operation
-            RULES[operation] = Rule(function, signature, readers)
+            owner, _, member = operation.rpartition(".")
+            name = called or (owner if member.startswith("__") else member)
+            RULES[operation] = Rule(name, function, signature, readers)
         return function
 
     return register
 
 
+def unread(value: Value) -> object:
+    """For an argument that has no bearing on the result's shape or dtype."""
+    return ...
+
+
 def read_tensor(value: Value) -> TensorType:
     return value if isinstance(value, TensorType) else ANY_TENSOR
+
+
+def read_tensors(value: Value) -> tuple[TensorType, ...] | Many:
+    """The tensors one by one, or a `Many` of what they share if their number is not known."""
+    if isinstance(value, tuple) and not any(isinstance(item, Batch) for item in value):
+        return tuple(map(read_tensor, value))
+    return value if isinstance(value, Many) else Many(ANY_TENSOR)
+
+
+def read_operand(value: Value) -> Operand:
+    return value if isinstance(value, Size | float | bool) else read_tensor(value)
 
 
 def read_size(value: Value) -> Size:
@@ -66,6 +95,17 @@ def read_sizes(value: Value) -> Shape:
     if isinstance(value, Many) and value.length.value is not None:
         return unknown_sizes(value.length.value)
     return Shape([value]) if isinstance(value, Size) else ANY_SHAPE
+
+
+def read_spread_sizes(values: Value) -> tuple[Shape]:
+    """For `*shape`, given as `(b, t)` or as `b, t`. The rule gets one `Shape` in either case."""
+    assert isinstance(values, tuple)
+    is_packed = len(values) == 1 and not isinstance(values[0], Batch)
+    return (read_sizes(values[0] if is_packed else values),)
+
+
+def read_text(value: Value) -> str | None:
+    return value if isinstance(value, str) else None
 
 
 def read_dtype(value: Value) -> DTypes:

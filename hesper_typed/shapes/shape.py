@@ -49,6 +49,11 @@ class Shape:
         return tuple(axis for axis in self.axes if isinstance(axis, Size))
 
     @property
+    def trailing(self) -> tuple[Size, ...]:
+        """The axes after the batch, or all if there is none."""
+        return self.sizes[self.batch_at or 0 :]
+
+    @property
     def count(self) -> Size:
         """The number of elements."""
         return product(axis.count if isinstance(axis, Batch) else axis for axis in self.axes)
@@ -87,6 +92,29 @@ class Shape:
         if index is not None:
             return Shape((*self.axes[:index], *new, *self.axes[index + 1 :]))
         return ANY_SHAPE if self.rank is None else unknown_sizes(self.rank - 1 + len(new))
+
+    def positions(self, axes: "Shape") -> list[int] | None:
+        """Where distinct axis numbers point, or None if that cannot be told of them all."""
+        found = [index for axis in axes.sizes if (index := self.position(axis)) is not None]
+        if len(set(found)) < len(found):
+            raise ShapeError(f"the axes {axes.axes} name an axis of {self} twice")
+        return found if len(found) == len(axes.axes) else None
+
+    def insert(self, axis: Size | int, size: Size | int) -> "Shape":
+        """The shape with a new axis, whose number in the result is `axis`."""
+        number = Size.of(axis).value
+        if number is None:
+            return ANY_SHAPE if self.rank is None else unknown_sizes(self.rank + 1)
+        index = number + len(self.axes) + 1 if number < 0 else number
+        if self.batch_at is None and not 0 <= index <= len(self.axes):
+            raise ShapeError(f"axis {number} is out of range for a new axis of {self}")
+        if self.batch_at is not None and (index <= self.batch_at) == (number < 0):
+            return ANY_SHAPE
+        return Shape((*self.axes[:index], size, *self.axes[index:]))
+
+    def blurred(self) -> "Shape":
+        """The same rank, with no size known."""
+        return ANY_SHAPE if self.rank is None else unknown_sizes(self.rank)
 
     def split_last(self, count: int) -> tuple["Shape", tuple[Size, ...]]:
         """The leading axes, and the last `count` sizes."""
@@ -179,11 +207,31 @@ def broadcast(left: Shape, right: Shape) -> Shape:
 
 
 def _broadcast_hidden(left: Shape, right: Shape) -> Shape:
-    """Where a batch meets something else, the result is known only if that is all ones."""
+    """Where a batch meets something else, only the last sizes that are not 1 stay known."""
     for ones, other in [(left, right), (right, left)]:
         if all(isinstance(axis, Size) and axis.value == 1 for axis in ones):
             return other
-    return ANY_SHAPE
+    visible = max(left.trailing, right.trailing, key=len)
+    return ANY_SHAPE.append(*(UNKNOWN if size.value == 1 else size for size in visible))
+
+
+def stretch(shape: Shape, target: Shape) -> None:
+    """Raises unless `shape` may broadcast to `target` and leave it as it is."""
+    if target.rank is not None and len(shape.sizes) > target.rank:
+        raise ShapeError(f"cannot broadcast {shape} to {target}, which has fewer axes")
+    for back in range(1, len(shape.trailing) + 1):
+        size, wanted = shape[-back], target[-back]
+        if size.value != 1 and size.differs_from(wanted):
+            raise ShapeError(
+                f"cannot broadcast {shape} to {target}: on axis -{back}, {size} is not {wanted}"
+            )
+
+
+def agree(left: Shape, right: Shape) -> Shape:
+    """All that is known of two shapes that have to be equal, and do not differ."""
+    if len(left.axes) != len(right.axes) or left.batch_at != right.batch_at:
+        return max(left, right, key=lambda shape: (not shape.has_unknown_rank, len(shape.axes)))
+    return Shape(a if Shape([a]).is_known else b for a, b in zip(left, right, strict=True))
 
 
 def _differ(a: Axis, b: Axis) -> bool:

@@ -26,6 +26,9 @@ class TensorType:
     def with_shape(self, shape: Shape) -> "TensorType":
         return TensorType(shape, self.dtypes)
 
+    def with_dtypes(self, dtypes: DTypes) -> "TensorType":
+        return TensorType(self.shape, dtypes)
+
     def common(self, other: "TensorType") -> "TensorType":
         return TensorType(self.shape.common(other.shape), self.dtypes | other.dtypes)
 
@@ -34,6 +37,9 @@ class TensorType:
 
 
 ANY_TENSOR: Final = TensorType()
+
+Operand: TypeAlias = TensorType | Size | float | bool
+"""A tensor or a Python scalar."""
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,12 @@
 """One rule per operation. Importing this package registers them all in `RULES`."""
+
+from hesper_typed.shapes.rules import (  # noqa: F401
+    attributes,
+    contraction,
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    reductions,
+    reshaping,
+)

@@ -1,0 +1,80 @@
+"""What a tensor tells of itself."""
+
+from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER
+from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.promotion import require
+from hesper_typed.shapes.rule import read_tensor, rule
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.values import OPAQUE, Many, TensorType, Value
+
+
+@rule("Tensor.shape", x=read_tensor)
+def shape(x: TensorType) -> Value:
+    return x.shape.axes
+
+
+@rule("Tensor.dtype", x=read_tensor)
+def dtype(x: TensorType) -> Value:
+    return x.dtypes
+
+
+@rule("Tensor.ndim", x=read_tensor)
+def rank(x: TensorType) -> Size:
+    return UNKNOWN if x.shape.rank is None else Size.of(x.shape.rank)
+
+
+@rule("Tensor.size", x=read_tensor)
+def count(x: TensorType) -> Size:
+    return x.shape.count
+
+
+@rule("Tensor.__len__", called="len", x=read_tensor)
+def length(x: TensorType) -> Size:
+    (first,), _ = x.shape.split_first(1)
+    return first
+
+
+@rule("Tensor.__iter__", called="iter", x=read_tensor)
+def rows(x: TensorType) -> Many:
+    (first,), rest = x.shape.split_first(1)
+    return Many(x.with_shape(rest), first)
+
+
+@rule("Tensor.item", x=read_tensor)
+def item(x: TensorType) -> Value:
+    """A stand-in of the Python type that the one element has."""
+    _require_one_element(x)
+    stand_ins: dict[frozenset[object], Value] = {FLOATING: 0.0, INTEGER: UNKNOWN, BOOLEAN: False}
+    return next((value for family, value in stand_ins.items() if x.dtypes <= family), OPAQUE)
+
+
+@rule("Tensor.__float__", called="float", x=read_tensor)
+@rule("Tensor.__int__", called="int", x=read_tensor)
+def number(x: TensorType) -> Value:
+    _require_one_element(x)
+    return OPAQUE
+
+
+@rule("Tensor.__index__", called="index", x=read_tensor)
+def integer(x: TensorType) -> Value:
+    return number(require(x, INTEGER))
+
+
+@rule("Tensor.__bool__", called="bool", x=read_tensor)
+def truth(x: TensorType) -> Value:
+    _require_one_element(x, "use `.any()` or `.all()`")
+    return OPAQUE
+
+
+def _require_one_element(x: TensorType, hint: str | None = None) -> None:
+    if any(size.differs_from(1) for size in x.shape.sizes):
+        raise ShapeError(f"expected one element, got {x.shape}", hint)
+
+
+def _read_each(values: Value) -> tuple[TensorType, ...]:
+    return tuple(map(read_tensor, values)) if isinstance(values, tuple) else ()
+
+
+@rule("eval", tensors=_read_each)
+def evaluated(*tensors: TensorType) -> None:
+    return None

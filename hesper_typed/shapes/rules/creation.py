@@ -1,0 +1,220 @@
+"""Operations that make a tensor from sizes and Python values."""
+
+from functools import reduce
+from typing import Final
+
+from hesper_typed.shapes.dtypes import FLOATING, INTEGER, NUMERIC, DTypes
+from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.promotion import FLOAT32, INT32, common_dtypes, default_dtypes, require
+from hesper_typed.shapes.rule import (
+    optional,
+    read_dtype,
+    read_operand,
+    read_size,
+    read_sizes,
+    read_tensor,
+    read_tensors,
+    read_text,
+    rule,
+    unread,
+)
+from hesper_typed.shapes.shape import Batch, Shape, agree, stretch
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.slicing import step_count
+from hesper_typed.shapes.values import ANY_TENSOR, Many, Operand, TensorType, Value
+
+_DTYPE: Final = optional(read_dtype)
+_ONE: Final = Size.of(1)
+
+
+def new_shape(shape: Shape) -> Shape:
+    if any(size.value is not None and size.value < 0 for size in shape.sizes):
+        raise ShapeError(f"{shape} has a negative size")
+    return shape
+
+
+def read_data(value: Value) -> TensorType:
+    """What `asarray` makes of a tensor, a scalar, or sequences of them."""
+    if isinstance(value, Many):
+        row = read_data(value.item)
+        return row.with_shape(Shape((value.length, *row.shape)))
+    if isinstance(value, Size | float | bool):
+        return TensorType(Shape(), default_dtypes([value]))
+    if not isinstance(value, tuple):
+        return read_tensor(value)
+    if not value:
+        return TensorType(Shape([0]), FLOAT32)
+    rows = [read_data(item) for item in value]
+    families = {row.dtypes for row in rows}
+    # Python's numbers mix as they do in NumPy, and one that is not known may be a float.
+    is_mixed = len(families) > 1 and FLOAT32 in families
+    dtypes = FLOAT32 if is_mixed else frozenset().union(*families)
+    length = UNKNOWN if any(isinstance(item, Batch) for item in value) else len(value)
+    return TensorType(Shape((length, *reduce(agree, (row.shape for row in rows)))), dtypes)
+
+
+@rule("asarray", obj=read_data, dtype=_DTYPE, device=unread, copy=unread)
+def from_data(
+    obj: TensorType, dtype: DTypes | None = None, *, device: object = ..., copy: object = ...
+) -> TensorType:
+    return obj.with_dtypes(dtype or obj.dtypes)
+
+
+@rule("from_dlpack", x=read_tensor, device=unread, copy=unread)
+def from_other_library(x: TensorType, *, device: object = ..., copy: object = ...) -> TensorType:
+    return x
+
+
+@rule("zeros", "ones", "empty", shape=read_sizes, dtype=_DTYPE, device=unread)
+def filled(shape: Shape, dtype: DTypes | None = None, *, device: object = ...) -> TensorType:
+    return TensorType(new_shape(shape), dtype or FLOAT32)
+
+
+@rule("full", shape=read_sizes, fill_value=read_operand, dtype=_DTYPE, device=unread)
+def filled_with(
+    shape: Shape, fill_value: Operand, dtype: DTypes | None = None, *, device: object = ...
+) -> TensorType:
+    result = TensorType(new_shape(shape), dtype or common_dtypes([fill_value]))
+    if isinstance(fill_value, TensorType):
+        stretch(fill_value.shape, shape)
+        return result
+    return result.with_dtypes(common_dtypes((result, fill_value)))
+
+
+@rule("zeros_like", "ones_like", "empty_like", x=read_tensor, dtype=_DTYPE, device=unread)
+def filled_like(x: TensorType, dtype: DTypes | None = None, *, device: object = ...) -> TensorType:
+    return x.with_dtypes(dtype or x.dtypes)
+
+
+@rule("full_like", x=read_tensor, fill_value=read_operand, dtype=_DTYPE, device=unread)
+def filled_like_with(
+    x: TensorType, fill_value: Operand, dtype: DTypes | None = None, *, device: object = ...
+) -> TensorType:
+    return filled_with(x.shape, fill_value, dtype or x.dtypes)
+
+
+def _read_number(value: Value) -> Operand:
+    return value if isinstance(value, Size | float) else ANY_TENSOR
+
+
+@rule(
+    "arange",
+    start=_read_number,
+    stop=optional(_read_number),
+    step=_read_number,
+    dtype=_DTYPE,
+    device=unread,
+)
+def counted(
+    start: Operand,
+    stop: Operand | None = None,
+    step: Operand = _ONE,
+    *,
+    dtype: DTypes | None = None,
+    device: object = ...,
+) -> TensorType:
+    first, end = (Size.of(0), start) if stop is None else (start, stop)
+    if isinstance(step, Size) and step.value == 0:
+        raise ShapeError("the step cannot be 0")
+    if dtype is not None:
+        require(TensorType(Shape([UNKNOWN]), dtype), NUMERIC)
+    if isinstance(first, Size) and isinstance(end, Size) and isinstance(step, Size):
+        length = step_count((end - first) * step.sign, step * step.sign) if step.sign else UNKNOWN
+        return TensorType(Shape([length]), dtype or INT32)
+    is_floating = any(isinstance(number, float) for number in (first, end, step))
+    return TensorType(Shape([UNKNOWN]), dtype or (FLOAT32 if is_floating else FLOAT32 | INT32))
+
+
+@rule(
+    "linspace",
+    start=_read_number,
+    stop=_read_number,
+    num=read_size,
+    dtype=_DTYPE,
+    device=unread,
+    endpoint=unread,
+)
+def spaced(
+    start: Operand,
+    stop: Operand,
+    num: Size,
+    *,
+    dtype: DTypes | None = None,
+    device: object = ...,
+    endpoint: object = ...,
+) -> TensorType:
+    return require(filled(Shape([num]), dtype), NUMERIC)
+
+
+@rule("eye", n_rows=read_size, n_cols=optional(read_size), k=read_size, dtype=_DTYPE, device=unread)
+def identity(
+    n_rows: Size,
+    n_cols: Size | None = None,
+    *,
+    k: Size = UNKNOWN,
+    dtype: DTypes | None = None,
+    device: object = ...,
+) -> TensorType:
+    return filled(Shape([n_rows, n_cols or n_rows]), dtype)
+
+
+@rule("tril", "triu", x=read_tensor, k=read_size)
+def triangle(x: TensorType, k: Size = UNKNOWN) -> TensorType:
+    x.shape.split_last(2)
+    return x
+
+
+def read_spread_tensors(values: Value) -> tuple[tuple[TensorType, ...] | Many]:
+    """For `*tensors`: the rule gets them as one argument, since their number may be unknown."""
+    return (read_tensors(values),)
+
+
+@rule("meshgrid", arrays=read_spread_tensors, indexing=read_text)
+def grids(*arrays: tuple[TensorType, ...] | Many, indexing: str | None = "xy") -> Value:
+    vectors = arrays[0] if arrays else ()
+    if isinstance(vectors, Many):
+        return Many(ANY_TENSOR)
+    if indexing not in ("xy", "ij", None):
+        raise ShapeError(f'indexing must be "xy" or "ij", not {indexing!r}')
+    for vector in vectors:
+        if vector.shape.differs_from(Shape([UNKNOWN])) and vector.shape.rank is not None:
+            raise ShapeError(f"expected vectors, got {vector.shape}")
+    sizes = [vector.shape.count for vector in vectors]
+    if indexing != "ij" and len(sizes) > 1:
+        sizes[:2] = sizes[1::-1] if indexing == "xy" else [sizes[0].common(sizes[1])] * 2
+    return tuple(vector.with_shape(Shape(sizes)) for vector in vectors)
+
+
+@rule("normal", shape=read_sizes, dtype=_DTYPE, mean=unread, std=unread)
+def normal(
+    shape: Shape, dtype: DTypes | None = None, *, mean: object = ..., std: object = ...
+) -> TensorType:
+    return require(filled(shape, dtype), FLOATING)
+
+
+@rule("uniform", shape=read_sizes, low=_read_number, high=_read_number, dtype=_DTYPE)
+def uniform(
+    shape: Shape, low: Operand = 0.0, high: Operand = 1.0, *, dtype: DTypes | None = None
+) -> TensorType:
+    return normal(shape, dtype)
+
+
+@rule("randint", low=read_size, high=read_size, shape=read_sizes, dtype=_DTYPE)
+def integers(low: Size, high: Size, shape: Shape, *, dtype: DTypes | None = None) -> TensorType:
+    if (high - low).value is not None and (high - low).sign != 1:
+        raise ShapeError(f"there is no integer from {low} and below {high}")
+    result = filled(shape, dtype or INT32)
+    return result.with_dtypes(common_dtypes((result, low, high - 1), INTEGER))
+
+
+@rule("permutation", n=read_size)
+def permutation(n: Size) -> TensorType:
+    return filled(Shape([n]), INT32)
+
+
+@rule("categorical", logits=read_tensor)
+def categories(logits: TensorType) -> TensorType:
+    batch, (classes,) = require(logits, FLOATING).shape.split_last(1)
+    if classes.value == 0:
+        raise ShapeError(f"{logits.shape} has no class to draw")
+    return TensorType(batch, INT32)

@@ -1,0 +1,196 @@
+"""Operations on each element, and Python's operators."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import reduce
+from typing import Final
+
+from hesper_typed.shapes.dtypes import ANY_DTYPE, BOOLEAN, FLOATING, INTEGER, NUMERIC, DTypes
+from hesper_typed.shapes.errors import DTypeError, ShapeError
+from hesper_typed.shapes.findings import report
+from hesper_typed.shapes.promotion import common_dtypes, default_dtypes, require
+from hesper_typed.shapes.rule import (
+    RULES,
+    optional,
+    read_dtype,
+    read_operand,
+    read_tensor,
+    rule,
+    unread,
+)
+from hesper_typed.shapes.shape import Shape, broadcast, stretch
+from hesper_typed.shapes.values import Operand, TensorType, Value
+
+BITS: Final = INTEGER | BOOLEAN
+
+_UNARY: Final = {
+    FLOATING: "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2"
+    " reciprocal rsqrt sin sinh sqrt tan tanh",
+    NUMERIC: "abs ceil conj floor negative positive real round sign square trunc",
+    BITS: "bitwise_invert",
+    BOOLEAN: "logical_not",
+    ANY_DTYPE: "stop_gradient",
+}
+_BINARY: Final = {
+    FLOATING: "atan2 copysign divide hypot logaddexp nextafter",
+    NUMERIC: "add floor_divide maximum minimum pow remainder subtract",
+    INTEGER: "bitwise_left_shift bitwise_right_shift",
+    BITS: "bitwise_and bitwise_or bitwise_xor",
+    BOOLEAN: "logical_and logical_or logical_xor",
+}
+_COMPARISONS: Final = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+_UNARY_OPERATORS: Final = {
+    "neg": "negative",
+    "pos": "positive",
+    "abs": "abs",
+    "invert": "bitwise_invert",
+}
+_BINARY_OPERATORS: Final = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "pow",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "lshift": "bitwise_left_shift",
+    "rshift": "bitwise_right_shift",
+}
+
+
+def broadcast_operands(*operands: Operand) -> Shape:
+    shapes = (operand.shape for operand in operands if isinstance(operand, TensorType))
+    return reduce(_broadcast_pair, shapes, Shape())
+
+
+def _broadcast_pair(left: Shape, right: Shape) -> Shape:
+    short, long = sorted((left, right), key=lambda shape: len(shape.axes))
+    missing = len(long.axes) - len(short.axes)
+    is_aligned_in_front = missing and not short.differs_from(Shape(long.axes[:-missing]))
+    try:
+        result = broadcast(left, right)
+    except ShapeError as error:
+        if not is_aligned_in_front:
+            raise
+        nones = ", None" * missing
+        hint = f"to line {short} up in front, index it with `[...{nones}]` or use `keepdims=True`"
+        raise ShapeError(str(error), hint) from None
+    if missing:
+        for name in _names(result) - (_names(left) | _names(right)):
+            report("shape-outer", f"{left} with {right} broadcasts to {result}, repeating {name}")
+    return result
+
+
+def _names(shape: Shape) -> Counter[str]:
+    return Counter(str(size) for size in shape.sizes if size.is_known and size.names)
+
+
+def _unary(allowed: DTypes) -> Callable[[TensorType], TensorType]:
+    return lambda x: require(x, allowed)
+
+
+def _binary(allowed: DTypes) -> Callable[[Operand, Operand], TensorType]:
+    def result(x1: Operand, x2: Operand) -> TensorType:
+        return TensorType(broadcast_operands(x1, x2), common_dtypes((x1, x2), allowed))
+
+    return result
+
+
+@rule("isfinite", "isinf", "isnan", "signbit", x=read_tensor)
+def predicate(x: TensorType) -> TensorType:
+    return x.with_dtypes(BOOLEAN)
+
+
+@rule(*_COMPARISONS.values(), x1=read_operand, x2=read_operand)
+def comparison(x1: Operand, x2: Operand) -> TensorType:
+    return _binary(ANY_DTYPE)(x1, x2).with_dtypes(BOOLEAN)
+
+
+@rule("isclose", a=read_operand, b=read_operand, rtol=unread, atol=unread, equal_nan=unread)
+def closeness(
+    a: Operand, b: Operand, *, rtol: object = ..., atol: object = ..., equal_nan: object = ...
+) -> TensorType:
+    return comparison(a, b)
+
+
+@rule("allclose", a=read_operand, b=read_operand, rtol=unread, atol=unread, equal_nan=unread)
+def overall_closeness(
+    a: Operand, b: Operand, *, rtol: object = ..., atol: object = ..., equal_nan: object = ...
+) -> TensorType:
+    return comparison(a, b).with_shape(Shape())
+
+
+@rule("multiply", x1=read_operand, x2=read_operand)
+def product(x1: Operand, x2: Operand) -> TensorType:
+    """As other arithmetic, but a mask may multiply anything, and takes that one's dtype."""
+    masked: DTypes = frozenset()
+    for mask, other in [(x1, x2), (x2, x1)]:
+        if isinstance(mask, TensorType) and mask.dtypes >= BOOLEAN:
+            masked |= other.dtypes if isinstance(other, TensorType) else default_dtypes([other])
+    try:
+        dtypes = common_dtypes((x1, x2), NUMERIC) | masked
+    except DTypeError:
+        if not masked:
+            raise
+        dtypes = masked
+    return TensorType(broadcast_operands(x1, x2), dtypes)
+
+
+@rule("where", condition=read_tensor, x1=read_operand, x2=read_operand)
+def choice(condition: TensorType, x1: Operand, x2: Operand) -> TensorType:
+    require(condition, BOOLEAN)
+    return TensorType(broadcast_operands(condition, x1, x2), common_dtypes((x1, x2)))
+
+
+@rule("clip", x=read_tensor, min=optional(read_operand), max=optional(read_operand))
+def clipped(x: TensorType, min: Operand | None = None, max: Operand | None = None) -> TensorType:
+    operands = [operand for operand in (x, min, max) if operand is not None]
+    return TensorType(broadcast_operands(*operands), common_dtypes(operands, NUMERIC))
+
+
+@rule("astype", "Tensor.astype", x=read_tensor, dtype=read_dtype, copy=unread, device=unread)
+def converted(
+    x: TensorType, dtype: DTypes, *, copy: object = ..., device: object = ...
+) -> TensorType:
+    return x.with_dtypes(dtype)
+
+
+def register_operator(operator: str, function: str) -> None:
+    """Gives `x + y`, `1 + x` and `x += y` the rule of `add`, and likewise the others."""
+    result = RULES[function].function
+    read_other = list(RULES[function].readers.values())[1]
+    RULES[f"Tensor.__{operator}__"] = RULES[function]
+
+    @rule(f"Tensor.__r{operator}__", called=function, x=read_tensor, other=read_other)
+    def reflected(x: TensorType, other: Operand) -> Value:
+        return result(other, x)
+
+    @rule(f"Tensor.__i{operator}__", called=function, x=read_tensor, other=read_other)
+    def in_place(x: TensorType, other: Operand) -> TensorType:
+        changed = read_tensor(result(x, other))
+        try:
+            stretch(changed.shape, x.shape)
+        except ShapeError:
+            problem = f"the result is {changed.shape}, which cannot be stored in {x.shape}"
+            raise ShapeError(problem, "write `x = x + y` for `x += y`") from None
+        return x.with_dtypes(common_dtypes((x, changed)))
+
+
+for _allowed, _functions in _UNARY.items():
+    rule(*_functions.split(), x=read_tensor)(_unary(_allowed))
+for _allowed, _functions in _BINARY.items():
+    rule(*_functions.split(), x1=read_operand, x2=read_operand)(_binary(_allowed))
+for _operator, _function in (_COMPARISONS | _UNARY_OPERATORS).items():
+    RULES[f"Tensor.__{_operator}__"] = RULES[_function]
+for _operator, _function in _BINARY_OPERATORS.items():
+    register_operator(_operator, _function)

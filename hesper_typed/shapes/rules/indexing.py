@@ -1,0 +1,183 @@
+"""Reading and writing by index, with NumPy's rules."""
+
+from collections.abc import Sequence
+from functools import reduce
+from types import EllipsisType
+from typing import Final, TypeAlias
+
+from hesper_typed.shapes.dtypes import BOOLEAN, INTEGER, NUMERIC, describe
+from hesper_typed.shapes.errors import DTypeError, OutOfRangeError, ShapeError
+from hesper_typed.shapes.promotion import INT32, common_dtypes, require
+from hesper_typed.shapes.rule import optional, read_operand, read_size, read_tensor, rule
+from hesper_typed.shapes.rules.creation import read_data
+from hesper_typed.shapes.shape import ANY_SHAPE, Axis, Batch, Shape, broadcast, stretch
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.slicing import slice_length
+from hesper_typed.shapes.values import ANY_TENSOR, Many, Operand, Slice, TensorType, Value
+
+Index: TypeAlias = Size | Slice | TensorType | EllipsisType | None
+
+_FIRST: Final = Size.of(0)
+_LAST: Final = Size.of(-1)
+
+
+def _read_index(value: Value) -> tuple[Index, ...]:
+    """A tuple has an entry for each axis, so a list on its own has to be wrapped in one."""
+    if isinstance(value, Many):
+        return (ANY_TENSOR,)
+    return tuple(map(_read_entry, value if isinstance(value, tuple) else (value,)))
+
+
+def _read_entry(value: Value) -> Index:
+    if value is None or isinstance(value, Size | Slice | EllipsisType):
+        return value
+    return TensorType(Shape([0]), INT32) if value == () else read_data(value)
+
+
+@rule("Tensor.__getitem__", called="indexing", x=read_tensor, index=_read_index)
+def selected(x: TensorType, index: tuple[Index, ...]) -> TensorType:
+    """Slices keep an axis, integers drop one, and tensors put their own in place of theirs."""
+    for entry in index:
+        if isinstance(entry, TensorType) and not entry.dtypes & (INTEGER | BOOLEAN):
+            problem = f"an index must be integer or bool, not {describe(entry.dtypes)}"
+            raise DTypeError(problem, "convert it with `.astype(ht.int32)`")
+    if index.count(...) > 1:
+        raise ShapeError("an index may have only one `...`")
+    if index and isinstance(mask := index[0], TensorType) and _covers_batch(mask, x.shape):
+        rest = Shape((UNKNOWN, *x.shape.axes[len(mask.shape.axes) :]))
+        return selected(x.with_shape(rest), (Slice(), *index[1:]))
+    covered = _covered_axes(x.shape, index)
+    if covered is None:
+        return x.with_shape(ANY_SHAPE)
+    has_tensor = any(isinstance(entry, TensorType) for entry in index)
+    kept: list[Axis] = []
+    picks: dict[int, Shape] = {}
+    place = 0
+    for number, (entry, axes) in enumerate(zip((*index, ...), covered, strict=True)):
+        if entry is None or isinstance(entry, EllipsisType):
+            kept += [Size.of(1)] if entry is None else axes
+        elif isinstance(entry, Slice):
+            kept.append(slice_length(axes[0], entry))
+        else:
+            place = place if picks else len(kept)
+            picks[number] = _picked(x.shape, axes, entry)
+    if has_tensor:
+        # As in NumPy, picks with a slice between them put their axes in front.
+        place = place if max(picks) - min(picks) < len(picks) else 0
+        kept[place:place] = reduce(broadcast, picks.values())
+    return x.with_shape(Shape(kept))
+
+
+def _covers_batch(mask: TensorType, shape: Shape) -> bool:
+    is_named = mask.shape.rank is None and not mask.shape.has_unknown_rank
+    leading = shape.axes[: len(mask.shape.axes)]
+    return mask.dtypes == BOOLEAN and is_named and mask.shape.axes == leading
+
+
+def _width(entry: Index) -> int | None:
+    """How many axes an entry other than `...` uses up."""
+    if not isinstance(entry, TensorType):
+        return int(isinstance(entry, Size | Slice))
+    if not entry.dtypes & BOOLEAN or entry.shape.rank == 1:
+        return 1
+    return entry.shape.rank if entry.dtypes == BOOLEAN else None
+
+
+def _covered_axes(shape: Shape, index: Sequence[Index]) -> list[Shape] | None:
+    """The axes that each entry applies to, and last those that none does."""
+    widths = [width for entry in index if (width := _width(entry)) is not None]
+    if len(widths) < len(index):
+        return None
+    if shape.rank is not None and sum(widths) > shape.rank:
+        raise ShapeError(f"{sum(widths)} axes are indexed, but {shape} has {shape.rank}")
+    gap = index.index(...) if ... in index else len(index)
+    first, rest = shape.split_first(sum(widths[:gap]))
+    middle = rest.split_last(sum(widths[gap:]))[0]
+    sizes = iter((*first, *(shape[axis] for axis in range(-sum(widths[gap:]), 0))))
+    covered = [Shape([next(sizes) for _ in range(width)]) for width in (*widths, 0)]
+    covered[gap] = middle
+    return covered
+
+
+def _picked(whole: Shape, axes: Shape, entry: Size | TensorType) -> Shape:
+    """The axes that an integer, a tensor of them or a mask gives in place of `axes`."""
+    if isinstance(entry, Size):
+        past, before = (entry - axes[0]).value, (entry + axes[0]).value
+        if (past is not None and past >= 0) or (before is not None and before < 0):
+            raise OutOfRangeError(f"{entry} is out of range for the {axes[0]} of {whole}")
+        return Shape()
+    if not entry.dtypes & BOOLEAN:
+        return entry.shape
+    if entry.dtypes == BOOLEAN and entry.shape.differs_from(axes):
+        raise ShapeError(f"the mask {entry.shape} does not match the {axes} of {whole}")
+    return Shape([UNKNOWN])
+
+
+@rule(
+    "Tensor.__setitem__", called="assignment", x=read_tensor, index=_read_index, value=read_operand
+)
+def written(x: TensorType, index: tuple[Index, ...], value: Operand) -> None:
+    target = selected(x, index)
+    if isinstance(value, TensorType):
+        stretch(_without_spare_ones(value.shape, target.shape), target.shape)
+        require(value, x.dtypes)
+    common_dtypes((target, value))
+
+
+def _without_spare_ones(shape: Shape, target: Shape) -> Shape:
+    """NumPy lets a value have more axes than its target, if they are leading and of size 1."""
+    spare = 0 if target.rank is None else max(0, len(shape.axes) - target.rank)
+    leading = shape.axes[:spare]
+    is_spare = all(isinstance(axis, Batch) or not axis.differs_from(1) for axis in leading)
+    return Shape(shape.axes[spare:]) if is_spare else shape
+
+
+@rule("take", x=read_tensor, indices=read_tensor, axis=optional(read_size))
+def taken(x: TensorType, indices: TensorType, axis: Size | None = None) -> TensorType:
+    """The axes of `indices` replace `axis`, or all the axes if there is none."""
+    picks = require(indices, INTEGER).shape
+    if axis is None:
+        return x.with_shape(picks)
+    is_placed = picks.rank is not None or x.shape.position(axis) is not None
+    return x.with_shape(x.shape.replace(axis, *picks) if is_placed else ANY_SHAPE)
+
+
+@rule("take_along_axis", x=read_tensor, indices=read_tensor, axis=read_size)
+def taken_along(x: TensorType, indices: TensorType, axis: Size = _LAST) -> TensorType:
+    """One element for each index. The other axes broadcast."""
+    picks = require(indices, INTEGER).shape
+    is_comparable = not (x.shape.has_unknown_rank or picks.has_unknown_rank)
+    if is_comparable and len(x.shape.axes) != len(picks.axes):
+        hint = (
+            "add an axis to the indices with `None`"
+            if len(picks.axes) < len(x.shape.axes)
+            else None
+        )
+        raise ShapeError(f"{x.shape} and the indices {picks} must have the same rank", hint)
+    try:
+        shape = broadcast(x.shape.replace(axis, picks[axis]), picks)
+    except ShapeError:
+        if x.shape.position(axis) is None:
+            raise
+        problem = f"{x.shape} and the indices {picks} must broadcast, apart from axis {axis}"
+        raise ShapeError(problem) from None
+    return x.with_shape(shape)
+
+
+@rule("index_add", x=read_tensor, indices=read_tensor, values=read_operand, axis=read_size)
+def added_at(
+    x: TensorType, indices: TensorType, values: Operand, axis: Size = _FIRST
+) -> TensorType:
+    """`values` broadcasts to what `take` would give."""
+    target = taken(x, indices, axis)
+    if isinstance(values, TensorType):
+        stretch(values.shape, target.shape)
+    return x.with_dtypes(common_dtypes((x, values), NUMERIC))
+
+
+@rule("nonzero", x=read_tensor)
+def nonzero_positions(x: TensorType) -> Value:
+    """A vector for each axis."""
+    x.shape.split_first(1)
+    vector = TensorType(Shape([UNKNOWN]), INT32)
+    return Many(vector) if x.shape.rank is None else (vector,) * x.shape.rank

@@ -1,0 +1,205 @@
+"""Operations that keep the elements and change the axes."""
+
+from typing import Final
+
+from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.findings import report
+from hesper_typed.shapes.order import scrambled_axes
+from hesper_typed.shapes.rule import (
+    optional,
+    read_size,
+    read_sizes,
+    read_spread_sizes,
+    read_tensor,
+    rule,
+    unread,
+)
+from hesper_typed.shapes.rules.creation import new_shape, read_spread_tensors
+from hesper_typed.shapes.rules.elementwise import broadcast_operands
+from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape, stretch, unknown_sizes
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.values import ANY_TENSOR, Many, TensorType, Value
+
+_FIRST: Final = Size.of(0)
+_LAST: Final = Size.of(-1)
+_FIRST_AXIS: Final = Shape([0])
+
+
+@rule("reshape", x=read_tensor, shape=read_sizes, copy=unread)
+def reshaped(x: TensorType, shape: Shape, *, copy: object = ...) -> TensorType:
+    """Any shape with as many elements. One size may be -1, and is then worked out."""
+    rest = new_shape(Shape(axis for axis in shape if axis != _LAST))
+    if len(shape.axes) - len(rest.axes) > 1:
+        raise ShapeError(f"only one size of {shape} may be -1")
+    if rest != shape:
+        left_over = _left_over(x.shape, shape, rest.count)
+        shape = Shape(left_over if axis == _LAST else axis for axis in shape)
+    elif x.shape.count.differs_from(shape.count):
+        raise ShapeError(
+            f"cannot reshape {x.shape} to {shape}: {x.shape.count} elements are not {shape.count}",
+            _count_hint(x.shape, shape),
+        )
+    if axes := scrambled_axes(x.shape, shape):
+        report(
+            "shape-order",
+            f"reshape: {x.shape} to {shape} scrambles the axes, since {axes[0]} and {axes[1]} are"
+            " out of step; move them into order first, with `swapaxes` or `transpose`",
+        )
+    return x.with_shape(shape)
+
+
+def _left_over(old: Shape, new: Shape, given: Size) -> Size:
+    if given.value == 0:
+        raise ShapeError(f"cannot work out the -1 of {new}, whose other sizes multiply to 0")
+    if (old.count % given).value:
+        raise ShapeError(
+            f"cannot reshape {old} to {new}: {old.count} elements do not divide by {given}"
+        )
+    quotient = old.count // given
+    normal = quotient.normal
+    if normal is not None and quotient.is_known and not normal.atoms and not normal.is_integral:
+        raise ShapeError(f"cannot reshape {old} to {new}: the -1 would be {normal.constant}")
+    return Size(normal) if normal is not None and normal.is_integral else quotient
+
+
+def _count_hint(old: Shape, new: Shape) -> str | None:
+    """Names what would fit in place of the last of the new shape's own names."""
+    for size in reversed(new.sizes):
+        if size.name is not None and size.name not in old.count.names:
+            fitting = old.count // (new.count // size)
+            return f"write `{fitting}` for `{size}`, or assert that they are equal"
+    return None
+
+
+@rule("Tensor.reshape", x=read_tensor, shape=read_spread_sizes)
+def reshaped_by_method(x: TensorType, *shape: Shape) -> TensorType:
+    return reshaped(x, shape[0] if shape else Shape())
+
+
+@rule("flatten", "Tensor.flatten", x=read_tensor, start=read_size, end=read_size)
+def flattened(x: TensorType, start: Size = _FIRST, end: Size = _LAST) -> TensorType:
+    """Merges the axes from `start` to `end`, both included."""
+    shape = x.shape if x.shape.axes else Shape([1])
+    first = 0 if start == _FIRST else shape.position(start)
+    last = len(shape.axes) - 1 if end == _LAST else shape.position(end)
+    if first is None or last is None:
+        if start.value is not None and start.value >= 0 and end == _LAST:
+            return x.with_shape(Shape((*shape.split_first(start.value)[0], UNKNOWN)))
+        return x.with_shape(ANY_SHAPE)
+    if first > last:
+        raise ShapeError(f"axis {start} of {shape} comes after axis {end}")
+    merged = Shape(shape.axes[first : last + 1]).count
+    return x.with_shape(Shape((*shape.axes[:first], merged, *shape.axes[last + 1 :])))
+
+
+@rule("permute_dims", x=read_tensor, axes=read_sizes)
+def permuted(x: TensorType, axes: Shape) -> TensorType:
+    if axes.rank is None:
+        return x.with_shape(x.shape.blurred())
+    if axes.rank < len(x.shape.sizes) or x.shape.rank not in (None, axes.rank):
+        hint = "to exchange two, use `swapaxes`" if axes.rank == 2 else None
+        raise ShapeError(f"{axes.axes} is not an order of all the axes of {x.shape}", hint)
+    shape = x.shape
+    if shape.batch_at is not None:
+        hidden = [UNKNOWN] * (axes.rank - len(shape.sizes))
+        shape = Shape((*shape.axes[: shape.batch_at], *hidden, *shape.trailing))
+    shape.positions(axes)
+    return x.with_shape(Shape(shape[axis] for axis in axes.sizes))
+
+
+@rule("Tensor.transpose", x=read_tensor, axes=read_spread_sizes)
+def transposed(x: TensorType, *axes: Shape) -> TensorType:
+    """With no axes, reverses them all."""
+    if axes:
+        return permuted(x, axes[0])
+    return x.with_shape(Shape(Batch() if isinstance(a, Batch) else a for a in x.shape.axes[::-1]))
+
+
+@rule("swapaxes", "Tensor.swapaxes", x=read_tensor, axis1=read_size, axis2=read_size)
+def swapped(x: TensorType, axis1: Size, axis2: Size) -> TensorType:
+    if None in (x.shape.position(axis1), x.shape.position(axis2)):
+        return x.with_shape(x.shape.blurred())
+    return x.with_shape(x.shape.replace(axis1, x.shape[axis2]).replace(axis2, x.shape[axis1]))
+
+
+@rule("matrix_transpose", x=read_tensor)
+@rule("Tensor.mT", x=read_tensor)
+def matrices_transposed(x: TensorType) -> TensorType:
+    """`*batch m n` gives `*batch n m`."""
+    batch, (m, n) = x.shape.split_last(2)
+    return x.with_shape(batch.append(n, m))
+
+
+@rule("Tensor.T", x=read_tensor)
+def matrix_transposed(x: TensorType) -> TensorType:
+    if len(x.shape.sizes) > 2 or x.shape.rank in (0, 1):
+        hint = "`.mT` exchanges the last two axes" if len(x.shape.sizes) > 2 else None
+        raise ShapeError(f"T: expected a matrix, got {x.shape}", hint)
+    return permuted(x, Shape([1, 0]))
+
+
+@rule("moveaxis", x=read_tensor, source=read_sizes, destination=read_sizes)
+def moved(x: TensorType, source: Shape, destination: Shape) -> TensorType:
+    if None not in (source.rank, destination.rank) and source.rank != destination.rank:
+        raise ShapeError(f"cannot move {source.rank} axes to {destination.rank} places")
+    if source.rank == destination.rank == 1:
+        x.shape.position(destination[0])
+        return x.with_shape(x.shape.replace(source[0]).insert(destination[0], x.shape[source[0]]))
+    origins, places = x.shape.positions(source), x.shape.positions(destination)
+    if origins is None or places is None or x.shape.rank is None:
+        return x.with_shape(x.shape.blurred())
+    axes = [axis for index, axis in enumerate(x.shape) if index not in origins]
+    for place, origin in sorted(zip(places, origins, strict=True)):
+        axes.insert(place, x.shape.axes[origin])
+    return x.with_shape(Shape(axes))
+
+
+@rule("expand_dims", x=read_tensor, axis=read_sizes)
+def expanded(x: TensorType, axis: Shape = _FIRST_AXIS) -> TensorType:
+    """The axis numbers count in the result."""
+    if axis.rank == 1:
+        return x.with_shape(x.shape.insert(axis[0], 1))
+    if axis.rank is None or x.shape.rank is None:
+        return x.with_shape(ANY_SHAPE)
+    shape, blank = x.shape, unknown_sizes(x.shape.rank + axis.rank)
+    places = blank.positions(axis)
+    for place in sorted(places or ()):
+        shape = shape.insert(place, 1)
+    return x.with_shape(blank if places is None else shape)
+
+
+@rule("squeeze", "Tensor.squeeze", x=read_tensor, axis=optional(read_sizes))
+def squeezed(x: TensorType, axis: Shape | None = None) -> TensorType:
+    """With no `axis`, drops every axis of size 1: a name may be one of them."""
+    if axis is None:
+        is_literal = all(isinstance(size, Size) and size.value is not None for size in x.shape)
+        kept = Shape(size for size in x.shape.sizes if size.value != 1)
+        return x.with_shape(kept if is_literal else ANY_SHAPE)
+    for number in axis.sizes:
+        if x.shape[number].differs_from(1):
+            raise ShapeError(f"axis {number} of {x.shape} is {x.shape[number]}, not 1")
+    return x.with_shape(without_axes(x.shape, axis))
+
+
+def without_axes(shape: Shape, axes: Shape) -> Shape:
+    dropped = shape.positions(axes)
+    if dropped is not None:
+        return Shape(axis for index, axis in enumerate(shape) if index not in dropped)
+    if shape.rank is None or axes.rank is None:
+        return ANY_SHAPE
+    return unknown_sizes(shape.rank - axes.rank)
+
+
+@rule("broadcast_to", x=read_tensor, shape=read_sizes)
+def stretched(x: TensorType, shape: Shape) -> TensorType:
+    stretch(x.shape, new_shape(shape))
+    return x.with_shape(shape)
+
+
+@rule("broadcast_arrays", arrays=read_spread_tensors)
+def stretched_together(*arrays: tuple[TensorType, ...] | Many) -> Value:
+    tensors = arrays[0] if arrays else ()
+    if isinstance(tensors, Many):
+        return Many(ANY_TENSOR)
+    shape = broadcast_operands(*tensors)
+    return tuple(x.with_shape(shape) for x in tensors)

@@ -1,0 +1,244 @@
+"""Tensors from data, sizes and ranges."""
+
+import math
+from typing import Any, Final, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hesper_typed.graph import build
+from hesper_typed.graph.primitives import Function
+from hesper_typed.shapes.dtypes import FLOATING, INTEGER, DType
+from hesper_typed.shapes.errors import DTypeError, ShapeError
+from hesper_typed.tensor import binary, joining, standard
+from hesper_typed.tensor.core import Operand, Tensor
+from hesper_typed.tensor.operands import Sizes, as_ints, as_node, shared_dtype
+from hesper_typed.tensor.operation import at_callers_line, check, operation
+from hesper_typed.tensor.pointer import node_of
+
+_DTYPE_OF_KIND: Final = {"b": DType.bool, "i": DType.int32, "u": DType.int32, "f": DType.float32}
+_KEPT_DTYPES: Final = {("f", 2): DType.float16, ("u", 4): DType.uint32, ("u", 8): DType.uint32}
+
+
+@at_callers_line
+def asarray(
+    obj: object, /, dtype: DType | None = None, *, device: object = None, copy: bool | None = None
+) -> Tensor:
+    """A tensor from a number, nested lists, or an array of any library.
+
+    64-bit data is narrowed, and 8- and 16-bit integers are widened to `int32`. The data is copied,
+    unless `copy=False` promises that nobody will write to the NumPy array again.
+    """
+    check("asarray", 0, dtype)
+    standard.check_device(device)
+    if _holds_tensors(obj):
+        assert isinstance(obj, list | tuple)
+        return joining.stack([asarray(item, dtype) for item in obj])
+    if isinstance(obj, Tensor):
+        if copy is False and dtype not in (None, obj.dtype):
+            raise ValueError(f"asarray: cannot convert {obj.dtype} to {dtype} without a copy")
+        return astype(obj, dtype or obj.dtype, copy=bool(copy))
+    data = _numbers(obj)
+    kind = data.dtype.kind
+    dtype = dtype or _KEPT_DTYPES.get((kind, data.itemsize), _DTYPE_OF_KIND[kind])
+    if dtype in INTEGER and kind in "iu" and data.size and not np.can_cast(data.dtype, dtype.value):
+        _check_range(data, dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        array = np.array(data, dtype.value, order="C", copy=copy is not False)
+    return Tensor(build.from_array(array))
+
+
+def _holds_tensors(obj: object) -> bool:
+    while isinstance(obj, list | tuple) and obj and isinstance(obj[0], list | tuple):
+        obj = obj[0]
+    return isinstance(obj, list | tuple) and bool(obj) and isinstance(obj[0], Tensor)
+
+
+def _numbers(obj: Any) -> NDArray[Any]:
+    try:
+        is_foreign = hasattr(obj, "__dlpack__") and not hasattr(obj, "__array__")
+        data = np.from_dlpack(obj) if is_foreign else np.asarray(obj)
+    except ValueError as error:
+        if "inhomogeneous" not in str(error):
+            raise
+        raise ShapeError("asarray: the rows differ in length") from None
+    if data.dtype.kind not in _DTYPE_OF_KIND:
+        if data.dtype.kind == "O" and all(isinstance(item, int) for item in data.flat):
+            _check_range(data, DType.int32)
+        raise DTypeError(
+            f"asarray: expected real numbers, got {type(obj).__name__} of {data.dtype}"
+        )
+    return data
+
+
+def _check_range(data: NDArray[Any], dtype: DType, caller: str = "asarray") -> None:
+    limits = np.iinfo(dtype.value)
+    for extreme in (int(data.min()), int(data.max())):
+        if not limits.min <= extreme <= limits.max:
+            raise DTypeError(f"{caller}: {extreme} does not fit in {dtype}")
+
+
+@at_callers_line
+def from_dlpack(x: object, /, *, device: object = None, copy: bool | None = None) -> Tensor:
+    """A tensor with a copy of the data of an array in host memory, such as PyTorch's."""
+    source: Any = x
+    if isinstance(x, Tensor):
+        return asarray(x, device=device, copy=True)
+    return asarray(np.from_dlpack(source), device=device, copy=copy)
+
+
+@operation
+def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: object = None) -> Tensor:
+    """The values in another dtype. Floats become integers by rounding towards zero."""
+    standard.check_device(device)
+    return Tensor(build.cast(node_of(x), dtype)) if copy or dtype is not x.dtype else x
+
+
+@operation
+def full(
+    shape: Sizes, fill_value: Operand, dtype: DType | None = None, *, device: object = None
+) -> Tensor:
+    """A tensor of one value, in that value's dtype unless one is given."""
+    standard.check_device(device)
+    return Tensor(as_node(fill_value, as_ints(shape), dtype or shared_dtype(fill_value)))
+
+
+@operation
+def zeros(shape: Sizes, dtype: DType | None = None, *, device: object = None) -> Tensor:
+    """A tensor of zeros, `float32` unless a dtype is given."""
+    return full(shape, 0, dtype or DType.float32, device=device)
+
+
+@operation
+def ones(shape: Sizes, dtype: DType | None = None, *, device: object = None) -> Tensor:
+    """A tensor of ones, `float32` unless a dtype is given."""
+    return full(shape, 1, dtype or DType.float32, device=device)
+
+
+@operation
+def empty(shape: Sizes, dtype: DType | None = None, *, device: object = None) -> Tensor:
+    """The same as `zeros`, which costs no memory until it is written to."""
+    return zeros(shape, dtype, device=device)
+
+
+@operation
+def full_like(
+    x: Tensor, /, fill_value: Operand, dtype: DType | None = None, *, device: object = None
+) -> Tensor:
+    """A tensor of one value, with the shape and dtype of `x`."""
+    return full(x.shape, fill_value, dtype or x.dtype, device=device)
+
+
+@operation
+def zeros_like(x: Tensor, /, dtype: DType | None = None, *, device: object = None) -> Tensor:
+    """Zeros with the shape and dtype of `x`."""
+    return full_like(x, 0, dtype, device=device)
+
+
+@operation
+def ones_like(x: Tensor, /, dtype: DType | None = None, *, device: object = None) -> Tensor:
+    """Ones with the shape and dtype of `x`."""
+    return full_like(x, 1, dtype, device=device)
+
+
+@operation
+def empty_like(x: Tensor, /, dtype: DType | None = None, *, device: object = None) -> Tensor:
+    """The same as `zeros_like`."""
+    return full_like(x, 0, dtype, device=device)
+
+
+@operation
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DType | None = None,
+    device: object = None,
+) -> Tensor:
+    """The numbers of `range(start, stop, step)`, which may be floats."""
+    standard.check_device(device)
+    start, stop = (0, start) if stop is None else (start, stop)
+    if step == 0:
+        raise ShapeError("arange: the step cannot be 0")
+    if shared_dtype(start, stop, step) in FLOATING:
+        steps = Tensor(build.iota(max(0, math.ceil((stop - start) / step))))
+        return (steps.astype(DType.float32) * step + start).astype(dtype or DType.float32)
+    numbers, dtype = range(int(start), int(stop), int(step)), dtype or DType.int32
+    values = Tensor(build.iota(len(numbers)))
+    if dtype in FLOATING:
+        values = values.astype(DType.float32)
+    elif numbers:
+        _check_range(np.array([numbers[0], numbers[-1]]), dtype, "arange")
+        # Both ends fit, so arithmetic that wraps around gives every value exactly.
+        start, step = ((int(n) + 2**31) % 2**32 - 2**31 for n in (start, step))
+    if numbers:
+        values = values if step == 1 else values * step
+        values = values if start == 0 else values + start
+    return values.astype(dtype)
+
+
+@operation
+def linspace(
+    start: float,
+    stop: float,
+    /,
+    num: int,
+    *,
+    dtype: DType | None = None,
+    device: object = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`, or up to it if not `endpoint`."""
+    # The spacing is worked out in 64 bits, which the device lacks, so that both ends are exact.
+    numbers = np.linspace(float(start), float(stop), num, endpoint=endpoint)
+    return asarray(numbers, dtype or DType.float32, device=device)
+
+
+@operation
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: DType | None = None,
+    device: object = None,
+) -> Tensor:
+    """A matrix with ones on the `k`th diagonal above the main one."""
+    shape = (int(n_rows), int(n_rows if n_cols is None else n_cols))
+    return astype(_diagonals(Function.EQUAL, shape, k), dtype or DType.float32, device=device)
+
+
+@operation
+def tril(x: Tensor, /, k: int = 0) -> Tensor:
+    """Each matrix with zeros above its `k`th diagonal."""
+    return binary.where(_diagonals(Function.LESS_EQUAL, x.shape[-2:], k), x, 0)
+
+
+@operation
+def triu(x: Tensor, /, k: int = 0) -> Tensor:
+    """Each matrix with zeros below its `k`th diagonal."""
+    return binary.where(_diagonals(Function.LESS, x.shape[-2:], k), 0, x)
+
+
+def _diagonals(comparison: Function, shape: tuple[int, ...], k: int) -> Tensor:
+    """Compares the number of each element's diagonal with `k`."""
+    rows, columns = shape
+    numbers = arange(columns) - arange(rows).reshape(rows, 1)
+    return binary.binary(comparison, numbers, max(-rows, min(k, columns)))
+
+
+@operation
+def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
+    """Each vector, spread over the grid that they span. "xy" exchanges the first two axes."""
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    shape = tuple(arrays[axis].size for axis in axes)
+    lines = (
+        x.reshape(build.replaced((1,) * len(shape), axis, x.size))
+        for x, axis in zip(arrays, axes, strict=True)
+    )
+    return tuple(Tensor(build.broadcast(node_of(line), shape)) for line in lines)

@@ -1,0 +1,14 @@
+"""Computing tensors without reading them."""
+
+from hesper_typed.runtime import evaluate, is_traced
+from hesper_typed.tensor.core import Tensor
+from hesper_typed.tensor.operation import operation
+from hesper_typed.tensor.pointer import node_of
+
+
+@operation
+def eval(*tensors: Tensor) -> None:
+    """Computes the tensors and waits, with no copy to the host. Inside `jit` it does nothing."""
+    nodes = [node for node in map(node_of, tensors) if not is_traced(node)]
+    if nodes:
+        evaluate(nodes)

@@ -1,0 +1,36 @@
+"""A tensor as text, as a pickle, and for other libraries."""
+
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hesper_typed.graph import build
+from hesper_typed.graph.node import Node
+from hesper_typed.graph.quantized import Block, Dequantize, stored
+from hesper_typed.runtime import is_traced, read
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.tensor.core import Tensor
+
+DLPACK_HOST: Final = (1, 0)
+"""DLPack's name for host memory, where the copy that a tensor exports lives."""
+
+
+def show(node: Node) -> str:
+    details = f"shape={node.shape}, dtype={node.dtype})"
+    if is_traced(node):
+        return f"Tensor(<traced>, {details}"
+    text = "Tensor(" + np.array2string(read(node), separator=", ", prefix="Tensor(", suffix=",")
+    fits = len(f"{text}, {details}".splitlines()[-1]) <= np.get_printoptions()["linewidth"]
+    return f"{text}, {details}" if fits else f"{text},\n       {details}"
+
+
+def pickled(node: Node) -> tuple[Any, ...]:
+    """What `__reduce__` returns. A quantised tensor stays packed."""
+    block = node.op.block if isinstance(node.op, Dequantize) else None
+    return unpickle, (read(stored(node)), block, node.shape)
+
+
+def unpickle(data: NDArray[Any], block: Block | None, shape: tuple[int, ...]) -> Tensor:
+    node = build.from_array(data)
+    return Tensor(node if block is None else Node(Dequantize(block), (node,), shape, DType.float32))

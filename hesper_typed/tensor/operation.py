@@ -1,0 +1,150 @@
+"""Applies an operation's rule to the arguments of a call."""
+
+import operator
+from collections.abc import Callable, Hashable
+from functools import lru_cache, wraps
+from typing import Any, Final, TypeVar, cast
+
+import numpy as np
+
+import hesper_typed.shapes.rules  # noqa: F401
+from hesper_typed.shapes.dtypes import DType, exactly
+from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.rule import RULES, Rule
+from hesper_typed.shapes.shape import Shape
+from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.values import OPAQUE, Many, Slice, TensorType, Value
+from hesper_typed.tensor.pointer import Pointer, node_of
+
+F = TypeVar("F", bound=Callable[..., object])
+
+# A model has a few hundred distinct calls, and a growing cache adds some dozens with each token.
+_REMEMBERED_CALLS: Final = 8192
+
+
+class ArgumentError(TypeError):
+    """An argument is of a type that the operation does not take."""
+
+
+_USER_ERRORS: Final = (*MISTAKES, ArgumentError)
+
+
+def operation(function: F) -> F:
+    """Makes `function` apply its rule first, so that its body may trust the arguments."""
+    name = function.__qualname__
+
+    @wraps(function)
+    def checked(*arguments: object, **keywords: object) -> object:
+        try:
+            _apply(name, _key(arguments), _key(tuple(keywords.items())) if keywords else None)
+            return function(*arguments, **keywords)
+        except _USER_ERRORS as error:
+            error.__traceback__ = None
+            raise
+
+    return cast(F, checked)
+
+
+def at_callers_line(function: F) -> F:
+    """Makes the traceback of a mistake end at the line that called `function`."""
+
+    @wraps(function)
+    def trimmed(*arguments: object, **keywords: object) -> object:
+        try:
+            return function(*arguments, **keywords)
+        except _USER_ERRORS as error:
+            # A bare `raise`, unlike `raise error`, does not add this frame again.
+            error.__traceback__ = None
+            raise
+
+    return cast(F, trimmed)
+
+
+def check(name: str, /, *arguments: object, **keywords: object) -> None:
+    """Applies the rule of the operation `name`."""
+    _apply(name, _key(arguments), _key(tuple(keywords.items())) if keywords else None)
+
+
+def _key(argument: object) -> Hashable:
+    """All that a rule sees of an argument, in a form that is quick to hash."""
+    if isinstance(argument, Pointer):
+        node = node_of(argument)
+        return Pointer, node.shape, node.dtype.value
+    if type(argument) is int or argument is None or isinstance(argument, str | DType):
+        return argument
+    if isinstance(argument, tuple | list):
+        return tuple, *map(_key, argument)
+    if isinstance(argument, float | np.floating):
+        return (float,)
+    if isinstance(argument, bool | np.bool_):
+        return bool, bool(argument)
+    if isinstance(argument, int | np.integer):
+        return int(argument)
+    if isinstance(argument, slice):
+        parts = (argument.start, argument.stop, argument.step)
+        return slice, *(None if part is None else operator.index(part) for part in parts)
+    return ... if argument is ... else (object, type(argument))
+
+
+def _value(key: Any) -> Value:
+    if not isinstance(key, tuple):
+        if isinstance(key, DType):
+            return exactly(key)
+        return Size.of(key) if isinstance(key, int) else cast(Value, key)
+    kind, *parts = key
+    if kind is Pointer:
+        return TensorType(Shape(parts[0]), exactly(DType(parts[1])))
+    if kind is tuple:
+        return tuple(map(_value, parts))
+    if kind is slice:
+        return Slice(*(None if part is None else Size.of(part) for part in parts))
+    return bool(parts[0]) if kind is bool else 0.0 if kind is float else OPAQUE
+
+
+@lru_cache(maxsize=_REMEMBERED_CALLS)
+def _apply(name: str, argument_keys: Any, keyword_keys: Any) -> None:
+    rule = RULES[name]
+    arguments = argument_keys[1:]
+    keywords = {word: key for _, word, key in keyword_keys[1:]} if keyword_keys else {}
+    _check_types(rule, arguments, keywords)
+    rule.apply(list(map(_value, arguments)), {word: _value(key) for word, key in keywords.items()})
+
+
+def _check_types(rule: Rule, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """At run time everything is known, so what a reader makes nothing of is of the wrong type."""
+    try:
+        bound = rule.signature.bind(*arguments, **keywords)
+    except TypeError:
+        return  # The call itself raises Python's usual error.
+    for name, key in bound.arguments.items():
+        parameter = rule.signature.parameters[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            key = (tuple, *key)
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            continue
+        read = rule.readers[name](_value(key))
+        is_omitted = key is None and rule.readers[name](OPAQUE) is not None
+        if not _is_known(read) or (read is None and not is_omitted):
+            is_data = "ndarray" in _describe(key) or "TensorType" in str(parameter.annotation)
+            hint = "; make a tensor of data with `ht.asarray`" if is_data else ""
+            raise ArgumentError(f"{rule.name}: `{name}` cannot be {_describe(key)}{hint}")
+
+
+def _is_known(read: object) -> bool:
+    if isinstance(read, tuple):
+        return all(map(_is_known, read))
+    if isinstance(read, TensorType):
+        return read.shape.is_known
+    if isinstance(read, frozenset):
+        return len(read) == 1
+    return read.is_known if isinstance(read, Shape | Size) else not isinstance(read, Many)
+
+
+def _describe(key: Any) -> str:
+    if not isinstance(key, tuple):
+        return repr(key)
+    kind, *parts = key
+    if kind is tuple:
+        return f"({', '.join(map(_describe, parts[:6]))}{', ...' * (len(parts) > 6)})"
+    name = "Tensor" if kind is Pointer else (parts[0] if kind is object else kind).__name__
+    return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"

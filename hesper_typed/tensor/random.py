@@ -1,0 +1,116 @@
+"""Random tensors, drawn on the device from a counter-based generator."""
+
+import math
+import secrets
+import threading
+from typing import Final
+
+import numpy as np
+
+from hesper_typed.graph import build
+from hesper_typed.graph.node import Node
+from hesper_typed.graph.primitives import Function
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.tensor.binary import minimum
+from hesper_typed.tensor.core import Tensor
+from hesper_typed.tensor.creation import arange
+from hesper_typed.tensor.operands import Sizes, as_ints
+from hesper_typed.tensor.operation import operation
+from hesper_typed.tensor.pointer import assign, node_of
+from hesper_typed.tensor.sorting import argsort
+from hesper_typed.tensor.unary import cos, log, sqrt
+
+__all__ = ["categorical", "normal", "permutation", "randint", "seed", "state", "uniform"]
+
+_COUNTER: Final = 2
+"""Which of the state's four words counts the draws."""
+
+
+def _initial_state(seed: int) -> Node:
+    return build.from_array(np.array([seed % 2**32, seed // 2**32 % 2**32, 0, 0], np.uint32))
+
+
+state: Final = Tensor(_initial_state(secrets.randbits(64)))
+"""The generator's four `uint32`s. Copy it to save it, and write `state[:] = saved` to go back."""
+
+_drawing: Final = threading.Lock()
+
+
+def seed(n: int, /) -> None:
+    """Makes the draws from here on the same on every run."""
+    assign(state, _initial_state(int(n)))
+
+
+def _bits(shape: tuple[int, ...]) -> Tensor:
+    with _drawing:
+        current = node_of(state)
+        if isinstance(words := current.value, np.ndarray):
+            # While the state is on the host, advancing it there saves a kernel for each draw.
+            assign(state, build.from_array(words + (np.arange(4) == _COUNTER)))
+        else:
+            step = node_of((arange(4) == _COUNTER).astype(DType.uint32))
+            assign(state, build.elementwise(Function.ADD, current, step))
+    return Tensor(build.random_bits(current, shape))
+
+
+def _open_unit(shape: tuple[int, ...]) -> Tensor:
+    """Uniform strictly between 0 and 1: the odd multiples of 2**-24, which are all exact."""
+    return ((_bits(shape) >> 8) | 1).astype(DType.float32) * 2.0**-24
+
+
+@operation
+def uniform(
+    shape: Sizes = (), low: float = 0.0, high: float = 1.0, *, dtype: DType | None = None
+) -> Tensor:
+    """Floats from `low` up to, and never equal to, `high`."""
+    dtype = dtype or DType.float32
+    values = (_open_unit(as_ints(shape)) * (high - low) + low).astype(dtype)
+    if low >= high:
+        return values
+    # Rounding to the dtype can reach `high`.
+    bounds = np.array([high, low], dtype.value)
+    return minimum(values, float(np.nextafter(*bounds)))
+
+
+@operation
+def normal(
+    shape: Sizes = (), dtype: DType | None = None, *, mean: float = 0.0, std: float = 1.0
+) -> Tensor:
+    """Floats from the normal distribution."""
+    sizes = as_ints(shape)
+    # Box and Muller's transform. The logarithm of a value just below 1 may round up past 0.
+    values = sqrt(abs(2 * log(_open_unit(sizes)))) * cos(math.pi * _open_unit(sizes))
+    values = values if std == 1 else values * std
+    return (values if mean == 0 else values + mean).astype(dtype or DType.float32)
+
+
+@operation
+def randint(low: int, high: int, shape: Sizes = (), *, dtype: DType | None = None) -> Tensor:
+    """Integers from `low` up to, and not including, `high`."""
+    sizes, span = as_ints(shape), int(high) - int(low)
+    offsets = _bits(sizes)
+    if span < 2**32:
+        # The top word of a 64-bit draw times the span, whose bias is at most 2**-32.
+        partial, carried = offsets * span, _top_word(_bits(sizes), span)
+        offsets = _top_word(offsets, span) + (partial + carried < partial).astype(DType.uint32)
+    return Tensor(build.bitcast(node_of(offsets + int(low) % 2**32), dtype or DType.int32))
+
+
+def _top_word(x: Tensor, factor: int) -> Tensor:
+    """`x * factor >> 32`, from products of 16-bit halves, since the device has no 64 bits."""
+    (x_high, x_low), (high, low) = (x >> 16, x & 0xFFFF), divmod(factor, 2**16)
+    middle = x_high * low + (x_low * low >> 16)
+    return x_high * high + (middle >> 16) + ((x_low * high + (middle & 0xFFFF)) >> 16)
+
+
+@operation
+def permutation(n: int, /) -> Tensor:
+    """The integers below `n`, in a random order."""
+    return argsort(_bits((int(n),)))
+
+
+@operation
+def categorical(logits: Tensor, /) -> Tensor:
+    """For each row of `*batch classes`, a class drawn with the probabilities `softmax(logits)`."""
+    gumbel = -log(abs(log(_open_unit(logits.shape))) + 1e-20)
+    return (logits.astype(DType.float32) + gumbel).argmax(-1)
