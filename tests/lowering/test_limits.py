@@ -1,0 +1,181 @@
+"""Sizes at and beyond a device's limits, on the device."""
+
+import numpy as np
+import pytest
+
+from hesper_typed import runtime
+from hesper_typed.graph import build
+from hesper_typed.graph.primitives import Reduction
+from hesper_typed.lowering import lower
+from hesper_typed.lowering.plan import LimitError
+from hesper_typed.lowering.target import Target
+from hesper_typed.shapes.dtypes import DType
+from tests.lowering.graphs import apply, array, check, layer_norm, normal, reduce, softmax
+
+FAMILIES = pytest.mark.parametrize(
+    "family",
+    [{}, {"is_cpu": False}, {"is_cpu": False, "portable": True}],
+    ids=["cpu", "gpu", "portable"],
+)
+CLOSE = {"rtol": 1e-5, "atol": 1e-5}
+
+
+def indices(values, size):
+    return build.check_index(array(values, "int32"), size)
+
+
+@FAMILIES
+def test_sums_of_millions_are_accurate(family):
+    tenths = np.full(3_000_001, 0.1, np.float32)
+    columns = array(tenths[:-1].reshape(-1, 3))
+    check([reduce("sum", array(tenths)), reduce("sum", columns, 0)], rtol=2e-6, **family)
+
+
+def test_a_scan_of_millions_is_accurate():
+    check([build.scan(array(np.full(2_000_003, 0.1)), Reduction.SUM, 0)], rtol=1e-5)
+
+
+@FAMILIES
+def test_float16_is_accumulated_in_float32(family):
+    short, long = array(np.ones(4000), "float16"), array(np.full(100_000, 0.25), "float16")
+    check([reduce("sum", short), reduce("sum", long)], **family)
+
+
+@FAMILIES
+@pytest.mark.parametrize("length", [5000, 200_001])
+def test_the_first_extreme_of_a_long_row_is_found(family, length):
+    x = np.zeros((3, length), np.float32)
+    x[0, [3000, length - 1]] = 5, 5
+    x[1, [10, 4000, 4500]] = np.inf, np.nan, np.nan
+    x[2, -1] = -1
+    check([reduce(name, array(x)) for name in ("argmax", "argmin", "max")], **family)
+
+
+@FAMILIES
+@pytest.mark.parametrize("shape", [(70_000, 3), (2, 4096), (2, 50_257), (1, 70_000), (300, 128)])
+def test_rows_of_every_shape_are_normalised(family, shape):
+    x, n = normal(*shape), shape[-1]
+    check([softmax(x), layer_norm(x, normal(n), normal(n, seed=1))], rtol=1e-4, atol=1e-4, **family)
+
+
+def test_many_passes_over_a_row_stay_within_the_limit_on_loops():
+    x = array(np.random.default_rng(0).integers(-9, 9, (2, 4095)))
+    for _ in range(20):
+        x = apply("subtract", reduce("max", x), x)
+    check([x])
+
+
+def test_a_copy_may_need_more_workgroups_than_one_dimension_has():
+    check([apply("add", array(np.arange(4_194_241), "int32"), 1)], portable=True)
+
+
+def test_many_tensors_are_joined_with_few_bindings():
+    parts = [normal(2, 3, seed=seed) for seed in range(32)]
+    total = parts[0]
+    for part in parts[1:]:
+        total = apply("add", total, part)
+    check([build.concat(parts, 1), total], portable=True, **CLOSE)
+
+
+def test_thousands_of_chained_operations_run():
+    x = array([0, 1, 2], "int32")
+    for step in range(4000):
+        x = apply("add", x, step)
+    check([x])
+
+
+def test_an_overlapping_write_shifts_the_old_values():
+    x = apply("add", array(np.arange(5000)), 1.0)
+    runtime.evaluate([x])
+    check([build.write_slice(x, (1,), (1,), build.narrow(x, 0, 0, 4999))])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "uint32", "bool"])
+def test_three_values_of_each_dtype_are_moved_and_reduced(dtype):
+    x = array([1, 0, 1], dtype)
+    written = build.write_slice(x, (1,), (1,), build.narrow(x, 0, 0, 1))
+    check([written, reduce("min", x), reduce("argmin", x), build.argsort(x, descending=True)])
+
+
+def test_empty_and_scalar_arrays():
+    empty, scalar = array(np.zeros((2, 0))), array(3.0)
+    nowhere = indices(np.zeros(0), 2)
+    check(
+        [
+            apply("exp", empty),
+            reduce("sum", empty),
+            reduce("prod", empty),
+            build.pad(empty, [(0, 0), (1, 1)], 7),
+            build.concat([empty, normal(2, 1)], 1),
+            build.matmul(empty, build.transpose(empty)),
+            build.gather(normal(2, 3), nowhere, 0),
+            build.scatter(normal(2, 3), nowhere, normal(0, 3), 0, adds=True),
+            apply("multiply", scalar, scalar),
+            build.gather(normal(4), indices(-1, 4), 0),
+        ]
+    )
+
+
+@pytest.mark.parametrize("rows", [0, 1, 5])
+def test_an_index_out_of_range_is_reported_even_where_it_is_not_used(rows):
+    table = build.broadcast(normal(1, 3), (rows, 3))
+    picked = build.gather(table, indices([0, 9], rows), 0)
+    with pytest.raises(IndexError):
+        runtime.read(build.narrow(picked, 0, 0, 1))
+
+
+@pytest.mark.parametrize("length", [33, 1000, 70_001])
+def test_a_sort_is_stable(length):
+    x = np.random.default_rng(0).integers(-20, 20, (2, length)).astype(np.float32)
+    x[0, 5:30:5] = np.nan, -0.0, np.inf, -np.nan, -np.inf
+    check([build.argsort(array(x)), build.argsort(array(x), descending=True)])
+
+
+@pytest.mark.parametrize(("count", "rows", "width"), [(3000, 7, 16), (1_100_000, 2, 1)])
+def test_long_runs_of_one_index_are_all_added(count, rows, width):
+    rng = np.random.default_rng(0)
+    where = indices(rng.integers(0, rows, count), rows)
+    values = array(rng.integers(-3, 4, (count, width)))
+    base = array(np.ones((rows, width)))
+    check([build.scatter(base, where, values, 0, adds=adds) for adds in (True, False)])
+
+
+def past_one_binding(dtype):
+    rng = np.random.default_rng(0)
+    table = array(rng.integers(-4, 5, (150 if dtype == "float16" else 75, 32)), dtype)
+    rows = indices(rng.integers(0, 75, 6), 75)
+    picked = build.gather(table, rows, 0)
+    return [
+        apply("add", table, apply("multiply", table, build.narrow(table, 0, 70, 1))),
+        build.transpose(table),
+        picked,
+        apply("subtract", table, reduce("max", table)),
+        reduce("sum", table, 0),
+        reduce("sum", table, 0, 1),
+        build.scan(table, Reduction.SUM, 0),
+        build.scatter(table, rows, picked, 0, adds=True),
+        build.write_slice(table, (69, 0), (1, 1), picked),
+        build.matmul(picked, build.transpose(table)),
+    ]
+
+
+@FAMILIES
+@pytest.mark.parametrize(("dtype", "elements"), [("float32", "vector"), ("float16", "scalar")])
+def test_every_kernel_takes_arrays_past_one_binding(family, dtype, elements):
+    variants = (("elements", elements),)
+    check(past_one_binding(dtype), **family, max_binding_bytes=4096, variants=variants)
+
+
+def test_an_affine_launch_is_split_so_that_nothing_is_paged():
+    x = build.placeholder((50_257, 768), DType.float32)
+    for y in (apply("add", x, x), softmax(x)):
+        launches = lower([y], Target()).launches
+        assert [len(launch.bindings) for launch in launches] == [2, 2]
+        assert max(part.nbytes for launch in launches for part in launch.bindings) <= 128 << 20
+
+
+def test_a_table_with_more_pages_than_bindings_is_refused_by_name():
+    table = build.placeholder((1000, 64), DType.float32)
+    picked = build.gather(table, build.placeholder((500,), DType.int32), 0)
+    with pytest.raises(LimitError, match=r"gather needs \d+ bindings"):
+        lower([picked], Target(max_binding_bytes=4096))
