@@ -3,12 +3,19 @@
 import functools
 import inspect
 import os
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from jaxtyping import TypeCheckError
+
+from hesper_typed.shapes.errors import MISTAKES
 from hesper_typed.transforms.contract import INIT_SIZES, Contract
 
 F = TypeVar("F", bound=Callable[..., object])
+
+_MISTAKES = (*MISTAKES, TypeCheckError)
+_INTERNAL = tuple(f"hesper_typed.{part}." for part in ("nn", "shapes", "tensor", "transforms"))
 
 
 def checked(function: F) -> F:
@@ -31,9 +38,13 @@ def checked(function: F) -> F:
 
     @functools.wraps(function)
     def check(*args: Any, **kwargs: Any) -> object:
-        call = contract.check_arguments(args, kwargs)
-        result = function(*args, **kwargs)
-        contract.check_result(call, result)
+        try:
+            call = contract.check_arguments(args, kwargs)
+            result = function(*args, **kwargs)
+            contract.check_result(call, result)
+        except _MISTAKES as mistake:
+            _end_at_caller(mistake)
+            raise
         return result
 
     vars(check)["_checked"] = check
@@ -60,12 +71,23 @@ def record_sizes(kind: type) -> None:
 
     @functools.wraps(initialize)
     def record(*args: Any, **kwargs: Any) -> None:
-        call = contract.check_arguments(args, kwargs)
-        vars(args[0]).setdefault(INIT_SIZES, {})[kind] = contract.sizes_of(call.arguments)
-        initialize(*args, **kwargs)
+        try:
+            call = contract.check_arguments(args, kwargs)
+            vars(args[0]).setdefault(INIT_SIZES, {})[kind] = contract.sizes_of(call.arguments)
+            initialize(*args, **kwargs)
+        except _MISTAKES as mistake:
+            _end_at_caller(mistake)
+            raise
 
     vars(record)["_records_sizes"] = True
     setattr(kind, "__init__", record)  # noqa: B010
+
+
+def _end_at_caller(mistake: Exception) -> None:
+    """Drops the traceback if it shows nothing but the checks and the built-in layers."""
+    frames = traceback.walk_tb(mistake.__traceback__)
+    if all(frame.f_globals.get("__name__", "").startswith(_INTERNAL) for frame, _ in frames):
+        mistake.__traceback__ = None
 
 
 def _is_enabled() -> bool:

@@ -5,8 +5,11 @@ from hesper_typed.shapes.rules import (  # noqa: F401
     contraction,
     creation,
     elementwise,
+    images,
     indexing,
     joining,
+    layers,
     reductions,
     reshaping,
+    sequences,
 )

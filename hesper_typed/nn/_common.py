@@ -1,0 +1,33 @@
+"""What several layers share."""
+
+import operator
+
+from hesper_typed import tensor as ht
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.gathering import positions
+from hesper_typed.tensor.pointer import node_of
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in `float32`, for steps that overflow or lose digits in `float16`. The casts fuse."""
+    return x.astype(DType.float32)
+
+
+def in_range(indices: Tensor, size: int) -> Tensor:
+    """`int32` indices that raise `IndexError` if out of range. A negative one does not wrap."""
+    return Tensor(positions(node_of(indices), size, wraps=False))
+
+
+def initial_bound(fan_in: int) -> float:
+    """PyTorch draws most weights and biases uniformly from within this of zero."""
+    return float(fan_in**-0.5) if fan_in > 0 else 0.0
+
+
+def per_axis(value: int | tuple[int, ...], rank: int) -> tuple[int, ...]:
+    return tuple(map(operator.index, value if isinstance(value, tuple | list) else [value] * rank))
+
+
+def per_channel(values: Tensor, like: Tensor) -> Tensor:
+    """A vector, shaped to broadcast along axis 1 of `like`."""
+    return ht.reshape(values, (values.size, *[1] * (like.ndim - 2)))

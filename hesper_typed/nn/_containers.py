@@ -1,0 +1,57 @@
+"""Modules that only arrange others."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self, TypeAlias, overload
+
+from jaxtyping import Shaped
+
+from hesper_typed.tensor import Tensor
+from hesper_typed.transforms.module import Module
+
+Step: TypeAlias = Callable[[Tensor], Tensor]
+
+
+class Identity(Module):
+    """Returns its input."""
+
+    def __call__(self, x: Shaped[Tensor, "*shape"]) -> Shaped[Tensor, "*shape"]:
+        return x
+
+
+class Sequential(Module):
+    """Applies modules and functions in turn. Their weights are named by position: `0.weight`."""
+
+    def __init__(self, *layers: Step) -> None:
+        self._length = 0
+        for layer in layers:
+            self.append(layer)
+
+    def append(self, layer: Step) -> Self:
+        """Adds a last layer."""
+        if isinstance(layer, type):
+            raise TypeError(f"Sequential takes layers, not classes; write {layer.__name__}(...)")
+        setattr(self, str(self._length), layer)
+        self._length += 1
+        return self
+
+    def __call__(self, x: Tensor) -> Tensor:
+        for layer in self:
+            x = layer(x)
+        return x
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Step]:
+        return (getattr(self, str(position)) for position in range(self._length))
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Sequential": ...
+    def __getitem__(self, index: int | slice) -> Any:
+        layers = list(self)
+        return Sequential(*layers[index]) if isinstance(index, slice) else layers[index]
+
+    def __setitem__(self, index: int, layer: Step) -> None:
+        setattr(self, str(range(self._length)[index]), layer)

@@ -1,0 +1,200 @@
+"""The rules of convolution, pooling and resizing. Channels come first."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.rule import optional, read_flag, read_size, read_tensor, rule, unread
+from hesper_typed.shapes.rules.layers import floating, match, read_as_is, read_layer
+from hesper_typed.shapes.shape import Shape
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.values import OPAQUE, TensorType, Value
+
+ZERO, ONE = Size.of(0), Size.of(1)
+SPATIAL = {1: "t", 2: "h w"}
+
+
+class Window(NamedTuple):
+    """How a kernel moves along one axis. `padding` is that of both ends together."""
+
+    kernel: Size
+    stride: Size
+    padding: Size
+    dilation: Size
+
+    @property
+    def span(self) -> Size:
+        return self.dilation * (self.kernel - 1) + 1
+
+
+def per_axis(operation: str, name: str, value: Value, rank: int, least: int = 1) -> list[Size]:
+    """One size for every spatial axis, from one for all or a tuple."""
+    sizes = [read_size(item) for item in (value if isinstance(value, tuple) else [value] * rank)]
+    if len(sizes) != rank:
+        raise ShapeError(f"{operation} needs {rank} values for {name}, got {len(sizes)}")
+    for size in sizes:
+        if size.value is not None and size.value < least:
+            raise ShapeError(f"{operation} needs {name} to be at least {least}, got {size}")
+    return sizes
+
+
+def _windows(operation: str, rank: int, options: Mapping[str, Value]) -> list[Window]:
+    kernels, strides, dilations = (
+        per_axis(operation, name, options.get(name, OPAQUE), rank)
+        for name in ("kernel_size", "stride", "dilation")
+    )
+    padding = options.get("padding", OPAQUE)
+    if padding == "same":
+        if any(stride.value not in (1, None) for stride in strides):
+            raise ShapeError(f'{operation} cannot have padding="same" with a stride')
+        pads = [gap * (kernel - 1) for kernel, gap in zip(kernels, dilations, strict=True)]
+    else:
+        each = per_axis(operation, "padding", ZERO if padding == "valid" else padding, rank, 0)
+        pads = [2 * pad for pad in each]
+    return list(map(Window, kernels, strides, pads, dilations))
+
+
+def _slid(
+    operation: str, x: Shape, windows: list[Window], *, rounds_up: bool = False
+) -> list[Size]:
+    """How many places each window takes on the last axes of `x`."""
+    sizes = []
+    for size, window in zip(x.split_last(len(windows))[1], windows, strict=True):
+        room = size + window.padding - window.span
+        if room.value is not None and room.value < 0:
+            raise ShapeError(
+                f"{operation} cannot fit its window of {window.span} "
+                f"in an axis of {size + window.padding} of {x}, padding included"
+            )
+        if rounds_up:
+            # The last window may hang over the end, but starts before the padding there.
+            last_start = size + window.padding // 2 - 1
+            room = (room + window.stride - 1).minimum(last_start)
+        sizes.append(room // window.stride + 1)
+    return sizes
+
+
+def _convolution(operation: str, rank: int, x: TensorType, options: Mapping[str, Value]) -> Shape:
+    inputs, outputs, groups = (
+        read_size(options.get(name, OPAQUE)) for name in ("in_channels", "out_channels", "groups")
+    )
+    check_groups(operation, groups, inputs, outputs)
+    match({"in_channels": inputs}, x=(x, f"b in_channels {SPATIAL[rank]}"))
+    windows = _windows(operation, rank, options)
+    if "transpose" not in operation.lower():
+        return Shape([x.shape[0], outputs, *_slid(operation, x.shape, windows)])
+    extras = per_axis(operation, "output_padding", options.get("output_padding", OPAQUE), rank, 0)
+    sizes = []
+    for size, window, extra in zip(x.shape.split_last(rank)[1], windows, extras, strict=True):
+        limit = window.stride.maximum(window.dilation).value
+        if extra.value is not None and limit is not None and extra.value >= limit:
+            raise ShapeError(f"{operation} needs output_padding below the stride or the dilation")
+        sizes.append((size - 1) * window.stride - window.padding + window.span + extra)
+        if size.value == 0 or (sizes[-1].value is not None and sizes[-1].value < 1):
+            raise ShapeError(f"{operation} of {x.shape} leaves nothing after its padding")
+    return Shape([x.shape[0], outputs, *sizes])
+
+
+def check_groups(operation: str, groups: Size, *channels: Size) -> None:
+    for count in channels:
+        if groups.value is not None and (groups.value < 1 or (count % groups).value):
+            raise ShapeError(f"{operation} cannot split {count} channels into {groups} groups")
+
+
+def _register_convolution(function: str, layer: str, rank: int) -> None:
+    @rule(f"{layer}.__call__", self=read_layer, x=read_tensor)
+    def of_layer(self: Mapping[str, Value], x: TensorType) -> TensorType:
+        return TensorType(_convolution(layer, rank, x, self), floating(x))
+
+    @rule(
+        function,
+        x=read_tensor,
+        weight=read_tensor,
+        bias=optional(read_tensor),
+        stride=read_as_is,
+        padding=read_as_is,
+        dilation=read_as_is,
+        groups=read_size,
+        output_padding=read_as_is,
+    )
+    def of_function(
+        x: TensorType,
+        weight: TensorType,
+        bias: TensorType | None = None,
+        stride: Value = ONE,
+        padding: Value = ZERO,
+        *,
+        dilation: Value = ONE,
+        groups: Size = ONE,
+        output_padding: Value = ZERO,
+    ) -> TensorType:
+        match(weight=(weight, " ".join("_" * (2 + rank))))
+        whole, part = weight.shape[0], weight.shape[1] * groups
+        inputs, outputs = (whole, part) if "transpose" in function else (part, whole)
+        match({"out_channels": outputs}, bias=(bias, "out_channels"))
+        options: dict[str, Value] = {
+            "in_channels": inputs,
+            "out_channels": outputs,
+            "kernel_size": weight.shape.split_last(rank)[1],
+            "stride": stride,
+            "padding": padding,
+            "dilation": dilation,
+            "groups": groups,
+            "output_padding": output_padding,
+        }
+        return TensorType(_convolution(function, rank, x, options), floating(x, weight, bias))
+
+
+def _register_pool(name: str, rank: int) -> None:
+    @rule(
+        name,
+        x=read_tensor,
+        kernel_size=read_as_is,
+        stride=read_as_is,
+        padding=read_as_is,
+        dilation=read_as_is,
+        ceil_mode=read_flag,
+        count_include_pad=unread,
+    )
+    def pool(
+        x: TensorType,
+        kernel_size: Value,
+        stride: Value = None,
+        padding: Value = ZERO,
+        *,
+        dilation: Value = ONE,
+        ceil_mode: bool | None = False,
+        count_include_pad: object = None,
+    ) -> TensorType:
+        match(x=(x, f"b c {SPATIAL[rank]}"))
+        stride = kernel_size if stride is None else stride
+        options = {"kernel_size": kernel_size, "stride": stride, "padding": padding}
+        windows = _windows(name, rank, options | {"dilation": dilation})
+        if any(((window.padding - window.kernel).value or 0) > 0 for window in windows):
+            raise ShapeError(f"{name} needs padding of at most half the kernel size")
+        sizes = _slid(name, x.shape, windows, rounds_up=bool(ceil_mode))
+        known = [UNKNOWN] * rank if ceil_mode is None else sizes
+        return TensorType(Shape([x.shape[0], x.shape[1], *known]), floating(x))
+
+
+for _rank in SPATIAL:
+    _register_convolution(f"conv{_rank}d", f"Conv{_rank}d", _rank)
+    _register_convolution(f"conv_transpose{_rank}d", f"ConvTranspose{_rank}d", _rank)
+    _register_pool(f"max_pool{_rank}d", _rank)
+    _register_pool(f"avg_pool{_rank}d", _rank)
+
+
+@rule("adaptive_avg_pool2d", x=read_tensor, output_size=read_as_is)
+def adaptive_avg_pool2d(x: TensorType, output_size: Value) -> TensorType:
+    name = "adaptive_avg_pool2d"
+    match(x=(x, "b c h w"))
+    sizes = per_axis(name, "output_size", output_size, 2)
+    return TensorType(Shape([x.shape[0], x.shape[1], *sizes]), floating(x))
+
+
+@rule("upsample", x=read_tensor, scale=read_as_is, mode=read_as_is)
+def upsample(x: TensorType, scale: Value, *, mode: Value = "nearest") -> TensorType:
+    match(x=(x, "b c h w"))
+    rows, columns = per_axis("upsample", "scale", scale, 2)
+    shape = Shape([x.shape[0], x.shape[1], x.shape[-2] * rows, x.shape[-1] * columns])
+    return TensorType(shape, floating(x) if mode == "bilinear" else x.dtypes)

@@ -1,0 +1,129 @@
+"""The rules of attention, rotary positions and the recurrent layers."""
+
+from collections.abc import Mapping
+
+from hesper_typed.shapes.dtypes import BOOLEAN, INTEGER
+from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.promotion import require
+from hesper_typed.shapes.rule import optional, read_flag, read_size, read_tensor, rule, unread
+from hesper_typed.shapes.rules.layers import (
+    about,
+    floating,
+    match,
+    read_as_is,
+    read_layer,
+    result,
+)
+from hesper_typed.shapes.shape import Shape, stretch
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.values import OPAQUE, TensorType, Value
+
+
+@rule(
+    "attention",
+    q=read_tensor,
+    k=read_tensor,
+    v=read_tensor,
+    mask=optional(read_tensor),
+    causal=unread,
+    scale=unread,
+)
+def attention(
+    q: TensorType,
+    k: TensorType,
+    v: TensorType,
+    *,
+    mask: TensorType | None = None,
+    causal: object = None,
+    scale: object = None,
+) -> TensorType:
+    bindings = match(q=(q, "*b heads t e"), k=(k, "*b kv_heads s e"), v=(v, "*b kv_heads s f"))
+    dtypes = floating(q, k, v)
+    heads, kv_heads = bindings.sizes["heads"], bindings.sizes["kv_heads"]
+    if not _may_divide(kv_heads, heads):
+        raise ShapeError(
+            f"attention of queries {q.shape} over keys {k.shape}: "
+            f"{kv_heads} key heads do not divide {heads} query heads"
+        )
+    _check_mask(mask, result(bindings, "*b heads t s", BOOLEAN).shape)
+    return result(bindings, "*b heads t f", dtypes)
+
+
+def _may_divide(divisor: Size, size: Size) -> bool:
+    if divisor.value is not None and size.value is not None:
+        return size.value % divisor.value == 0 if divisor.value else size.value == 0
+    return size.value is not None or (divisor - size).sign != 1
+
+
+def _check_mask(mask: TensorType | None, scores: Shape) -> None:
+    if mask is not None:
+        with about("mask"):
+            stretch(require(mask, BOOLEAN).shape, scores)
+
+
+def _sizes(layer: Mapping[str, Value], *names: str) -> dict[str, Size]:
+    return {name: read_size(layer.get(name, OPAQUE)) for name in names}
+
+
+@rule(
+    "MultiHeadAttention.__call__",
+    self=read_layer,
+    x=read_tensor,
+    context=optional(read_tensor),
+    mask=optional(read_tensor),
+    causal=unread,
+)
+def multi_head_attention(
+    self: Mapping[str, Value],
+    x: TensorType,
+    context: TensorType | None = None,
+    *,
+    mask: TensorType | None = None,
+    causal: object = None,
+) -> TensorType:
+    sizes = _sizes(self, "dim", "heads")
+    bindings = match(sizes, x=(x, "b t dim"), context=(context, "b s dim"))
+    scores = "b heads t t" if context is None else "b heads t s"
+    _check_mask(mask, result(bindings, scores, BOOLEAN).shape)
+    return result(bindings, "b t dim", floating(x, context))
+
+
+@rule("rope", x=read_tensor, offset=read_as_is, base=unread)
+def rope(x: TensorType, *, offset: Value = None, base: object = None) -> TensorType:
+    batch, (_, width) = x.shape.split_last(2)
+    if width.value is not None and width.value % 2:
+        raise ShapeError(f"rope rotates the halves of the last axis, which is odd in {x.shape}")
+    if isinstance(offset, TensorType):
+        with about("offset"):
+            if require(offset, INTEGER).shape.count.value != 1:
+                stretch(offset.shape, batch)
+    return TensorType(x.shape, floating(x))
+
+
+def _recurrent(
+    layer: Mapping[str, Value], x: TensorType, **states: TensorType | None
+) -> tuple[TensorType, TensorType]:
+    """The types of the outputs and of one state."""
+    sizes = _sizes(layer, "input_size", "hidden_size", "num_layers")
+    is_bidirectional = read_flag(layer.get("bidirectional", OPAQUE))
+    directions = UNKNOWN if is_bidirectional is None else Size.of(1 + is_bidirectional)
+    sizes |= {"layers": sizes["num_layers"] * directions, "directions": directions}
+    given = {key: (state, "layers b hidden_size") for key, state in states.items()}
+    bindings = match(sizes, x=(x, "b t input_size"), **given)
+    dtypes = floating(x, *states.values())
+    return (
+        result(bindings, "b t directions*hidden_size", dtypes),
+        result(bindings, "layers b hidden_size", dtypes),
+    )
+
+
+@rule("LSTM.__call__", self=read_layer, x=read_tensor, state=read_as_is)
+def lstm(self: Mapping[str, Value], x: TensorType, state: Value = None) -> Value:
+    pair = map(read_tensor, state) if isinstance(state, tuple) else ()
+    outputs, last = _recurrent(self, x, **dict(zip("hc", pair, strict=False)))
+    return outputs, (last, last)
+
+
+@rule("GRU.__call__", self=read_layer, x=read_tensor, state=optional(read_tensor))
+def gru(self: Mapping[str, Value], x: TensorType, state: TensorType | None = None) -> Value:
+    return _recurrent(self, x, state=state)

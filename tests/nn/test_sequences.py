@@ -1,0 +1,103 @@
+"""Attention, rotary positions and the recurrent layers against NumPy."""
+
+import numpy as np
+import pytest
+
+import hesper_typed as ht
+from hesper_typed import nn
+
+RNG = np.random.default_rng(0)
+
+
+def close(actual, expected):
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual.numpy(), expected, rtol=5e-5, atol=5e-5)
+
+
+def attend(q, k, v, allowed=True, scale=None):
+    k, v = (x.repeat(q.shape[-3] // k.shape[-3], axis=-3) for x in (k, v))
+    weights = np.exp(q @ k.mT * (scale or q.shape[-1] ** -0.5)) * allowed
+    return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v
+
+
+@pytest.mark.parametrize("batch", [(), (2,), (2, 3)])
+def test_attention_with_shared_key_heads_and_both_masks(batch):
+    q, k, v = (RNG.normal(size=(*batch, *shape)) for shape in [(4, 3, 6), (2, 5, 6), (2, 5, 7)])
+    mask = RNG.random((*batch, 1, 3, 5)) > 0.3
+    mask[..., 0, :] = False
+    tensors = [ht.asarray(x) for x in (q, k, v)]
+    close(nn.attention(*tensors, scale=0.3), attend(q, k, v, scale=0.3))
+    both = nn.attention(*tensors, mask=ht.asarray(mask), causal=True)
+    close(both, attend(q, k, v, mask & np.tri(3, 5, 2, dtype=bool)))
+
+
+@pytest.mark.parametrize("is_cross", [False, True])
+def test_multi_head_attention(is_cross):
+    layer = nn.MultiHeadAttention(6, 2)
+    state = {name: RNG.normal(size=x.shape) / 2 for name, x in layer.state_dict().items()}
+    layer.load_state_dict(state)
+    x = RNG.normal(size=(2, 3, 6))
+    context = RNG.normal(size=(2, 5, 6)) if is_cross else x
+    parts = np.split(state["in_proj_weight"], 3), np.split(state["in_proj_bias"], 3)
+    q, k, v = (
+        (source @ weight.T + bias).reshape(2, -1, 2, 3).swapaxes(1, 2)
+        for source, weight, bias in zip([x, context, context], *parts, strict=True)
+    )
+    mask = np.arange(context.shape[1]) != 1
+    merged = attend(q, k, v, mask).swapaxes(1, 2).reshape(x.shape)
+    result = layer(ht.asarray(x), ht.asarray(context) if is_cross else None, mask=ht.asarray(mask))
+    close(result, merged @ state["out_proj.weight"].T + state["out_proj.bias"])
+
+
+@pytest.mark.parametrize("offset", [0, 11, np.array(11), np.array([[2], [40]])])
+def test_rope_is_a_complex_rotation(offset):
+    x = RNG.normal(size=(2, 3, 5, 8))
+    angles = (np.arange(5) + np.expand_dims(offset, -1))[..., None] * 500.0 ** (-np.arange(4) / 4)
+    turned = (x[..., :4] + 1j * x[..., 4:]) * np.exp(1j * angles)
+    start = offset if isinstance(offset, int) else ht.asarray(offset)
+    result = nn.rope(ht.asarray(x), offset=start, base=500.0)
+    close(result, np.concatenate([turned.real, turned.imag], axis=-1))
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def lstm_step(from_input, from_hidden, h, c):
+    i, f, g, o = np.split(from_input + from_hidden, 4, axis=-1)
+    c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+    return sigmoid(o) * np.tanh(c), c
+
+
+def gru_step(from_input, from_hidden, h, c):
+    (r, z, n), (hr, hz, hn) = np.split(from_input, 3, axis=-1), np.split(from_hidden, 3, axis=-1)
+    keep = sigmoid(z + hz)
+    return (1 - keep) * np.tanh(n + sigmoid(r + hr) * hn) + keep * h, c
+
+
+@pytest.mark.parametrize(("kind", "step"), [(nn.LSTM, lstm_step), (nn.GRU, gru_step)])
+def test_recurrent_layers_in_both_directions(kind, step):
+    layer = kind(3, 5, bidirectional=True)
+    state = {name: tensor.numpy() for name, tensor in layer.state_dict().items()}
+    x, (h, c) = RNG.normal(size=(2, 4, 3)), RNG.normal(size=(2, 2, 2, 5))
+    start = (ht.asarray(h), ht.asarray(c)) if kind is nn.LSTM else ht.asarray(h)
+    output, last = layer(ht.asarray(x), start)
+    expected = np.zeros((2, 4, 2, 5))
+    for side, suffix in enumerate(["l0", "l0_reverse"]):
+        for t in range(4)[:: 1 - 2 * side]:
+            gates = (
+                value @ state[f"weight_{source}_{suffix}"].T + state[f"bias_{source}_{suffix}"]
+                for value, source in [(x[:, t], "ih"), (h[side], "hh")]
+            )
+            h[side], c[side] = step(*gates, h[side], c[side])
+            expected[:, t, side] = h[side]
+    close(output, expected.reshape(2, 4, 10))
+    close(ht.stack(last) if kind is nn.LSTM else last, np.stack([h, c]) if kind is nn.LSTM else h)
+
+
+def test_recurrent_states_are_checked_and_sequences_may_be_empty():
+    layer = nn.GRU(3, 5, num_layers=2)
+    output, last = layer(ht.zeros((4, 0, 3)))
+    assert (output.shape, last.shape) == ((4, 0, 5), (2, 4, 5))
+    with pytest.raises(ht.ShapeError, match="is 2, not 1"):
+        layer(ht.zeros((4, 1, 3)), ht.zeros((1, 4, 5)))
