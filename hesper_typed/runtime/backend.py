@@ -5,7 +5,6 @@ import threading
 import warnings
 from typing import TYPE_CHECKING, Final
 
-from hesper_typed import lowering
 from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Executor
 from hesper_typed.runtime.log import logger
@@ -56,7 +55,7 @@ def _open() -> Executor:
     wanted = os.environ.get("HESPER_DEVICE", "").strip().lower()
     if wanted not in ("", "wgpu", "numpy"):
         raise DeviceError(f"HESPER_DEVICE is {wanted!r}, but must be wgpu or numpy")
-    if wanted == "numpy" or not hasattr(lowering, "lower"):
+    if wanted == "numpy":
         return NumpyExecutor()
     # Importing wgpu is slow, and a program that only traces or checks has no need of it.
     from hesper_typed.runtime.adapter import choose, find_adapters

@@ -79,9 +79,9 @@ def is_placeholder(node: Node) -> bool:
     return node.value is None and type(node.op) is Input
 
 
-def is_traced(node: Node) -> bool:
-    """Whether `node` depends on a placeholder, and so can never be read."""
-    return any(map(is_placeholder, in_order([node])))
+def is_traced(*nodes: Node) -> bool:
+    """Whether any of `nodes` depends on a placeholder, and so can never be read."""
+    return any(map(is_placeholder, in_order(nodes)))
 
 
 def computable(roots: Iterable[Node]) -> list[Node]:

@@ -19,8 +19,6 @@ from hesper_typed.runtime.pool import Allocation, Pool
 
 # The host waits when it is this far ahead, which bounds staging memory and pending reports.
 _MOST_SUBMITS_UNDER_WAY: Final = 32
-# A buffer this large is taken back as its tensor goes, and a smaller one with the next batch.
-_LARGE_BYTES: Final = 4 << 20
 _DOWNLOAD_PIECE_BYTES: Final = 128 << 20
 
 
@@ -28,6 +26,9 @@ class Stored:
     """A node's value on the device. Nodes that hold the same bytes share an allocation."""
 
     __slots__ = ("_memory", "allocation", "letter", "reports")
+    # A buffer this large is taken back as its tensor goes, and a smaller one with the next batch.
+    # It is not a global, as those are gone when the last tensors go.
+    _LARGE_BYTES: Final = 4 << 20
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class Stored:
 
     def __del__(self) -> None:
         self._memory.pool.released.append(self.allocation)
-        if self.allocation.size >= _LARGE_BYTES:
+        if self.allocation.size >= self._LARGE_BYTES:
             self._memory.collect_if_free()
 
 

@@ -71,6 +71,11 @@ class DeviceProgram:
             for place, buffer in enumerate(plan.inputs.values())
             if buffer in written
         ]
+        self._unchanged = [
+            (position, places[buffer])
+            for position, buffer in enumerate(plan.outputs.values())
+            if places[buffer] < len(plan.inputs) and buffer not in written
+        ]
         positions = {node: position for position, node in enumerate(plan.outputs)}
         self._checks = [
             (check, places[check.buffer], sum(1 << positions[node] for node in check.affects))
@@ -107,7 +112,7 @@ class DeviceProgram:
             for pipeline, arrangement, buffers, workgroups in self._steps
         ]
         affected = self._inherited_reports(values)
-        letters = {}
+        letters = {position: values[place].letter for position, place in self._unchanged}
         if dispatches:
             memory.mailbox.make_room(self._posted_bytes)
             encoder = memory.connection.device.create_command_encoder()

@@ -7,15 +7,14 @@ import numpy as np
 import wgpu
 
 from hesper_typed.graph.node import Node, is_retaining
-from hesper_typed.lowering import lower, storage
-from hesper_typed.lowering.plan import LimitError, Plan
+from hesper_typed.lowering import storage
 from hesper_typed.lowering.target import Target
 from hesper_typed.runtime import options
 from hesper_typed.runtime.connection import Connection
-from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Array, Program, Stats, computable
 from hesper_typed.runtime.index_reports import raise_any
 from hesper_typed.runtime.memory import Memory, Stored
+from hesper_typed.runtime.planning import plan_for
 from hesper_typed.runtime.program import DeviceProgram
 
 
@@ -104,13 +103,6 @@ class WgpuExecutor:
         if any(report.is_pending for report in value.reports):
             self.memory.mailbox.deliver()
         raise_any(value.reports)
-
-
-def plan_for(outputs: Sequence[Node], target: Target) -> Plan:
-    try:
-        return lower(outputs, target, fuse=options.current().fuse)
-    except LimitError as error:
-        raise DeviceError(str(error)) from None
 
 
 def _empty(node: Node) -> Array:

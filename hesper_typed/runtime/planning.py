@@ -1,0 +1,17 @@
+"""Lowering, under the options in force and with the runtime's errors."""
+
+from collections.abc import Sequence
+
+from hesper_typed.graph.node import Node
+from hesper_typed.lowering import lower
+from hesper_typed.lowering.plan import LimitError, Plan
+from hesper_typed.lowering.target import Target
+from hesper_typed.runtime import options
+from hesper_typed.runtime.errors import DeviceError
+
+
+def plan_for(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Plan:
+    try:
+        return lower(outputs, target, fuse=fuse and options.current().fuse)
+    except LimitError as error:
+        raise DeviceError(str(error)) from None

@@ -1,0 +1,90 @@
+"""Everything that a call can see, as a signature and a list of its tensors and containers."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, Final
+
+import numpy as np
+
+from hesper_typed.graph.quantized import Dequantize
+from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.pointer import node_of
+from hesper_typed.transforms.containers import form_of, is_tuple
+
+_EXACT: Final = frozenset({int, bool, str, type(None)})
+_SEEN: Final = "seen"
+
+
+class Snapshot:
+    """Where two have given equal signatures, their `objects` correspond one to one."""
+
+    __slots__ = ("objects", "others", "positions")
+
+    def __init__(self) -> None:
+        self.objects: list[Any] = []
+        """The tensors and mutable containers, each once."""
+        self.positions: dict[int, int] = {}
+        """From the `id` of each of those to its position."""
+        self.others: list[object] = []
+        """The objects that were not looked inside, apart from numbers and strings."""
+
+    def add(self, roots: Iterable[object]) -> tuple[Hashable, ...]:
+        """Takes in all that `roots` reach, and returns its signature. This runs on every call."""
+        objects, positions = self.objects, self.positions
+        signature: list[Any] = []
+        pending: list[Any] = list(roots)
+        for value in pending:
+            kind = type(value)
+            if kind in _EXACT:
+                signature += kind, value
+            elif id(value) in positions:
+                signature += _SEEN, positions[id(value)]
+            elif isinstance(value, Tensor):
+                positions[id(value)] = len(objects)
+                objects.append(value)
+                node = node_of(value)
+                packing = node.op if type(node.op) is Dequantize else None
+                signature += node.dtype._value_, node.shape, packing
+            elif form := form_of(kind):
+                positions[id(value)] = len(objects)
+                objects.append(value)
+                keys, values = form.read(value)
+                signature += kind, keys
+                pending += values
+            elif is_tuple(kind):
+                signature += kind, len(value)
+                pending += value
+            else:
+                self.others.append(value)
+                signature += kind, _token(value)
+        return tuple(signature)
+
+
+class _Identity:
+    """Stands for an object that cannot be hashed, and keeps its `id` from being used again."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.value is other.value
+
+
+def _token(value: object) -> Hashable:
+    if isinstance(value, float):
+        return value.hex()  # So that -0.0 is not 0.0, and NaN is itself.
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.str, value.shape, hash(value.tobytes())
+    if isinstance(value, set | bytearray):
+        return frozenset(value) if isinstance(value, set) else bytes(value)
+    if isinstance(value, slice):
+        return _token(value.start), _token(value.stop), _token(value.step)
+    try:
+        hash(value)
+    except TypeError:
+        return _Identity(value)
+    return value

@@ -1,0 +1,147 @@
+"""`trace`, which says what kernels a call would run and what they would cost."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hesper_typed.graph.build import placeholder
+from hesper_typed.graph.node import Node
+from hesper_typed.lowering.plan import Launch
+from hesper_typed.lowering.target import Target
+from hesper_typed.runtime import backend, options
+from hesper_typed.runtime.planning import plan_for
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.shapes.errors import DTypeError, ShapeError
+from hesper_typed.tensor import Tensor
+from hesper_typed.transforms.module import Module
+from hesper_typed.transforms.recording import Graph, Recording
+from hesper_typed.transforms.snapshot import Snapshot
+from hesper_typed.transforms.tracer import trace_call
+from hesper_typed.transforms.tree import flatten, rebuild
+from hesper_typed.transforms.units import Bytes, BytesPerElement, Elements, Flops
+
+
+@dataclass(frozen=True, init=False)
+class TensorDesc:
+    """A shape and a dtype, which stand for a tensor in `trace` and `profile`."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+
+    def __init__(self, shape: int | Iterable[int], dtype: DType = DType.float32) -> None:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+        if any(size < 0 for size in sizes):
+            raise ShapeError(f"a size cannot be negative, as in {sizes}")
+        if not isinstance(dtype, DType):
+            raise DTypeError(f"{dtype!r} is not a dtype", hint="write one such as `ht.float32`")
+        object.__setattr__(self, "shape", sizes)
+        object.__setattr__(self, "dtype", dtype)
+
+    @property
+    def elements(self) -> Elements:
+        return Elements(math.prod(self.shape))
+
+    @property
+    def itemsize(self) -> BytesPerElement:
+        return BytesPerElement(self.dtype.itemsize)
+
+    @property
+    def nbytes(self) -> Bytes:
+        return self.elements * self.itemsize
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One dispatch: the elements that it produces, its arithmetic, and the least it must move."""
+
+    name: str
+    wgsl: str = field(repr=False)
+    elements: Elements
+    flops: Flops
+    bytes: Bytes
+    accumulator: DType | None
+    """The dtype in which a reduction or a product adds up."""
+    workgroups: tuple[int, int, int]
+
+
+@dataclass(frozen=True, repr=False)
+class Trace:
+    """The kernels of one call, in order. It prints as a table."""
+
+    kernels: tuple[Kernel, ...]
+
+    @property
+    def flops(self) -> Flops:
+        return sum((kernel.flops for kernel in self.kernels), Flops(0))
+
+    @property
+    def bytes(self) -> Bytes:
+        return sum((kernel.bytes for kernel in self.kernels), Bytes(0))
+
+    def __repr__(self) -> str:
+        columns = self._columns()
+        widths = [max(map(len, column)) for column in columns]
+        return "\n".join(
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+            for name, *cells in zip(*columns, strict=True)
+        )
+
+    def _columns(self) -> list[list[str]]:
+        """Each is a heading, a cell for each kernel, and a total."""
+        kernels = self.kernels
+        return [
+            ["kernel", *(kernel.name for kernel in kernels), f"total of {len(kernels)}"],
+            ["elements", *(f"{kernel.elements:,}" for kernel in kernels), ""],
+            ["FLOPs", *(f"{kernel.flops:,}" for kernel in kernels), f"{self.flops:,}"],
+            ["bytes", *(f"{kernel.bytes:,}" for kernel in kernels), f"{self.bytes:,}"],
+            ["accumulator", *(str(kernel.accumulator or "") for kernel in kernels), ""],
+        ]
+
+
+def trace(
+    function: Callable[..., object], /, *args: object, fuse: bool = True, **kwargs: object
+) -> Trace:
+    """The kernels that `jit(function)` would run on these tensors or `TensorDesc`s.
+
+    It computes nothing, changes no tensor or module, and opens no device. The kernels are those for
+    the device if one is open, and otherwise for a GPU with WebGPU's default limits.
+    """
+    graph, _ = record(function, args, kwargs, lambda desc: placeholder(desc.shape, desc.dtype))
+    executor = backend.opened()
+    is_open = executor is not None and executor.device.backend == "wgpu"
+    target = backend.wgpu_executor("trace").connection.target if is_open else Target()
+    plan = plan_for(graph.outputs, options.current().applied_to(target), fuse=fuse)
+    return Trace(tuple(map(kernel_of, plan.launches)))
+
+
+def record(
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    stand_in: Callable[[TensorDesc], Node],
+) -> tuple[Graph, list[Node]]:
+    """The graph of a call, and the nodes that its inputs stand for."""
+
+    def with_tensors(argument: object) -> Any:
+        leaves, structure = flatten(argument, (TensorDesc, Module))
+        if not any(isinstance(leaf, TensorDesc) for leaf in leaves):
+            return argument
+        tensors = (Tensor(stand_in(x)) if isinstance(x, TensorDesc) else x for x in leaves)
+        return rebuild(structure, tensors)
+
+    args = [with_tensors(argument) for argument in args]
+    kwargs = {name: with_tensors(argument) for name, argument in kwargs.items()}
+    known = [*args, *kwargs.values()]
+    traced = trace_call(function, args, kwargs, known)
+    snapshot = Snapshot()
+    snapshot.add([*known, *traced.captured])
+    graph = Recording(traced, snapshot).graph
+    return graph, graph.operands(snapshot.objects)
+
+
+def kernel_of(launch: Launch) -> Kernel:
+    cost = launch.cost
+    counts = Elements(cost.elements), Flops(cost.flops), Bytes(cost.bytes)
+    return Kernel(launch.name, launch.wgsl, *counts, cost.accumulator, launch.workgroups)

@@ -1,0 +1,190 @@
+"""Runs a function on placeholders, notes all that it read and changed, and undoes the changes."""
+
+import inspect
+import operator
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from hesper_typed.graph.build import placeholder
+from hesper_typed.graph.node import Node
+from hesper_typed.graph.quantized import stored, with_stored
+from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.pointer import Pointer, observing
+from hesper_typed.transforms.captures import captured_by
+from hesper_typed.transforms.containers import Form, Global, form_of
+from hesper_typed.transforms.module import Module, watching
+from hesper_typed.transforms.snapshot import Snapshot
+
+_is_tracing: ContextVar[bool] = ContextVar("is_tracing", default=False)
+is_tracing = _is_tracing.get
+
+
+class Filling(NamedTuple):
+    """What a container held at one moment."""
+
+    container: object
+    form: Form
+    keys: Hashable
+    values: Sequence[object]
+
+    @staticmethod
+    def of(container: object) -> "Filling":
+        form = form_of(type(container))
+        assert form is not None
+        keys, values = form.read(container)
+        return Filling(container, form, keys, list(values))
+
+    def is_same(self, other: "Filling") -> bool:
+        return self.keys == other.keys and all(map(operator.is_, self.values, other.values))
+
+    def restore(self) -> None:
+        self.form.fill(self.container, self.keys, self.values)
+
+
+class Traced(NamedTuple):
+    """What a call would do. Nothing of it has happened yet."""
+
+    result: object
+    captured: list[object]
+    """The variables, modules and tensors that it used and that `known` does not reach."""
+    stand_ins: list[tuple[Pointer, Node]]
+    """Each earlier tensor that it read, and the placeholder for that tensor's data."""
+    writes: list[tuple[Pointer, Node]]
+    changes: list[Filling]
+
+
+def trace_call(
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    known: Iterable[object],
+) -> Traced:
+    """`known` are the roots that the caller already watches: the arguments, and perhaps more."""
+    tracer = _Tracer()
+    tracer.take_in(known)
+    tracer.capture(function)
+    for part in captured_by(_innermost(function), is_traced=True):
+        tracer.capture(part)
+    token = _is_tracing.set(True)
+    try:
+        with observing(tracer), watching(tracer.touch):
+            result = function(*args, **kwargs)
+        tracer.capture_strays(result)
+        changes = [now for _, now in tracer.changes()]
+        after = [_plain_signature(root) for root in tracer.captured]
+    finally:
+        _is_tracing.reset(token)
+        for before, _ in tracer.changes():
+            before.restore()
+    # A counter or a log that the call itself advances would otherwise force a trace on each call.
+    captured = [
+        root
+        for root, signature in zip(tracer.captured, after, strict=True)
+        if signature is None or _plain_signature(root) in (None, signature)
+    ]
+    return Traced(result, captured, list(tracer.stand_ins.values()), tracer.writes(), changes)
+
+
+class _Tracer:
+    """Tensors from before the trace never change: their stand-ins and writes are kept here."""
+
+    def __init__(self) -> None:
+        self.captured: list[object] = []
+        self.stand_ins: dict[int, tuple[Pointer, Node]] = {}
+        self._seen = Snapshot()
+        self._before: list[Filling] = []
+        # These hold their objects, so that no `id` is used twice.
+        self._new: dict[int, object] = {}
+        self._nodes: dict[int, tuple[Pointer, Node]] = {}
+        self._followed: dict[Hashable, object] = {}
+
+    def created(self, tensor: Pointer) -> None:
+        self._new[id(tensor)] = tensor
+
+    def reading(self, tensor: Pointer, node: Node) -> Node:
+        if id(tensor) in self._new:
+            return node
+        if id(tensor) not in self._nodes:
+            self.capture(tensor)
+            data = placeholder(stored(node).shape, stored(node).dtype)
+            self.stand_ins[id(tensor)] = tensor, data
+            self._nodes[id(tensor)] = tensor, with_stored(node, data)
+        return self._nodes[id(tensor)][1]
+
+    def writing(self, tensor: Pointer, old: Node, new: Node) -> Node:
+        if id(tensor) in self._new:
+            return new
+        self.capture(tensor)
+        self._nodes[id(tensor)] = tensor, new
+        return old
+
+    def touch(self, module: Module, name: str) -> None:
+        if id(module) not in self._seen.positions and not vars(module):
+            self._new[id(module)] = module  # It is first touched by its `__init__`.
+        if id(module) not in self._new:
+            self.capture(module)
+            self._follow_method(module, name)
+
+    def capture(self, root: object) -> None:
+        """Watches `root` from now on, if nothing that is watched reaches it."""
+        key = (id(root.namespace), root.name) if isinstance(root, Global) else id(root)
+        if key not in self._seen.positions and key not in self._followed:
+            self._followed[key] = root
+            # A function never changes, but the variables that it uses may.
+            if isinstance(root, Tensor | tuple) or form_of(type(root)):
+                self.captured.append(root)
+            self.take_in([root])
+
+    def take_in(self, roots: Iterable[object]) -> None:
+        seen = self._seen
+        object_count, other_count = len(seen.objects), len(seen.others)
+        with observing(None):
+            seen.add(roots)
+        containers = [each for each in seen.objects[object_count:] if not isinstance(each, Tensor)]
+        self._before += map(Filling.of, containers)
+        self._followed |= {
+            (id(each.namespace), each.name): each for each in containers if isinstance(each, Global)
+        }
+        for other in seen.others[other_count:]:
+            for part in captured_by(other):
+                self.capture(part)
+        for container in containers:
+            self._follow_method(container, "__call__")
+
+    def capture_strays(self, result: object) -> None:
+        """Earlier tensors that the call returned or stored, and got from where we do not look."""
+        reached = Snapshot()
+        reached.add([result, *(now.container for _, now in self.changes())])
+        for each in reached.objects:
+            if isinstance(each, Tensor) and id(each) not in self._new:
+                self.capture(each)
+
+    def changes(self) -> list[tuple[Filling, Filling]]:
+        pairs = ((before, Filling.of(before.container)) for before in self._before)
+        return [(before, now) for before, now in pairs if not before.is_same(now)]
+
+    def writes(self) -> list[tuple[Pointer, Node]]:
+        """Leaves out a tensor that was put back as it was, as `grad` does with parameters."""
+        return [
+            (tensor, node)
+            for key, (tensor, node) in self._nodes.items()
+            if key not in self.stand_ins or stored(node) is not self.stand_ins[key][1]
+        ]
+
+    def _follow_method(self, instance: object, name: str) -> None:
+        method = inspect.getattr_static(type(instance), name, None)
+        if inspect.isfunction(method := getattr(method, "fget", method)):
+            self.capture(method)
+
+
+def _innermost(function: Any) -> object:
+    function = inspect.unwrap(function)
+    return inspect.unwrap(function.__func__) if inspect.ismethod(function) else function
+
+
+def _plain_signature(root: object) -> Hashable | None:
+    """The signature of `root`, unless it reaches a tensor or a module."""
+    snapshot = Snapshot()
+    signature = snapshot.add([root])
+    return None if any(isinstance(x, Tensor | Module) for x in snapshot.objects) else signature
