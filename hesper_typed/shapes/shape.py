@@ -25,6 +25,9 @@ class Batch:
 
 Axis: TypeAlias = Size | Batch
 
+MAX_RANK: Final = 64
+"""NumPy's limit, and so that of any tensor that can be read."""
+
 
 class Shape:
     """Sizes, with at most one `Batch` among them. An axis that it hides reads as `_`."""
@@ -111,6 +114,13 @@ class Shape:
         if self.batch_at is not None and (index <= self.batch_at) == (number < 0):
             return ANY_SHAPE
         return Shape((*self.axes[:index], size, *self.axes[index:]))
+
+    def with_rank(self, rank: int) -> "Shape":
+        """The shape, once it is known to have `rank` axes: those of the batch are each `_`."""
+        if self.batch_at is None:
+            return self
+        hidden = [UNKNOWN] * (rank - len(self.sizes))
+        return Shape((*self.axes[: self.batch_at], *hidden, *self.trailing))
 
     def blurred(self) -> "Shape":
         """The same rank, with no size known."""

@@ -49,7 +49,7 @@ from hesper_typed.tensor.constants import (
     pi,
     uint32,
 )
-from hesper_typed.tensor.contraction import matmul
+from hesper_typed.tensor.contraction import matmul, outer, tensordot, vecdot
 from hesper_typed.tensor.creation import (
     arange,
     asarray,
@@ -83,6 +83,7 @@ from hesper_typed.tensor.joining import (
     tile,
     unstack,
 )
+from hesper_typed.tensor.patterns import einsum, rearrange
 from hesper_typed.tensor.reductions import (
     all,
     any,
@@ -114,7 +115,26 @@ from hesper_typed.tensor.reshaping import (
     squeeze,
     swapaxes,
 )
-from hesper_typed.tensor.sorting import argsort, sort, topk
+from hesper_typed.tensor.sorting import (
+    argsort,
+    isin,
+    searchsorted,
+    sort,
+    topk,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
+from hesper_typed.tensor.standard import (
+    __array_api_version__,
+    __array_namespace_info__,
+    can_cast,
+    finfo,
+    iinfo,
+    isdtype,
+    result_type,
+)
 from hesper_typed.tensor.unary import (
     abs,
     acos,
@@ -160,6 +180,8 @@ from hesper_typed.tensor.unary import (
 
 __all__ = [
     "Tensor",
+    "__array_api_version__",
+    "__array_namespace_info__",
     "abs",
     "acos",
     "acosh",
@@ -187,6 +209,7 @@ __all__ = [
     "bool",
     "broadcast_arrays",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "clip",
     "concat",
@@ -202,6 +225,7 @@ __all__ = [
     "diff",
     "divide",
     "e",
+    "einsum",
     "empty",
     "empty_like",
     "equal",
@@ -211,6 +235,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "finfo",
     "flatten",
     "flip",
     "float16",
@@ -223,11 +248,14 @@ __all__ = [
     "greater",
     "greater_equal",
     "hypot",
+    "iinfo",
     "index_add",
     "inf",
     "int32",
     "isclose",
+    "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "less",
@@ -261,6 +289,7 @@ __all__ = [
     "not_equal",
     "ones",
     "ones_like",
+    "outer",
     "pad",
     "permute_dims",
     "pi",
@@ -269,13 +298,16 @@ __all__ = [
     "prod",
     "random",
     "real",
+    "rearrange",
     "reciprocal",
     "remainder",
     "repeat",
     "reshape",
+    "result_type",
     "roll",
     "round",
     "rsqrt",
+    "searchsorted",
     "sign",
     "signbit",
     "sin",
@@ -295,14 +327,20 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
     "tile",
     "topk",
     "tril",
     "triu",
     "trunc",
     "uint32",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
+    "vecdot",
     "where",
     "zeros",
     "zeros_like",

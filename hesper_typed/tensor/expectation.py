@@ -1,14 +1,57 @@
-"""`x.expect("n 784")` at run time."""
+"""`x.expect("n 784")` at run time, with the names bound as mypy binds them."""
 
-from types import FrameType
+from dataclasses import dataclass, field
+from functools import reduce
+from types import CodeType, FrameType
+from typing import Final
 
 from hesper_typed.shapes.binding import Annotation, Bindings, Claim
 from hesper_typed.shapes.dtypes import ANY_DTYPE, DType, exactly
-from hesper_typed.shapes.pattern import parse
+from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.pattern import Pattern, parse
 from hesper_typed.shapes.shape import Shape
+from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import TensorType
+
+# A frame takes no weak reference, so its record lives among its locals, under no valid name.
+_RECORD: Final = "<expected sizes>"
+
+
+@dataclass
+class _Record:
+    """What the names stood for after each `expect` in one call of a function, by its position."""
+
+    code: CodeType
+    after: dict[int, Bindings] = field(default_factory=dict)
 
 
 def check_shape(shape: tuple[int, ...], dtype: DType, text: str, caller: FrameType) -> None:
+    pattern, variables = parse(text), caller.f_locals
+    record = variables.get(_RECORD)
+    if not isinstance(record, _Record) or record.code is not caller.f_code:
+        record = variables[_RECORD] = _Record(caller.f_code)
+    # A loop that comes round again binds afresh.
+    record.after = {at: bound for at, bound in record.after.items() if at < caller.f_lasti}
+    earlier = record.after[max(record.after)] if record.after else Bindings()
+    bindings = Bindings(earlier.sizes | _given_sizes(pattern, caller), dict(earlier.batches))
     tensor = TensorType(Shape(shape), exactly(dtype))
-    Bindings().check([Claim("expect", Annotation(parse(text), ANY_DTYPE), tensor)])
+    bindings.check([Claim("expect", Annotation(pattern, ANY_DTYPE), tensor)])
+    record.after[caller.f_lasti] = bindings
+
+
+def _given_sizes(pattern: Pattern, caller: FrameType) -> dict[str, Size]:
+    """The values of the names that are `int` parameters of the caller, or are in braces."""
+    code, variables = caller.f_code, caller.f_locals
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    sizes = {}
+    for name in (name for size in pattern.shape.sizes for name in size.names):
+        if name.startswith("{"):
+            first, *path = name[1:-1].split(".")
+            root = variables.get(first, caller.f_globals.get(first))
+            value = reduce(lambda owner, attribute: getattr(owner, attribute, None), path, root)
+            if not isinstance(value, int):
+                raise ShapeError(f"expect: {name} in {pattern} is not an integer")
+            sizes[name] = Size.of(value)
+        elif name in parameters and type(variables.get(name)) is int:
+            sizes[name] = Size.of(variables[name])
+    return sizes

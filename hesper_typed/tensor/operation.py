@@ -121,6 +121,7 @@ def _check_types(rule: Rule, arguments: tuple[Any, ...], keywords: dict[str, Any
         if parameter.kind is parameter.VAR_POSITIONAL:
             key = (tuple, *key)
         elif parameter.kind is parameter.VAR_KEYWORD:
+            _check_integers(rule, key)
             continue
         read = rule.readers[name](_value(key))
         is_omitted = key is None and rule.readers[name](OPAQUE) is not None
@@ -128,6 +129,12 @@ def _check_types(rule: Rule, arguments: tuple[Any, ...], keywords: dict[str, Any
             is_data = "ndarray" in _describe(key) or "TensorType" in str(parameter.annotation)
             hint = "; make a tensor of data with `ht.asarray`" if is_data else ""
             raise ArgumentError(f"{rule.name}: `{name}` cannot be {_describe(key)}{hint}")
+
+
+def _check_integers(rule: Rule, keys: dict[str, Any]) -> None:
+    for name, key in keys.items():
+        if not isinstance(key, int):
+            raise ArgumentError(f"{rule.name}: `{name}` cannot be {_describe(key)}")
 
 
 def _is_known(read: object) -> bool:

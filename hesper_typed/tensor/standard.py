@@ -1,13 +1,34 @@
 """What the array API standard asks for besides array functions."""
 
 import sys
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Final
+from typing import Final, TypeAlias
 
-API_VERSION: Final = "2024.12"
+import numpy as np
+
+from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER, NUMERIC, DType, exactly
+from hesper_typed.shapes.errors import DTypeError
+from hesper_typed.shapes.shape import MAX_RANK
+from hesper_typed.tensor.core import Tensor
+from hesper_typed.tensor.operands import Scalar
+from hesper_typed.tensor.operation import at_callers_line, check
+
+__array_api_version__: Final = "2024.12"
 DEVICE: Final = "default"
 
-_VERSIONS: Final = (None, "2021.12", "2022.12", "2023.12", API_VERSION)
+Kind: TypeAlias = DType | str | tuple[DType | str, ...]
+
+_VERSIONS: Final = (None, "2021.12", "2022.12", "2023.12", __array_api_version__)
+_KINDS: Final = {
+    "bool": BOOLEAN,
+    "signed integer": exactly(DType.int32),
+    "unsigned integer": exactly(DType.uint32),
+    "integral": INTEGER,
+    "real floating": FLOATING,
+    "complex floating": frozenset[DType](),
+    "numeric": NUMERIC,
+}
 
 
 def namespace(api_version: str | None) -> ModuleType:
@@ -21,3 +42,105 @@ def check_device(device: object) -> None:
         raise ValueError(
             f"there is no device {device!r}: a process has one, which HESPER_DEVICE chooses"
         )
+
+
+@dataclass(frozen=True)
+class FloatLimits:
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class IntegerLimits:
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def _dtype_of(x: DType | Tensor) -> DType:
+    if not isinstance(x, DType | Tensor):
+        raise DTypeError(f"expected a dtype such as ht.float32, or a tensor, got {x!r}")
+    return x if isinstance(x, DType) else x.dtype
+
+
+@at_callers_line
+def finfo(type: DType | Tensor, /) -> FloatLimits:
+    """The range and precision of a floating dtype."""
+    if (dtype := _dtype_of(type)) not in FLOATING:
+        raise DTypeError(f"finfo: expected floating, got {dtype}", "use `iinfo` for integers")
+    limits = np.finfo(dtype.value)
+    numbers = (limits.eps, limits.max, limits.min, limits.smallest_normal)
+    eps, largest, lowest, smallest_normal = map(float, numbers)
+    return FloatLimits(limits.bits, eps, largest, lowest, smallest_normal, dtype)
+
+
+@at_callers_line
+def iinfo(type: DType | Tensor, /) -> IntegerLimits:
+    """The range of an integer dtype."""
+    if (dtype := _dtype_of(type)) not in INTEGER:
+        raise DTypeError(f"iinfo: expected integer, got {dtype}", "use `finfo` for floats")
+    limits = np.iinfo(dtype.value)
+    return IntegerLimits(limits.bits, limits.max, limits.min, dtype)
+
+
+@at_callers_line
+def isdtype(dtype: DType, kind: Kind) -> bool:
+    """Whether `dtype` is a given one, or of a kind such as "integral" or "real floating"."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, each) for each in kind)
+    if isinstance(kind, str) and kind not in _KINDS:
+        raise ValueError(f"isdtype: the kinds are {', '.join(_KINDS)}, not {kind!r}")
+    return dtype in _KINDS[kind] if isinstance(kind, str) else dtype is kind
+
+
+@at_callers_line
+def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
+    """Whether one dtype turns into the other without `astype`, which only the same one does."""
+    return _dtype_of(from_) is to
+
+
+@at_callers_line
+def result_type(*arrays_and_dtypes: DType | Tensor | Scalar) -> DType:
+    """The dtype of an operation on tensors of these dtypes and these scalars."""
+    dtypes = {_dtype_of(x) for x in arrays_and_dtypes if isinstance(x, DType | Tensor)}
+    if len(dtypes) != 1:
+        found = " with ".join(sorted(map(str, dtypes))) or "none"
+        raise DTypeError(f"result_type: expected one dtype, got {found}")
+    (dtype,) = dtypes
+    for scalar in arrays_and_dtypes:
+        if not isinstance(scalar, DType | Tensor):
+            check("full", (), scalar, dtype)
+    return dtype
+
+
+class NamespaceInfo:
+    """What this implementation of the standard offers."""
+
+    def capabilities(self) -> dict[str, bool | int]:
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
+
+    def default_device(self) -> str:
+        return DEVICE
+
+    def devices(self) -> list[str]:
+        return [DEVICE]
+
+    def default_dtypes(self, *, device: object = None) -> dict[str, DType]:
+        check_device(device)
+        return {"real floating": DType.float32, "integral": DType.int32, "indexing": DType.int32}
+
+    def dtypes(self, *, device: object = None, kind: Kind | None = None) -> dict[str, DType]:
+        """The standard's dtypes that exist here. It has no `float16`."""
+        check_device(device)
+        listed = (dtype for dtype in DType if dtype is not DType.float16)
+        return {dtype.value: dtype for dtype in listed if kind is None or isdtype(dtype, kind)}
+
+
+def __array_namespace_info__() -> NamespaceInfo:
+    """The dtypes, devices and capabilities, for libraries that are written to the standard."""
+    return NamespaceInfo()

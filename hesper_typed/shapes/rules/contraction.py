@@ -1,12 +1,19 @@
-"""Matrix products, `einsum` and `rearrange`."""
+"""Matrix products and their relatives."""
+
+from typing import Final
 
 from hesper_typed.shapes.dtypes import NUMERIC
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import common_dtypes
-from hesper_typed.shapes.rule import read_tensor, rule
+from hesper_typed.shapes.rule import read_size, read_sizes, read_tensor, rule
 from hesper_typed.shapes.rules.elementwise import register_operator
-from hesper_typed.shapes.shape import ANY_SHAPE, Shape, broadcast
-from hesper_typed.shapes.values import TensorType
+from hesper_typed.shapes.rules.reshaping import without_axes
+from hesper_typed.shapes.shape import ANY_SHAPE, MAX_RANK, Shape, broadcast
+from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.values import TensorType, Value
+
+_LAST: Final = Size.of(-1)
+_LAST_TWO_WITH_FIRST_TWO: Final = (Shape([-2, -1]), Shape([0, 1]))
 
 
 @rule("matmul", x1=read_tensor, x2=read_tensor)
@@ -48,3 +55,47 @@ def _transpose_hint(left: Shape, right: Shape) -> str | None:
 
 
 register_operator("matmul", "matmul")
+
+
+@rule("outer", x1=read_tensor, x2=read_tensor)
+def outer_product(x1: TensorType, x2: TensorType) -> TensorType:
+    return TensorType(Shape([x1.shape.count, x2.shape.count]), common_dtypes((x1, x2), NUMERIC))
+
+
+@rule("vecdot", x1=read_tensor, x2=read_tensor, axis=read_size)
+def vector_product(x1: TensorType, x2: TensorType, *, axis: Size = _LAST) -> TensorType:
+    """The sizes along `axis` are equal, and the others broadcast."""
+    _require_equal(x1.shape, axis, x2.shape, axis)
+    shape = broadcast(x1.shape.replace(axis), x2.shape.replace(axis))
+    return TensorType(shape, common_dtypes((x1, x2), NUMERIC))
+
+
+def _read_axis_pairs(value: Value) -> tuple[Shape, Shape]:
+    if isinstance(value, Size) and value.value is not None and 0 <= value.value <= MAX_RANK:
+        return Shape(range(-value.value, 0)), Shape(range(value.value))
+    if isinstance(value, tuple) and len(value) == 2:
+        return read_sizes(value[0]), read_sizes(value[1])
+    return ANY_SHAPE, ANY_SHAPE
+
+
+@rule("tensordot", x1=read_tensor, x2=read_tensor, axes=_read_axis_pairs)
+def tensor_product(
+    x1: TensorType, x2: TensorType, *, axes: tuple[Shape, Shape] = _LAST_TWO_WITH_FIRST_TWO
+) -> TensorType:
+    """The paired axes are summed over, and the others follow one another."""
+    left, right = axes
+    if left.rank is not None and right.rank is not None:
+        if left.rank != right.rank:
+            raise ShapeError(f"cannot pair the axes {left.axes} with {right.axes}")
+        for left_axis, right_axis in zip(left.sizes, right.sizes, strict=True):
+            _require_equal(x1.shape, left_axis, x2.shape, right_axis)
+    shape = without_axes(x1.shape, left).append(*without_axes(x2.shape, right))
+    return TensorType(shape, common_dtypes((x1, x2), NUMERIC))
+
+
+def _require_equal(left: Shape, left_axis: Size, right: Shape, right_axis: Size) -> None:
+    if left[left_axis].differs_from(right[right_axis]):
+        raise ShapeError(
+            f"cannot multiply {left} by {right}: "
+            f"inner sizes {left[left_axis]} and {right[right_axis]} differ"
+        )

@@ -17,7 +17,7 @@ from hesper_typed.shapes.rule import (
     rule,
 )
 from hesper_typed.shapes.rules.creation import new_shape
-from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape, agree, stretch, unknown_sizes
+from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape, agree, stretch
 from hesper_typed.shapes.size import UNKNOWN, Size, total
 from hesper_typed.shapes.slicing import slice_length
 from hesper_typed.shapes.values import Many, Operand, Slice, TensorType, Value
@@ -173,9 +173,9 @@ def padded(
         return x.with_shape(
             Shape(a + growths[0] if isinstance(a, Size) else Batch() for a in x.shape)
         )
-    if x.shape.rank not in (None, len(growths)):
-        raise ShapeError(f"{x.shape} needs {x.shape.rank} pairs of widths, not {len(growths)}")
-    shape = agree(unknown_sizes(len(growths)), x.shape)
+    if len(x.shape.sizes) > len(growths) or x.shape.rank not in (None, len(growths)):
+        raise ShapeError(f"{x.shape} needs a pair of widths for each axis, not {len(growths)}")
+    shape = x.shape.with_rank(len(growths))
     return x.with_shape(Shape(a + b for a, b in zip(shape.sizes, growths, strict=True)))
 
 

@@ -2,23 +2,26 @@
 
 from typing import Final
 
-from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, NUMERIC, DType, DTypes
+from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER, NUMERIC, DType, DTypes
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.promotion import FLOAT32, INT32, require
+from hesper_typed.shapes.promotion import FLOAT32, INT32, common_dtypes, require
 from hesper_typed.shapes.rule import (
     optional,
     read_dtype,
     read_flag,
+    read_operand,
     read_size,
     read_sizes,
     read_tensor,
+    read_text,
     rule,
     unread,
 )
+from hesper_typed.shapes.rules.elementwise import broadcast_operands
 from hesper_typed.shapes.rules.reshaping import without_axes
 from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
-from hesper_typed.shapes.values import TensorType, Value
+from hesper_typed.shapes.values import Operand, TensorType, Value
 
 _AXES: Final = optional(read_sizes)
 _AXIS: Final = optional(read_size)
@@ -172,3 +175,29 @@ def top(x: TensorType, k: Size, axis: Size = _LAST, *, largest: object = ...) ->
         raise ShapeError(f"cannot take {k} of the {x.shape[axis]} on axis {axis} of {x.shape}")
     values = x.with_shape(x.shape.replace(axis, k))
     return values, values.with_dtypes(INT32)
+
+
+@rule("searchsorted", x1=read_tensor, x2=read_operand, side=read_text, sorter=optional(read_tensor))
+def insertion_points(
+    x1: TensorType, x2: Operand, *, side: str | None = "left", sorter: TensorType | None = None
+) -> TensorType:
+    """A position in the sorted vector `x1` for each element of `x2`."""
+    if side not in ("left", "right", None):
+        raise ShapeError(f'the side must be "left" or "right", not {side!r}')
+    if len(x1.shape.sizes) > 1 or x1.shape.rank == 0:
+        raise ShapeError(f"expected a vector to search, got {x1.shape}")
+    if sorter is not None and require(sorter, INTEGER).shape.differs_from(x1.shape):
+        raise ShapeError(f"the sorter {sorter.shape} does not match {x1.shape}")
+    common_dtypes((x1, x2))
+    return TensorType(broadcast_operands(x2), INT32)
+
+
+@rule("isin", x1=read_operand, x2=read_operand, invert=unread)
+def membership(x1: Operand, x2: Operand, *, invert: object = ...) -> TensorType:
+    common_dtypes((x1, x2))
+    return TensorType(broadcast_operands(x1), BOOLEAN)
+
+
+@rule("unique_values", x=read_tensor)
+def distinct(x: TensorType) -> TensorType:
+    return x.with_shape(Shape([UNKNOWN]))

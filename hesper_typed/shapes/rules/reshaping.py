@@ -49,17 +49,26 @@ def reshaped(x: TensorType, shape: Shape, *, copy: object = ...) -> TensorType:
 
 
 def _left_over(old: Shape, new: Shape, given: Size) -> Size:
-    if given.value == 0:
-        raise ShapeError(f"cannot work out the -1 of {new}, whose other sizes multiply to 0")
-    if (old.count % given).value:
+    size = quotient(old.count, given)
+    if size is None:
         raise ShapeError(
             f"cannot reshape {old} to {new}: {old.count} elements do not divide by {given}"
         )
-    quotient = old.count // given
-    normal = quotient.normal
-    if normal is not None and quotient.is_known and not normal.atoms and not normal.is_integral:
-        raise ShapeError(f"cannot reshape {old} to {new}: the -1 would be {normal.constant}")
-    return Size(normal) if normal is not None and normal.is_integral else quotient
+    return size
+
+
+def quotient(size: Size, divisor: Size) -> Size | None:
+    """`size // divisor` in its simplest form, or None if there is known to be a remainder."""
+    if divisor.value == 0 or (size % divisor).value:
+        return None
+    rounded = size // divisor
+    if size.normal is None or divisor.normal is None or not rounded.is_known:
+        return rounded
+    even = size.normal.divided_by(divisor.normal)
+    if even is not None and even.is_integral:
+        return Size(even)
+    # `b 6` as `b 4 -1` leaves the same fraction whatever `b` is.
+    return None if even is not None and not even.atoms else rounded
 
 
 def _count_hint(old: Shape, new: Shape) -> str | None:
@@ -99,10 +108,7 @@ def permuted(x: TensorType, axes: Shape) -> TensorType:
     if axes.rank < len(x.shape.sizes) or x.shape.rank not in (None, axes.rank):
         hint = "to exchange two, use `swapaxes`" if axes.rank == 2 else None
         raise ShapeError(f"{axes.axes} is not an order of all the axes of {x.shape}", hint)
-    shape = x.shape
-    if shape.batch_at is not None:
-        hidden = [UNKNOWN] * (axes.rank - len(shape.sizes))
-        shape = Shape((*shape.axes[: shape.batch_at], *hidden, *shape.trailing))
+    shape = x.shape.with_rank(axes.rank)
     shape.positions(axes)
     return x.with_shape(Shape(shape[axis] for axis in axes.sizes))
 
