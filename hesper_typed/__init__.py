@@ -11,15 +11,15 @@ if TYPE_CHECKING:
 else:
 
     def _load() -> dict[str, object]:
-        api = _import_module("hesper_typed._api")
-        globals().update({name: getattr(api, name) for name in api.__all__}, __all__=api.__all__)
+        api = vars(_import_module("hesper_typed._api"))
+        public = {name: value for name, value in api.items() if not name.startswith("_")}
+        globals().update(public, __all__=sorted(public))
         return globals()
 
     def __getattr__(name: str) -> object:
-        is_probe = name.startswith("__") and name not in ("__all__", "__array_api_version__")
-        if is_probe or name not in _load():
+        if (name.startswith("_") and name != "__all__") or name not in _load():
             raise AttributeError(f"module 'hesper_typed' has no attribute {name!r}")
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return sorted(_load()["__all__"])
+        return _load()["__all__"]

@@ -1,0 +1,19 @@
+"""Optimisers, learning-rate schedules and gradient clipping."""
+
+from hesper_typed.optim._clipping import clip_grad_norm, clip_grad_value, global_norm
+from hesper_typed.optim._methods import SGD, Adam, AdamW
+from hesper_typed.optim._optimizer import Optimizer
+from hesper_typed.optim._schedules import Cosine, Schedule, Warmup
+
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Cosine",
+    "Optimizer",
+    "Schedule",
+    "Warmup",
+    "clip_grad_norm",
+    "clip_grad_value",
+    "global_norm",
+]

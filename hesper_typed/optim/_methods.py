@@ -1,0 +1,93 @@
+"""The optimisers. Their arguments, defaults and steps are PyTorch's."""
+
+import math
+
+from hesper_typed.optim._optimizer import Optimizer, Update, require_at_least_zero
+from hesper_typed.optim._schedules import Schedule
+from hesper_typed.tensor import Tensor, expm1, ones_like, rsqrt, sqrt
+
+
+class SGD(Optimizer):
+    """Gradient descent, with optional momentum."""
+
+    def __init__(
+        self,
+        lr: float | Schedule = 1e-3,
+        momentum: float = 0.0,
+        *,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+    ) -> None:
+        require_at_least_zero(momentum=momentum, weight_decay=weight_decay)
+        if nesterov and not momentum:
+            raise ValueError("nesterov needs a momentum above 0")
+        super().__init__(lr, ("velocity",) if momentum else ())
+        self._momentum, self._weight_decay, self._nesterov = momentum, weight_decay, nesterov
+
+    def _update(self, rate: Tensor, count: Tensor) -> Update:
+        def update(x: Tensor, g: Tensor, moments: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            if self._weight_decay:
+                g = g + self._weight_decay * x
+            if not moments:
+                return x - rate * g, []
+            velocity = self._momentum * moments[0] + g
+            direction = g + self._momentum * velocity if self._nesterov else velocity
+            return x - rate * direction, [velocity]
+
+        return update
+
+
+class Adam(Optimizer):
+    """Adam. Its `weight_decay` is added to the gradient."""
+
+    _decays_weights_directly = False
+
+    def __init__(
+        self,
+        lr: float | Schedule = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        require_at_least_zero(eps=eps, weight_decay=weight_decay)
+        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise ValueError(f"betas must be two numbers from 0 up to 1, not {betas}")
+        super().__init__(lr, ("mean", "square"))
+        self._betas, self._eps, self._weight_decay = betas, eps, weight_decay
+
+    def _update(self, rate: Tensor, count: Tensor) -> Update:
+        first, second = self._betas
+        stride = rate / _total_weight(first, count)
+        unbias = rsqrt(_total_weight(second, count))
+        shrink = 1 - rate * self._weight_decay
+
+        def update(x: Tensor, g: Tensor, moments: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            if self._weight_decay and self._decays_weights_directly:
+                x = x * shrink
+            elif self._weight_decay:
+                g = g + self._weight_decay * x
+            mean = first * moments[0] + (1 - first) * g
+            square = second * moments[1] + (1 - second) * g * g
+            return x - stride * mean / (sqrt(square) * unbias + self._eps), [mean, square]
+
+        return update
+
+
+class AdamW(Adam):
+    """Adam with a `weight_decay` that shrinks the weights directly."""
+
+    _decays_weights_directly = True
+
+    def __init__(
+        self,
+        lr: float | Schedule = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+    ) -> None:
+        super().__init__(lr, betas, eps, weight_decay)
+
+
+def _total_weight(beta: float, count: Tensor) -> Tensor:
+    """`1 - beta**count`, which written that way loses half its digits in `float32`."""
+    return -expm1(count * math.log(beta)) if beta else ones_like(count)

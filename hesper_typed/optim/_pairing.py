@@ -1,0 +1,51 @@
+"""Matches gradients to the parameters that they belong to."""
+
+import reprlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hesper_typed.shapes.dtypes import FLOATING
+from hesper_typed.shapes.errors import DTypeError, ShapeError
+from hesper_typed.shapes.shape import Shape
+from hesper_typed.tensor import Tensor
+from hesper_typed.transforms.module import Module
+from hesper_typed.transforms.tree import children
+
+
+class Pair(NamedTuple):
+    name: str
+    parameter: Tensor
+    gradient: Tensor
+
+
+def paired(model: object, grads: object) -> list[Pair]:
+    """Each trainable tensor once, with its gradient. Raises unless the two correspond exactly."""
+    parameters, gradients = dict(_named(model)), dict(_named(grads))
+    missing = [name for name in parameters if name not in gradients]
+    extra = [name for name in gradients if name not in parameters]
+    groups = {"there is no gradient for": missing, "there is no trainable parameter": extra}
+    if problems := [f"{words} {reprlib.repr(names)}" for words, names in groups.items() if names]:
+        raise ValueError(f"the gradients do not match the model: {'; '.join(problems)}")
+
+    pairs: dict[int, Pair] = {}
+    for name, parameter in parameters.items():
+        gradient = gradients[name]
+        if gradient.shape != parameter.shape:
+            given, wanted = Shape(gradient.shape), Shape(parameter.shape)
+            raise ShapeError(f"the gradient of {name!r} is {given}, but the parameter is {wanted}")
+        if not {parameter.dtype, gradient.dtype} <= FLOATING:
+            dtypes = f"{parameter.dtype} and {gradient.dtype}"
+            raise DTypeError(f"{name!r} and its gradient must be floating, not {dtypes}")
+        pairs.setdefault(id(parameter), Pair(name, parameter, gradient))
+    return list(pairs.values())
+
+
+def _named(tree: object, path: str = "") -> Iterator[tuple[str, Tensor]]:
+    if isinstance(tree, Tensor):
+        yield path, tree
+    elif tree is not None:
+        items = list(tree.parameters().items()) if isinstance(tree, Module) else children(tree)
+        if items is None:
+            raise TypeError(f"expected tensors or modules, got a {type(tree).__name__}")
+        for key, child in items:
+            yield from _named(child, f"{path}.{key}" if path else str(key))

@@ -1,0 +1,167 @@
+"""`grad` and `value_and_grad`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar, overload
+
+from hesper_typed.graph.build import identity
+from hesper_typed.graph.gradients import backpropagate
+from hesper_typed.graph.node import Node, retaining
+from hesper_typed.shapes.dtypes import FLOATING
+from hesper_typed.shapes.errors import DTypeError, ShapeError
+from hesper_typed.shapes.shape import Shape
+from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.pointer import assign, node_of
+from hesper_typed.transforms.module import Module
+from hesper_typed.transforms.tree import flatten, rebuild
+
+P = ParamSpec("P")
+M = TypeVar("M", bound=Module)
+T = TypeVar("T", bound=Tensor)
+X = TypeVar("X")
+Aux = TypeVar("Aux")
+Named: TypeAlias = dict[str, Tensor]
+
+# A container's gradient is `Any`, since each module in it turns into a dict.
+
+
+@overload
+def value_and_grad(
+    function: Callable[Concatenate[T, P], Tensor], *, has_aux: Literal[False] = False
+) -> Callable[Concatenate[T, P], tuple[Tensor, Tensor]]: ...
+@overload
+def value_and_grad(
+    function: Callable[Concatenate[M, P], Tensor], *, has_aux: Literal[False] = False
+) -> Callable[Concatenate[M, P], tuple[Tensor, Named]]: ...
+@overload
+def value_and_grad(
+    function: Callable[Concatenate[X, P], Tensor], *, has_aux: Literal[False] = False
+) -> Callable[Concatenate[X, P], tuple[Tensor, Any]]: ...
+@overload
+def value_and_grad(
+    function: Callable[Concatenate[T, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
+) -> Callable[Concatenate[T, P], tuple[tuple[Tensor, Aux], Tensor]]: ...
+@overload
+def value_and_grad(
+    function: Callable[Concatenate[M, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
+) -> Callable[Concatenate[M, P], tuple[tuple[Tensor, Aux], Named]]: ...
+@overload
+def value_and_grad(
+    function: Callable[Concatenate[X, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
+) -> Callable[Concatenate[X, P], tuple[tuple[Tensor, Aux], Any]]: ...
+def value_and_grad(function: Callable[..., Any], *, has_aux: bool = False) -> Callable[..., Any]:
+    """Makes `function` also give the gradient of its result with respect to its first argument.
+
+    The result is a floating scalar or, with `has_aux`, a pair of that and anything else. The
+    gradient of a tensor is a tensor, that of a module is a dict keyed like `parameters()`, and
+    that of a tuple, list, dict or dataclass of these has the same structure.
+    """
+
+    @_named_after(function)
+    def differentiated(argument: object, /, *args: object, **kwargs: object) -> object:
+        leaves, structure = flatten(argument, (Module,))
+        leaves = [_own_copy(leaf) for leaf in leaves]
+        groups = [leaf.parameters() if isinstance(leaf, Module) else leaf for leaf in leaves]
+        tensors, layout = flatten(groups)
+        with retaining(), _marked(tensors) as sources:
+            result = function(rebuild(structure, leaves), *args, **kwargs)
+            nodes = backpropagate(node_of(_loss_in(result, has_aux)), list(sources.values()))
+        by_tensor = dict(zip(sources, nodes, strict=True))
+        gradients = [None if x is None else Tensor(by_tensor[id(x)]) for x in tensors]
+        return result, rebuild(structure, rebuild(layout, gradients))
+
+    return differentiated
+
+
+@overload
+def grad(
+    function: Callable[Concatenate[T, P], Tensor], *, has_aux: Literal[False] = False
+) -> Callable[Concatenate[T, P], Tensor]: ...
+@overload
+def grad(
+    function: Callable[Concatenate[M, P], Tensor], *, has_aux: Literal[False] = False
+) -> Callable[Concatenate[M, P], Named]: ...
+@overload
+def grad(
+    function: Callable[Concatenate[X, P], Tensor], *, has_aux: Literal[False] = False
+) -> Callable[Concatenate[X, P], Any]: ...
+@overload
+def grad(
+    function: Callable[Concatenate[T, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
+) -> Callable[Concatenate[T, P], tuple[Tensor, Aux]]: ...
+@overload
+def grad(
+    function: Callable[Concatenate[M, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
+) -> Callable[Concatenate[M, P], tuple[Named, Aux]]: ...
+@overload
+def grad(
+    function: Callable[Concatenate[X, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
+) -> Callable[Concatenate[X, P], tuple[Any, Aux]]: ...
+def grad(function: Callable[..., Any], *, has_aux: bool = False) -> Callable[..., Any]:
+    """`value_and_grad` without the value. With `has_aux`, it gives the gradient and the rest."""
+    both = value_and_grad(function, has_aux=True) if has_aux else value_and_grad(function)
+
+    @_named_after(function)
+    def differentiated(argument: Any, /, *args: object, **kwargs: object) -> object:
+        result, gradient = both(argument, *args, **kwargs)
+        return (gradient, result[1]) if has_aux else gradient
+
+    return differentiated
+
+
+def _named_after(function: object) -> Callable[[Callable[..., object]], Callable[..., object]]:
+    """Not `functools.wraps`, which would pass on a return annotation that no longer holds."""
+
+    def rename(wrapper: Callable[..., object]) -> Callable[..., object]:
+        wrapper.__name__ = wrapper.__qualname__ = f"grad({getattr(function, '__name__', 'f')})"
+        return wrapper
+
+    return rename
+
+
+def _own_copy(leaf: object) -> object:
+    """So that a tensor which is also passed or captured elsewhere counts as a constant there."""
+    if leaf is None or isinstance(leaf, Module):
+        return leaf
+    if not isinstance(leaf, Tensor):
+        raise TypeError(
+            f"grad: the first argument must consist of tensors and modules, but it has a "
+            f"{type(leaf).__name__}; use `ht.asarray`, or pass it as a later argument"
+        )
+    if leaf.dtype not in FLOATING:
+        raise DTypeError(f"grad: the first argument must be floating, not {leaf.dtype}")
+    return Tensor(node_of(leaf))
+
+
+@contextmanager
+def _marked(leaves: list[object]) -> Iterator[dict[int, Node]]:
+    """Points each tensor at a node of its own meanwhile, and gives those by the tensor's `id`."""
+    tensors = {id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}
+    originals = {key: node_of(tensor) for key, tensor in tensors.items()}
+    marks = {key: identity(node) for key, node in originals.items()}
+    for key, tensor in tensors.items():
+        assign(tensor, marks[key])
+    try:
+        yield marks
+    finally:
+        for key, tensor in tensors.items():
+            if node_of(tensor) is marks[key]:
+                assign(tensor, originals[key])
+
+
+def _loss_in(result: object, has_aux: bool) -> Tensor:
+    if has_aux:
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise TypeError("grad: with `has_aux`, the function must return a pair (loss, aux)")
+        result = result[0]
+    if not isinstance(result, Tensor):
+        hint = "; pass `has_aux=True` to return more" if isinstance(result, tuple) else ""
+        raise TypeError(f"grad: the loss must be a tensor, not a {type(result).__name__}{hint}")
+    if result.shape != ():
+        shape = Shape(result.shape)
+        raise ShapeError(
+            f"grad: the loss must be a scalar, not {shape}", "use `.sum()` or `.mean()`"
+        )
+    if result.dtype not in FLOATING:
+        raise DTypeError(f"grad: the loss must be floating, not {result.dtype}")
+    return result
