@@ -49,7 +49,11 @@ fn main(
     #end
     #end
 
-    for (var k = tile.start + turn * ${DEPTHS}u; k < tile.end; k += ${DEPTHS * DEPTH_LANES}u) {
+    #let STEP = PACKED_STEP or DEPTHS
+    for (var k = tile.start + turn * ${STEP}u; k < tile.end; k += ${STEP * DEPTH_LANES}u) {
+        #if PACKED_STEP
+        sum_0_0 += products(rows_0, columns_0, k);
+        #else
         #for b in range(0, ROWS, 4)
         let left_${b // 4} = left_block(rows_${b // 4}, k);
         #end
@@ -58,6 +62,7 @@ fn main(
         #for r in range(ROWS)
         #for j in range(DEPTHS)
         sum_${r}_${c} = multiply_add(left_${r // 4}[${j}][${r % 4}], right_${c}[${j}], sum_${r}_${c});
+        #end
         #end
         #end
         #end

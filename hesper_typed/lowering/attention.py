@@ -4,7 +4,6 @@ import math
 from collections.abc import Hashable
 from typing import Final
 
-from hesper_typed.graph import build
 from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Attention
@@ -27,13 +26,9 @@ _MERGE_LANES: Final = 64
 
 
 @rewrites(Attention)
-def _outside_the_kernels(node: Node, target: Target) -> Node | None:
-    q, k = node.inputs[:2]
-    if k.shape[2] == 0:
-        return build.constant_like(0, node)
-    if q.shape[-1] == 0 or max(q.shape[-1], node.shape[-1]) > _WIDEST_HEAD:
-        return decompose(node)
-    return None
+def _decompose_wide_heads(node: Node, target: Target) -> Node | None:
+    widest = max(node.inputs[0].shape[-1], node.shape[-1])
+    return decompose(node) if widest > _WIDEST_HEAD else None
 
 
 @lowers(Attention)

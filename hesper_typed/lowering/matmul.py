@@ -10,6 +10,7 @@ from hesper_typed.graph.node import Node
 from hesper_typed.lowering.operands import Patches, Strided
 from hesper_typed.lowering.ports import computed_type
 from hesper_typed.lowering.product import Placement, Product, launch_product
+from hesper_typed.lowering.quantized import as_packed_product
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.tuned import Job, lowers, rewrites
 
@@ -28,6 +29,10 @@ class PartialProduct(p.Primitive):
     depth: int
 
 
+# First, because the rewrites below would have a quantised operand decoded.
+rewrites(p.Matmul)(as_packed_product)
+
+
 @rewrites(p.Matmul)
 def _dot_as_reduction(node: Node, target: Target) -> Node | None:
     """With one output to a matrix, a tile would have nothing to reuse."""
@@ -43,8 +48,6 @@ def _dot_as_reduction(node: Node, target: Target) -> Node | None:
 def _split_depth(node: Node, target: Target) -> Node | None:
     """Splits a sum that is too long for one invocation, or that would leave the device idle."""
     left, right = node.inputs
-    if left.size == 0:
-        return build.constant_like(0, node)
     depth = left.shape[-1] if isinstance(node.op, p.Matmul) else math.prod(right.shape[1:])
     busy_outputs = 1 << (12 if target.is_cpu else 17)
     is_matvec = node.shape[-2:].count(1) == 1
@@ -66,9 +69,9 @@ def _split_depth(node: Node, target: Target) -> Node | None:
 def _lower(job: Job) -> None:
     op, part_depth = job.node.op, _LONGEST_PART
     if isinstance(op, PartialProduct):
-        op, part_depth = op.whole, op.depth
+        part_depth, op = op.depth, op.whole
     if isinstance(op, p.Convolution):
-        launch_product(job, _convolution(job, op, part_depth), "convolution")
+        launch_product(job, _convolution(job, op, part_depth), "convolution_")
     else:
         launch_product(job, _matmul(job, part_depth))
 

@@ -10,7 +10,7 @@ from hesper_typed.lowering.program import spread
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.templates import render
 from hesper_typed.lowering.tuned import Job
-from hesper_typed.lowering.variants import MATMUL, MATVEC, Tiling
+from hesper_typed.lowering.variants import MATMUL, MATVEC, PackedTiling, Tiling
 
 # In multiplications. Below the first, one plain kernel serves every shape and layout, and below the
 # second, a large tile takes longer to compile than it saves (lavapipe, Mesa 22 and 26).
@@ -55,14 +55,18 @@ class Product:
         return replace(self, left=self.right, right=self.left, placement=placement)
 
 
-def launch_product(job: Job, product: Product, name: str = "") -> None:
-    """Computes the job's result. `name` is for a product that users know as something else."""
+def launch_product(job: Job, product: Product, prefix: str = "") -> None:
+    """Computes the job's result, with the tiling that suits the product's shape."""
     rows, columns = product.left.lines, product.right.lines
     if columns < rows and product.placement.fold is None and _is_thin(product, columns, job.target):
         product = product.transposed()
     family, tiling = _tiling(product, job.target)
+    launch_tiled(job, product, prefix + family, tiling)
+
+
+def launch_tiled(job: Job, product: Product, name: str, tiling: Tiling) -> None:
     for first, right in product.right.pieces(job.target):
-        _launch(job, f"{name or family}_{tiling.name}", tiling, product, first, right)
+        _launch(job, f"{name}_{tiling.name}", tiling, product, first, right)
 
 
 def _is_thin(product: Product, lines: int, target: Target) -> bool:
@@ -148,6 +152,7 @@ def _launch(
         ROWS=tiling.rows,
         RUNS=tiling.runs,
         DEPTHS=tiling.depths,
+        PACKED_STEP=tiling.step if isinstance(tiling, PackedTiling) else 0,
         TILE_ROWS=tile_rows,
         TILE_COLUMNS=tile_columns,
         SHARING=tiling.sharing,

@@ -4,7 +4,8 @@ Each kernel serves a few classes of problem, such as `matmul.large`. `Target.var
 class, as `hesper tune` does, or a whole kernel, as the tests do.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 from typing import Final, Generic, Literal, TypeVar
 
 from hesper_typed.lowering.target import Target
@@ -43,6 +44,17 @@ class Tiling(Variant):
     depth_lanes: int = 1
     depths: int = 4
     """The depths in a block that an invocation loads."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackedTiling(Tiling):
+    """A matvec whose step is `quantized_products.wgsl`."""
+
+    uses_integers: bool
+    """Whether the vector is rounded to Q8_1 and multiplied with `dot4I8Packed`."""
+    holds_blocks: bool
+    step: int = 0
+    """The depths in one pass of the loop, once the type of block is known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,6 +144,16 @@ def _matvec(
     )
 
 
+def _packed(
+    name: str, columns: int, depth_lanes: int, sharing: Sharing = ""
+) -> Iterator[PackedTiling]:
+    """The variant in floats, and its twin in integers."""
+    fields = asdict(_matvec(name, columns, depth_lanes, sharing, depths=16)) | {"rows": 1}
+    floats = PackedTiling(**fields, uses_integers=False, holds_blocks=not sharing)
+    yield floats
+    yield replace(floats, name=f"{name}_int8", uses_integers=True)
+
+
 # The CPU columns were measured on lavapipe (Mesa 22 and 26, Zen 4). The GPU columns are the usual
 # tile shapes, and `hesper tune` corrects them.
 MATMUL: Final = Family(
@@ -172,6 +194,17 @@ MATVEC: Final = Family(
         "shallow": ("columns",),
     },
     on_cpu={"dots": ("serial",), "sums": ("serial_wide",), "shallow": ("columns",)},
+)
+
+QUANTIZED: Final = Family(
+    "quantized",
+    (
+        *_packed("serial", columns=8, depth_lanes=1),
+        *_packed("subgroup", columns=1, depth_lanes=64, sharing="subgroup"),
+        *_packed("workgroup", columns=2, depth_lanes=32, sharing="memory"),
+    ),
+    on_gpu={"matvec": ("subgroup", "workgroup")},
+    on_cpu={"matvec": ("serial",)},
 )
 
 ATTENTION: Final = Family(

@@ -1,0 +1,12 @@
+// Vectors from quantize_q8_1, as the left operand of quantized_products.
+
+fn left_cursor(batch: u32, line: u32) -> vec4u {
+    return vec4u(line * (p.depth / 32u * 3u));
+}
+
+// In place of a minimum, it has the sum of its values, which the weights' minimum multiplies.
+fn left_block(cursor: vec4u, k: u32) -> Piece {
+    let group = cursor.x + k / 32u * 3u;
+    let header = bitcast<vec4f>(load4_left(group));
+    return Piece(load4_left(group + 1u + k / 16u % 2u), header.x, select(header.y, header.z, k % 32u > 0u));
+}

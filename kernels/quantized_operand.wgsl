@@ -1,0 +1,17 @@
+// Packed rows as one operand of a product. They are decoded in registers, as they are loaded.
+#include quantized_rows
+
+fn ${NAME}_cursor(batch: u32, line: u32) -> vec4u {
+    return vec4u(row_start(line), row_start(line + 1u), row_start(line + 2u), row_start(line + 3u));
+}
+
+fn ${NAME}_block(cursor: vec4u, k: u32) -> Block {
+    #for i in range(4)
+    let line_${i} = values_at(cursor[${i}], select(0u, k, k < p.depth));
+    #end
+    return Block(
+        #for j in range(DEPTHS)
+        select(Run(), Run(${", ".join(f"line_{i}[{j // 4}][{j % 4}]" for i in range(4))}), k + ${j}u < p.depth),
+        #end
+    );
+}

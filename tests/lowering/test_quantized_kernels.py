@@ -1,0 +1,149 @@
+"""Every block type through every kernel that reads it, against the `gguf` package's decoder."""
+
+import gguf
+import numpy as np
+import pytest
+
+from hesper_typed import runtime
+from hesper_typed.graph import build
+from hesper_typed.graph.quantized import Block, from_blocks
+from hesper_typed.lowering import lower
+from hesper_typed.lowering.variants import QUANTIZED
+
+BLOCKS = [block for block in Block if block.elements > 1]
+HALVES_AT = {Block.Q4_K: (0, 2), Block.Q5_K: (0, 2), Block.Q6_K: (208,), Block.TQ2_0: (64,)}
+
+
+def weights(block, rows, blocks=3):
+    """A node of random bits with moderate scales, and its values. Odd counts start mid-word."""
+    rng = np.random.default_rng(0)
+    if block.elements == 1:
+        blocks = blocks * 16 + 1
+    data = rng.integers(0, 256, (rows, blocks, block.nbytes), np.uint8)
+    for byte in HALVES_AT.get(block, (0,)):
+        data[..., byte + 1] = data[..., byte + 1] & 0x87 | 0x38
+    data = data.reshape(rows, -1)
+    values = gguf.quants.dequantize(data, gguf.GGMLQuantizationType[block.value])
+    return from_blocks(data, block), values
+
+
+def noise(*shape):
+    return np.random.default_rng(1).standard_normal(shape, np.float32)
+
+
+def kernels(node):
+    return [launch.name for launch in lower([node], runtime.target()).launches]
+
+
+def check(node, want, names, tolerance=1e-5):
+    assert kernels(node) == names
+    np.testing.assert_allclose(runtime.read(node), want, rtol=0, atol=tolerance * abs(want).max())
+
+
+def linear(x, packed):
+    return build.matmul(build.from_array(x), build.transpose(packed))
+
+
+def as_q8_1(x):
+    groups = x.reshape(-1, 32)
+    scales = np.abs(groups).max(-1, keepdims=True) / 127
+    return (np.rint(groups / scales) * scales).reshape(x.shape)
+
+
+@pytest.mark.parametrize("block", Block)
+def test_decoding_is_exact(block):
+    packed, values = weights(block, 5)
+    np.testing.assert_array_equal(runtime.read(packed), values)
+
+
+@pytest.mark.parametrize("block", [Block.Q8_0, Block.BF16])
+def test_rows_are_chosen_before_they_are_decoded(block):
+    packed, values = weights(block, 300)
+    ids = np.array([[299, 0], [7, 7]], np.int32)
+    for node, want in [
+        (build.gather(packed, build.from_array(ids), 0), values[ids]),
+        (build.narrow(packed, 0, 200, 4, -3), values[200:188:-3]),
+    ]:
+        assert lower([node], runtime.target()).launches[-1].cost.elements == want.size
+        np.testing.assert_array_equal(runtime.read(node), want)
+    np.testing.assert_array_equal(runtime.read(build.narrow(packed, 1, 3, 9)), values[:, 3:12])
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("variant", ["serial", "subgroup_int8"])
+def test_matvec_with_each_block(block, variant):
+    check_matvec(block, variant)
+
+
+@pytest.mark.parametrize("block", [Block.Q5_0, Block.Q4_K])
+@pytest.mark.parametrize("variant", [variant.name for variant in QUANTIZED.variants])
+def test_each_matvec_variant(block, variant):
+    check_matvec(block, variant)
+
+
+def check_matvec(block, variant):
+    packed, values = weights(block, 37, blocks=37 if block.elements == 32 else 5)
+    x = noise(2, values.shape[1])
+    names = [f"{block.lower()}_matvec_{variant}"]
+    with runtime.overridden(variants=(("quantized", variant),)):
+        if variant.endswith("int8"):
+            check(linear(x, packed), as_q8_1(x) @ values.T, ["quantize_q8_1", *names])
+        else:
+            check(linear(x, packed), x @ values.T, names)
+
+
+@pytest.mark.parametrize("block", Block)
+def test_prefill_with_each_block(block):
+    packed, values = weights(block, 70)
+    x = noise(19, values.shape[1])
+    with runtime.overridden(variants=(("matmul", "registers_4"),)):
+        check(linear(x, packed), x @ values.T, [f"{block.lower()}_matmul_registers_4"])
+
+
+@pytest.mark.parametrize(
+    ("family", "variant", "rows"),
+    [
+        ("matmul", "shuffled_64", 35),
+        ("matmul", "shared_64", 35),
+        ("matvec", "serial", 4),
+        ("matvec", "subgroup", 7),
+    ],
+)
+def test_prefill_with_other_tilings(family, variant, rows):
+    packed, values = weights(Block.Q6_K, 100)
+    x = noise(rows, 768)
+    with runtime.overridden(variants=((family, variant),)):
+        check(linear(x, packed), x @ values.T, [f"q6_k_{family}_{variant}"])
+
+
+def test_other_ways_to_multiply():
+    packed, values = weights(Block.Q8_0, 40)
+    batch = build.broadcast(build.transpose(packed), (2, 96, 40))
+    x = noise(2, 1, 96)
+    check(build.matmul(build.from_array(x), batch), x @ values.T, ["q8_0_matvec_serial"])
+    column = noise(96, 1)
+    check(build.matmul(packed, build.from_array(column)), values @ column, ["q8_0_matvec_serial"])
+    row = noise(1, 40)
+    names = ["q8_0_dequantize", "matvec_serial_wide"]
+    check(build.matmul(build.from_array(row), packed), row @ values, names)
+
+
+def test_weights_past_one_binding():
+    packed, values = weights(Block.Q8_0, 700)
+    x = noise(1, 96)
+    with runtime.overridden(max_binding_bytes=1 << 15):
+        check(linear(x, packed), x @ values.T, ["q8_0_matvec_serial"] * 4)
+        np.testing.assert_array_equal(runtime.read(packed), values)
+
+
+@pytest.fixture
+def integers():
+    with runtime.overridden(variants=(("quantized", "serial_int8"),)):
+        yield
+
+
+def test_q8_1_keeps_bytes_zeros_and_nan(integers):
+    packed, values = weights(Block.Q8_0, 9)
+    x = np.rint(noise(3, 96) * 20)
+    x[1], x[2, 50] = 0, np.nan
+    np.testing.assert_allclose(runtime.read(linear(x, packed)), x @ values.T, atol=0.1)
