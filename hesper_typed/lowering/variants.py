@@ -148,7 +148,7 @@ def _packed(
     name: str, columns: int, depth_lanes: int, sharing: Sharing = ""
 ) -> Iterator[PackedTiling]:
     """The variant in floats, and its twin in integers."""
-    fields = asdict(_matvec(name, columns, depth_lanes, sharing, depths=16)) | {"rows": 1}
+    fields = asdict(replace(_matvec(name, columns, depth_lanes, sharing, depths=16), rows=1))
     floats = PackedTiling(**fields, uses_integers=False, holds_blocks=not sharing)
     yield floats
     yield replace(floats, name=f"{name}_int8", uses_integers=True)
