@@ -13,12 +13,41 @@ Array: TypeAlias = NDArray[Any]
 
 
 def dequantize(words: Array, block: Block, shape: tuple[int, ...]) -> Array:
-    """The `float32` values of `shape` that rows of `uint32` words pack."""
+    """The `float32` values of `shape` that rows of words, or of bytes, pack."""
     if 0 in shape:
         return np.zeros(shape, np.float32)
     row_bytes = shape[-1] // block.elements * block.nbytes
     rows = np.ascontiguousarray(words).view(np.uint8)[..., :row_bytes]
     return _DECODERS[block](rows.reshape(-1, block.nbytes)).reshape(shape)
+
+
+def pack_q8_0(values: Array) -> Bytes:
+    """`*rows n` values as rows of Q8_0 blocks, rounded as llama.cpp rounds them."""
+    blocks = values.astype(np.float32, copy=False).reshape(-1, Block.Q8_0.elements)
+    scales = np.abs(blocks).max(axis=1, keepdims=True) / 127
+    is_usable = scales >= np.finfo(np.float32).tiny
+    exact = blocks * np.divide(1, scales, out=np.zeros_like(scales), where=is_usable)
+    levels = np.trunc(exact)
+    levels += np.trunc(2 * (exact - levels))  # Halves go away from zero.
+    return _as_rows([_half_bytes(scales), levels.astype(np.int8).view(np.uint8)], values.shape)
+
+
+def pack_tq2_0(levels: Array, scales: Array) -> Bytes:
+    """`*rows n` levels of -1, 0 or 1, and a scale for each block or for all, as TQ2_0 rows."""
+    fields = (levels + 1).astype(np.uint8).reshape(-1, 2, 4, 32)
+    packed = fields[:, :, 0] | fields[:, :, 1] << 2 | fields[:, :, 2] << 4 | fields[:, :, 3] << 6
+    scales = np.broadcast_to(scales.reshape(-1, 1), (len(packed), 1))
+    return _as_rows([packed.reshape(-1, 64), _half_bytes(scales)], levels.shape)
+
+
+def _half_bytes(scales: Array) -> Bytes:
+    if not (scales <= np.finfo(np.float16).max).all():
+        raise ValueError("cannot quantise values this large: the scale of a block is a float16")
+    return scales.astype(np.float16).view(np.uint8)
+
+
+def _as_rows(fields: list[Array], shape: tuple[int, ...]) -> Bytes:
+    return np.hstack(fields).reshape(*shape[:-1], -1)
 
 
 def _half(blocks: Bytes, offset: int) -> Array:

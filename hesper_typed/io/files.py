@@ -1,0 +1,145 @@
+"""`load` and `save`. A file's format is told from its first bytes, whatever its name."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Final
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
+
+from hesper_typed import tensor as ht
+from hesper_typed.io import npz_file, safetensors_file
+from hesper_typed.io.stored import Contents
+from hesper_typed.tensor import Tensor
+
+_PICKLE: Final = "this is a pickle, which could run code; convert it to safetensors"
+_FOREIGN: Final = {
+    b"version https://git-lfs": "this is a Git LFS pointer, not the file; run `git lfs pull`",
+    **{bytes([0x80, protocol]): _PICKLE for protocol in range(2, 6)},
+    b"(d": _PICKLE,
+    b"}q": _PICKLE,
+    b"\x93NUMPY": "this is a single .npy array; use ht.asarray(np.load(path))",
+    b"<": "this is a web page, not the file that it links to",
+}
+
+
+def load(path: str | os.PathLike[str]) -> dict[str, Tensor]:
+    """The tensors in a safetensors, `.npz` or GGUF file, by name.
+
+    Dtypes convert as in `asarray`, and bfloat16 becomes `float32`. GGUF's quantised tensors stay
+    packed. A damaged or foreign file raises `ValueError`, and nothing in a file is ever executed.
+    """
+    tensors = {}
+    for name, stored in read_contents(Path(path)).tensors.items():
+        try:
+            tensors[name] = stored.tensor()
+        except (ValueError, TypeError, OverflowError) as error:
+            raise ValueError(f"cannot load {path}: tensor {name!r}: {error}") from None
+    return tensors
+
+
+def load_metadata(path: str | os.PathLike[str]) -> dict[str, object]:
+    """The strings saved with a safetensors file, or the keys and values of a GGUF file."""
+    return read_contents(Path(path)).metadata
+
+
+def save(
+    path: str | os.PathLike[str],
+    tensors: Mapping[str, Tensor],
+    *,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Writes tensors as safetensors, with optional strings for `load_metadata`.
+
+    The file is replaced in one step, so a save that fails leaves the old one as it was. Quantised
+    tensors are written as their `float32` values.
+    """
+    if not isinstance(path, str | os.PathLike) or not isinstance(tensors, Mapping):
+        raise TypeError("save takes a path, then a dict of tensors such as model.state_dict()")
+    if (suffix := Path(path).suffix.lower()) in (".npz", ".gguf"):
+        raise ValueError(f"cannot save {path}: save writes safetensors, not {suffix}")
+    _check_entries("tensors", tensors, Tensor)
+    _check_entries("metadata", metadata or {}, str)
+    if safetensors_file.METADATA_KEY in tensors:
+        raise ValueError(f"safetensors reserves the name {safetensors_file.METADATA_KEY!r}")
+    ht.eval(*tensors.values())
+    # The library writes an array's memory as it lies.
+    arrays = {name: np.asarray(tensor.numpy(), order="C") for name, tensor in tensors.items()}
+    with _replacing(Path(path)) as draft:
+        try:
+            save_file(arrays, draft, dict(metadata) if metadata else None)
+        except SafetensorError as error:
+            raise OSError(f"cannot save {path}: {error}") from None
+
+
+def read_contents(path: Path) -> Contents:
+    """What a weight file holds. Only an `.npz` archive is read beyond its header."""
+    with path.open("rb") as file:
+        start = file.read(64)
+    try:
+        if start.startswith(b"GGUF"):
+            with optional_packages("reading GGUF"):
+                from hesper_typed.io import gguf_file
+            return gguf_file.read(path)
+        if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            return npz_file.read(path)
+        if start.startswith(b"{", safetensors_file.LENGTH_BYTES):
+            return safetensors_file.read(path)
+        raise ValueError(_describe_foreign(start))
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+
+
+@contextmanager
+def optional_packages(purpose: str) -> Iterator[None]:
+    """Around an import that needs the `models` extra, says how to get it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        fix = "pip install 'hesper-typed[models]'"
+        raise ImportError(f"{purpose} needs the package {error.name}; run: {fix}") from None
+
+
+def _describe_foreign(start: bytes) -> str:
+    if len(start) <= safetensors_file.LENGTH_BYTES and not start.startswith(b"\x80"):
+        return "the file is truncated" if start else "the file is empty"
+    known = (problem for magic, problem in _FOREIGN.items() if start.startswith(magic))
+    return next(known, "this is not a safetensors, .npz or GGUF file")
+
+
+def _check_entries(what: str, entries: Mapping[str, object], kind: type) -> None:
+    for name, value in entries.items():
+        if not isinstance(name, str) or not isinstance(value, kind):
+            raise TypeError(
+                f"{what} must map str to {kind.__name__}, but maps {name!r} to "
+                f"{type(value).__name__}"
+            )
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A path to write to. On success it takes the place and permissions of `path`."""
+    target = path.resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot save {path}: there is no folder {target.parent}")
+    if target.exists() and not target.is_file():
+        raise OSError(f"cannot save {path}: it is not a regular file")
+    draft = target.with_name(f".hesper-{secrets.token_hex(8)}.tmp")
+    try:
+        draft.touch(exist_ok=False)
+        # The library may swap in a file that only its owner can read.
+        usual_mode = draft.stat().st_mode
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.chmod(usual_mode)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

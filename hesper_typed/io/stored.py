@@ -1,0 +1,59 @@
+"""What a weight file holds, known from its header before any weight is read."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hesper_typed.graph.quantized import Block, from_blocks
+from hesper_typed.runtime.blocks import dequantize
+from hesper_typed.tensor import Tensor, asarray
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A tensor that is yet to be read. If it has a `block`, `read` gives its rows as bytes."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[], Array]
+    block: Block | None = None
+
+    @classmethod
+    def of(cls, array: Array) -> Self:
+        return cls(array.shape, array.dtype, lambda: array)
+
+    @classmethod
+    def of_blocks(cls, rows: Array, block: Block) -> Self:
+        shape = (*rows.shape[:-1], rows.shape[-1] // block.nbytes * block.elements)
+        return cls(shape, np.dtype(np.float32), lambda: rows, block)
+
+    @property
+    def nbytes(self) -> int:
+        return stored_bytes(self.shape, self.block)
+
+    def numpy(self) -> Array:
+        return dequantize(self.read(), self.block, self.shape) if self.block else self.read()
+
+    def tensor(self) -> Tensor:
+        """Blocks stay packed, and mapped until the device takes them. Other data is copied."""
+        if self.block:
+            return Tensor(from_blocks(self.read(), self.block))
+        return asarray(self.read())
+
+
+@dataclass(frozen=True)
+class Contents:
+    tensors: dict[str, Stored]
+    metadata: dict[str, object] = field(default_factory=dict)
+
+
+def stored_bytes(shape: tuple[int, ...], block: Block | None) -> int:
+    """What a tensor takes on the device: packed in blocks, or else as `float32`."""
+    size = math.prod(shape)
+    return size // block.elements * block.nbytes if block else size * 4
