@@ -1,0 +1,145 @@
+"""`hesper generate`: continues a prompt with a pretrained model."""
+
+import argparse
+import io
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+if TYPE_CHECKING:
+    from hesper_typed.models import Sampler, Tokenizer
+
+HELP: Final = "generate text with a pretrained language model"
+
+_USUAL_TOKENS: Final = 128
+_EXAMPLES: Final = """\
+examples:
+  hesper generate distilbert/distilgpt2 --prompt "Once upon a time" --tokens 40
+  hesper generate model.gguf --chat --prompt "What is a tensor?" --temperature 0.7 --top-p 0.9
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EXAMPLES
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.add_argument(
+        "model", metavar="MODEL", help="a Hugging Face name, a folder or a GGUF file"
+    )
+    prompt = parser.add_mutually_exclusive_group(required=True)
+    prompt.add_argument("--prompt", metavar="TEXT", help="the text to continue")
+    prompt.add_argument("--prompt-file", metavar="FILE", help="read it from a file, or - for stdin")
+    parser.add_argument(
+        "--tokens", type=int, metavar="N", help=f"the most to generate (default {_USUAL_TOKENS})"
+    )
+
+    add = parser.add_argument_group("chat").add_argument
+    add("--chat", action="store_true", help="answer the prompt, with the model's chat template")
+    add("--system", metavar="TEXT", help="the system message; implies --chat")
+
+    add = parser.add_argument_group("sampling").add_argument
+    add("--temperature", type=float, metavar="T", help="sample, rather than take the likeliest")
+    add("--top-k", type=int, metavar="K", help="sample among the K likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="sample among the likeliest that add up to P")
+    add("--seed", type=int, metavar="N", help="make the sampling repeatable")
+    add("--stop", action="append", default=[], metavar="TEXT", help="end before TEXT; repeatable")
+    add("--ignore-eos", action="store_true", help="go on past the model's own stop tokens")
+
+    add = parser.add_argument_group("loading").add_argument
+    add("--quantize", choices=["q8_0"], help="pack the weights as they are loaded")
+    add(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="OPTION",
+        help="accept an unknown option in the model's configuration; repeatable",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    import hesper_typed as ht
+    from hesper_typed.models.generation import generate, require_fit
+    from hesper_typed.models.loading import Loader, open_checkpoint
+
+    # Everything that can be refused comes before the weights.
+    sampler, text = _sampler(arguments), _prompt_text(arguments)
+    if "" in arguments.stop:
+        raise ValueError("--stop needs a text that is not empty")
+    checkpoint = open_checkpoint(arguments.model)
+    loader = Loader(checkpoint, quantize=arguments.quantize, ignore=arguments.ignore)
+    tokenizer = checkpoint.tokenizer()
+    is_chat = arguments.chat or arguments.system is not None
+    prompt = _chat(tokenizer, text, arguments.system) if is_chat else _plain(tokenizer, text)
+    room = max(loader.model.context - len(prompt), 1)
+    count = min(_USUAL_TOKENS, room) if arguments.tokens is None else arguments.tokens
+    require_fit(loader.model, prompt, count)
+    if arguments.seed is not None:
+        ht.random.seed(arguments.seed)
+
+    stop = () if arguments.ignore_eos else tokenizer.stop_tokens
+    clock = _Clock(generate(loader.load(), prompt, count, sampler=sampler, stop=stop))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A console may lack some characters.
+    print("" if is_chat else text, end="", flush=True)
+    for piece in tokenizer.stream(clock, after=() if is_chat else prompt, stop=arguments.stop):
+        print(piece, end="", flush=True)
+    print(flush=True)
+    print(f"{clock.report(len(prompt))} on {ht.device().name}", file=sys.stderr)
+    return 0
+
+
+def _sampler(arguments: argparse.Namespace) -> "Sampler":
+    from hesper_typed.models import Sampler
+
+    top_p = 1.0 if arguments.top_p is None else arguments.top_p
+    sampler = Sampler(arguments.temperature or 0.0, arguments.top_k, top_p)
+    if arguments.temperature is None and sampler != Sampler():
+        raise ValueError("--top-k and --top-p need --temperature; without it, decoding is greedy")
+    return sampler
+
+
+def _prompt_text(arguments: argparse.Namespace) -> str:
+    from hesper_typed.models.options import decode_text
+
+    if (file := arguments.prompt_file) is None:
+        return str(arguments.prompt).removeprefix("\ufeff").replace("\r\n", "\n")
+    data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    # Editors end a file with a line end, which is no part of the text to continue.
+    return decode_text(data, file).removesuffix("\n")
+
+
+def _plain(tokenizer: "Tokenizer", text: str) -> list[int]:
+    start = [] if tokenizer.start_token is None else [tokenizer.start_token]
+    return tokenizer.encode(text) or start
+
+
+def _chat(tokenizer: "Tokenizer", text: str, system: str | None) -> list[int]:
+    messages = [] if system is None else [{"role": "system", "content": system}]
+    return tokenizer.encode_chat([*messages, {"role": "user", "content": text}])
+
+
+class _Clock:
+    """Passes tokens on, and notes how long each took."""
+
+    def __init__(self, tokens: Iterable[int]) -> None:
+        self._tokens = tokens
+        self._seconds: list[float] = []
+
+    def __iter__(self) -> Iterator[int]:
+        start = time.perf_counter()
+        for token in self._tokens:
+            self._seconds.append(time.perf_counter() - start)
+            yield token
+            start = time.perf_counter()
+
+    def report(self, prompt_tokens: int) -> str:
+        if not self._seconds:
+            return "0 tokens"
+        # The first token pays for the prompt, and the second for tracing and compiling the step.
+        steady = self._seconds[2:] or self._seconds[-1:]
+        start, rate = sum(self._seconds[:2]), len(steady) / sum(steady)
+        return (
+            f"{len(self._seconds)} tokens after a prompt of {prompt_tokens}: "
+            f"{start:.2f} s to start, then {rate:.1f} tokens/s"
+        )

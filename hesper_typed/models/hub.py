@@ -1,0 +1,59 @@
+"""Downloads from Hugging Face into its usual cache."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Final
+
+import huggingface_hub
+from huggingface_hub import errors
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+_SMALL_FILES: Final = [
+    "config.json",
+    "generation_config.json",
+    "model.safetensors.index.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "vocab.json",
+    "merges.txt",
+]
+
+
+def download_description(repository: str) -> Path:
+    """A folder with the model's configuration and tokenizer, but not yet its weights."""
+    with _plain_errors(repository, "config.json"), disable_progress_bars():
+        return Path(huggingface_hub.snapshot_download(repository, allow_patterns=_SMALL_FILES))
+
+
+def download(repository: str, file: str, revision: str | None = None) -> Path:
+    """One file. Progress is shown on stderr, unless the file is in the cache."""
+    with _plain_errors(repository, file):
+        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
+
+
+@contextmanager
+def _plain_errors(repository: str, file: str) -> Iterator[None]:
+    """Turns the client's paragraphs into one line, and keeps its advice off stderr."""
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    except errors.GatedRepoError:
+        problem = "is gated: accept its licence on Hugging Face, then run `hf auth login`"
+        raise PermissionError(f"{repository} {problem}") from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        problem = "is not a folder, a file or a model that you can see on Hugging Face"
+        raise FileNotFoundError(f"{repository} {problem}") from None
+    except errors.RemoteEntryNotFoundError:
+        raise FileNotFoundError(f"{repository} has no {file}") from None
+    except Exception as error:  # The transports under the client share no base class.
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        problem = "is not a folder or a file, and cannot be downloaded from Hugging Face"
+        raise OSError(f"{repository} {problem}: {reason}") from error
+    finally:
+        logger.setLevel(level)

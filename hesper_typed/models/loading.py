@@ -1,0 +1,155 @@
+"""From a name or a path to a model with its weights on the device."""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Final, Literal
+
+import numpy as np
+
+import hesper_typed as ht
+from hesper_typed.graph.quantized import Block
+from hesper_typed.io.files import optional_packages
+from hesper_typed.io.stored import Stored, stored_bytes
+from hesper_typed.models.base import LanguageModel
+from hesper_typed.models.checkpoint import FAMILIES, HARMLESS_OPTIONS, Checkpoint
+from hesper_typed.models.folder_checkpoint import FolderCheckpoint
+from hesper_typed.models.gguf_checkpoint import GgufCheckpoint, later_parts
+from hesper_typed.models.ternary import make_ternary
+from hesper_typed.models.tokenizer import Tokenizer
+from hesper_typed.runtime import require_memory
+from hesper_typed.runtime.blocks import pack_q8_0
+
+_FAMILY_OF: Final = {model_type: family for family in FAMILIES for model_type in family.builders}
+_REPOSITORY: Final = r"(\w[\w.-]*/)?\w[\w.-]*"
+_HEAD: Final = "lm_head.weight"
+
+
+def load(
+    name_or_path: str | os.PathLike[str],
+    *,
+    quantize: Literal["q8_0"] | None = None,
+    ignore: Collection[str] = (),
+) -> LanguageModel:
+    """A pretrained model, from a folder, a GGUF file or a Hugging Face name.
+
+    It computes in `float32`, and GGUF's weights stay packed. `quantize` packs the other matrices
+    as they are loaded. An option that is not implemented is refused, unless `ignore` names it.
+    """
+    return Loader(open_checkpoint(name_or_path), quantize=quantize, ignore=ignore).load()
+
+
+def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Tokenizer:
+    """The tokenizer of the model that `load` gives for the same name or path."""
+    return open_checkpoint(name_or_path).tokenizer()
+
+
+def open_checkpoint(name_or_path: str | os.PathLike[str]) -> Checkpoint:
+    """What is on disk comes first. `owner/name/file.gguf` is one file of a repository."""
+    name = os.fspath(name_or_path)
+    path = Path(os.path.expanduser(name))
+    if name and path.exists():
+        return FolderCheckpoint(path) if path.is_dir() else GgufCheckpoint(path)
+    in_repository = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)/(.+\.gguf)", name, re.IGNORECASE)
+    is_repository = re.fullmatch(_REPOSITORY, name) and not name.lower().endswith(".gguf")
+    if not isinstance(name_or_path, str) or not (in_repository or is_repository):
+        raise FileNotFoundError(f"there is no folder or file {name!r}")
+    with optional_packages("downloading a model"):
+        from hesper_typed.models import hub
+
+    if not in_repository:
+        return FolderCheckpoint(hub.download_description(name), name)
+    repository, file = in_repository.groups()
+    parts = [hub.download(repository, part) for part in (file, *later_parts(file))]
+    return GgufCheckpoint(parts[0])
+
+
+class Loader:
+    """Builds `model` at once, refusing what cannot run. `load` then does the long work."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, *, quantize: str | None = None, ignore: Collection[str] = ()
+    ) -> None:
+        if quantize not in (None, "q8_0"):
+            raise ValueError(f"cannot quantise a model to {quantize!r}, only to 'q8_0'")
+        if quantize and checkpoint.packed_bytes() is not None:
+            raise ValueError(f"cannot quantise {checkpoint.name}: GGUF weights load as they are")
+        self._checkpoint = checkpoint
+        self._quantizes = quantize is not None
+        options = checkpoint.options(ignore)
+        model_type = options.choice("model_type", _FAMILY_OF)
+        self._family = _FAMILY_OF[model_type]
+        self.model = self._family.builders[model_type](options)
+        self._ternary = None
+        if "quantization_config" in options:
+            self._ternary = make_ternary(self.model, options.section("quantization_config"))
+            options.ignore("auto_map")  # BitNet's repositories carry a copy of transformers' code.
+        options.finish(HARMLESS_OPTIONS, ignore)
+        require_memory(checkpoint.packed_bytes() or self._bytes(), f"the model {checkpoint.name}")
+
+    def load(self) -> LanguageModel:
+        tensors = self._checkpoint.tensors(self._family)
+        if self._ternary:
+            tensors = self._ternary.convert(tensors)
+        self._merge_tied(tensors)
+        self._check(tensors)
+        weights = {}
+        for name in self.model.parameters():
+            weights[name] = self._converted(name, tensors[name]).tensor()
+            ht.eval(weights[name])  # One at a time, so that the host never holds a second model.
+        return self.model.load_state_dict(weights).eval()
+
+    def _block(self, name: str, shape: tuple[int, ...]) -> Block | None:
+        if self._ternary and (block := self._ternary.block(name)):
+            return block
+        is_matrix = len(shape) == 2 and shape[1] % Block.Q8_0.elements == 0
+        return Block.Q8_0 if self._quantizes and is_matrix else None
+
+    def _bytes(self) -> int:
+        return sum(
+            stored_bytes(tensor.shape, self._block(name, tensor.shape))
+            for name, tensor in self.model.parameters().items()
+        )
+
+    def _converted(self, name: str, stored: Stored) -> Stored:
+        if stored.block:
+            return stored
+        if block := self._block(name, stored.shape):
+            return replace(stored, read=lambda: pack_q8_0(stored.read()), block=block)
+        return replace(stored, read=lambda: stored.read().astype(np.float32, copy=False))
+
+    def _merge_tied(self, tensors: dict[str, Stored]) -> None:
+        """A checkpoint may hold the tied embedding under either name, or under both."""
+        parameters = self.model.parameters()
+        if _HEAD in parameters or not (head := tensors.pop(_HEAD, None)):
+            return
+        embedding = tensors.setdefault(next(iter(parameters)), head)
+        if embedding is not head and not np.array_equal(embedding.read(), head.read()):
+            raise ValueError(
+                f"{self._checkpoint.name} ties its embeddings, but its {_HEAD} differs from them; "
+                "set tie_word_embeddings to false"
+            )
+
+    def _check(self, tensors: dict[str, Stored]) -> None:
+        parameters = self.model.parameters()
+        problems = []
+        for name, parameter in parameters.items():
+            if not (stored := tensors.get(name)):
+                problems.append(f"{name} is missing")
+            elif stored.shape != parameter.shape:
+                problems.append(f"{name} has the shape {stored.shape}, not {parameter.shape}")
+            elif stored.dtype.kind != "f":
+                problems.append(f"{name} is {stored.dtype}, not floating")
+        problems += [
+            f"{name!r} has no place in the model"
+            for name in tensors
+            if name not in parameters and not re.fullmatch(self._family.unused, name)
+        ]
+        if problems:
+            more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+            raise ValueError(
+                f"the weights of {self._checkpoint.name} do not fit its configuration: "
+                f"{problems[0]}{more}"
+            )

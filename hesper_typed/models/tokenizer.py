@@ -1,0 +1,88 @@
+"""Text to tokens and back."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Final
+
+if TYPE_CHECKING:
+    import tokenizers
+
+    from hesper_typed.models.chat import ChatTemplate
+
+_INCOMPLETE: Final = "\N{REPLACEMENT CHARACTER}"
+
+
+class Tokenizer:
+    """A model's tokenizer. `stop_tokens` end a text or a turn, and `start_token` may begin one."""
+
+    def __init__(
+        self,
+        backend: "tokenizers.Tokenizer",
+        *,
+        start_token: int | None,
+        stop_tokens: Collection[int],
+        template: "ChatTemplate | None",
+    ) -> None:
+        self.start_token = start_token
+        self.stop_tokens = frozenset(stop_tokens)
+        self._backend = backend
+        self._template = template
+
+    def encode(self, text: str) -> list[int]:
+        """The tokens of `text`, after the start token if the model expects one."""
+        return self._encode(text, adds_start=True)
+
+    def encode_chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
+        """The prompt for the reply to `messages`, each of which has a `role` and its `content`."""
+        if self._template is None:
+            raise ValueError("this model has no chat template")
+        return self._encode(self._template.render(messages), adds_start=False)
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        """The text of `tokens`, without the special ones."""
+        return str(self._backend.decode(list(tokens)))
+
+    def stream(
+        self, tokens: Iterable[int], *, after: Sequence[int] = (), stop: Collection[str] = ()
+    ) -> Iterator[str]:
+        """Decodes `tokens` as they come, in whole characters, up to the first text in `stop`.
+
+        `after` is what they follow, which decides whether the first one starts with a space.
+        """
+        if isinstance(stop, str) or "" in stop:
+            raise ValueError("stop must be a list of texts, none of them empty")
+        return _until(self._pieces(tokens, list(after)), stop)
+
+    def _encode(self, text: str, *, adds_start: bool) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(f"the text is not valid Unicode at character {error.start}") from None
+        return list(self._backend.encode(text, add_special_tokens=adds_start).ids)
+
+    def _pieces(self, tokens: Iterable[int], shown: list[int]) -> Iterator[str]:
+        pending: list[int] = []
+        text = ""
+        for token in tokens:
+            pending.append(token)
+            text = self.decode(shown + pending)[len(self.decode(shown)) :]
+            if text and not text.endswith(_INCOMPLETE):
+                yield text
+                shown, pending, text = pending, [], ""
+        if text:
+            yield text
+
+
+def _until(pieces: Iterable[str], stops: Collection[str]) -> Iterator[str]:
+    """Holds back whatever may be the start of a stop text."""
+    held = ""
+    for piece in pieces:
+        held += piece
+        if found := [held.index(stop) for stop in stops if stop in held]:
+            held = held[: min(found)]
+            break
+        starts = (at for at in range(len(held)) if any(s.startswith(held[at:]) for s in stops))
+        if safe := next(starts, len(held)):
+            yield held[:safe]
+            held = held[safe:]
+    if held:
+        yield held

@@ -1,0 +1,96 @@
+import struct
+
+import gguf
+import numpy as np
+import pytest
+
+import hesper_typed as ht
+from hesper_typed import nn
+from tests.models.to_gguf import finish
+
+Kind = gguf.GGMLQuantizationType
+BLOCKS = ["BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K", "TQ2_0"]
+MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def write(path, tensors, **options):
+    writer = gguf.GGUFWriter(path, "test", **options)
+    writer.add_array("words", ["a", "", "é"])
+    writer.add_array("numbers", [1, 2, 3])
+    for name, (data, kind) in tensors.items():
+        writer.add_tensor(name, data, raw_dtype=kind)
+    finish(writer)
+    return path
+
+
+def random_blocks(kind, rows, count):
+    """Rows of `count` blocks. Any bytes are a block, and these have moderate scales."""
+    nbytes = gguf.GGML_QUANT_SIZES[kind][1]
+    blocks = np.random.default_rng(0).integers(0, 256, (40 * rows * count, nbytes), np.uint8)
+    with np.errstate(all="ignore"):
+        peaks = np.abs(gguf.dequantize(blocks, kind)).max(axis=1)
+    return blocks[(peaks > 1e-2) & (peaks < 1e2)][: rows * count].reshape(rows, -1).copy()
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_blocks_decode_as_gguf_decodes_them_and_stay_packed(name, tmp_path):
+    blocks = random_blocks(Kind[name], rows=5, count=3)
+    want = gguf.dequantize(blocks, Kind[name])
+    weight = ht.load(write(tmp_path / "my é.GGUF", {"w": (blocks, Kind[name])}))["w"]
+    assert (weight.shape, weight.dtype) == (want.shape, ht.float32)
+    np.testing.assert_allclose(weight.numpy(), want, rtol=1e-6, atol=1e-6)
+
+    embedding = nn.Embedding(*want.shape).load_state_dict({"weight": weight})
+    np.testing.assert_allclose(embedding(ht.asarray([4, 1])).numpy(), want[[4, 1]], atol=1e-5)
+    linear = nn.Linear(*want.shape[::-1], bias=False).load_state_dict({"weight": weight})
+    x = np.random.default_rng(1).uniform(-1, 1, (2, want.shape[1])).astype(np.float32)
+    error = np.abs(linear(ht.asarray(x)).numpy() - x @ want.T)
+    assert (error <= np.abs(want).sum(axis=1) / 254).all()
+    ht.eval(linear.weight)
+    assert blocks.nbytes <= linear.weight.nbytes <= blocks.nbytes + 2 * len(blocks)
+
+
+@pytest.mark.parametrize("endianess", gguf.GGUFEndian)
+def test_plain_tensors_and_metadata(endianess, tmp_path):
+    arrays = {"single": MATRIX, "half": MATRIX.astype(np.float16), "int": np.int32([1, -2])}
+    tensors = {name: (array.copy(), None) for name, array in arrays.items()}
+    path = write(tmp_path / "x.gguf", tensors, endianess=endianess)
+    loaded = ht.load(path)
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(loaded[name].numpy(), array, strict=True)
+    want = {"general.architecture": "test", "words": ["a", "", "é"], "numbers": [1, 2, 3]}
+    assert ht.load_metadata(path) == want
+
+
+def test_other_block_types_are_refused_by_name(tmp_path):
+    path = write(tmp_path / "x.gguf", {"w": (np.zeros((1, 20), np.uint8), Kind.Q4_1)})
+    with pytest.raises(ValueError, match="tensor 'w' has the block type Q4_1"):
+        ht.load(path)
+    known, unknown = (struct.pack("<QQI", 32, 1, number) for number in (Kind.Q4_1, 99))
+    path.write_bytes(path.read_bytes().replace(known, unknown))
+    with pytest.raises(ValueError, match="block type number 99"):
+        ht.load(path)
+    blocks = {"w": (np.zeros((1, 34), np.uint8), Kind.Q8_0)}
+    with pytest.raises(ValueError, match="Q8_0 in a big-endian file"):
+        ht.load(write(tmp_path / "big.gguf", blocks, endianess=gguf.GGUFEndian.BIG))
+
+
+def test_a_file_cut_anywhere_is_refused(tmp_path):
+    data = write(tmp_path / "x.gguf", {"w": (np.ones(8, np.float32), None)}).read_bytes()
+    for length in range(1, len(data)):
+        (path := tmp_path / f"{length}.gguf").write_bytes(data[:length])
+        with pytest.raises(ValueError, match="truncated"):
+            ht.load(path)
+
+
+def test_a_header_damaged_anywhere_loads_or_is_refused(tmp_path):
+    data = write(tmp_path / "x.gguf", {"w": (MATRIX, None)}).read_bytes()
+    refused = 0
+    for at in range(4, len(data) - 32):
+        (path := tmp_path / f"{at}.gguf").write_bytes(data[:at] + b"\xff" + data[at + 1 :])
+        try:
+            ht.load(path)
+        except ValueError as error:
+            assert str(error).startswith("cannot load")
+            refused += 1
+    assert refused > len(data) / 2

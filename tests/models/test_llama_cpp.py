@@ -1,0 +1,80 @@
+"""GGUF files against llama.cpp on the same files."""
+
+import json
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hesper_typed as ht
+from hesper_typed import models, nn
+from hesper_typed.models.bpe import WORD_PATTERNS
+from tests.models import llama_cpp, tiny, to_gguf
+
+pytestmark = pytest.mark.full
+
+TEXT = Path(__file__).with_name("text.txt").read_text("utf-8").strip()
+AWKWARD = "He'LL pay $1234567.50 (¡olé!)  in 東京 🐈\n\n\tfor x<=y: McCoy's/  end<|im_end|> ok"
+
+
+@pytest.fixture(scope="module")
+def smollm2(tmp_path_factory):
+    return llama_cpp.quantized_smollm2(tmp_path_factory.mktemp("smollm2"), "Q4_K_M")
+
+
+def their_perplexity(path, text, context, chunks):
+    (file := path.with_name("text.txt")).write_text(text, "utf-8")
+    sizes = ("-c", context, "-b", context, "--chunks", chunks)
+    _, log = llama_cpp.run("llama-perplexity", "-m", path, "-f", file, *sizes, "-dev", "none")
+    return float(re.search(r"Final estimate: PPL = ([\d.]+)", log)[1])
+
+
+def our_perplexity(path, text, context, chunks):
+    """As llama.cpp defines it: over the second half of each chunk."""
+    tokens = models.load_tokenizer(path).encode(text)[: context * chunks]
+    batch, first = ht.asarray(np.reshape(tokens, (chunks, context))), context // 2
+    logits = models.load(path)(batch)
+    return math.exp(nn.cross_entropy(logits[:, first:-1], batch[:, first + 1 :]).item())
+
+
+def their_tokens(path, text):
+    (file := path.with_name("text.txt")).write_text(text, "utf-8")
+    out, _ = llama_cpp.run("llama-tokenize", "-m", path, "-f", file, "--ids", "--no-escape")
+    return json.loads(out)
+
+
+def test_q4_k_m_perplexity(smollm2):
+    ours, theirs = (each(smollm2, TEXT, 128, 2) for each in (our_perplexity, their_perplexity))
+    print(f"perplexity {ours:.3f}, and llama.cpp's {theirs:.3f}")
+    assert ours == pytest.approx(theirs, rel=0.02)
+
+
+def test_q4_k_m_takes_little_more_than_its_file(smollm2):
+    before = ht.stats().live_bytes
+    model, tokenizer = models.load(smollm2), models.load_tokenizer(smollm2)
+    prompt = tokenizer.encode_chat([{"role": "user", "content": "What is the capital of France?"}])
+    reply = tokenizer.decode(models.generate(model, prompt, 9, stop=tokenizer.stop_tokens))
+    assert "Paris" in reply
+    assert 0 < ht.stats().live_bytes - before <= 1.2 * smollm2.stat().st_size
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama", "qwen2", "qwen3", "bitnet", "gemma4"])
+def test_each_dialect_means_what_llama_cpp_takes_it_to(name, tmp_path):
+    tiny.write(tmp_path, tiny.CONFIGS[name] | {"tie_word_embeddings": True})
+    path = to_gguf.convert(tmp_path, tmp_path / "model.gguf")
+    want = their_perplexity(path, TEXT, 32, 2)
+    assert our_perplexity(path, TEXT, 32, 2) == pytest.approx(want, rel=1e-3)
+
+
+@pytest.mark.parametrize("splitting", WORD_PATTERNS)
+def test_each_way_of_splitting_words(splitting, tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    tiny.write(tmp_path, tiny.LLAMA)
+    # GPT-2's merges join digits and punctuation, so a wrong split shows.
+    vocabulary = Path(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
+    (tmp_path / "tokenizer.json").write_bytes(vocabulary.read_bytes())
+    path = to_gguf.convert(tmp_path, tmp_path / "model.gguf", splitting=splitting)
+    assert models.load_tokenizer(path).encode(AWKWARD) == their_tokens(path, AWKWARD)

@@ -1,0 +1,75 @@
+"""Tiny random models against transformers."""
+
+import pytest
+
+import hesper_typed as ht
+from hesper_typed import models
+from tests.models import reference, tiny
+
+pytestmark = pytest.mark.full
+
+SHORT = {"original_max_position_embeddings": 8}
+SCALINGS = {
+    "linear": {"type": "linear", "factor": 3.0},
+    "llama3": {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0}
+    | {"high_freq_factor": 4.0, "original_max_position_embeddings": 32},
+    "yarn": {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 24},
+    "yarn-tuned": {"rope_type": "yarn", "factor": 6.0, "beta_fast": 2.0, "beta_slow": 0.25}
+    | {"mscale": 1.0, "mscale_all_dim": 0.5, "truncate": False, **SHORT},
+    "longrope": {"rope_type": "longrope", "short_factor": [1.0, 1.1, 1.2, 1.3]}
+    | {"long_factor": [1.5, 2.0, 3.0, 4.0], **SHORT},
+    "dynamic": {"rope_type": "dynamic", "factor": 4.0},
+    "proportional": {"rope_type": "proportional", "partial_rotary_factor": 0.5},
+}
+
+
+@pytest.fixture
+def their_logits(transformers, torch):
+    def run(folder):
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        return model(torch.tensor(tiny.TOKENS)).logits.numpy()
+
+    return run
+
+
+def our_logits(folder):
+    return models.load(folder)(ht.asarray(tiny.TOKENS)).numpy()
+
+
+@pytest.mark.parametrize("name", tiny.CONFIGS)
+def test_families_and_their_numpy_reference(name, tmp_path, their_logits):
+    tensors = tiny.write(tmp_path, tiny.CONFIGS[name])
+    want = their_logits(tmp_path)
+    reference.assert_close(our_logits(tmp_path), want)
+    reference.assert_close(reference.logits(tiny.CONFIGS[name], tensors, tiny.TOKENS), want)
+
+
+@pytest.mark.parametrize("name", SCALINGS)
+def test_rope_scalings(name, tmp_path, their_logits):
+    context = {"max_position_embeddings": 6} if name == "dynamic" else {}
+    tiny.write(tmp_path, tiny.LLAMA | {"rope_scaling": SCALINGS[name]} | context)
+    reference.assert_close(our_logits(tmp_path), their_logits(tmp_path), 1e-4)
+
+
+@pytest.mark.parametrize("name", [name for name in tiny.CONFIGS if "-" not in name])
+def test_sharded_bfloat16_as_transformers_saves_it(
+    name, tmp_path, transformers, torch, their_logits
+):
+    tiny.write(tmp_path, tiny.CONFIGS[name])
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.bfloat16)
+    model.save_pretrained(saved := tmp_path / "saved", max_shard_size="20KB")
+    assert (saved / "model.safetensors.index.json").exists()
+    reference.assert_close(our_logits(saved), their_logits(saved), 1e-4)
+
+
+def test_multimodal_gemma4(tmp_path, transformers, torch):
+    torch.manual_seed(0)
+    small = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.Gemma4Config(
+        text_config=tiny.GEMMA4 | {"initializer_range": 0.2},
+        vision_config=small | {"intermediate_size": 16, "num_key_value_heads": 2, "head_dim": 8},
+        audio_config=small | {"output_proj_dims": 16},
+    )
+    model = transformers.Gemma4ForConditionalGeneration(config).eval()
+    model.save_pretrained(tmp_path)
+    reference.assert_close(our_logits(tmp_path), model(torch.tensor(tiny.TOKENS)).logits.numpy())
