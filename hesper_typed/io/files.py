@@ -12,10 +12,9 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from hesper_typed import tensor as ht
 from hesper_typed.io import npz_file, safetensors_file
 from hesper_typed.io.stored import Contents
-from hesper_typed.tensor import Tensor
+from hesper_typed.tensor import Tensor, evaluation
 
 _PICKLE: Final = "this is a pickle, which could run code; convert it to safetensors"
 _FOREIGN: Final = {
@@ -67,7 +66,7 @@ def save(
     _check_entries("metadata", metadata or {}, str)
     if safetensors_file.METADATA_KEY in tensors:
         raise ValueError(f"safetensors reserves the name {safetensors_file.METADATA_KEY!r}")
-    ht.eval(*tensors.values())
+    evaluation.eval(*tensors.values())
     # The library writes an array's memory as it lies.
     arrays = {name: np.asarray(tensor.numpy(), order="C") for name, tensor in tensors.items()}
     with _replacing(Path(path)) as draft:
