@@ -1,20 +1,25 @@
 """The public names of `hesper_typed`: whatever is imported here."""
 
-from hesper_typed import nn as nn, optim as optim
-from hesper_typed.io import load as load, load_metadata as load_metadata, save as save
-from hesper_typed.runtime import (
-    CompileError as CompileError,
-    DeviceError as DeviceError,
-    TracingError as TracingError,
-    device as device,
-    set_verbose as set_verbose,
-    stats as stats,
-)
+from hesper_typed import nn as nn
+from hesper_typed import optim as optim
+from hesper_typed.io import load as load
+from hesper_typed.io import load_metadata as load_metadata
+from hesper_typed.io import save as save
+from hesper_typed.runtime import CompileError as CompileError
+from hesper_typed.runtime import DeviceError as DeviceError
+from hesper_typed.runtime import TracingError as TracingError
+from hesper_typed.runtime import device as device
+from hesper_typed.runtime import set_verbose as set_verbose
+from hesper_typed.runtime import stats as stats
 from hesper_typed.shapes.dtypes import DType as DType
-from hesper_typed.shapes.errors import DTypeError as DTypeError, ShapeError as ShapeError
+from hesper_typed.shapes.errors import DTypeError as DTypeError
+from hesper_typed.shapes.errors import ShapeError as ShapeError
 from hesper_typed.tensor import *  # noqa: F403
 from hesper_typed.tensor.quantize import quantize as quantize
 from hesper_typed.transforms.checked import checked as checked
-from hesper_typed.transforms.grad import grad as grad, value_and_grad as value_and_grad
-from hesper_typed.transforms.jit import RetraceWarning as RetraceWarning, jit as jit
-from hesper_typed.transforms.trace import TensorDesc as TensorDesc, trace as trace
+from hesper_typed.transforms.grad import grad as grad
+from hesper_typed.transforms.grad import value_and_grad as value_and_grad
+from hesper_typed.transforms.jit import RetraceWarning as RetraceWarning
+from hesper_typed.transforms.jit import jit as jit
+from hesper_typed.transforms.trace import TensorDesc as TensorDesc
+from hesper_typed.transforms.trace import trace as trace
