@@ -69,8 +69,10 @@ _PLAIN: Final[dict[DType, dict[str, Callable[..., Expr]]]] = {
     DType.uint32: _INTEGER,
     DType.bool: {
         **_EXACT,
-        **dict.fromkeys(("add", "maximum"), operator.or_),
-        **dict.fromkeys(("multiply", "minimum"), operator.and_),
+        "add": operator.or_,
+        "maximum": operator.or_,
+        "multiply": operator.and_,
+        "minimum": operator.and_,
         "abs": lambda x: x,
         "less": lambda a, b: ~a & b,
         "less_equal": lambda a, b: ~a | b,
