@@ -66,8 +66,26 @@ def about(argument: str) -> Iterator[None]:
         raise type(mistake)(f'argument "{argument}": {mistake}') from None
 
 
-@rule(*ACTIVATIONS, "dropout", x=read_tensor, options=read_as_is, keywords=read_as_is)
-def activation(x: TensorType, *options: Value, **keywords: Value) -> TensorType:
+@rule(
+    *ACTIVATIONS,
+    "dropout",
+    x=read_tensor,
+    options=read_as_is,
+    approximate=unread,
+    negative_slope=unread,
+    alpha=unread,
+    p=unread,
+    training=unread,
+)
+def activation(
+    x: TensorType,
+    *options: Value,
+    approximate: object = None,
+    negative_slope: object = None,
+    alpha: object = None,
+    p: object = None,
+    training: object = None,
+) -> TensorType:
     return require(x, FLOATING)
 
 
