@@ -2,14 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from typing import Final, TypeAlias, TypeVar
 
 from hesper_typed.shapes.dtypes import ANY_DTYPE, DTypes
 from hesper_typed.shapes.errors import MISTAKES
 from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape, unknown_sizes
 from hesper_typed.shapes.size import UNKNOWN, Size
-from hesper_typed.shapes.values import ANY_TENSOR, OPAQUE, Many, Operand, TensorType, Value
+from hesper_typed.shapes.values import ANY_TENSOR, OPAQUE, Many, Opaque, Operand, TensorType, Value
 
 Reader: TypeAlias = Callable[[Value], object]
 F = TypeVar("F", bound=Callable[..., Value])
@@ -34,11 +36,21 @@ class Rule:
         for name, value in bound.arguments.items():
             bound.arguments[name] = self.readers[name](value)
         try:
+            if bound.arguments.get("axis") is OPAQUE:
+                return self._for_any_axis(bound)
             return self.function(*bound.args, **bound.kwargs)
         except MISTAKES as mistake:
             if not str(mistake).startswith(self.name):
                 mistake.args = (f"{self.name}: {mistake}",)
             raise
+
+    def _for_any_axis(self, bound: inspect.BoundArguments) -> TensorType:
+        """What the results for some one axis and for None, which stands for all, share."""
+        results = []
+        for bound.arguments["axis"] in (UNKNOWN, None):
+            with suppress(*MISTAKES):
+                results.append(read_tensor(self.function(*bound.args, **bound.kwargs)))
+        return reduce(TensorType.common, results or [ANY_TENSOR])
 
 
 RULES: Final[dict[str, Rule]] = {}
@@ -86,6 +98,11 @@ def read_operand(value: Value) -> Operand:
 
 def read_size(value: Value) -> Size:
     return value if isinstance(value, Size) else UNKNOWN
+
+
+def read_axis(value: Value) -> Size | Opaque | None:
+    """For a parameter `axis: int | None`. If it may be either, the rule is applied to both."""
+    return value if value is None or isinstance(value, Size) else OPAQUE
 
 
 def read_sizes(value: Value) -> Shape:

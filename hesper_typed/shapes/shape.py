@@ -219,7 +219,8 @@ def broadcast(left: Shape, right: Shape) -> Shape:
 def _broadcast_hidden(left: Shape, right: Shape) -> Shape:
     """Where a batch meets something else, only the last sizes that are not 1 stay known."""
     for ones, other in [(left, right), (right, left)]:
-        if all(isinstance(axis, Size) and axis.value == 1 for axis in ones):
+        is_covered = not (other.has_unknown_rank and 0 < len(other.sizes) < len(ones.axes))
+        if is_covered and all(isinstance(axis, Size) and axis.value == 1 for axis in ones):
             return other
     visible = max(left.trailing, right.trailing, key=len)
     return ANY_SHAPE.append(*(UNKNOWN if size.value == 1 else size for size in visible))

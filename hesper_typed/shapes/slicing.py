@@ -10,7 +10,10 @@ def slice_length(size: Size, part: Slice) -> Size:
     if step.value == 0:
         raise ShapeError("a slice's step cannot be 0")
     bounds = (part.start, part.stop, step)
-    if size.value is not None and all(b is None or b.value is not None for b in bounds):
+    is_literal = all(bound is None or bound.value is not None for bound in bounds)
+    if is_literal and not size.is_known and (part.start or part.stop):
+        return UNKNOWN
+    if is_literal and size.value is not None:
         first, last, stride = (None if bound is None else bound.value for bound in bounds)
         return Size.of(len(range(size.value)[first:last:stride]))
     if step.sign is None:

@@ -13,7 +13,7 @@ from hesper_typed.shapes.errors import MISTAKES
 from hesper_typed.shapes.rule import RULES, Rule
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import Size
-from hesper_typed.shapes.values import OPAQUE, Many, Slice, TensorType, Value
+from hesper_typed.shapes.values import OPAQUE, Many, Opaque, Slice, TensorType, Value
 from hesper_typed.tensor.pointer import Pointer, node_of
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -144,7 +144,7 @@ def _is_known(read: object) -> bool:
         return read.shape.is_known
     if isinstance(read, frozenset):
         return len(read) == 1
-    return read.is_known if isinstance(read, Shape | Size) else not isinstance(read, Many)
+    return read.is_known if isinstance(read, Shape | Size) else not isinstance(read, Many | Opaque)
 
 
 def _describe(key: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Final, TypeAlias
 from hesper_typed.shapes.dtypes import BOOLEAN, INTEGER, NUMERIC, describe
 from hesper_typed.shapes.errors import DTypeError, OutOfRangeError, ShapeError
 from hesper_typed.shapes.promotion import INT32, common_dtypes, require
-from hesper_typed.shapes.rule import optional, read_operand, read_size, read_tensor, rule
+from hesper_typed.shapes.rule import read_axis, read_operand, read_size, read_tensor, rule
 from hesper_typed.shapes.rules.creation import read_data
 from hesper_typed.shapes.shape import ANY_SHAPE, Axis, Batch, Shape, broadcast, stretch
 from hesper_typed.shapes.size import UNKNOWN, Size
@@ -132,7 +132,7 @@ def _without_spare_ones(shape: Shape, target: Shape) -> Shape:
     return Shape(shape.axes[spare:]) if is_spare else shape
 
 
-@rule("take", x=read_tensor, indices=read_tensor, axis=optional(read_size))
+@rule("take", x=read_tensor, indices=read_tensor, axis=read_axis)
 def taken(x: TensorType, indices: TensorType, axis: Size | None = None) -> TensorType:
     """The axes of `indices` replace `axis`, or all the axes if there is none."""
     picks = require(indices, INTEGER).shape

@@ -8,6 +8,7 @@ from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import common_dtypes, require
 from hesper_typed.shapes.rule import (
     optional,
+    read_axis,
     read_operand,
     read_size,
     read_sizes,
@@ -31,7 +32,7 @@ _ONE: Final = Size.of(1)
 _MOST_PARTS: Final = 64
 
 
-@rule("concat", tensors=read_tensors, axis=optional(read_size))
+@rule("concat", tensors=read_tensors, axis=read_axis)
 def concatenated(tensors: tuple[TensorType, ...] | Many, axis: Size | None = _FIRST) -> TensorType:
     """The sizes along `axis` add up, and the others are equal."""
     if isinstance(tensors, Many):
@@ -118,7 +119,7 @@ def _read_repeats(value: Value) -> Size | TensorType:
     return value if isinstance(value, Size) else read_tensor(value)
 
 
-@rule("repeat", x=read_tensor, repeats=_read_repeats, axis=optional(read_size))
+@rule("repeat", x=read_tensor, repeats=_read_repeats, axis=read_axis)
 def repeated(x: TensorType, repeats: Size | TensorType, axis: Size | None = None) -> TensorType:
     """Repeats each element in place: all as often, or each as often as a vector says."""
     shape, axis = (Shape([x.shape.count]), _FIRST) if axis is None else (x.shape, axis)
@@ -147,9 +148,10 @@ def _read_widths(value: Value) -> tuple[Shape, ...] | Many:
         return (Shape([value]),)
     if not isinstance(value, tuple) or any(isinstance(item, Batch) for item in value):
         return Many(UNKNOWN)
-    if value and all(isinstance(item, Size) for item in value):
+    if any(isinstance(item, Size) for item in value):
         return (read_sizes(value),)
-    return tuple(map(read_sizes, value))
+    is_nested = any(isinstance(item, tuple | Many) for item in value)
+    return tuple(map(read_sizes, value)) if is_nested or not value else Many(UNKNOWN)
 
 
 @rule("pad", x=read_tensor, widths=_read_widths, value=read_operand, mode=read_text)

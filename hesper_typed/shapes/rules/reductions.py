@@ -7,6 +7,7 @@ from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import FLOAT32, INT32, common_dtypes, require
 from hesper_typed.shapes.rule import (
     optional,
+    read_axis,
     read_dtype,
     read_flag,
     read_operand,
@@ -24,7 +25,6 @@ from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import Operand, TensorType, Value
 
 _AXES: Final = optional(read_sizes)
-_AXIS: Final = optional(read_size)
 _DTYPE: Final = optional(read_dtype)
 _LAST: Final = Size.of(-1)
 
@@ -104,7 +104,7 @@ def extreme(
     return x.with_shape(reduced(x.shape, axis, keepdims))
 
 
-@rule(*_with_methods("argmax", "argmin"), x=read_tensor, axis=_AXIS, keepdims=read_flag)
+@rule(*_with_methods("argmax", "argmin"), x=read_tensor, axis=read_axis, keepdims=read_flag)
 def extreme_position(
     x: TensorType, axis: Size | None = None, *, keepdims: bool | None = False
 ) -> TensorType:
@@ -121,7 +121,7 @@ def count(x: TensorType, axis: Shape | None = None, *, keepdims: bool | None = F
     return TensorType(reduced(x.shape, axis, keepdims), INT32)
 
 
-@rule(*_with_methods("cumsum", "cumprod"), x=read_tensor, axis=_AXIS, dtype=_DTYPE)
+@rule(*_with_methods("cumsum", "cumprod"), x=read_tensor, axis=read_axis, dtype=_DTYPE)
 def running(x: TensorType, axis: Size | None = None, *, dtype: DTypes | None = None) -> TensorType:
     """With no `axis`, runs over all the elements in a row."""
     if axis is not None:
@@ -134,7 +134,7 @@ def running(x: TensorType, axis: Size | None = None, *, dtype: DTypes | None = N
     "cumulative_sum",
     "cumulative_prod",
     x=read_tensor,
-    axis=_AXIS,
+    axis=read_axis,
     dtype=_DTYPE,
     include_initial=read_flag,
 )
