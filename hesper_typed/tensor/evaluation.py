@@ -9,6 +9,6 @@ from hesper_typed.tensor.pointer import node_of
 @operation
 def eval(*tensors: Tensor) -> None:
     """Computes the tensors and waits, with no copy to the host. Inside `jit` it does nothing."""
-    nodes = [node for node in map(node_of, tensors) if not is_traced(node)]
-    if nodes:
+    nodes = [node_of(x) for x in tensors]
+    if nodes and not is_traced(*nodes):
         evaluate(nodes)

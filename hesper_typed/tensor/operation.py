@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Hashable
 from functools import lru_cache, wraps
+from inspect import Parameter
 from typing import Any, Final, TypeVar, cast
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 import hesper_typed.shapes.rules  # noqa: F401
 from hesper_typed.shapes.dtypes import DType, exactly
 from hesper_typed.shapes.errors import MISTAKES
-from hesper_typed.shapes.rule import RULES, Rule
+from hesper_typed.shapes.rule import RULES, Rule, read_operand, read_tensor
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, Many, Opaque, Slice, TensorType, Value
@@ -116,30 +117,30 @@ def _check_types(rule: Rule, arguments: tuple[Any, ...], keywords: dict[str, Any
         bound = rule.signature.bind(*arguments, **keywords)
     except TypeError:
         return  # The call itself raises Python's usual error.
-    for name, key in bound.arguments.items():
-        parameter = rule.signature.parameters[name]
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            key = (tuple, *key)
-        elif parameter.kind is parameter.VAR_KEYWORD:
-            _check_integers(rule, key)
+    for name, given in bound.arguments.items():
+        reader, kind = rule.readers[name], rule.signature.parameters[name].kind
+        if kind is Parameter.VAR_KEYWORD:
+            for word, key in given.items():
+                if not _is_known(reader(cast(Value, {word: _value(key)}))):
+                    raise _wrong_type(rule, word, key)
             continue
-        read = rule.readers[name](_value(key))
-        is_omitted = key is None and rule.readers[name](OPAQUE) is not None
+        key = (tuple, *given) if kind is Parameter.VAR_POSITIONAL else given
+        read = reader(_value(key))
+        is_omitted = key is None and reader(OPAQUE) is not None
         if not _is_known(read) or (read is None and not is_omitted):
-            is_data = "ndarray" in _describe(key) or "TensorType" in str(parameter.annotation)
-            hint = "; make a tensor of data with `ht.asarray`" if is_data else ""
-            raise ArgumentError(f"{rule.name}: `{name}` cannot be {_describe(key)}{hint}")
+            raise _wrong_type(rule, name, key)
 
 
-def _check_integers(rule: Rule, keys: dict[str, Any]) -> None:
-    for name, key in keys.items():
-        if not isinstance(key, int):
-            raise ArgumentError(f"{rule.name}: `{name}` cannot be {_describe(key)}")
+def _wrong_type(rule: Rule, name: str, key: Any) -> ArgumentError:
+    given = _describe(key)
+    is_data = "ndarray" in given or rule.readers.get(name) in (read_tensor, read_operand)
+    hint = "; make a tensor of data with `ht.asarray`" if is_data else ""
+    return ArgumentError(f"{rule.name}: `{name}` cannot be {given}{hint}")
 
 
 def _is_known(read: object) -> bool:
-    if isinstance(read, tuple):
-        return all(map(_is_known, read))
+    if isinstance(read, tuple | dict):
+        return all(map(_is_known, read.values() if isinstance(read, dict) else read))
     if isinstance(read, TensorType):
         return read.shape.is_known
     if isinstance(read, frozenset):
