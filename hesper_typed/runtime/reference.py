@@ -72,7 +72,8 @@ def _apply(node: Node, operands: Sequence[Array]) -> Array:
         case p.Argsort(descending), (x,):
             if not descending:
                 return np.argsort(x, stable=True)
-            return np.flip(x.shape[-1] - 1 - np.argsort(np.flip(x, -1), stable=True), -1)
+            from_the_end = np.argsort(x[..., ::-1], stable=True)
+            return np.asarray(x.shape[-1] - 1 - from_the_end[..., ::-1])
         case p.Matmul(), (left, right):
             wide = np.float32 if left.dtype == np.float16 else left.dtype
             return np.asarray(left.astype(wide, copy=False) @ right.astype(wide, copy=False))
