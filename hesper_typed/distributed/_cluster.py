@@ -1,0 +1,46 @@
+"""Connects to Ray, or starts one that only this machine can reach."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from unittest import mock
+
+
+@contextmanager
+def connected(address: str | None, workers: int) -> Iterator[None]:
+    """Uses the program's own connection if it has one, and otherwise makes one for meanwhile."""
+    if find_spec("ray") is None:
+        raise ImportError("distributed training needs Ray: install hesper-typed's `ray` extra")
+    import ray
+
+    if ray.is_initialized():
+        if address is not None:
+            raise ValueError(f"cannot connect to {address}: this program already uses a Ray")
+        yield
+        return
+    if address is None:
+        _start_on_loopback(workers)
+    else:
+        ray.init(address, logging_level=logging.ERROR)
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _start_on_loopback(workers: int) -> None:
+    """Ray has no public switch for either half of this.
+
+    On Linux it listens on the machine's outward address even when given 127.0.0.1. And with the
+    dashboard off it still starts the dashboard's server, only to gather usage statistics, which
+    asks the cloud providers' metadata addresses where it is running.
+    """
+    import ray
+
+    with (
+        mock.patch.dict("os.environ", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        mock.patch("ray._private.node.Node.start_api_server"),
+    ):
+        ray.init("local", num_cpus=workers, include_dashboard=False, logging_level=logging.ERROR)
