@@ -52,7 +52,7 @@ def test_gguf(name, tmp_path):
     ("name", "kind"), [("llama", "F16"), ("llama", "BF16"), ("llama", "Q4_0"), ("bitnet", "TQ2_0")]
 )
 def test_packed_gguf_stays_packed(name, kind, tmp_path):
-    config = tiny.CONFIGS[name] | {"hidden_act": "silu"}
+    config = tiny.CONFIGS[name] | {"hidden_act": "silu", "tie_word_embeddings": name == "bitnet"}
     tensors = tiny.write(tmp_path, config)
     path = to_gguf.convert(tmp_path, tmp_path / "model.gguf", kind)
     kind = gguf.GGMLQuantizationType[kind]

@@ -115,7 +115,7 @@ def test_an_unknown_option_can_be_ignored(tmp_path):
 
 
 def test_a_model_too_large_is_refused_before_any_weights(tmp_path):
-    sizes = {"hidden_size": 2**14, "intermediate_size": 2**16, "num_hidden_layers": 1000}
+    sizes = {"hidden_size": 2**14, "intermediate_size": 2**16, "num_hidden_layers": 120}
     (tmp_path / "config.json").write_text(json.dumps(LLAMA | sizes))
     with pytest.raises(ht.DeviceError, match=r"the model .* needs"):
         models.load(tmp_path)
