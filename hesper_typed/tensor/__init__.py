@@ -1,5 +1,8 @@
 """`Tensor` and the array functions. Each applies its rule, then adds nodes to the graph."""
 
+from contextlib import suppress
+from importlib import import_module
+
 # The class comes first: it imports the modules of functions, which all need it.
 from hesper_typed.tensor.core import Tensor  # isort: skip
 from hesper_typed.tensor import random
@@ -345,3 +348,6 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+with suppress(ImportError):  # einops is optional.
+    import_module("hesper_typed.tensor.einops_backend")
