@@ -1,4 +1,4 @@
-"""The fourth pass: puts a stage in the kernel of one that it reads, where that has it at hand.
+"""The fifth pass: puts a stage in the kernel of one that it reads, where that has it at hand.
 
 That makes chains with shared parts, matmul epilogues, and row kernels with several reductions.
 """
@@ -12,8 +12,8 @@ from typing import Final
 
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
+from hesper_typed.lowering.cutting import bindings
 from hesper_typed.lowering.groups import Group, Kind, Rows, Stage, each_of
-from hesper_typed.lowering.inlining import bindings
 from hesper_typed.lowering.positions import Position, row_major, strided
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.tuned import LOWERINGS

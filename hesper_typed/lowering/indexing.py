@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from hesper_typed.lowering.plan import LimitError
 from hesper_typed.lowering.positions import Counter, Digit, Lookup, Position, Shifted, Variable
 from hesper_typed.lowering.program import Program
 from hesper_typed.shader.block import Block
@@ -77,6 +78,8 @@ class Indexer:
     def _distance(self, shifted: Shifted) -> tuple[Expr, Expr | None]:
         """The steps from its start, which wrap to a huge number before it, and the remainder."""
         if shifted not in self._distances:
+            if shifted.extent >= 1 << 31:
+                raise LimitError(f"a kernel cannot index a view of {shifted.extent:,} elements")
             at = self.index(shifted.position)
             start = self._program.parameter("start", shifted.start)
             steps = self._block.let(at - start if shifted.step > 0 else start - at, "distance")

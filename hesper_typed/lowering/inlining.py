@@ -11,15 +11,9 @@ from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering import functions
 from hesper_typed.lowering.groups import Operand
-from hesper_typed.lowering.ports import page_bytes
 from hesper_typed.lowering.primitives import POINTWISE, REDUCTIONS, VIEWS, WRITES, Pad, Unset
-from hesper_typed.lowering.storage import device_bytes
-from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.tuned import LOWERINGS
 from hesper_typed.lowering.views import View
-
-_MOST_INLINED: Final = 64
-"""The most nodes in one stage. It bounds the depth of every recursion in lowering."""
 
 _MOST_FREE_STEPS: Final = 12
 """A mask or range made from no buffer in so few cheap steps is faster to redo than to load."""
@@ -31,6 +25,8 @@ class Inlining:
     """The leaves, and the nodes that head a stage."""
     operands: dict[Node, tuple[Operand, ...]]
     """What each hand-tuned kernel reads."""
+    needed: list[Node]
+    """The nodes that some kernel computes or loads, operands first."""
 
 
 @dataclass(slots=True)
@@ -62,14 +58,8 @@ def base_of(node: Node) -> Node | None:
     return None
 
 
-def bindings(node: Node, target: Target) -> int:
-    """How many bindings a kernel may need for the node's buffer."""
-    nbytes = device_bytes(node)
-    return 1 if nbytes <= target.max_binding_bytes else -(-nbytes // page_bytes(target))
-
-
-def choose(order: Sequence[Node], required: Iterable[Node], target: Target, fuse: bool) -> Inlining:
-    inlining = Inlining({*required, *filter(is_given, order)}, {})
+def choose(order: Sequence[Node], required: Iterable[Node], fuse: bool) -> Inlining:
+    inlining = Inlining({*required, *filter(is_given, order)}, {}, [])
     free = _free_nodes(order)
     demands: dict[Node, _Demand] = {}
     for node in reversed(order):
@@ -80,9 +70,7 @@ def choose(order: Sequence[Node], required: Iterable[Node], target: Target, fuse
             _pass_on(node, _start(node, inlining), demands)
         elif demand is not None:
             _pass_on(node, demand, demands)
-    needed = [node for node in order if node in demands or node in inlining.once]
-    while _cut(needed, inlining.once, target):
-        pass
+    inlining.needed += (node for node in order if node in demands or node in inlining.once)
     return inlining
 
 
@@ -154,7 +142,7 @@ def _strided_operand(node: Node) -> Operand:
     return Operand(node, view)
 
 
-def _inlinable_operands(node: Node) -> Iterable[Node]:
+def inlinable_operands(node: Node) -> Iterable[Node]:
     if type(node.op) in LOWERINGS:
         return ()
     return dict.fromkeys(node.inputs[1:] if type(node.op) in WRITES else node.inputs)
@@ -162,7 +150,7 @@ def _inlinable_operands(node: Node) -> Iterable[Node]:
 
 def _pass_on(node: Node, demand: _Demand, demands: dict[Node, _Demand]) -> None:
     is_joining = isinstance(node.op, p.Concat | Pad)
-    for operand in _inlinable_operands(node):
+    for operand in inlinable_operands(node):
         passed = demands.get(operand)
         if passed is None:
             passed = demands[operand] = _Demand()
@@ -172,43 +160,3 @@ def _pass_on(node: Node, demand: _Demand, demands: dict[Node, _Demand]) -> None:
         passed.evaluations += int(demand.evaluations * share)
         is_table = isinstance(node.op, p.Gather) and operand is node.inputs[0]
         passed.is_partial |= demand.is_partial or is_table or isinstance(node.op, p.Slice)
-
-
-def _cut(order: Sequence[Node], once: set[Node], target: Target) -> bool:
-    """Makes stages of what would not fit in its reader's kernel, and says whether it made any."""
-    before = len(once)
-    weights: dict[Node, int] = {}
-    sources: dict[Node, dict[Node, int]] = {}
-
-    def measure(node: Node) -> tuple[int, dict[Node, int]]:
-        weight, read = 1, {}
-        for operand in _inlinable_operands(node):
-            if operand in once:
-                read[operand] = bindings(operand, target)
-            else:
-                weight += weights[operand]
-                read.update(sources[operand])
-        if isinstance(node.op, p.CheckIndex):
-            read[node] = 1
-        return weight, read
-
-    for node in order:
-        weight, read = measure(node)
-        if type(node.op) in WRITES and base_of(node) in read:
-            # The values are made from the base, so they must be complete before it is overwritten.
-            for operand in node.inputs[1:]:
-                if operand not in once and base_of(node) in sources[operand]:
-                    once.add(unreshaped(operand))
-            weight, read = measure(node)
-        spare = target.max_storage_buffers - bindings(node, target)
-        while weight > _MOST_INLINED or sum(read.values()) > spare:
-            inlined = [x for x in _inlinable_operands(node) if x not in once]
-            if weight > _MOST_INLINED:
-                once.add(max(inlined, key=weights.__getitem__))
-            elif merging := [x for x in inlined if len(sources[x]) > 1]:
-                once.add(max(merging, key=lambda x: sum(sources[x].values())))
-            else:
-                break
-            weight, read = measure(node)
-        weights[node], sources[node] = weight, read
-    return len(once) > before

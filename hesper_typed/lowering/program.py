@@ -54,6 +54,10 @@ class Program:
             if abs(value) >= _LARGEST_FLOAT32:
                 value = math.copysign(math.inf, value)
             data = struct.pack("<f", value)
+        elif not -(1 << 31) <= value < 1 << 32:
+            raise LimitError(
+                f"{self.name} has to count to {value:,}, and a kernel counts in 32 bits"
+            )
         else:
             data = (int(value) & 0xFFFFFFFF).to_bytes(4, "little")
         self._fields[field] = Type(dtype), data

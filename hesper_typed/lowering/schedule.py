@@ -7,11 +7,12 @@ from functools import partial
 import hesper_typed.lowering.catalog  # noqa: F401
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node, in_order
-from hesper_typed.lowering import inlining
+from hesper_typed.lowering.cutting import cut
 from hesper_typed.lowering.elementwise import copy, lower_elementwise
 from hesper_typed.lowering.evaluator import Memory
 from hesper_typed.lowering.grouping import inputs_of, make_groups
 from hesper_typed.lowering.groups import Group, Stage
+from hesper_typed.lowering.inlining import choose, is_given, unreshaped
 from hesper_typed.lowering.lifetimes import Lifetimes, is_leaf, lifetimes
 from hesper_typed.lowering.plan import Buffer, IndexCheck, Launch, Plan
 from hesper_typed.lowering.primitives import Unset
@@ -46,17 +47,18 @@ def _plan(order: Sequence[Node], lives: Lifetimes, target: Target, fuse: bool) -
         else:
             simplifier.add(node)
     copies = simplifier.copies
-    results = {node: inlining.unreshaped(copies[node]) for node in kept if node.size}
+    results = {node: unreshaped(copies[node]) for node in kept if node.size}
     leaves = {copies[node]: node for node in order if is_leaf(node) and node.size}
 
     private = in_order(results.values())
     required = set(results.values())
-    stages = make_stages(private, inlining.choose(private, required, target, fuse), fuse)
-    groups = make_groups(stages, required, target, fuse)
+    inlining = choose(private, required, fuse)
+    cut(inlining, target)
+    groups = make_groups(make_stages(inlining, fuse), required, target, fuse)
 
     memory = Memory()
     for node in private:
-        if inlining.is_given(node):
+        if is_given(node):
             memory.buffers[node] = _buffer_for(node)
         elif isinstance(node.op, p.CheckIndex):
             memory.reports[node] = Buffer(GRANULE)

@@ -1,6 +1,4 @@
-"""The third pass: each node that is computed once, with the places that it reads."""
-
-from collections.abc import Sequence
+"""The fourth pass: each node that is computed once, with the places that it reads."""
 
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
@@ -10,8 +8,8 @@ from hesper_typed.lowering.inlining import Inlining, base_of, is_given
 from hesper_typed.lowering.primitives import REDUCTIONS, WRITES
 
 
-def make_stages(order: Sequence[Node], inlining: Inlining, fuse: bool) -> list[Stage]:
-    heads = (node for node in order if node in inlining.once and not is_given(node))
+def make_stages(inlining: Inlining, fuse: bool) -> list[Stage]:
+    heads = (node for node in inlining.needed if node in inlining.once and not is_given(node))
     return [_stage(node, inlining, fuse) for node in heads]
 
 

@@ -25,6 +25,8 @@ def expected(outputs):
 def check(outputs, rtol=0.0, atol=0.0, **target):
     """Holds the device's values of `outputs`, lowered for this target, to NumPy's."""
     wanted = expected(outputs)
+    for node in outputs:
+        node.holders += 1
     with runtime.overridden(**target):
         runtime.evaluate(outputs)
     for node, want in zip(outputs, wanted, strict=True):
@@ -203,6 +205,10 @@ class RandomGraph:
 
     def make_position(self, x):
         return build.cast(reduce(self.pick(["argmax", "argmin"]), x, self.axis(x)), x.dtype)
+
+    def make_matmul(self, x):
+        rows = build.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+        return build.matmul(rows, self.leaf((x.shape[-1], self.pick(self.sizes))))
 
     def make_scan(self, x):
         return build.scan(x, Reduction.SUM, self.axis(x))

@@ -84,6 +84,39 @@ def test_thousands_of_chained_operations_run():
     check([x])
 
 
+def test_reshapes_that_no_strides_describe_do_not_blow_up():
+    x = array(np.arange(210).reshape(6, 5, 7), "int32")
+    for _ in range(60):
+        x = build.reshape(build.permute(x, (2, 0, 1)), (6, 5, 7))
+    check([x])
+
+
+def test_a_count_past_32_bits_is_refused():
+    x = build.broadcast(build.placeholder((1,), DType.float32), (70_000, 70_000))
+    with pytest.raises(LimitError, match="32 bits"):
+        lower([reduce("sum", x, 0, 1)], Target())
+
+
+@pytest.mark.parametrize("elements", ["scalar", "vector"])
+def test_every_float16_value_survives_a_copy(elements):
+    halves = array(
+        np.arange(1 << 16).astype(np.uint16).view(np.float16).reshape(256, 256), "float16"
+    )
+    check([build.transpose(halves)], variants=(("elements", elements),))
+
+
+def test_fusing_does_not_cancel_what_would_have_been_nan():
+    x, y = array([np.inf, np.nan, 1e30, 0.0, -1.0]), array([1.0, 1.0, 1.0, 1.0, 1.0])
+    cancelled = [
+        apply("subtract", x, x),
+        apply("divide", x, x),
+        apply("subtract", apply("add", x, y), x),
+    ]
+    check(
+        [*cancelled, apply("add", x, apply("negative", x)), apply("log", apply("exp", x))], **CLOSE
+    )
+
+
 def test_an_overlapping_write_shifts_the_old_values():
     x = apply("add", array(np.arange(5000)), 1.0)
     runtime.evaluate([x])
