@@ -10,7 +10,8 @@ from typing import Any, TypeVar, cast
 from jaxtyping import TypeCheckError
 
 from hesper_typed.shapes.errors import MISTAKES
-from hesper_typed.transforms.contract import INIT_SIZES, Contract
+from hesper_typed.transforms.contract import Contract
+from hesper_typed.transforms.sightings import INIT_SIZES
 
 F = TypeVar("F", bound=Callable[..., object])
 

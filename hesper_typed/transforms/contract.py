@@ -3,29 +3,33 @@
 import dataclasses
 import inspect
 import numbers
-import types
 import typing
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 from jaxtyping import TypeCheckError
 
 from hesper_typed.shapes.binding import Bindings
 from hesper_typed.shapes.errors import DTypeError, ShapeError
-from hesper_typed.transforms.expectations import (
+from hesper_typed.transforms.expectations import expectation_of
+from hesper_typed.transforms.hints import (
+    annotation_of,
+    array_hints,
+    enclosing_names,
+    may_be_int,
+    resolved_hints,
+    signature_of,
+)
+from hesper_typed.transforms.sightings import (
+    INIT_SIZES,
     Expectation,
     Given,
     Sighting,
     WrongTypeError,
-    array_hints,
     bind_names,
-    expectation_of,
+    recorded_sizes,
 )
-from hesper_typed.transforms.hints import annotation_of, enclosing_names, resolve, signature_of
-
-INIT_SIZES: Final = "_init_sizes"
-"""The attribute in which a module keeps the sizes that each of its `__init__`s was given."""
 
 
 class ShapeTypeCheckError(TypeCheckError, ShapeError):
@@ -72,12 +76,7 @@ class Contract:
     @cached_property
     def hints(self) -> dict[str, Any]:
         """By parameter, and `"return"`."""
-        written = {name: p.annotation for name, p in self.signature.parameters.items()}
-        written["return"] = self.signature.return_annotation
-        global_names = getattr(self.function, "__globals__", {})
-        return {
-            name: resolve(hint, global_names, self.local_names) for name, hint in written.items()
-        }
+        return resolved_hints(self.function, self.signature, self.local_names)
 
     @cached_property
     def name(self) -> str:
@@ -160,9 +159,7 @@ class Contract:
 
     @cached_property
     def _integers(self) -> frozenset[str]:
-        return frozenset(
-            name for name in self.signature.parameters if _may_be_int(self.hints[name])
-        )
+        return frozenset(name for name in self.signature.parameters if may_be_int(self.hints[name]))
 
     @cached_property
     def _names(self) -> list[str]:
@@ -185,20 +182,11 @@ class Contract:
 
     def _module_sizes(self, arguments: dict[str, Any]) -> dict[str, Given]:
         receiver = arguments[self._positional[0]] if self._positional else None
-        by_class: dict[type, dict[str, Given]] | None = getattr(receiver, "__dict__", {}).get(
-            INIT_SIZES
-        )
-        if by_class is None:
+        if INIT_SIZES not in getattr(receiver, "__dict__", ()):
             return {}
         owner = self.function.__qualname__.rpartition(".")[0]
-        return by_class.get(_initializing_class(type(receiver).__mro__, owner), {})
-
-
-@lru_cache(maxsize=4096)
-def _initializing_class(bases: tuple[type, ...], owner: str) -> type:
-    """The class whose `__init__` a method of the base that is named `owner` would see."""
-    base = next((base for base in bases if base.__qualname__ == owner), object)
-    return next(parent for parent in base.__mro__ if "__init__" in vars(parent))
+        bases = (base for base in type(receiver).__mro__ if base.__qualname__ == owner)
+        return recorded_sizes(receiver, next(bases, object))
 
 
 def _look_up(name: str, arguments: dict[str, Any], module_sizes: dict[str, Given]) -> list[Given]:
@@ -227,13 +215,6 @@ def _verify_result(
 
 def _is_size(value: object) -> typing.TypeGuard[typing.SupportsInt]:
     return isinstance(value, int | numbers.Integral) and not isinstance(value, bool)
-
-
-def _may_be_int(hint: object) -> bool:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType, typing.Annotated):
-        return any(_may_be_int(option) for option in arguments)
-    return hint is int or origin is typing.Literal or getattr(hint, "__supertype__", None) is int
 
 
 def _as_type_check_error(error: Exception) -> TypeCheckError:

@@ -6,60 +6,18 @@ import sys
 import types
 import typing
 from collections import abc
-from collections.abc import Callable
-from functools import cache, lru_cache
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
+from functools import cache
+from typing import Annotated, Any, TypeVar
 
 from beartype import BeartypeConf
 from beartype.door import is_bearable
 from beartype.roar import BeartypeException
 
-from hesper_typed.shapes.binding import Annotation, Bindings, Claim
-from hesper_typed.shapes.dtypes import ANY_DTYPE, DType, exactly
+from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import MISTAKES
-from hesper_typed.shapes.shape import Shape
-from hesper_typed.shapes.size import Size
-from hesper_typed.shapes.values import TensorType
-from hesper_typed.transforms.hints import annotation_of, is_array_hint, resolve
-
-
-class Given(NamedTuple):
-    """A size that is known before any tensor is looked at, and where it comes from."""
-
-    name: str
-    value: int
-    origin: str | None = None
-
-
-class Sighting(NamedTuple):
-    """An array, and the hint that it came under."""
-
-    subject: str
-    hint: type
-    shape: tuple[int, ...]
-    dtype: DType | None
-
-    def claim(self) -> Claim:
-        annotation = annotation_of(self.hint)
-        if self.dtype is None:
-            annotation = Annotation(annotation.pattern, ANY_DTYPE)
-        dtypes = ANY_DTYPE if self.dtype is None else exactly(self.dtype)
-        return Claim(self.subject, annotation, TensorType(Shape(self.shape), dtypes))
-
-
-class WrongTypeError(Exception):
-    """A value is not even of the hint's type."""
-
-    def __init__(self, subject: str, hint: object, value: object) -> None:
-        wanted = hint.__name__ if isinstance(hint, type) else str(hint).replace("jaxtyping.", "")
-        given = type(value).__name__
-        if isinstance(value, tuple | list):
-            given += f" of length {len(value)}"
-        super().__init__(f"{subject}: expected {wanted}, got {given}")
-
-
-Expectation: TypeAlias = Callable[[Any, str, list[Sighting]], None]
-"""Takes a value and the words for it. Adds its arrays to the list, or raises `WrongTypeError`."""
+from hesper_typed.transforms.hints import array_hints, is_array_hint, resolve, sizes_hint
+from hesper_typed.transforms.layer_hints import callable_expectation, sizes_expectation
+from hesper_typed.transforms.sightings import Expectation, Sighting, WrongTypeError, bind_names
 
 # Sizes and rates often come out of NumPy, and an `int` is good for a `float`.
 _NUMBERS: dict[object, tuple[type, ...]] = {
@@ -67,17 +25,6 @@ _NUMBERS: dict[object, tuple[type, ...]] = {
     float: (float, int, numbers.Real),
 }
 _BEARTYPE = BeartypeConf(is_pep484_tower=True)
-
-
-@lru_cache(maxsize=4096)
-def bind_names(sightings: tuple[Sighting, ...], given: tuple[Given, ...]) -> Bindings:
-    """Checks the arrays together. The result is shared between calls, and must not be changed."""
-    bindings = Bindings(
-        sizes={size.name: Size.of(size.value) for size in given},
-        origins={size.name: size.origin for size in given if size.origin},
-    )
-    bindings.check([sighting.claim() for sighting in sightings])
-    return bindings
 
 
 def expectation_of(hint: Any, enclosing: tuple[object, ...] = ()) -> Expectation:
@@ -93,12 +40,14 @@ def expectation_of(hint: Any, enclosing: tuple[object, ...] = ()) -> Expectation
         return expectation_of(hint.__value__, (*enclosing, hint))
     if isinstance(hint, typing.NewType):
         return expectation_of(hint.__supertype__, enclosing)
+    if sizes_hint(hint):
+        return sizes_expectation(hint)
     if origin in (Annotated, typing.Final, typing.Required, typing.NotRequired):
         return expectation_of(arguments[0], enclosing)
     if origin in (typing.Union, types.UnionType):
         return _union(hint, [expectation_of(option, enclosing) for option in arguments])
     if origin is abc.Callable:
-        return _instance(hint, origin)
+        return callable_expectation(hint)
     if isinstance(origin, type) and issubclass(origin, abc.Iterable) and arguments:
         return _container(hint, [expectation_of(item, enclosing) for item in arguments])
     if isinstance(hint, type) and _is_record(hint):
@@ -106,16 +55,6 @@ def expectation_of(hint: Any, enclosing: tuple[object, ...] = ()) -> Expectation
     if isinstance(hint, type) and not getattr(hint, "_is_protocol", False):
         return _instance(hint, _NUMBERS.get(hint, hint))
     return _by_beartype(hint)
-
-
-def array_hints(hint: Any) -> list[type]:
-    """The jaxtyping hints anywhere inside a hint."""
-    if is_array_hint(hint):
-        return [hint]
-    if type(hint).__name__ == "TypeAliasType":
-        return []
-    parts = hint if isinstance(hint, list) else typing.get_args(hint)
-    return [found for part in parts for found in array_hints(part)]
 
 
 def _anything(value: object, subject: str, found: list[Sighting]) -> None:

@@ -3,13 +3,14 @@
 import inspect
 import re
 import sys
+import types
 import typing
 from collections.abc import Callable, Mapping
 from functools import cache
 from types import FrameType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
-from jaxtyping import AbstractArray
+from jaxtyping import AbstractArray, Shaped
 
 from hesper_typed.shapes.binding import Annotation
 from hesper_typed.shapes.dtypes import ANY_DTYPE, DType
@@ -19,6 +20,37 @@ from hesper_typed.shapes.pattern import parse
 def is_array_hint(hint: object) -> bool:
     """Whether this is one of jaxtyping's, such as `Float[Tensor, "b d"]`."""
     return isinstance(hint, type) and issubclass(hint, AbstractArray)
+
+
+def array_hints(hint: Any) -> list[type]:
+    """The jaxtyping hints anywhere inside a hint."""
+    if is_array_hint(hint):
+        return [hint]
+    if sizes := sizes_hint(hint):
+        return [sizes]
+    parts = hint if isinstance(hint, list) else typing.get_args(hint)
+    return [found for part in parts for found in array_hints(part)]
+
+
+def sizes_hint(hint: Any) -> type | None:
+    """The string of `Annotated[nn.Linear, "d 10"]`, as if the sizes were an array's."""
+    if typing.get_origin(hint) is not typing.Annotated:
+        return None
+    kind, text, *_ = typing.get_args(hint)
+    is_module = isinstance(kind, type) and hasattr(kind, "state_dict")
+    return _shaped(text) if is_module and isinstance(text, str) else None
+
+
+@cache
+def _shaped(text: str) -> Any:
+    return cast(Any, Shaped)[Any, text]
+
+
+def may_be_int(hint: object) -> bool:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType, typing.Annotated):
+        return any(may_be_int(option) for option in arguments)
+    return hint is int or origin is typing.Literal or getattr(hint, "__supertype__", None) is int
 
 
 @cache
@@ -48,6 +80,16 @@ def resolve(hint: object, global_names: dict[str, Any], local_names: Mapping[str
     except (NameError, AttributeError, SyntaxError, TypeError):
         return Any
     return hints["hint"]
+
+
+def resolved_hints(
+    function: Callable[..., object], signature: inspect.Signature, local_names: Mapping[str, Any]
+) -> dict[str, Any]:
+    """By parameter, and `"return"`."""
+    written = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+    written["return"] = signature.return_annotation
+    global_names = getattr(inspect.unwrap(function), "__globals__", {})
+    return {name: resolve(hint, global_names, local_names) for name, hint in written.items()}
 
 
 def enclosing_names(

@@ -14,7 +14,7 @@ from hesper_typed.shapes.errors import DTypeError
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.pointer import assign, node_of
 from hesper_typed.transforms.checked import check_methods, record_sizes
-from hesper_typed.transforms.contract import INIT_SIZES
+from hesper_typed.transforms.sightings import INIT_SIZES
 from hesper_typed.transforms.state import load_state, suggestion
 from hesper_typed.transforms.tree import children
 

@@ -360,3 +360,31 @@ def test_the_traceback_ends_at_the_users_line(mistake):
     with pytest.raises((ht.ShapeError, ht.DTypeError)) as caught:
         mistake()
     assert caught.traceback[-1].name == "<lambda>"
+
+
+def test_a_layers_sizes_bind_like_a_tensors():
+    @ht.checked
+    def apply(layer: Annotated[nn.Conv2d, "c 10 k"], x: Float[Tensor, " c"]) -> None: ...
+
+    apply(nn.Conv2d(3, 10, (1, 2)), zeros(3))
+    with refuses('argument "layer" of .*: 9 is not 10'):
+        apply(nn.Conv2d(3, 9, 1), zeros(3))
+    with refuses("c is 3, not 4"):
+        apply(nn.Conv2d(3, 10, 1), zeros(4))
+
+
+def test_a_callable_is_checked_for_rank_and_dtype_only():
+    @ht.checked
+    def accept(f: Callable[[Float[Tensor, "n 3"]], Float[Tensor, "n 3"]]) -> object:
+        return f
+
+    def total(x: Float[Tensor, "a b"]) -> Float[Tensor, ""]: ...
+
+    for right in [nn.Linear(5, 7), nn.relu, abs, lambda x: x, Block(Config(6)).__call__]:
+        assert accept(right) is right
+    with refuses('the result of argument "f" .* the ranks differ'):
+        accept(total)
+    with refuses('parameter 0 of argument "f" .* the ranks differ'):
+        accept(nn.BatchNorm2d(3))
+    with refuses("expected floating, got integer"):
+        accept(nn.Embedding(5, 3))
