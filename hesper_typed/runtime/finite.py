@@ -2,7 +2,9 @@
 
 import inspect
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Final
 
 import numpy as np
@@ -16,11 +18,29 @@ from hesper_typed.shapes.dtypes import FLOATING, DType
 
 is_enabled: Final = os.environ.get("HESPER_CHECK", "").strip().lower() == "finite"
 
-_PACKAGE: Final = Path(__file__).parents[1]
+_NOT_USERS: Final = ("hesper_typed.", "contextlib")
+_postponed: ContextVar[list[Node] | None] = ContextVar("postponed", default=None)
+
+
+@contextmanager
+def as_one_operation() -> Iterator[None]:
+    """Checks only what outlives the block: within it, pooling may well pad with an infinity."""
+    results: list[Node] = []
+    token = _postponed.set(results)
+    try:
+        yield
+    finally:
+        _postponed.reset(token)
+    for result in results:
+        if result.holders:
+            check(result)
 
 
 def check(result: Node) -> None:
     """Raises `FloatingPointError` if the operation that gave `result` met a NaN or an infinity."""
+    if (postponed := _postponed.get()) is not None:
+        postponed.append(result)
+        return
     graph = in_order([result])
     # Making a tensor from given numbers is not an operation: the first one to take it is.
     if len(graph) == 1 or any(map(is_placeholder, graph)):
@@ -60,6 +80,6 @@ def _error(verb: str, found: str, node: Node) -> FloatingPointError:
 
 def _users_line() -> str:
     frame = inspect.currentframe()
-    while frame and frame.f_back and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_USERS):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"

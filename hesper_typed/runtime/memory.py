@@ -102,11 +102,19 @@ class Memory:
         """The value of a computed node that is not empty. An array is uploaded, and let go of."""
         value = node.value
         if isinstance(value, Stored):
+            if not value.allocation.is_pooled:
+                self.require_usable(value.allocation.buffer)
             return value
         if not isinstance(value, np.ndarray):
             raise TracingError
         node.value = stored = self.upload(storage.pack(value).data, storage.device_bytes(node))
         return stored
+
+    def require_usable(self, buffer: wgpu.GPUBuffer) -> None:
+        """Other code may have destroyed or mapped a shared buffer, on which a submit aborts."""
+        if buffer.map_state != "unmapped":
+            raise DeviceError("a shared buffer is mapped; unmap it first")
+        self.pipelines.try_binding(buffer)
 
     def upload(self, data: memoryview, live_bytes: int) -> Stored:
         allocation = self.pool.take(max(len(data), live_bytes))

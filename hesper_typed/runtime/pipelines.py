@@ -55,6 +55,11 @@ class Pipelines:
         except wgpu.GPUError as error:
             raise _compile_error(name, wgsl, error) from None
 
+    def try_binding(self, buffer: wgpu.GPUBuffer) -> None:
+        """Has wgpu raise if the buffer was destroyed, which there is no other way to ask."""
+        slot = Slot(0, READ_ONLY if buffer.usage & wgpu.BufferUsage.STORAGE else UNIFORM)
+        self._create_bind_group(Arrangement((slot,), ((0, 4),)), Allocation(buffer))
+
     def _create_pipeline(
         self, name: str, wgsl: str, slots: tuple[Slot, ...], entry_point: str
     ) -> wgpu.GPUComputePipeline:

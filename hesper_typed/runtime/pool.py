@@ -36,13 +36,17 @@ def size_class(nbytes: int) -> int:
 class Allocation:
     """A buffer, and the count of those who need what is in it."""
 
-    __slots__ = ("buffer", "is_pooled", "live_bytes", "size", "users")
+    __slots__ = ("buffer", "is_pooled", "is_reserved", "live_bytes", "size", "users")
 
-    def __init__(self, buffer: wgpu.GPUBuffer, *, is_pooled: bool = True) -> None:
+    def __init__(
+        self, buffer: wgpu.GPUBuffer, *, is_pooled: bool = True, is_reserved: bool = True
+    ) -> None:
         self.buffer = buffer
         self.size: int = buffer.size
         self.is_pooled = is_pooled
         """False once other code has the buffer. We then never overwrite, reuse or destroy it."""
+        self.is_reserved = is_reserved
+        """Whether we allocated it, and so count it."""
         self.users = 0
         self.live_bytes = 0
 
@@ -56,6 +60,7 @@ class Pool:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._stats = connection.stats
+        self._largest = connection.target.max_buffer_bytes // 16 * 16
         self.limit = memory_limit(connection.description)
         self.released: deque[Allocation] = deque()
         """One entry for each user that has gone. Any thread may add to it at any moment."""
@@ -68,13 +73,7 @@ class Pool:
         self._recent_demands: deque[int] = deque([0], _RECENT_BATCHES)
 
     def take(self, nbytes: int) -> Allocation:
-        largest = self._connection.target.max_buffer_bytes
-        if nbytes > largest:
-            raise DeviceError(
-                f"out of device memory: a tensor of {nbytes:,} bytes is larger than the largest "
-                f"buffer of {self._connection.description.name}, {largest:,} bytes"
-            )
-        size = min(size_class(nbytes), largest // 4 * 4)
+        size = max(nbytes, min(size_class(nbytes), self._largest))
         if candidates := self._idle_by_size.get(size):
             allocation = next(reversed(candidates))
             self._remove_idle(allocation)
@@ -82,6 +81,10 @@ class Pool:
             allocation = Allocation(self._allocate(size))
         self._taken.append(allocation)
         return allocation
+
+    def take_unshared(self, size: int) -> Allocation:
+        """A new buffer of exactly `size`, which is all zeros and which other code may be given."""
+        return Allocation(self._allocate(size), is_pooled=False)
 
     def take_again(
         self, sizes: Sequence[int], histories: Sequence[list[Allocation]]
@@ -98,7 +101,7 @@ class Pool:
         """Finds out by allocating that much, as WebGPU cannot be asked."""
         self.trim(0)
         self._connection.wait()
-        piece = min(self._connection.target.max_buffer_bytes // 4 * 4, _PROBE_BYTES)
+        piece = min(self._largest, _PROBE_BYTES)
         held: list[wgpu.GPUBuffer] = []
         while len(held) * piece < nbytes:
             if (buffer := self._create(min(piece, size_class(nbytes - len(held) * piece)))) is None:
@@ -112,11 +115,6 @@ class Pool:
             allocation.live_bytes = live_bytes
             self._stats.live_bytes += live_bytes
         allocation.users += 1
-
-    def disown(self, allocation: Allocation) -> None:
-        if allocation.is_pooled:
-            allocation.is_pooled = False
-            self._stats.reserved_bytes -= allocation.size
 
     def end_batch(self) -> None:
         taken, self._taken = self._taken, []
@@ -139,6 +137,7 @@ class Pool:
                 if allocation.is_pooled:
                     self._add_idle(allocation)
                 else:
+                    self._stats.reserved_bytes -= allocation.size * allocation.is_reserved
                     has_unpooled = True
         self.trim(max(_IDLE_BYTES, 2 * max(self._recent_demands)))
         return has_unpooled
@@ -179,6 +178,11 @@ class Pool:
 
     def _allocate(self, size: int) -> wgpu.GPUBuffer:
         stats = self._stats
+        if size > self._largest:
+            raise DeviceError(
+                f"out of device memory: {in_units(size)} is more than the largest buffer of "
+                f"{self._connection.description.name}, {in_units(self._largest)}"
+            )
         if (buffer := self._create(size)) is None:
             self.trim(0)
             self._connection.wait()

@@ -51,10 +51,10 @@ class WgpuExecutor:
         memory = self.memory
         with memory:
             self.enqueue([node])
-            value = node.value
-            if not isinstance(value, Stored):
-                return np.array(value, order="C")
-            if value.letter:
+            if isinstance(node.value, np.ndarray):
+                return np.array(node.value, order="C")
+            value = memory.resident(node)
+            if value.letter and value.allocation.is_pooled:
                 data: bytes | bytearray = memory.receive(value.letter)
             else:
                 data = memory.download(value.allocation.buffer, storage.device_bytes(node))

@@ -18,7 +18,7 @@ from hesper_typed.tensor import Tensor
 from hesper_typed.transforms.module import Module
 from hesper_typed.transforms.recording import Graph, Recording
 from hesper_typed.transforms.snapshot import Snapshot
-from hesper_typed.transforms.tracer import trace_call
+from hesper_typed.transforms.tracer import dry_run, trace_call
 from hesper_typed.transforms.tree import flatten, rebuild
 from hesper_typed.transforms.units import Bytes, BytesPerElement, Elements, Flops
 
@@ -108,7 +108,11 @@ def trace(
     It computes nothing, changes no tensor or module, and opens no device. The kernels are those for
     the device if one is open, and otherwise for a GPU with WebGPU's default limits.
     """
-    graph, _ = record(function, args, kwargs, lambda desc: placeholder(desc.shape, desc.dtype))
+    token = dry_run.set(True)
+    try:
+        graph, _ = record(function, args, kwargs, lambda desc: placeholder(desc.shape, desc.dtype))
+    finally:
+        dry_run.reset(token)
     executor = backend.opened()
     is_open = executor is not None and executor.device.backend == "wgpu"
     target = backend.wgpu_executor("trace").connection.target if is_open else Target()

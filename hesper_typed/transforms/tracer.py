@@ -19,6 +19,10 @@ from hesper_typed.transforms.snapshot import Snapshot
 _is_tracing: ContextVar[bool] = ContextVar("is_tracing", default=False)
 is_tracing = _is_tracing.get
 
+dry_run: ContextVar[bool] = ContextVar("dry_run", default=False)
+"""Set while tracing a call that will never run, and that must therefore open no device."""
+is_dry_run = dry_run.get
+
 
 class Filling(NamedTuple):
     """What a container held at one moment."""

@@ -23,7 +23,9 @@ class _Count:
         return hash(self._value)
 
     def __eq__(self, other: object) -> bool:
-        return self._value == (other._value if type(other) is type(self) else other)
+        if isinstance(other, _Count):
+            return type(other) is type(self) and self._value == other._value
+        return self._value == other
 
     def __lt__(self, other: Self | float) -> bool:
         return self._value < self._comparable(other)
@@ -94,7 +96,7 @@ class FlopsPerElement(_Count):
 class Elements(_Count):
     """A number of elements. Times a cost per element, it gives `Bytes` or `Flops`."""
 
-    @overload
+    @overload  # type: ignore[override]
     def __mul__(self, other: int) -> Self: ...
     @overload
     def __mul__(self, other: BytesPerElement) -> Bytes: ...

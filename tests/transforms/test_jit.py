@@ -300,7 +300,7 @@ def test_training_follows_the_same_path_as_without():
 
 
 def test_a_quantised_tensor_stays_packed():
-    weight = ht.quantize(ht.random.normal((4, 64)), "Q8_0")
+    weight = ht.quantize(ht.random.normal((4, 64)), "q8_0")
     nbytes, x = weight.nbytes, ht.random.normal((64,))
     product, same = ht.jit(lambda w: (w @ x, w[:]))(weight)
     assert_allclose(product.numpy(), weight.numpy() @ x.numpy(), atol=0.3)
@@ -318,7 +318,7 @@ def test_reading_while_tracing_is_an_error_that_changes_nothing(read):
         layer.bias = x
         return read(x)
 
-    with pytest.raises(runtime.TracingError, match="ht.jit"):
+    with pytest.raises(runtime.TracingError, match="being traced"):
         f(x)
     assert x.item() == 1
     assert layer.bias is bias

@@ -1,0 +1,35 @@
+"""The plain layer: buffers, WGSL with named bindings, and memory shared with other wgpu code."""
+
+import operator
+from collections.abc import Sequence
+
+from hesper_typed.graph.build import identity
+from hesper_typed.graph.quantized import stored
+from hesper_typed.runtime import plain
+from hesper_typed.runtime.plain import Buffer, Shader, device
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.pointer import node_of
+
+__all__ = ["Buffer", "Shader", "buffer_of", "device", "tensor_of"]
+
+
+def buffer_of(x: Tensor) -> Buffer:
+    """The memory of `x`, not a copy: row-major, with a `bool` in four bytes.
+
+    What is written to the buffer shows in `x`. A write to `x` moves `x` to other memory.
+    """
+    node = node_of(x)
+    return plain.buffer_of_node(node if stored(node) is node else identity(node))
+
+
+def tensor_of(buffer: Buffer, shape: Sequence[int], dtype: DType = DType.float32) -> Tensor:
+    """The start of `buffer` as a tensor, not a copy. The library never writes to that memory.
+
+    Operations are lazy: `ht.eval` their results before the buffer is written again.
+    """
+    sizes = tuple(map(operator.index, shape))
+    if any(size < 0 for size in sizes):
+        raise ShapeError(f"a size cannot be negative, as in {sizes}")
+    return Tensor(plain.node_of_buffer(buffer, sizes, dtype))

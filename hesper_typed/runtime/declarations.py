@@ -1,0 +1,56 @@
+"""Reads the names, numbers and kinds of the buffers that WGSL declares: wgpu does not say."""
+
+import re
+from typing import Final
+
+from hesper_typed.runtime.errors import CompileError
+from hesper_typed.runtime.pipelines import READ_ONLY, UNIFORM, WRITABLE, Slot
+
+_COMMENT_MARK: Final = re.compile(r"//|/\*|\*/|\n")
+_DECLARATION: Final = re.compile(
+    r"((?:@\s*\w+\s*\([^()]*\)\s*){2,3})var\s*(?:<([^>]*)>)?\s*([^\s:]+)"
+)
+_ATTRIBUTE: Final = re.compile(r"@\s*(group|binding)\s*\(\s*(\d+)[iu]?\s*,?\s*\)")
+_KINDS: Final = {
+    ("uniform",): UNIFORM,
+    ("storage",): READ_ONLY,
+    ("storage", "read"): READ_ONLY,
+    ("storage", "read_write"): WRITABLE,
+}
+
+
+def declared_bindings(name: str, wgsl: str) -> dict[str, Slot]:
+    """For source that has compiled. All its bindings have to be buffers of group 0."""
+    code = without_comments(wgsl)
+    slots = {}
+    for match in _DECLARATION.finditer(code):
+        attributes, space, variable = match.groups("")
+        numbers = {key: int(number) for key, number in _ATTRIBUTE.findall(attributes)}
+        kind = _KINDS.get(tuple(re.findall(r"\w+", space)))
+        if kind is None or numbers.get("group") != 0 or "binding" not in numbers:
+            line = code.count("\n", 0, match.start()) + 1
+            raise CompileError(
+                f"cannot bind `{variable}` on line {line} of {name}: it must be a storage or "
+                "uniform buffer, with `@group(0)` and a number in `@binding`",
+                wgsl,
+                line,
+            )
+        slots[variable] = Slot(numbers["binding"], kind)
+    return slots
+
+
+def without_comments(wgsl: str) -> str:
+    """Keeps the line ends. Block comments nest."""
+    kept, position, depth, is_in_line = [], 0, 0, False
+    for mark in _COMMENT_MARK.finditer(wgsl):
+        if not depth and not is_in_line:
+            kept.append(wgsl[position : mark.start()] + " ")
+        position = mark.end()
+        if mark[0] == "\n":
+            kept.append("\n")
+            is_in_line = False
+        elif mark[0] == "//":
+            is_in_line = not depth
+        elif not is_in_line:
+            depth = max(depth + (1 if mark[0] == "/*" else -1), 0)
+    return "".join(kept) + ("" if depth or is_in_line else wgsl[position:])

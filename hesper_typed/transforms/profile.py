@@ -1,0 +1,132 @@
+"""`profile`, which adds measured times to a trace and draws them under the device's roofline."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Final, NamedTuple
+
+import numpy as np
+
+from hesper_typed.graph.build import from_array
+from hesper_typed.graph.node import Node
+from hesper_typed.runtime import backend
+from hesper_typed.runtime.planning import plan_for
+from hesper_typed.shapes.dtypes import FLOATING
+from hesper_typed.transforms.trace import Kernel, TensorDesc, Trace, kernel_of, record
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# The sides of the square matrices that measure the roof, on a software device and on a GPU.
+_ROOF_SIDES: Final = {"CPU": 1024, "GPU": 4096}
+_MOST_LABELS: Final = 8
+
+
+@dataclass(frozen=True)
+class TimedKernel(Kernel):
+    seconds: float
+
+
+class Roof(NamedTuple):
+    """The most that the device does in a second."""
+
+    flops_per_second: float
+    bytes_per_second: float
+
+
+@dataclass(frozen=True, repr=False)
+class Profile(Trace):
+    """A trace whose kernels also have `seconds`. It prints as a table."""
+
+    kernels: tuple[TimedKernel, ...]
+
+    @property
+    def seconds(self) -> float:
+        return sum(kernel.seconds for kernel in self.kernels)
+
+    def plot(
+        self, path: str | os.PathLike[str] | None = None, roof: tuple[float, float] | None = None
+    ) -> "Figure":
+        """Draws the roofline, with a dot for each kernel, and saves it to `path` if there is one.
+
+        `roof` is the device's FLOPs and bytes per second. By default it is measured, on a large
+        matrix product and a large sum of two tensors.
+        """
+        try:
+            from matplotlib.figure import Figure
+        except ImportError as error:
+            raise ImportError("a plot needs `pip install 'hesper-typed[plot]'`") from error
+        peak, bandwidth = roof or _measured_roof()
+        dots = sorted(
+            (kernel for kernel in self.kernels if kernel.flops and kernel.bytes and kernel.seconds),
+            key=lambda kernel: -kernel.seconds,
+        )
+        intensities = [kernel.flops / kernel.bytes for kernel in dots]
+        speeds = [kernel.flops / kernel.seconds / 1e9 for kernel in dots]
+        ridge = peak / bandwidth
+        span = np.array([min([ridge, *intensities]) / 4, ridge, max([ridge, *intensities]) * 4])
+
+        figure = Figure(figsize=(7, 4.5), layout="constrained")
+        axes = figure.add_subplot(xscale="log", yscale="log")
+        label = f"roof: {peak / 1e9:,.1f} GFLOP/s, {bandwidth / 1e9:,.1f} GB/s"
+        axes.plot(span, np.minimum(peak, span * bandwidth) / 1e9, color="0.3", label=label)
+        areas = [15 + 600 * kernel.seconds / self.seconds for kernel in dots]
+        axes.scatter(intensities, speeds, areas, alpha=0.6)
+        slowest: dict[str, tuple[float, float]] = {}
+        for kernel, intensity, speed in zip(dots, intensities, speeds, strict=True):
+            slowest.setdefault(kernel.name, (intensity, speed))
+        for name, point in list(slowest.items())[:_MOST_LABELS]:
+            axes.annotate(
+                name, point, (8, -12), textcoords="offset points", size=8, parse_math=False
+            )
+        axes.set_xlabel("FLOPs per byte (a dot's area is its share of the time)")
+        axes.set(ylabel="GFLOP/s", title=str(backend.executor().device))
+        axes.legend(loc="lower right")
+        if path is not None:
+            figure.savefig(path, dpi=150)
+        return figure
+
+    def _columns(self) -> list[list[str]]:
+        rows: list[TimedKernel | Profile] = [*self.kernels, self]
+        return [
+            *super()._columns(),
+            ["ms", *(f"{row.seconds * 1e3:.3f}" for row in rows)],
+            ["GFLOP/s", *(_rate(int(row.flops), row.seconds) for row in rows)],
+            ["GB/s", *(_rate(int(row.bytes), row.seconds) for row in rows)],
+        ]
+
+
+def profile(
+    function: Callable[..., object], /, *args: object, fuse: bool = True, **kwargs: object
+) -> Profile:
+    """Like `trace`, but also runs the kernels and times each. It changes no tensor or module.
+
+    A `TensorDesc` stands for ones if it is floating, and otherwise for zeros.
+    """
+    executor = backend.wgpu_executor("profile")
+    from hesper_typed.runtime.timing import kernel_seconds  # This imports wgpu.
+
+    graph, operands = record(function, args, kwargs, _filled)
+    plan = plan_for(graph.outputs, executor.target(), fuse=fuse)
+    nodes = dict(zip(graph.inputs, operands, strict=True))
+    times = kernel_seconds(executor, plan, [nodes[each] for each in plan.inputs])
+    pairs = zip(map(kernel_of, plan.launches), times, strict=True)
+    return Profile(tuple(TimedKernel(**vars(kernel), seconds=seconds) for kernel, seconds in pairs))
+
+
+def _filled(desc: TensorDesc) -> Node:
+    return from_array(np.full(desc.shape, desc.dtype in FLOATING, desc.dtype.value))
+
+
+def _rate(amount: int, seconds: float) -> str:
+    return f"{amount / seconds / 1e9:,.2f}" if seconds else ""
+
+
+@functools.cache
+def _measured_roof() -> Roof:
+    side = _ROOF_SIDES["CPU" if backend.executor().device.kind == "CPU" else "GPU"]
+    square, long = TensorDesc((side, side)), TensorDesc((2 * side * side,))
+    product = profile(lambda a, b: a @ b, square, square)
+    total = profile(lambda a, b: a + b, long, long)
+    return Roof(product.flops / product.seconds, total.bytes / total.seconds)

@@ -1,0 +1,85 @@
+import logging
+from types import SimpleNamespace
+
+import pytest
+
+import hesper_typed as ht
+from hesper_typed import runtime
+from hesper_typed.lowering.target import Target
+from hesper_typed.runtime import adapter, log, options, tuning
+
+DEVICE = runtime.Device("wgpu", "Some GPU")
+
+
+def fake_adapter(name, kind, api):
+    info = {"device": name, "adapter_type": kind, "backend_type": api, "description": ""}
+    return SimpleNamespace(info=info)
+
+
+ADAPTERS = [
+    fake_adapter("GeForce 4090", "DiscreteGPU", "Vulkan"),
+    fake_adapter("Iris", "IntegratedGPU", "Vulkan"),
+    fake_adapter("Iris", "IntegratedGPU", "OpenGL"),
+    fake_adapter("llvmpipe", "CPU", "Vulkan"),
+]
+
+
+def test_the_fastest_kind_of_adapter_comes_first(monkeypatch):
+    monkeypatch.setattr("wgpu.gpu.enumerate_adapters_sync", lambda: ADAPTERS[::-1])
+    assert adapter.find_adapters() == ADAPTERS
+
+
+@pytest.mark.parametrize(
+    ("wanted", "position"), [("", 0), ("3", 3), ("4090", 0), ("IRIS", 1), ("opengl iris", 2)]
+)
+def test_an_adapter_is_picked_by_number_or_words(wanted, position, monkeypatch):
+    monkeypatch.setenv("HESPER_ADAPTER", wanted)
+    assert adapter.choose(ADAPTERS) is ADAPTERS[position]
+
+
+@pytest.mark.parametrize(
+    "name", ["silent", "QUIET", "Error", "warn", "warning", "OFF", "0", "False", "none"]
+)
+def test_quiet_log_levels(name, monkeypatch, caplog, recwarn):
+    caplog.set_level(logging.DEBUG, "hesper_typed")
+    monkeypatch.setenv("HESPER_LOG_LEVEL", name)
+    log._read_environment()
+    assert not log.logger.isEnabledFor(logging.INFO)
+    assert not recwarn
+
+
+def test_a_target_is_overridden_from_text():
+    parsed = options.parse("portable, fuse=0,is_cpu=0,max_workgroups=9,matmul=tiled")
+    target = parsed.applied_to(Target(is_cpu=True, has_f16=True, variants=(("matmul", "other"),)))
+    assert target == Target(max_workgroups=9, variants=(("matmul", "tiled"),))
+    assert not parsed.fuse
+    for text in ("fuze=0", "is_cpu=maybe", "tiled"):
+        with pytest.raises(ValueError, match=text):
+            options.parse(text)
+
+
+def test_overrides_nest_and_reach_a_jitted_function():
+    f, x = ht.jit(lambda x: x * x + x), ht.asarray([1.0])
+
+    def dispatches():
+        before = ht.stats().dispatches
+        f(x)
+        return ht.stats().dispatches - before
+
+    with runtime.overridden(fuse=True):
+        assert dispatches() == 1
+        with runtime.overridden(fuse=False), runtime.overridden(max_workgroups=7):
+            assert (dispatches(), runtime.target().max_workgroups) == (2, 7)
+        assert dispatches() == 1
+
+
+@pytest.mark.parametrize("damage", [b"", b"\xff", b"[]", b'{"variants": 3}', b"{}"])
+def test_tuned_variants_are_kept_for_each_adapter_and_damage_is_ignored(
+    damage, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HESPER_CACHE", str(tmp_path / "new folder"))
+    path = tuning.save_variants(DEVICE, [("matmul", "tiled")])
+    assert tuning.load_variants(DEVICE) == (("matmul", "tiled"),)
+    assert tuning.load_variants(runtime.Device("wgpu", "Another GPU")) == ()
+    path.write_bytes(damage)
+    assert tuning.load_variants(DEVICE) == ()
