@@ -24,5 +24,11 @@ from hesper_typed.transforms.grad import grad as grad
 from hesper_typed.transforms.grad import value_and_grad as value_and_grad
 from hesper_typed.transforms.jit import RetraceWarning as RetraceWarning
 from hesper_typed.transforms.jit import jit as jit
+from hesper_typed.transforms.profile import profile as profile
 from hesper_typed.transforms.trace import TensorDesc as TensorDesc
 from hesper_typed.transforms.trace import trace as trace
+from hesper_typed.transforms.units import Bytes as Bytes
+from hesper_typed.transforms.units import BytesPerElement as BytesPerElement
+from hesper_typed.transforms.units import Elements as Elements
+from hesper_typed.transforms.units import Flops as Flops
+from hesper_typed.transforms.units import FlopsPerElement as FlopsPerElement
