@@ -19,6 +19,8 @@ _LONGEST_PART: Final = 16_384
 _SHORTEST_PART: Final = 512
 _PART_GRANULE: Final = 32
 """No block of depths straddles two parts."""
+_WORTH_ALIGNING: Final = 256
+"""From this size, reading vectors repays a copy of an operand that has none (lavapipe, Mesa 26)."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +91,8 @@ def _matmul(job: Job, part_depth: int) -> Product:
         left, batches = stacked, 1
     placement = Placement(batch_stride=rows * columns, row_stride=columns)
     operands = Strided.of(left, job), Strided.of(right, job)
+    if min(rows, columns, depth) >= _WORTH_ALIGNING:
+        operands = operands[0].aligned(job), operands[1].aligned(job)
     return Product(*operands, batches, depth, part_depth, placement)
 
 

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import Final, Protocol
 
 from hesper_typed.graph.primitives import Convolution
+from hesper_typed.lowering.ports import computed_type
 from hesper_typed.lowering.positions import collapsed
+from hesper_typed.lowering.program import spread
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.templates import render
 from hesper_typed.lowering.tuned import Job, Kernel
 from hesper_typed.lowering.views import View
 
 _BATCH_AXES: Final = ("outer", "middle", "inner")
+_WORKGROUP: Final = 64
 
 
 class Operand(Protocol):
@@ -75,14 +78,32 @@ class Strided:
             values[f"{axis}_stride"] = strides.pop() if strides else 0
         kernel.parameters(**{f"{name}_{field}": value for field, value in values.items()})
 
-        axis = -1 if self.is_along_depth else -2
-        vectors = may_use_vectors and self._starts_on_vectors(axis)
+        vectors = may_use_vectors and self._starts_on_vectors
         kernel.read(name, view, vectors=vectors)
         layout = ("depth" if self.is_along_depth else "lines") if vectors else ""
         return render("strided_operand", NAME=name, DEPTHS=depths, VECTORS=layout)
 
-    def _starts_on_vectors(self, axis: int) -> bool:
+    def aligned(self, job: Job) -> "Strided":
+        """The same matrices, copied if that lets a kernel read them in vectors."""
+        view = self.view
+        if self._starts_on_vectors or view.distinct < view.size or not view.fits(job.target):
+            return self
+        *batch, lines, depth = view.shape
+        line_blocks, runs = -(-lines // 4), -(-depth // 4)
+        copy = job.scratch((*batch, 4 * line_blocks, 4 * runs), view.dtype)
+        tasks = copy.size // 16
+        kernel = job.kernel("align")
+        kernel.parameters(tasks=tasks, runs=runs, line_blocks=line_blocks, depth=depth)
+        kernel.write("aligned", copy, vectors=True)
+        body = render("align", SCALAR=str(computed_type(view.dtype)), WORKGROUP=_WORKGROUP)
+        reader = self.bind(kernel, "source", 4, may_use_vectors=False)
+        kernel.launch(body + reader, spread(-(-tasks // _WORKGROUP), job.target))
+        return Strided(copy.narrow(-2, 0, lines).narrow(-1, 0, depth))
+
+    @property
+    def _starts_on_vectors(self) -> bool:
         """A run need not end on one: buffers are padded, and the kernel ignores the surplus."""
+        axis = -1 if self.is_along_depth else -2
         return self.view.narrow(axis, 0, 4).is_aligned(axis)
 
 

@@ -72,6 +72,13 @@ def test_transposed_operands(name, layouts):
         check(noise(70, 71), noise(71, 69), layouts, f"matmul_{name}")
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_large_operands_are_aligned_first(dtype):
+    left, right = noise(2, 257, 259, dtype=dtype), noise(2, 259, 261, dtype=dtype)
+    with runtime.overridden(variants=(("matmul", "shuffled_32"),)):
+        check(left, right, ("reversed", "plain"), "align")
+
+
 @each_matvec
 @pytest.mark.parametrize("layout", ["aligned", "alignedT"])
 def test_each_matvec_variant(variant, layout):

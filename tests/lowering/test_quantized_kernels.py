@@ -4,7 +4,8 @@ import gguf
 import numpy as np
 import pytest
 
-from hesper_typed import runtime
+import hesper_typed as ht
+from hesper_typed import nn, runtime
 from hesper_typed.graph import build
 from hesper_typed.graph.quantized import Block, from_blocks
 from hesper_typed.lowering import lower
@@ -147,3 +148,16 @@ def test_q8_1_keeps_bytes_zeros_and_nan(integers):
     x = np.rint(noise(3, 96) * 20)
     x[1], x[2, 50] = 0, np.nan
     np.testing.assert_allclose(runtime.read(linear(x, packed)), x @ values.T, atol=0.1)
+
+
+def test_rms_norm_and_q8_1_are_one_kernel(integers):
+    weight, gain, x = ht.quantize(ht.asarray(noise(9, 96))), noise(96), noise(2, 1, 96)
+
+    def layer(x):
+        return nn.rms_norm(x, ht.asarray(gain), eps=0.5) @ weight.T
+
+    names = [kernel.name for kernel in ht.trace(layer, ht.asarray(x)).kernels]
+    assert names == ["rms_norm_quantize_q8_1", "q8_0_matvec_serial_int8"]
+    normalised = x / np.sqrt((x * x).mean(-1, keepdims=True) + 0.5) * gain
+    want = as_q8_1(normalised) @ weight.numpy().T
+    np.testing.assert_allclose(layer(ht.asarray(x)).numpy(), want, atol=1e-4)

@@ -1,0 +1,42 @@
+"""`hesper tune`: times each kernel's variants on this adapter, and keeps the fastest."""
+
+import argparse
+
+HELP = "time the kernels' variants on this adapter, and use the fastest from then on"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "kernels",
+        nargs="*",
+        metavar="KERNEL",
+        help="matmul, matvec or attention, or one class such as matmul.large (default: all)",
+    )
+    parser.add_argument("--reset", action="store_true", help="forget their choices instead")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from hesper_typed import runtime
+    from hesper_typed.cli.trials import Trial, fastest, selected
+    from hesper_typed.runtime import tuning
+
+    trials: list[Trial] = selected(arguments.kernels)
+    target, device = runtime.target(), runtime.device()
+    choices = dict(tuning.load_variants(device))
+    print(device.name)
+    for trial in trials:
+        choices.pop(trial.key, None)
+        if arguments.reset:
+            continue
+        print(f"\n{trial.key}", flush=True)
+        seconds = trial.time_variants(target)
+        usual = trial.usual(target)
+        best = fastest(seconds, usual)
+        for name, taken in seconds.items():
+            result = "wrong result" if taken is None else f"{1e3 * taken:9.2f} ms"
+            marks = [mark for mark, of in (("usual", usual), ("chosen", best)) if of == name]
+            print(f"  {name:<16}{result}  {', '.join(marks)}".rstrip())
+        if best != usual:
+            choices[trial.key] = best
+    print(f"\nSaved in {tuning.save_variants(device, tuple(choices.items()))}")
+    return 0
