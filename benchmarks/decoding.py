@@ -1,36 +1,65 @@
-"""A language model's decoding speed, beside PyTorch's on the CPU."""
+"""Language models' decoding speed: beside PyTorch on the CPU, and quantised beside llama.cpp."""
 
+import tempfile
+from pathlib import Path
 from typing import Final
 
 from benchmarks.race import OURS, Settings, first_line, race, started
 from benchmarks.report import Report, figure
-from benchmarks.workloads import DISTILGPT2
+from benchmarks.workloads import Generation
 
-MODULES: Final = {
-    OURS: "benchmarks.contenders.hesper_decoding",
-    "PyTorch": "benchmarks.contenders.pytorch_decoding",
-}
+_OURS: Final = "benchmarks.contenders.hesper_decoding"
+_COUNTS: Final = ("submits per token", "kernels per token", "device memory over weights")
 
 
-def tokens_per_second(settings: Settings) -> Report:
-    report = Report(f"Generating {DISTILGPT2.tokens} tokens with {DISTILGPT2.model}")
-    texts, counts, entries = {}, {}, []
-    with started(MODULES, report) as contenders:
-        for contender in contenders:
-            try:
-                texts[contender.name], counts[contender.name] = contender.prepare(DISTILGPT2)
-                entries.append((contender, DISTILGPT2))
-            except Exception as error:
-                contender.blame(report, f"failed: {first_line(error)}")
-        best = race(entries, settings)
-    if OURS not in texts:
-        return report
-    speeds = {name: DISTILGPT2.tokens / seconds for (name, _), seconds in best.items()}
-    figures = {f"{name}, tokens per second": speed for name, speed in speeds.items()}
-    if "PyTorch" in texts:
-        figures["our speed over PyTorch's"] = speeds[OURS] / speeds["PyTorch"]
-        if texts[OURS] != texts["PyTorch"]:
-            report.failures.append("Our tokens are not PyTorch's.")
-    report.header = ["", "value"]
-    report.rows = [[name, figure(value)] for name, value in (figures | counts[OURS]).items()]
+def gpt2(settings: Settings) -> Report:
+    report = Report("Decoding with distilgpt2")
+    # The prompt is "Once upon a time".
+    generation = Generation("float32", "distilbert/distilgpt2", (7454, 2402, 257, 640))
+    modules = {OURS: _OURS, "PyTorch": "benchmarks.contenders.pytorch_decoding"}
+    texts = _compare(modules, {OURS: [generation], "PyTorch": [generation]}, settings, report)
+    if len(set(texts)) > 1:
+        report.failures.append("Our tokens are not PyTorch's.")
     return report
+
+
+def quantized(settings: Settings) -> Report:
+    report = Report("Decoding with SmolLM2-135M-Instruct")
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            from tests.models import llama_cpp
+
+            path = llama_cpp.quantized_smollm2(Path(folder), "Q4_K_M")
+        except (ImportError, OSError, RuntimeError) as error:
+            report.notes.append(f"Skipped: the file cannot be made ({first_line(error)}).")
+            return report
+        whole = Generation("float32", llama_cpp.SMOLLM2, prompt=(6403, 1980, 253, 655))
+        packed = Generation("Q4_K_M", str(path), whole.prompt)
+        modules = {OURS: _OURS, "llama.cpp": "benchmarks.contenders.llama_cpp_vulkan"}
+        _compare(modules, {OURS: [packed, whole], "llama.cpp": [packed]}, settings, report)
+    return report
+
+
+def _compare(
+    modules: dict[str, str],
+    generations: dict[str, list[Generation]],
+    settings: Settings,
+    report: Report,
+) -> list[tuple[int, ...]]:
+    """Fills in the table, and returns the tokens that each of its rows began with."""
+    results = {}
+    with started(modules, report) as contenders:
+        for contender in contenders:
+            for generation in generations[contender.name]:
+                try:
+                    results[contender, generation] = contender.prepare(generation)
+                except Exception as error:
+                    contender.blame(report, f"failed with {generation.name}: {first_line(error)}")
+        best = race(list(results), settings)
+    report.header = ["", "tokens per second", "first row's speed over it", *_COUNTS]
+    for (contender, generation), (_, counts) in results.items():
+        seconds = best[contender.name, generation]
+        speeds = Generation.STRETCH / seconds, seconds / next(iter(best.values()))
+        extras = (figure(counts[name]) if counts else "" for name in _COUNTS)
+        report.rows.append([f"{contender.name}, {generation.name}", *map(figure, speeds), *extras])
+    return [tokens for tokens, _ in results.values()]

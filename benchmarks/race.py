@@ -17,8 +17,6 @@ from benchmarks.contenders import Prepared
 from benchmarks.report import Report
 
 OURS: Final = "hesper"
-WARM_UPS: Final = 3
-"""tinygrad compiles on its first call, and captures on its second."""
 TURN_SECONDS: Final = 0.05
 SETTLE_SECONDS: Final = 0.1
 """The threads of a BLAS spin for a while after its turn."""
@@ -97,16 +95,17 @@ def _describe(module: str) -> str:
 
 def _prepare(module: str, workload: Hashable) -> Any:
     prepared = _prepared[workload] = importlib.import_module(module).prepare(workload)
-    for _ in range(WARM_UPS):
+    for _ in range(prepared.warm_ups):
         result = prepared.run()
     return prepared.read(result)
 
 
 def _best_time(workload: Hashable, clock: Callable[[], float]) -> float:
-    run, times = _prepared[workload].run, []
+    prepared, times = _prepared[workload], []
     deadline = time.perf_counter() + TURN_SECONDS
     while time.perf_counter() < deadline:
         start = clock()
-        run()
-        times.append(clock() - start)
+        result = prepared.run()
+        times.append(result if prepared.times_itself else clock() - start)
+        del result  # So that its memory can serve the next run.
     return min(times)

@@ -14,7 +14,8 @@ from benchmarks.report import draw
 SECTIONS: Final = {
     "kernels": "benchmarks.operations:kernels",
     "matmuls": "benchmarks.operations:matmuls",
-    "decoding": "benchmarks.decoding:tokens_per_second",
+    "decoding": "benchmarks.decoding:gpt2",
+    "quantized": "benchmarks.decoding:quantized",
     "fusion": "benchmarks.overheads:kernels_per_block",
     "host": "benchmarks.overheads:host_time",
 }
@@ -40,11 +41,11 @@ def main() -> int:
 
     arguments.output.mkdir(parents=True, exist_ok=True)
     settings = Settings(arguments.rounds, CLOCKS[arguments.clock])
+    if arguments.clock == "cpu":
+        print("Times are CPU time, summed over threads. llama.cpp's stay wall time.\n")
     has_failed = False
     for section in arguments.sections or SECTIONS:
         report = pkgutil.resolve_name(SECTIONS[section])(settings)
-        if arguments.clock != "wall":
-            report.notes.append("Times are CPU time, summed over threads.")
         if report.milliseconds and util.find_spec("matplotlib"):
             draw(report, arguments.output / f"{section}.png")
         elif report.milliseconds:

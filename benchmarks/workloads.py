@@ -1,10 +1,14 @@
 """What is timed: an operation, and the shapes of its `float32` operands."""
 
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Final
+from typing import ClassVar, Final, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -43,12 +47,22 @@ MATMULS: Final = (
 
 @dataclass(frozen=True)
 class Generation:
-    """Greedy decoding of so many `tokens`, timed from the prompt to the last of them."""
+    """Greedy decoding, timed over each `STRETCH` of a text of `LENGTH` tokens."""
 
+    STRETCH: ClassVar[int] = 8
+    LENGTH: ClassVar[int] = 128
+
+    name: str
     model: str
     prompt: tuple[int, ...]
-    tokens: int
 
+    def in_stretches(self, generate: Callable[[], Iterator[T]]) -> Callable[[], list[T]]:
+        """A function that decodes a stretch more and returns all so far. An ended text restarts."""
+        steps: list[T] = []
+        texts = itertools.chain.from_iterable(iter(generate, None))
 
-DISTILGPT2: Final = Generation("distilbert/distilgpt2", (7454, 2402, 257, 640), tokens=48)
-"""The prompt is "Once upon a time"."""
+        def run() -> list[T]:
+            steps.extend(itertools.islice(texts, self.STRETCH))
+            return steps
+
+        return run

@@ -13,3 +13,7 @@ class Prepared(NamedTuple):
     """Computes the result and waits for it."""
     read: Callable[[Any], Any]
     """Brings what `run` returned to the host."""
+    warm_ups: int = 3
+    """tinygrad compiles on its first call, and captures on its second."""
+    times_itself: bool = False
+    """Whether `run` returns the seconds that count, for a program that also has to start."""

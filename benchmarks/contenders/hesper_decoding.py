@@ -8,22 +8,22 @@ describe = hesper.describe
 
 
 def prepare(generation):
+    before = ht.stats().live_bytes
     model = models.load(generation.model)
     weights = {id(tensor): tensor.nbytes for tensor in model.state_dict().values()}
 
-    def run():
-        return [
-            (token, ht.stats())
-            for token in models.generate(model, generation.prompt, generation.tokens)
-        ]
+    def generate():
+        for token in models.generate(model, generation.prompt, generation.LENGTH):
+            yield token, ht.stats()
 
     def read(steps):
         tokens, stats = zip(*steps, strict=True)
         first, last, count = stats[1], stats[-1], len(stats) - 2  # The first step is traced.
-        return list(tokens), {
+        memory = max(step.live_bytes for step in stats) - before
+        return tokens, {
             "submits per token": (last.submits - first.submits) / count,
             "kernels per token": (last.dispatches - first.dispatches) / count,
-            "device memory over weights": max(s.live_bytes for s in stats) / sum(weights.values()),
+            "device memory over weights": memory / sum(weights.values()),
         }
 
-    return Prepared(run, read)
+    return Prepared(generation.in_stretches(generate), read)
