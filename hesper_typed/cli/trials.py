@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Final
 
 import numpy as np
+from numpy.typing import NDArray
 
 import hesper_typed as ht
 from hesper_typed import Tensor, nn, runtime
 from hesper_typed.lowering.target import Target
-from hesper_typed.lowering.variants import ATTENTION, MATMUL, MATVEC, Decode, Family
+from hesper_typed.lowering.variants import ATTENTION, MATMUL, MATVEC, QUANTIZED, Decode, Family
 
 _ROUNDS: Final = 7
 _HOPELESS: Final = 3.0
@@ -30,6 +31,8 @@ class Trial:
     function: Callable[..., Tensor]
     on_gpu: Shapes
     on_cpu: Shapes
+    is_quantized: bool = False
+    """Whether the last operand is. Some variants then round the other one too."""
 
     @property
     def key(self) -> str:
@@ -47,17 +50,18 @@ class Trial:
         ]
 
     def time_variants(self, target: Target) -> dict[str, float | None]:
-        """Each variant's best seconds, or None where its result is not the usual variant's."""
+        """Each variant's best seconds, or None if it does not give the usual variant's result."""
         rng = np.random.default_rng(0)
         shapes = self.on_cpu if target.is_cpu else self.on_gpu
         operands = [ht.asarray(rng.standard_normal(shape, np.float32)) for shape in shapes]
+        if self.is_quantized:
+            operands[-1] = ht.quantize(operands[-1])
         ht.eval(*operands)
         runs = {name: self._runner(name, operands) for name in self.candidates(target)}
         expected = runs[self.usual(target)]().numpy()
+        tolerance = (2e-2 if self.is_quantized else 1e-4) * np.abs(expected).max()
         best = {
-            name: _seconds(run)
-            for name, run in runs.items()
-            if np.abs(run().numpy() - expected).max() <= 1e-3 * np.abs(expected).max()
+            name: _seconds(run) for name, run in runs.items() if _gives(run, expected, tolerance)
         }
         for _ in range(_ROUNDS):
             for name, seconds in best.items():
@@ -75,6 +79,13 @@ class Trial:
             return result
 
         return run
+
+
+def _gives(run: Callable[[], Tensor], expected: NDArray[Any], tolerance: float) -> bool:
+    try:
+        return bool(np.abs(run().numpy() - expected).max() <= tolerance)
+    except runtime.CompileError:
+        return False
 
 
 def _seconds(run: Callable[[], object]) -> float:
@@ -95,13 +106,16 @@ def _heads(heads: int, queries: int, keys: int) -> Shapes:
     return (1, heads, queries, 64), (1, heads, keys, 64), (1, heads, keys, 64)
 
 
+_BY_ROWS: Final = ((1, 4096), (4096, 4096)), ((1, 1024), (4096, 1024))
+
 TRIALS: Final = (
     Trial(MATMUL, "medium", _linear, ((1024, 1024),) * 2, ((256, 384),) * 2),
     Trial(MATMUL, "large", _linear, ((2048, 2048),) * 2, ((512, 512),) * 2),
-    Trial(MATVEC, "dots", _linear, ((1, 4096), (4096, 4096)), ((1, 1024), (4096, 1024))),
+    Trial(MATVEC, "dots", _linear, *_BY_ROWS),
     Trial(MATVEC, "sums", ht.matmul, ((1, 4096), (4096, 4096)), ((1, 1024), (1024, 4096))),
+    Trial(QUANTIZED, "matvec", _linear, *_BY_ROWS, is_quantized=True),
     Trial(ATTENTION, "decode", _causal, _heads(32, 1, 4096), _heads(12, 1, 1024)),
-    Trial(ATTENTION, "short", _causal, _heads(256, 24, 256), _heads(12, 128, 128)),
+    Trial(ATTENTION, "short", _causal, _heads(12, 128, 128), _heads(12, 128, 128)),
     Trial(ATTENTION, "long", _causal, _heads(12, 2048, 2048), _heads(12, 256, 256)),
 )
 

@@ -10,17 +10,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "kernels",
         nargs="*",
         metavar="KERNEL",
-        help="matmul, matvec or attention, or one class such as matmul.large (default: all)",
+        help="matmul, matvec, quantized, attention, or a class like matmul.large (default: all)",
     )
     parser.add_argument("--reset", action="store_true", help="forget their choices instead")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from hesper_typed import runtime
-    from hesper_typed.cli.trials import Trial, fastest, selected
+    from hesper_typed.cli.trials import fastest, selected
     from hesper_typed.runtime import tuning
 
-    trials: list[Trial] = selected(arguments.kernels)
+    trials = selected(arguments.kernels)
     target, device = runtime.target(), runtime.device()
     choices = dict(tuning.load_variants(device))
     print(device.name)
@@ -33,8 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
         usual = trial.usual(target)
         best = fastest(seconds, usual)
         for name, taken in seconds.items():
-            result = "wrong result" if taken is None else f"{1e3 * taken:9.2f} ms"
+            result = "does not work" if taken is None else f"{1e3 * taken:9.2f} ms"
             marks = [mark for mark, of in (("usual", usual), ("chosen", best)) if of == name]
+            marks += ["rounds activations to 8 bits"] if name.endswith("int8") else []
             print(f"  {name:<16}{result}  {', '.join(marks)}".rstrip())
         if best != usual:
             choices[trial.key] = best

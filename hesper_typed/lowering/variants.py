@@ -93,7 +93,10 @@ class Family(Generic[V]):
         usual = (self.on_cpu if target.is_cpu else self.on_gpu)[problem]
         wanted = target.variant(self.name, target.variant(f"{self.name}.{problem}", usual[0]))
         if wanted not in by_name:
-            raise ValueError(f"{self.name} has no variant {wanted!r}: it has {', '.join(by_name)}")
+            raise ValueError(
+                f"{self.name} has no variant {wanted!r}: it has {', '.join(by_name)}. "
+                "Correct HESPER_TARGET, or run `hesper tune --reset`"
+            )
         return next(by_name[name] for name in (wanted, *usual) if by_name[name].runs_on(target))
 
 
