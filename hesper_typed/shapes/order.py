@@ -19,35 +19,48 @@ from hesper_typed.shapes.size import Atom, Form, Operation, Size
 _MOST_DIVIDED_NAMES: Final = 6
 
 
+def unrounded(size: Size) -> Form | None:
+    """`size` if each of its divisions is exact, as it must be in a reshape: `(t-1)//p` is (t-1)/p."""
+    if size.exact is None:
+        return None
+    total: Form = Polynomial()
+    for monomial, scale in size.exact:
+        term: Form = Polynomial.number(scale)
+        for atom, power in monomial.powers.items():
+            term = reduce(mul, [_unrounded_atom(atom)] * power, term)
+        total += term
+    return total
+
+
+def _unrounded_atom(atom: Atom) -> Form:
+    if isinstance(atom, Operation) and atom.operator == "//":
+        left, right = unrounded(atom.left), unrounded(atom.right)
+        if left and right and (quotient := left.divided_by(right)):
+            return quotient
+    return Polynomial.atom(atom)
+
+
 def scrambled_axes(old: Shape, new: Shape) -> tuple[Size, Size] | None:
     """An old and a new axis that end out of step, if the names prove that there are any."""
-    before, after = _extents(old), _extents(new)
-    if not all(size.is_known and _is_resolved(size) for size in (*before, *after)):
+    if not (old.count.is_known and new.count.is_known):
         return None
-    divisions = [division for size in (*before, *after) for division in _divisions(size)]
-    for (a, left), (b, right) in product(_boundaries(before), _boundaries(after)):
+    is_even = old.count.matches(new.count)
+    before, after = _offsets(old, is_even), _offsets(new, is_even)
+    divisions = [division for size, _ in (*before, *after) for division in _divisions(size)]
+    for (a, left), (b, right) in product(before[:-1], after[:-1]):
         ratios = [r for r in (left.divided_by(right), right.divided_by(left)) if r is not None]
-        is_named = any(ratio.atoms for ratio in ratios)
+        atoms = [atom for ratio in ratios for atom in ratio.atoms]
+        is_named = atoms and all(isinstance(atom, str) for atom in atoms)
         if is_named and not any(_is_whole(ratio, divisions) for ratio in ratios):
             return a, b
     return None
 
 
-def _extents(shape: Shape) -> list[Size]:
-    return [axis.count if isinstance(axis, Batch) else axis for axis in shape]
-
-
-def _is_resolved(size: Size) -> bool:
-    return bool(size.normal) and all(isinstance(atom, str) for atom in _normal(size).atoms)
-
-
-def _normal(size: Size) -> Form:
-    assert size.normal is not None
-    return size.normal
-
-
-def _boundaries(sizes: list[Size]) -> list[tuple[Size, Form]]:
-    return list(zip(sizes, accumulate(map(_normal, sizes), mul), strict=True))[:-1]
+def _offsets(shape: Shape, is_even: bool) -> list[tuple[Size, Form]]:
+    """Each axis, with the offset of the boundary after it."""
+    sizes = [axis.count if isinstance(axis, Batch) else axis for axis in shape]
+    forms = ((size.normal if is_even else unrounded(size)) or Polynomial() for size in sizes)
+    return list(zip(sizes, accumulate(forms, mul), strict=True))
 
 
 def _divisions(size: Size) -> Iterator[tuple[str, Form]]:
@@ -55,10 +68,11 @@ def _divisions(size: Size) -> Iterator[tuple[str, Form]]:
     for atom in size.exact.atoms if size.exact else ():
         if isinstance(atom, Operation):
             yield from (*_divisions(atom.left), *_divisions(atom.right))
-            for term, scale in _normal(Size(Polynomial.atom(atom))):
+            for term, scale in _unrounded_atom(atom):
                 below = Monomial({name: -p for name, p in term.powers.items() if p < 0})
                 divisor = Polynomial([(below, Fraction(scale.denominator))])
-                yield from ((str(name), divisor) for name, p in term.powers.items() if p > 0)
+                names = [str(name) for name, power in term.powers.items() if power > 0]
+                yield from ((name, divisor) for name in names)
 
 
 def _is_whole(ratio: Form, divisions: list[tuple[str, Form]]) -> bool:
@@ -73,4 +87,6 @@ def _is_whole(ratio: Form, divisions: list[tuple[str, Form]]) -> bool:
         start = Polynomial([(term, scale)])
         return any(reduce(mul, chosen, start).is_integral for chosen in product(*choices))
 
-    return all(term_is_whole(term, scale) for term, scale in ratio)
+    named = [(term, scale) for term, scale in ratio if any(p > 0 for p in term.powers.values())]
+    # The constant of `(t-1)/p` is divided along with the `t`.
+    return bool(named) and all(term_is_whole(term, scale) for term, scale in named)

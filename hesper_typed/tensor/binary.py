@@ -2,7 +2,7 @@
 
 from hesper_typed.graph import build
 from hesper_typed.graph.primitives import Function
-from hesper_typed.shapes.dtypes import FLOATING, DType
+from hesper_typed.shapes.dtypes import INTEGER, DType
 from hesper_typed.tensor import unary
 from hesper_typed.tensor.core import Operand, Tensor
 from hesper_typed.tensor.operands import aligned, as_node, shared_dtype, shared_shape
@@ -236,12 +236,17 @@ def isclose(
     a: Tensor, b: Operand, /, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """Where `abs(a - b) <= atol + rtol * abs(b)`."""
-    left, right = (Tensor(build.cast(node, DType.float32)) for node in aligned(a, b))
-    is_near = (abs(left - right) <= atol + rtol * abs(right)) & unary.isfinite(right)
-    is_close = is_near | (a == b)
-    if equal_nan and a.dtype in FLOATING:
-        return is_close | (unary.isnan(left) & unary.isnan(right))
-    return is_close
+    left, right = map(Tensor, aligned(a, b))
+    if left.dtype in INTEGER:
+        # As `uint32`, the larger less the smaller is exact, where floats would round it away.
+        gap = Tensor(
+            build.bitcast(node_of(maximum(left, right) - minimum(left, right)), DType.uint32)
+        )
+    else:
+        gap = abs(left.astype(DType.float32) - right.astype(DType.float32))
+    is_near = gap.astype(DType.float32) <= atol + rtol * abs(right.astype(DType.float32))
+    is_close = (is_near & unary.isfinite(right)) | (left == right)
+    return is_close | (unary.isnan(left) & unary.isnan(right)) if equal_nan else is_close
 
 
 @operation

@@ -264,6 +264,11 @@ class Tensor(Pointer):
             raise ValueError("a tensor lives on the device, and cannot be read without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __array_function__(
+        self, function: Any, types: object, arguments: Sequence[Any], keywords: dict[str, Any]
+    ) -> Any:
+        return interchange.call_numpy(function, arguments, keywords)
+
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         return standard.namespace(api_version)
 

@@ -1,6 +1,7 @@
 """Tensors from data, sizes and ranges."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Final, Literal
 
 import numpy as np
@@ -31,9 +32,8 @@ def asarray(
     """
     check("asarray", 0, dtype)
     standard.check_device(device)
-    if _holds_tensors(obj):
-        assert isinstance(obj, list | tuple)
-        return joining.stack([asarray(item, dtype) for item in obj])
+    if isinstance(obj, list | tuple) and (first := _first_tensor(obj)) is not None:
+        return _stacked(obj, dtype, first.dtype)
     if isinstance(obj, Tensor):
         if copy is False and dtype not in (None, obj.dtype):
             raise ValueError(f"asarray: cannot convert {obj.dtype} to {dtype} without a copy")
@@ -41,17 +41,27 @@ def asarray(
     data = _numbers(obj)
     kind = data.dtype.kind
     dtype = dtype or _KEPT_DTYPES.get((kind, data.itemsize), _DTYPE_OF_KIND[kind])
-    if dtype in INTEGER and kind in "iu" and data.size and not np.can_cast(data.dtype, dtype.value):
+    if dtype in INTEGER and data.size and not np.can_cast(data.dtype, dtype.value):
         _check_range(data, dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         array = np.array(data, dtype.value, order="C", copy=copy is not False)
     return Tensor(build.from_array(array))
 
 
-def _holds_tensors(obj: object) -> bool:
-    while isinstance(obj, list | tuple) and obj and isinstance(obj[0], list | tuple):
-        obj = obj[0]
-    return isinstance(obj, list | tuple) and bool(obj) and isinstance(obj[0], Tensor)
+def _first_tensor(items: Sequence[object]) -> Tensor | None:
+    """A tensor among nested sequences, whose gradient a detour through NumPy would lose."""
+    if set(map(type, items)) <= {bool, int, float}:
+        return None
+    found = (_first_tensor(item) if isinstance(item, list | tuple) else item for item in items)
+    return next((item for item in found if isinstance(item, Tensor)), None)
+
+
+def _stacked(item: Any, dtype: DType | None, default: DType) -> Tensor:
+    if isinstance(item, list | tuple):
+        return joining.stack([_stacked(part, dtype, default) for part in item])
+    return (
+        full((), item, dtype or default) if isinstance(item, int | float) else asarray(item, dtype)
+    )
 
 
 def _numbers(obj: Any) -> NDArray[Any]:
@@ -73,8 +83,8 @@ def _numbers(obj: Any) -> NDArray[Any]:
 
 def _check_range(data: NDArray[Any], dtype: DType, caller: str = "asarray") -> None:
     limits = np.iinfo(dtype.value)
-    for extreme in (int(data.min()), int(data.max())):
-        if not limits.min <= extreme <= limits.max:
+    for extreme in np.array([data.min(), data.max()], data.dtype).tolist():
+        if not limits.min - 1 < extreme < limits.max + 1:
             raise DTypeError(f"{caller}: {extreme} does not fit in {dtype}")
 
 

@@ -67,6 +67,7 @@ class _Selection:
         """The picks as positions along the merged axis."""
         (_, total), *others = self.picks.items()
         for axis, places in others:
+            _check_late("indexing", "add", total, places)
             total = total * self.shape[axis] + places
         return node_of(total)
 
@@ -131,12 +132,16 @@ def _fitted(value: Operand, shape: Ints, dtype: DType) -> Node:
     if isinstance(value, Tensor):
         spare = max(0, value.ndim - len(shape))
         value = value.reshape(value.shape[spare:])
-        try:
-            check("broadcast_to", value, shape)
-        except ShapeError as error:
-            # How many elements a mask picks is only known now, so the rule has let this pass.
-            raise ShapeError(str(error).replace("broadcast_to", "assignment", 1)) from None
+        _check_late("assignment", "broadcast_to", value, shape)
     return as_node(value, shape, dtype)
+
+
+def _check_late(name: str, rule: str, *arguments: object) -> None:
+    """Checks what the rule of `name` had to let pass, since it depends on what a mask picks."""
+    try:
+        check(rule, *arguments)
+    except ShapeError as error:
+        raise ShapeError(str(error).replace(rule, name, 1)) from None
 
 
 def _entries(index: Index) -> tuple[_Entry, ...]:

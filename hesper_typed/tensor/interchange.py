@@ -1,5 +1,6 @@
 """A tensor as text, as a pickle, and for other libraries."""
 
+from collections.abc import Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -23,6 +24,18 @@ def show(node: Node) -> str:
     text = "Tensor(" + np.array2string(read(node), separator=", ", prefix="Tensor(", suffix=",")
     fits = len(f"{text}, {details}".splitlines()[-1]) <= np.get_printoptions()["linewidth"]
     return f"{text}, {details}" if fits else f"{text},\n       {details}"
+
+
+def call_numpy(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """Gives a NumPy function arrays. `np.sum` would call `x.sum`, with options that it lacks."""
+    undispatched = getattr(function, "_implementation", function)
+    return undispatched(*_as_arrays(arguments), **{k: _as_arrays(v) for k, v in keywords.items()})
+
+
+def _as_arrays(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_arrays, value))
+    return value.numpy() if isinstance(value, Tensor) else value
 
 
 def pickled(node: Node) -> tuple[Any, ...]:

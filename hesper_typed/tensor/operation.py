@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Hashable
 from functools import lru_cache, wraps
 from inspect import Parameter
-from typing import Any, Final, TypeVar, cast
+from typing import Any, Final, SupportsIndex, TypeVar, cast
 
 import numpy as np
 
@@ -82,9 +82,16 @@ def _key(argument: object) -> Hashable:
     if isinstance(argument, int | np.integer):
         return int(argument)
     if isinstance(argument, slice):
-        parts = (argument.start, argument.stop, argument.step)
-        return slice, *(None if part is None else operator.index(part) for part in parts)
+        return slice, *map(_bound, (argument.start, argument.stop, argument.step))
     return ... if argument is ... else (object, type(argument))
+
+
+def _bound(bound: object) -> int | None:
+    if bound is None or type(bound) is int:
+        return bound
+    if not isinstance(bound, SupportsIndex):
+        raise ArgumentError(f"indexing: a slice cannot have {_describe(_key(bound))} as a bound")
+    return operator.index(bound)
 
 
 def _value(key: Any) -> Value:
@@ -155,4 +162,4 @@ def _describe(key: Any) -> str:
     if kind is tuple:
         return f"({', '.join(map(_describe, parts[:6]))}{', ...' * (len(parts) > 6)})"
     name = "Tensor" if kind is Pointer else (parts[0] if kind is object else kind).__name__
-    return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
+    return f"{'an' if name.lower().startswith((*'aeiou', 'nd')) else 'a'} {name}"

@@ -1,7 +1,9 @@
 """What the array API standard asks for besides array functions."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from types import ModuleType
 from typing import Final, TypeAlias
 
@@ -9,17 +11,17 @@ import numpy as np
 
 from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER, NUMERIC, DType, exactly
 from hesper_typed.shapes.errors import DTypeError
-from hesper_typed.shapes.shape import MAX_RANK
+from hesper_typed.shapes.shape import MAX_RANK, Shape, broadcast
 from hesper_typed.tensor.core import Tensor
 from hesper_typed.tensor.operands import Scalar
 from hesper_typed.tensor.operation import at_callers_line, check
 
-__array_api_version__: Final = "2024.12"
+__array_api_version__: Final = "2025.12"
 DEVICE: Final = "default"
 
 Kind: TypeAlias = DType | str | tuple[DType | str, ...]
 
-_VERSIONS: Final = (None, "2021.12", "2022.12", "2023.12", __array_api_version__)
+_VERSIONS: Final = (None, "2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
 _KINDS: Final = {
     "bool": BOOLEAN,
     "signed integer": exactly(DType.int32),
@@ -118,6 +120,13 @@ def result_type(*arrays_and_dtypes: DType | Tensor | Scalar) -> DType:
     return dtype
 
 
+@at_callers_line
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """The shape that tensors of these shapes broadcast to."""
+    result = reduce(broadcast, (Shape(map(int, shape)) for shape in shapes), Shape())
+    return tuple(size.value or 0 for size in result.sizes)
+
+
 class NamespaceInfo:
     """What this implementation of the standard offers."""
 
@@ -127,8 +136,8 @@ class NamespaceInfo:
     def default_device(self) -> str:
         return DEVICE
 
-    def devices(self) -> list[str]:
-        return [DEVICE]
+    def devices(self) -> tuple[str, ...]:
+        return (DEVICE,)
 
     def default_dtypes(self, *, device: object = None) -> dict[str, DType]:
         check_device(device)

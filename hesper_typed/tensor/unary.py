@@ -215,6 +215,12 @@ def real(x: Tensor, /) -> Tensor:
 
 
 @operation
+def imag(x: Tensor, /) -> Tensor:
+    """The imaginary part, which is zero: no dtype is complex."""
+    return Tensor(build.constant_like(0, node_of(x)))
+
+
+@operation
 def conj(x: Tensor, /) -> Tensor:
     """The complex conjugate, which equals `x`: no dtype is complex."""
     return Tensor(node_of(x))

@@ -3,9 +3,13 @@
 from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import require
-from hesper_typed.shapes.rule import read_tensor, rule
+from hesper_typed.shapes.rule import read_tensor, rule, unread
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, Many, TensorType, Value
+
+
+class ScalarError(ShapeError, TypeError):
+    """A scalar was taken for a sequence. Libraries that probe for one expect a `TypeError`."""
 
 
 @rule("Tensor.shape", x=read_tensor)
@@ -30,14 +34,25 @@ def count(x: TensorType) -> Size:
 
 @rule("Tensor.__len__", called="len", x=read_tensor)
 def length(x: TensorType) -> Size:
-    (first,), _ = x.shape.split_first(1)
-    return first
+    return rows(x).length
 
 
 @rule("Tensor.__iter__", called="iter", x=read_tensor)
 def rows(x: TensorType) -> Many:
+    if x.shape.rank == 0:
+        raise ScalarError(f"{x.shape} has rank 0, and so no first axis")
     (first,), rest = x.shape.split_first(1)
     return Many(x.with_shape(rest), first)
+
+
+@rule("Tensor.__copy__", x=read_tensor)
+def copied(x: TensorType) -> TensorType:
+    return x
+
+
+@rule("Tensor.to_device", x=read_tensor, device=unread, stream=unread)
+def on_device(x: TensorType, device: object, *, stream: object = ...) -> TensorType:
+    return x
 
 
 @rule("Tensor.item", x=read_tensor)

@@ -3,7 +3,7 @@
 from functools import reduce
 from typing import Final
 
-from hesper_typed.shapes.dtypes import FLOATING, INTEGER, NUMERIC, DTypes
+from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER, NUMERIC, DTypes
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import FLOAT32, INT32, common_dtypes, default_dtypes, require
 from hesper_typed.shapes.rule import (
@@ -25,6 +25,7 @@ from hesper_typed.shapes.values import ANY_TENSOR, Many, Operand, TensorType, Va
 
 _DTYPE: Final = optional(read_dtype)
 _ONE: Final = Size.of(1)
+_SCALAR: Final = Shape()
 
 
 def new_shape(shape: Shape) -> Shape:
@@ -47,7 +48,7 @@ def read_data(value: Value) -> TensorType:
     rows = [read_data(item) for item in value]
     families = {row.dtypes for row in rows}
     # Python's numbers mix as they do in NumPy, and one that is not known may be a float.
-    is_mixed = len(families) > 1 and FLOAT32 in families
+    is_mixed = FLOAT32 in families and families <= {FLOAT32, INT32, BOOLEAN}
     dtypes = FLOAT32 if is_mixed else frozenset().union(*families)
     length = UNKNOWN if any(isinstance(item, Batch) for item in value) else len(value)
     return TensorType(Shape((length, *reduce(agree, (row.shape for row in rows)))), dtypes)
@@ -187,20 +188,22 @@ def grids(*arrays: tuple[TensorType, ...] | Many, indexing: str | None = "xy") -
 
 @rule("normal", shape=read_sizes, dtype=_DTYPE, mean=unread, std=unread)
 def normal(
-    shape: Shape, dtype: DTypes | None = None, *, mean: object = ..., std: object = ...
+    shape: Shape = _SCALAR, dtype: DTypes | None = None, *, mean: object = ..., std: object = ...
 ) -> TensorType:
     return require(filled(shape, dtype), FLOATING)
 
 
 @rule("uniform", shape=read_sizes, low=_read_number, high=_read_number, dtype=_DTYPE)
 def uniform(
-    shape: Shape, low: Operand = 0.0, high: Operand = 1.0, *, dtype: DTypes | None = None
+    shape: Shape = _SCALAR, low: Operand = 0.0, high: Operand = 1.0, *, dtype: DTypes | None = None
 ) -> TensorType:
     return normal(shape, dtype)
 
 
 @rule("randint", low=read_size, high=read_size, shape=read_sizes, dtype=_DTYPE)
-def integers(low: Size, high: Size, shape: Shape, *, dtype: DTypes | None = None) -> TensorType:
+def integers(
+    low: Size, high: Size, shape: Shape = _SCALAR, *, dtype: DTypes | None = None
+) -> TensorType:
     if (high - low).value is not None and (high - low).sign != 1:
         raise ShapeError(f"there is no integer from {low} and below {high}")
     result = filled(shape, dtype or INT32)

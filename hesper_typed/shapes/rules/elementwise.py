@@ -26,7 +26,7 @@ BITS: Final = INTEGER | BOOLEAN
 _UNARY: Final = {
     FLOATING: "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2"
     " reciprocal rsqrt sin sinh sqrt tan tanh",
-    NUMERIC: "abs ceil conj floor negative positive real round sign square trunc",
+    NUMERIC: "abs ceil conj floor imag negative positive real round sign square trunc",
     BITS: "bitwise_invert",
     BOOLEAN: "logical_not",
     ANY_DTYPE: "stop_gradient",

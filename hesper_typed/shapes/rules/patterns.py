@@ -14,7 +14,7 @@ from hesper_typed.shapes.notation import (
 from hesper_typed.shapes.promotion import common_dtypes
 from hesper_typed.shapes.rule import read_size, read_tensor, read_text, rule
 from hesper_typed.shapes.rules.creation import new_shape, read_spread_tensors
-from hesper_typed.shapes.rules.reshaping import quotient
+from hesper_typed.shapes.rules.reshaping import counts_differ, quotient
 from hesper_typed.shapes.shape import ANY_SHAPE, Axis, Shape, agree, broadcast
 from hesper_typed.shapes.size import UNKNOWN, Size, product
 from hesper_typed.shapes.values import ANY_TENSOR, Many, TensorType, Value
@@ -105,7 +105,7 @@ def _split(group: Labels, size: Size, given: Mapping[str, Size], whole: Shape) -
     if len(missing) > 1:
         hint = f"give the size of all but one, as in `{missing[0]}=2`"
         raise ShapeError(f"cannot work out both {missing[0]} and {missing[1]} of {written}", hint)
-    if not missing and known.differs_from(size):
+    if not missing and counts_differ(known, size):
         raise ShapeError(f"{written} is {known}, but that axis of {whole} is {size}")
     rest = quotient(size, known) if missing else UNKNOWN
     if rest is None:

@@ -4,7 +4,7 @@ from typing import Final
 
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.findings import report
-from hesper_typed.shapes.order import scrambled_axes
+from hesper_typed.shapes.order import scrambled_axes, unrounded
 from hesper_typed.shapes.rule import (
     optional,
     read_size,
@@ -34,7 +34,7 @@ def reshaped(x: TensorType, shape: Shape, *, copy: object = ...) -> TensorType:
     if rest != shape:
         left_over = _left_over(x.shape, shape, rest.count)
         shape = Shape(left_over if axis == _LAST else axis for axis in shape)
-    elif x.shape.count.differs_from(shape.count):
+    elif counts_differ(x.shape.count, shape.count):
         raise ShapeError(
             f"cannot reshape {x.shape} to {shape}: {x.shape.count} elements are not {shape.count}",
             _count_hint(x.shape, shape),
@@ -46,6 +46,10 @@ def reshaped(x: TensorType, shape: Shape, *, copy: object = ...) -> TensorType:
             " out of step; move them into order first, with `swapaxes` or `transpose`",
         )
     return x.with_shape(shape)
+
+
+def counts_differ(old: Size, new: Size) -> bool:
+    return old.differs_from(new) and unrounded(old) != unrounded(new)
 
 
 def _left_over(old: Shape, new: Shape, given: Size) -> Size:

@@ -1,0 +1,137 @@
+"""Value semantics, errors, and the graphs that indexing builds."""
+
+import traceback
+
+import numpy as np
+import pytest
+
+import hesper_typed as ht
+from hesper_typed.graph.node import in_order
+from hesper_typed.tensor.pointer import node_of
+
+
+def primitives(x):
+    return [type(node.op).__name__ for node in in_order([node_of(x)]) if node.inputs]
+
+
+def test_a_write_changes_no_other_tensor():
+    x = ht.arange(4)
+    others = [x[:], x.reshape(4), x.astype(ht.int32), +x, ht.concat([x]), x**1, ht.clip(x)]
+    x[1:] = x[:-1]
+    x += 10
+    assert x.tolist() == [10, 10, 11, 12]
+    assert [other.tolist() for other in others] == [[0, 1, 2, 3]] * len(others)
+
+
+def test_holders_count_the_live_tensors():
+    x = ht.ones(3)
+    node, y = node_of(x), x.reshape(3)
+    assert node.holders == 2
+    x += 1
+    assert (node.holders, node_of(x).holders) == (1, 1)
+    del y
+    assert node.holders == 0
+
+
+def test_a_cache_write_is_one_scatter():
+    cache, keys = ht.zeros((2, 3, 8, 4)), ht.ones((2, 3, 2, 4))
+    cache[:, :, ht.asarray([5, 6])] = keys
+    assert primitives(cache) == ["CheckIndex", "Scatter"]
+
+
+def test_a_fill_by_mask_reads_nothing():
+    @ht.jit
+    def blanked(x):
+        x = +x
+        x[:, x[0] > 0] = -1
+        return x
+
+    assert blanked(ht.asarray([[1, 0], [5, 6]])).tolist() == [[-1, 0], [-1, 6]]
+
+
+def test_indices_of_any_kind():
+    data = np.arange(12).reshape(3, 4)
+    for index in ([2, 0], range(2), np.array([2, 0]), [True, False, True], [], np.int64(1), True):
+        np.testing.assert_array_equal(ht.asarray(data)[index], data[index], strict=False)
+        assert ht.asarray(data)[index].shape == data[index].shape
+
+
+def test_iteration_goes_along_the_first_axis():
+    first, second = ht.arange(4).reshape(2, 2)
+    assert (first.tolist(), second.tolist()) == ([0, 1], [2, 3])
+    assert 3 in second and 1 not in second
+
+
+def test_an_index_out_of_range_raises_as_soon_as_it_is_known():
+    x = ht.ones((3, 2))
+    with pytest.raises(IndexError, match="index -4 is out of range for an axis of size 3"):
+        x[ht.asarray([0, -4])]
+    lazy = x[ht.arange(2) * 3]
+    with pytest.raises(IndexError, match="out of range"):
+        lazy.numpy()
+
+
+def _write(x, index, value):
+    x[index] = value
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "message"),
+    [
+        (lambda x: x @ x, ht.ShapeError, "matmul: .* inner sizes 3 and 2 differ; did you mean"),
+        (lambda x: x.sum(2), ht.ShapeError, "sum: axis 2 is out of range"),
+        (lambda x: x[0].mT, ht.ShapeError, "mT: "),
+        (lambda x: 2.5 * x.argmax(), ht.DTypeError, r"\.astype\(ht.float32\)"),
+        (lambda x: x[2], IndexError, '2 is out of range for the 2 of "2 3"'),
+        (lambda x: x.expect("n n"), ht.ShapeError, "n is 2, not 3"),
+        (lambda x: x + np.ones(3), TypeError, "cannot be an ndarray; .* `ht.asarray`"),
+        (lambda x: np.ones(3) + x, TypeError, "cannot be an ndarray"),
+        (lambda x: x == np.ones(3), TypeError, "cannot be an ndarray"),
+        (lambda x: ht.exp([1.0]), TypeError, "exp: `x` cannot be"),
+        (lambda x: ht.concat(x), TypeError, "`tensors` cannot be a Tensor"),
+        (lambda x: x.reshape(3.0, 2), TypeError, r"`shape` cannot be \(a float, 2\)"),
+        (lambda x: x.sum(keepdims=None), TypeError, "`keepdims` cannot be None"),
+        (lambda x: x.astype("float16"), TypeError, "`dtype` cannot be 'float16'"),
+        (lambda x: x[0.5], TypeError, "an index cannot be a float"),
+        (lambda x: x[: 3 / 2], TypeError, "a slice cannot have a float"),
+        (lambda x: x[x > 0, [0, 1]], ht.ShapeError, "3 axes are indexed"),
+        (lambda x: x[[True, True], [0, 1, 2]], ht.ShapeError, "indexing: cannot broadcast"),
+    ],
+)
+def test_a_mistake_raises_on_the_line_that_makes_it(mistake, error, message):
+    with pytest.raises(error, match=message) as caught:
+        mistake(ht.ones((2, 3)))
+    assert traceback.extract_tb(caught.value.__traceback__)[-1].name == "<lambda>"
+
+
+def test_a_failed_write_changes_nothing():
+    x = ht.arange(4)
+    with pytest.raises(ht.ShapeError, match='assignment: cannot broadcast "3" to "2"'):
+        _write(x, x > 1, ht.arange(3))
+    assert x.tolist() == [0, 1, 2, 3]
+
+
+def test_remembered_calls_tell_equal_scalars_of_different_types_apart():
+    x = ht.arange(2)
+    assert (x + 1).dtype is ht.int32
+    with pytest.raises(ht.DTypeError):
+        x + 1.0
+
+
+def test_expect_binds_names_for_one_call_of_a_function():
+    def load(images, labels, width):
+        images.expect("n width")
+        return labels.expect("n")
+
+    for n in (2, 3):
+        assert load(ht.ones((n, 4)), ht.ones(n), 4).shape == (n,)
+    with pytest.raises(ht.ShapeError, match="n is 2, not 3"):
+        load(ht.ones((2, 4)), ht.ones(3), 4)
+    with pytest.raises(ht.ShapeError, match="width is 5, not 4"):
+        load(ht.ones((2, 4)), ht.ones(2), 5)
+
+
+def test_expect_binds_afresh_in_each_pass_of_a_loop():
+    for rows in (2, 3):
+        x = ht.ones((rows, 4)).expect("n 4")
+        assert x[:, 0].expect("n").expect("{rows}").shape == (rows,)
