@@ -20,7 +20,7 @@ _MOST_DIVIDED_NAMES: Final = 6
 
 
 def unrounded(size: Size) -> Form | None:
-    """`size` if each of its divisions is exact, as it must be in a reshape: `(t-1)//p` is (t-1)/p."""
+    """`size` with exact divisions, as a reshape needs them: `(t-1)//p` is then (t-1)/p."""
     if size.exact is None:
         return None
     total: Form = Polynomial()

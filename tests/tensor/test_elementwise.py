@@ -38,6 +38,7 @@ def _quiet_numpy():
         "exp",
         "expm1",
         "floor",
+        "imag",
         "isfinite",
         "isinf",
         "isnan",
