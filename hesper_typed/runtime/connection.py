@@ -123,6 +123,9 @@ class Connection:
         self.failure = _FORKED
         # Releasing the device would wait for the driver's threads, which the child does not have.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        # So would the driver's exit handlers. This one runs before them, once Python has finished.
+        if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+            libc.on_exit(libc._exit, None)
 
 
 def is_loss(error: wgpu.GPUError) -> bool:

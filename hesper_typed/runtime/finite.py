@@ -1,11 +1,11 @@
 """`HESPER_CHECK=finite`: each operation is computed as it is called, and its numbers checked."""
 
+import functools
 import inspect
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Final
+from typing import Final, TypeVar, cast
 
 import numpy as np
 
@@ -16,24 +16,32 @@ from hesper_typed.runtime import backend
 from hesper_typed.runtime.executor import is_placeholder
 from hesper_typed.shapes.dtypes import FLOATING, DType
 
+F = TypeVar("F", bound=Callable[..., object])
+
 is_enabled: Final = os.environ.get("HESPER_CHECK", "").strip().lower() == "finite"
 
-_NOT_USERS: Final = ("hesper_typed.", "contextlib")
 _postponed: ContextVar[list[Node] | None] = ContextVar("postponed", default=None)
 
 
-@contextmanager
-def as_one_operation() -> Iterator[None]:
-    """Checks only what outlives the block: within it, pooling may well pad with an infinity."""
-    results: list[Node] = []
-    token = _postponed.set(results)
-    try:
-        yield
-    finally:
-        _postponed.reset(token)
-    for result in results:
-        if result.holders:
-            check(result)
+def as_one_operation(function: F) -> F:
+    """Checks only the tensors that outlive a call: within one, pooling may pad with an infinity."""
+    if not is_enabled:
+        return function
+
+    @functools.wraps(function)
+    def whole(*args: object, **kwargs: object) -> object:
+        nodes: list[Node] = []
+        token = _postponed.set(nodes)
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            _postponed.reset(token)
+        for node in nodes:
+            if node.holders:
+                check(node)
+        return result
+
+    return cast(F, whole)
 
 
 def check(result: Node) -> None:
@@ -80,6 +88,8 @@ def _error(verb: str, found: str, node: Node) -> FloatingPointError:
 
 def _users_line() -> str:
     frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith(_NOT_USERS):
+    while (
+        frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("hesper_typed.")
+    ):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"
