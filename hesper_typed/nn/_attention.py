@@ -35,6 +35,8 @@ def attention(
     `causal` aligns the last query with the last key. A query that may see no key gives zeros.
     `scale` is `e ** -0.5` unless given.
     """
+    if isinstance(scale, Tensor):
+        raise TypeError("attention's `scale` is a number; multiply `q` by a learned one")
     scores = (*q.shape[:-1], k.shape[-2])
     allowed = None if mask is None else _one_batch_axis(ht.broadcast_to(mask, scores))
     scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)

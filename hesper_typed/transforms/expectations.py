@@ -9,6 +9,7 @@ from collections import abc
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
+import numpy as np
 from beartype import BeartypeConf
 from beartype.door import is_bearable
 from beartype.roar import BeartypeException
@@ -21,6 +22,7 @@ from hesper_typed.transforms.sightings import Expectation, Sighting, WrongTypeEr
 
 # Sizes and rates often come out of NumPy, and an `int` is good for a `float`.
 _NUMBERS: dict[object, tuple[type, ...]] = {
+    bool: (bool, np.bool_),
     int: (int, numbers.Integral),
     float: (float, int, numbers.Real),
 }

@@ -1,5 +1,6 @@
 """What a run-time check has seen of a call, in a form that is quick to hash, and its binding."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Final, NamedTuple, TypeAlias
@@ -13,6 +14,8 @@ from hesper_typed.transforms.hints import annotation_of
 
 INIT_SIZES: Final = "_init_sizes"
 """The attribute in which a module keeps the sizes that each of its `__init__`s was given."""
+
+_MODULE_PATH: Final = re.compile(r"\b(?:jaxtyping|typing|collections|hesper_typed)(?:\.\w+)*\.")
 
 
 class Given(NamedTuple):
@@ -44,7 +47,7 @@ class WrongTypeError(Exception):
     """A value is not even of the hint's type."""
 
     def __init__(self, subject: str, hint: object, value: object) -> None:
-        wanted = hint.__name__ if isinstance(hint, type) else str(hint).replace("jaxtyping.", "")
+        wanted = hint.__name__ if isinstance(hint, type) else _MODULE_PATH.sub("", str(hint))
         given = type(value).__name__
         if isinstance(value, tuple | list):
             given += f" of length {len(value)}"

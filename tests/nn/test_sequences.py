@@ -101,3 +101,9 @@ def test_recurrent_states_are_checked_and_sequences_may_be_empty():
     assert (output.shape, last.shape) == ((4, 0, 5), (2, 4, 5))
     with pytest.raises(ht.ShapeError, match="is 2, not 1"):
         layer(ht.zeros((4, 1, 3)), ht.zeros((1, 4, 5)))
+
+
+def test_a_tensor_is_no_scale_since_its_gradient_would_be_lost():
+    x = ht.ones((1, 2, 2))
+    with pytest.raises(TypeError, match="multiply `q`"):
+        nn.attention(x, x, x, scale=ht.asarray(2.0))
