@@ -3,17 +3,22 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
-from unittest import mock
+from importlib import import_module
+from typing import Any
+
+
+def import_ray() -> Any:
+    """By name, or else every mypy run that meets this package would also analyse all of Ray."""
+    try:
+        return import_module("ray")
+    except ModuleNotFoundError as error:
+        raise ImportError("distributed training needs hesper-typed's `ray` extra") from error
 
 
 @contextmanager
 def connected(address: str | None, workers: int) -> Iterator[None]:
     """Uses the program's own connection if it has one, and otherwise makes one for meanwhile."""
-    if find_spec("ray") is None:
-        raise ImportError("distributed training needs Ray: install hesper-typed's `ray` extra")
-    import ray
-
+    ray = import_ray()
     if ray.is_initialized():
         if address is not None:
             raise ValueError(f"cannot connect to {address}: this program already uses a Ray")
@@ -36,8 +41,7 @@ def _start_on_loopback(workers: int) -> None:
     dashboard off it still starts the dashboard's server, only to gather usage statistics, which
     asks the cloud providers' metadata addresses where it is running.
     """
-    import ray
-
+    ray, mock = import_ray(), import_module("unittest.mock")
     with (
         mock.patch.dict("os.environ", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from contextlib import closing
+from typing import TypeAlias
 
 import numpy as np
 
-from hesper_typed.distributed._cluster import connected
+from hesper_typed.distributed._cluster import connected, import_ray
 from hesper_typed.distributed._worker import Array, Clip, Worker
 from hesper_typed.io.checkpoints import load_checkpoint, save_checkpoint
 from hesper_typed.optim import Optimizer
@@ -56,9 +56,7 @@ def train(
     first, failures = optimizer.steps, 0
     losses: list[float] = []
     random_state = random.state.numpy()
-    with connected(address, workers), _Team.hire(workers, gpus_per_worker) as team:
-        from ray.exceptions import ObjectLostError, RayActorError
-
+    with connected(address, workers), closing(_Team(workers, gpus_per_worker)) as team:
         is_started = False
         while (done := optimizer.steps) < steps:
             try:
@@ -70,7 +68,7 @@ def train(
                     if on_step is not None:
                         on_step(step, losses[-1])
                 team.copy_state_to(model, optimizer)
-            except (RayActorError, ObjectLostError) as error:
+            except team.deaths as error:
                 failures += 1
                 if failures > max_failures:
                     raise WorkerError(
@@ -87,41 +85,35 @@ def train(
     return losses
 
 
-@dataclass
 class _Team:
     """Handles of `Worker` actors, which Ray restarts and whose arrays its object store carries."""
 
-    actors: list[Any]
-
-    @staticmethod
-    def hire(count: int, gpus_each: float) -> "_Team":
-        import ray
-
+    def __init__(self, count: int, gpus_each: float) -> None:
+        self.ray = ray = import_ray()
         for resource, needed in (("CPU", count), ("GPU", count * gpus_each)):
             if (total := ray.cluster_resources().get(resource, 0)) < needed:
-                logger.warning("waiting for %g %ss: the cluster has %g", needed, resource, total)
-        actor: Any = ray.remote(num_cpus=1, num_gpus=gpus_each, max_restarts=-1)(Worker)
-        return _Team([actor.remote() for _ in range(count)])
+                raise ValueError(
+                    f"the workers need {needed} {resource}s; the cluster has {total:g}"
+                )
+        actor = ray.remote(num_cpus=1, num_gpus=gpus_each, max_restarts=-1)(Worker)
+        self.actors = [actor.remote() for _ in range(count)]
+        self.deaths: tuple[type[Exception], ...] = (
+            ray.exceptions.RayActorError,
+            ray.exceptions.ObjectLostError,
+        )
 
-    def __enter__(self) -> "_Team":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        import ray
-
+    def close(self) -> None:
         for actor in self.actors:
-            ray.kill(actor)
+            self.ray.kill(actor)
 
     def start(self, *arguments: object) -> None:
-        import ray
-
-        shared = [ray.put(argument) for argument in arguments]
+        shared = [self.ray.put(argument) for argument in arguments]
         # Retries are how a call waits for an actor that Ray is still restarting.
-        ray.get([actor.start.options(max_task_retries=3).remote(*shared) for actor in self.actors])
+        self.ray.get(
+            [actor.start.options(max_task_retries=3).remote(*shared) for actor in self.actors]
+        )
 
     def step(self, step: int, batch: Batch, random_state: Array) -> float:
-        import ray
-
         count = len(self.actors)
         shards = _shards(batch, count)
         rows = sum(len(shard[0]) for shard in shards)
@@ -136,12 +128,10 @@ class _Team:
             actor.combine.remote(*parts)
             for actor, parts in zip(self.actors, zip(*pieces, strict=True), strict=True)
         ]
-        return float(ray.get([actor.update.remote(*sums) for actor in self.actors])[0])
+        return float(self.ray.get([actor.update.remote(*sums) for actor in self.actors])[0])
 
     def copy_state_to(self, model: Module, optimizer: Optimizer) -> None:
-        import ray
-
-        of_model, of_optimizer = ray.get(self.actors[0].state.remote())
+        of_model, of_optimizer = self.ray.get(self.actors[0].state.remote())
         model.load_state_dict(of_model)
         optimizer.load_state_dict(of_optimizer)
 
