@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from hesper_typed._api import *  # noqa: F403
 else:
+    _SPECIAL = ("__all__", "__array_api_version__", "__array_namespace_info__")
+
+    def _is_public(name: str) -> bool:
+        return not name.startswith("_") or name in _SPECIAL
 
     def _load() -> dict[str, object]:
         api = vars(_import_module("hesper_typed._api"))
-        public = {name: value for name, value in api.items() if not name.startswith("_")}
+        public = {name: value for name, value in api.items() if _is_public(name)}
         globals().update(public, __all__=sorted(public))
         return globals()
 
     def __getattr__(name: str) -> object:
-        if (name.startswith("_") and name != "__all__") or name not in _load():
+        if not _is_public(name) or name not in _load():
             raise AttributeError(f"module 'hesper_typed' has no attribute {name!r}")
         return globals()[name]
 
