@@ -3,6 +3,7 @@
 from hesper_typed import distributed as distributed
 from hesper_typed import nn as nn
 from hesper_typed import optim as optim
+from hesper_typed import shader as shader
 from hesper_typed.io import load as load
 from hesper_typed.io import load_metadata as load_metadata
 from hesper_typed.io import save as save
@@ -20,10 +21,14 @@ from hesper_typed.shapes.errors import ShapeError as ShapeError
 from hesper_typed.tensor import *  # noqa: F403
 from hesper_typed.tensor.quantize import quantize as quantize
 from hesper_typed.transforms.checked import checked as checked
+from hesper_typed.transforms.custom_gradient import custom_gradient as custom_gradient
 from hesper_typed.transforms.grad import grad as grad
 from hesper_typed.transforms.grad import value_and_grad as value_and_grad
 from hesper_typed.transforms.jit import RetraceWarning as RetraceWarning
 from hesper_typed.transforms.jit import jit as jit
+from hesper_typed.transforms.kernel import kernel as kernel
+from hesper_typed.transforms.kernel import launch as launch
+from hesper_typed.transforms.mapping import map as map
 from hesper_typed.transforms.profile import profile as profile
 from hesper_typed.transforms.trace import TensorDesc as TensorDesc
 from hesper_typed.transforms.trace import trace as trace

@@ -22,7 +22,7 @@ class Shader:
         self.uses_f16 = False
         self._declarations: list[str] = []
         self._helpers: dict[str, Helper] = {}
-        self._functions: list[Block] = []
+        self.functions: list[Block] = []
 
     def declare(self, text: str) -> None:
         """Adds text at module scope: a struct, a binding or a whole template."""
@@ -37,8 +37,8 @@ class Shader:
 
     def function(self, header: str) -> "Block":
         """Starts a function. `header` is all that comes before its opening brace."""
-        self._functions.append(Block(self, header))
-        return self._functions[-1]
+        self.functions.append(Block(self, header))
+        return self.functions[-1]
 
     def source(self) -> str:
         """The module's text. It enables `f16` if an expression had that type."""
@@ -46,7 +46,7 @@ class Shader:
             "enable f16;" if self.uses_f16 else "",
             "\n".join(self._declarations),
             *(helper.source for helper in self._helpers.values()),
-            *(function.source() for function in self._functions),
+            *(function.source() for function in self.functions),
         )
         return "\n\n".join(section for section in sections if section) + "\n"
 
@@ -57,13 +57,13 @@ class Block:
     def __init__(self, shader: Shader, header: str) -> None:
         self.shader = shader
         self.lines: list[str] = []
-        self._header = header
+        self.header = header
         self._depth = 1
         self._taken: set[str] = set()
         self._last_suffix: Counter[str] = Counter()
 
     def source(self) -> str:
-        return "\n".join((f"{self._header} {{", *self.lines, "}"))
+        return "\n".join((f"{self.header} {{", *self.lines, "}"))
 
     def fresh_name(self, hint: str) -> str:
         """`hint`, with a number if this function has used it."""
@@ -183,3 +183,8 @@ def _in_order(roots: Sequence[Expr]) -> tuple[list[Expr], dict[int, int]]:
             stack.append((part, 0, True))
             stack.extend((operand, 1, False) for operand, _ in reversed(part.operands))
     return ordered, uses
+
+
+def parts_of(roots: Sequence[Expr]) -> list[Expr]:
+    """The roots and all that they are made of, each once."""
+    return _in_order(roots)[0]

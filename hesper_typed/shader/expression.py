@@ -6,10 +6,11 @@ A Python number takes the type of the other operand, and a scalar is repeated to
 
 import math
 import numbers
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, ClassVar, Generic, NoReturn, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeAlias
 
 import numpy as np
 from typing_extensions import TypeVar
@@ -186,7 +187,18 @@ class Expr(Generic[Other, Mask, Family]):
     __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
-        raise TypeError(f"Python cannot branch on a {self.type} of a shader; use `where`")
+        raise TypeError(
+            f"Python cannot branch on a {self.type} of a shader here; use `shader.where`, "
+            "`minimum` or `maximum`, or decorate this function with `shader.function`"
+        )
+
+    if not TYPE_CHECKING:  # A type checker should go on refusing `range(n)` and `items[i]`.
+
+        def __index__(self) -> NoReturn:
+            raise TypeError(
+                f"Python cannot count with a {self.type} of a shader; loop with `shader.range`, "
+                "and index an array from `shader.local`"
+            )
 
     def __repr__(self) -> str:
         return f"<{self.type} in a shader>"
@@ -368,6 +380,16 @@ def unify(operation: str, dtypes: DTypes, *operands: object) -> list[Expr]:
     ]
 
 
+def of_type(value: object, type: Type, subject: str) -> Expr:
+    """`value`, which is an expression of `type` or a number that becomes one."""
+    if not isinstance(value, Expr):
+        return literal(value, type)
+    if value.type != type:
+        hint = f"convert it with `{type}(x)`" if type.lanes == value.type.lanes == 1 else None
+        raise DTypeError(f"{subject} has to be {type}, not {value.type}", hint)
+    return value
+
+
 def default_type(*values: object) -> Type:
     """The type of Python numbers that meet no expression."""
     if all(isinstance(value, bool | np.bool_) for value in values):
@@ -390,8 +412,15 @@ def _arithmetic(symbol: str, a: object, b: object, dtypes: DTypes = NUMERIC) -> 
     return _make(left.type, f"{{}} {symbol} {{}}", operands, precedence)
 
 
+_WRAPPING = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+
+
 def _simplify(symbol: str, left: Expr, right: Expr) -> Expr | None:
-    """Drops the `+ 0` and `* 1` that index arithmetic is full of."""
+    """Drops the `+ 0` and `* 1` of index arithmetic, and wraps where WGSL's constants may not."""
+    if left.value is not None and right.value is not None and symbol in _WRAPPING:
+        lowest = 0 if left.type == U32 else -(2**31)
+        exact = _WRAPPING[symbol](left.value, right.value)
+        return literal((exact - lowest) % 2**32 + lowest, left.type)
     if (symbol, right.value) in (("+", 0), ("-", 0), ("*", 1), ("/", 1)):
         return left
     if (symbol, left.value) in (("+", 0), ("*", 1)):

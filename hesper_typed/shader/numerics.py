@@ -26,6 +26,10 @@ def _builtin(function: str) -> Callable[..., Expr]:
     return lambda *operands: call(function, operands[0].type, *operands)
 
 
+def _unchanged(x: Expr) -> Expr:
+    return x
+
+
 def _never(x: Expr) -> Expr:
     return cast(x, DType.bool) & False
 
@@ -38,7 +42,7 @@ _ARITHMETIC: Final[dict[str, Callable[..., Expr]]] = {
     "multiply": operator.mul,
 }
 _EXACT: Final[dict[str, Callable[..., Expr]]] = {
-    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), lambda x: x),
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), _unchanged),
     "isnan": _never,
     "isinf": _never,
     "invert": operator.invert,
@@ -58,6 +62,16 @@ _INTEGER: Final[dict[str, Callable[..., Expr]]] = {
     "less": operator.lt,
     "less_equal": operator.le,
 }
+_BOOLEAN: Final[dict[str, Callable[..., Expr]]] = {
+    **_EXACT,
+    "add": operator.or_,
+    "maximum": operator.or_,
+    "multiply": operator.and_,
+    "minimum": operator.and_,
+    "abs": _unchanged,
+    "less": lambda a, b: ~a & b,
+    "less_equal": lambda a, b: ~a | b,
+}
 _PLAIN: Final[dict[DType, dict[str, Callable[..., Expr]]]] = {
     DType.float32: {
         **_ARITHMETIC,
@@ -67,16 +81,7 @@ _PLAIN: Final[dict[DType, dict[str, Callable[..., Expr]]]] = {
     },
     DType.int32: _INTEGER,
     DType.uint32: _INTEGER,
-    DType.bool: {
-        **_EXACT,
-        "add": operator.or_,
-        "maximum": operator.or_,
-        "multiply": operator.and_,
-        "minimum": operator.and_,
-        "abs": lambda x: x,
-        "less": lambda a, b: ~a & b,
-        "less_equal": lambda a, b: ~a | b,
-    },
+    DType.bool: _BOOLEAN,
 }
 """The functions that need no helper, by dtype."""
 

@@ -29,7 +29,8 @@ fn np_signbit(x: F) -> B { return bitcast<I>(x) < I(0); }
 fn np_unordered(a: F, b: F) -> B { return max(np_magnitude(a), np_magnitude(b)) > U(0x7f800000u); }
 
 fn np_copysign(x: F, like: F) -> F {
-    return np_float(np_magnitude(x) | (bitcast<U>(like) & U(0x80000000u)));
+    // Not `magnitude | sign`, which Mesa 22 miscompiles for AVX-512.
+    return np_float(select(np_magnitude(x), bitcast<U>(x) | U(0x80000000u), np_signbit(like)));
 }
 
 fn np_negate_if(x: F, flag: B) -> F { return np_float(bitcast<U>(x) ^ (U(flag) << U(31u))); }

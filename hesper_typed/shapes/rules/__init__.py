@@ -9,6 +9,7 @@ from hesper_typed.shapes.rules import (  # noqa: F401
     indexing,
     joining,
     layers,
+    mapping,
     patterns,
     reductions,
     reshaping,

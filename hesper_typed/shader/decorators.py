@@ -1,0 +1,168 @@
+"""`compute` and `function`, which compile Python functions to WGSL."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Hashable, Sequence
+from types import TracebackType
+from typing import Any, NamedTuple, TypeVar, cast
+
+from hesper_typed.shader import arrays
+from hesper_typed.shader import expression as e
+from hesper_typed.shader.builder import Builder, KernelError, current
+from hesper_typed.shader.expression import Expr
+from hesper_typed.shader.interpreter import Interpreter, Source
+from hesper_typed.shader.names import identifier
+from hesper_typed.shader.program import Compute, Parameter, Program, Uniform, as_extent
+from hesper_typed.shader.types import BOOL, F32, I32, U32, Type
+from hesper_typed.shader.uniformity import Flow
+from hesper_typed.shader.values import type_of
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def compute(*, workgroup: int | Sequence[int]) -> Callable[[Callable[..., None]], Compute]:
+    """Makes a shader of a function that says what one invocation does.
+
+    Its parameters are buffers (`Input[f32]`, `Output[f32]`, `Atomic[u32]`) and numbers (`f32`,
+    `i32`, `u32`, `bool_`). `workgroup` is the number of invocations in a workgroup, on up to three
+    axes. It is compiled when first used, and its globals are read then.
+    """
+    size = as_extent(workgroup, "workgroup", 1)
+    return lambda function: _Compiled(Source(function), size)
+
+
+class _Compiled(Compute):
+    def __init__(self, source: Source, workgroup: tuple[int, int, int]) -> None:
+        self._source = source
+        self._workgroup = workgroup
+        self.__doc__ = source.function.__doc__
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        builder = Builder(self._source.origin)
+        try:
+            with builder.building():
+                parameters, arguments = self._declare(builder)
+                Interpreter(builder, self._source).run(arguments)
+        except Exception as error:
+            error.add_note(f"in the shader at {builder.origin}")
+            error.__traceback__ = _users_frames(error.__traceback__)
+            raise
+        return builder.finish(identifier(self._source.tree.name), parameters, self._workgroup)
+
+    def _declare(self, builder: Builder) -> tuple[tuple[Parameter, ...], dict[str, object]]:
+        hints = self._source.hints()
+        parameters: list[Parameter] = []
+        arguments: dict[str, object] = {}
+        for name, declared in inspect.signature(self._source.function).parameters.items():
+            if declared.default is not declared.empty:
+                raise KernelError(f"`{name}` cannot have a default; give it to the `ht.kernel`")
+            kind, type = typing.get_origin(hints.get(name)), type_of(hints.get(name))
+            if kind in (arrays.Input, arrays.Output, arrays.Atomic):
+                (element,) = typing.get_args(hints[name])
+                binding = 1 + sum(parameter.role != "number" for parameter in parameters)
+                arguments[name] = arrays.bind(kind, name, element, binding)
+                role: Any = "input" if kind is arrays.Input else "output"
+                parameters.append(Parameter(name, role, type_of(element)))
+            elif type is not None and type in (F32, I32, U32, BOOL):
+                word = builder.uniform(Uniform(name), name, U32 if type == BOOL else type)
+                arguments[name] = e.cast(word, type.dtype)
+                parameters.append(Parameter(name, "number", type))
+            else:
+                raise KernelError(
+                    f"annotate `{name}` as a buffer, such as `Input[f32]`, `Output[f32]` or "
+                    "`Atomic[u32]`, or as a number: `f32`, `i32`, `u32` or `bool_`"
+                )
+        return tuple(parameters), arguments
+
+
+def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
+    kept = []
+    while traceback is not None:
+        module = traceback.tb_frame.f_globals.get("__name__", "")
+        if not module.startswith((f"{__package__}.", "contextlib")):
+            kept.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(kept):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
+
+
+class _Function(NamedTuple):
+    """A WGSL function, with the flows that its calls feed."""
+
+    name: str
+    result: Type | None
+    reached: Flow
+    parameters: list[Flow]
+    varying: str | None
+    """What makes its result differ between invocations that pass it the same."""
+
+
+def function(body: F) -> F:
+    """Makes a helper that can branch and loop on the device's values. It is a WGSL function.
+
+    Its result, and the parameters that take such values, are annotated with their types. It is
+    compiled again for each buffer or Python value that its other parameters are given.
+    """
+    source, signature = Source(body), inspect.signature(body)
+
+    @functools.wraps(body)
+    def call(*args: object, **kwargs: object) -> Expr | None:
+        builder, hints = current(), source.hints()
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        values, fixed = {}, {}
+        for name, value in bound.arguments.items():
+            if (type := type_of(hints.get(name))) is not None:
+                values[name] = e.of_type(value, type, f"`{name}`")
+            else:
+                fixed[name] = value
+        key = (source, *map(_key, fixed, fixed.values()))
+        if key not in builder.functions:
+            builder.functions[key] = None
+            builder.functions[key] = _compile(builder, source, values, fixed)
+        if (compiled := builder.functions[key]) is None:
+            raise KernelError(f"`{source.tree.name}` calls itself, which a device cannot do")
+        return _call(builder, cast(_Function, compiled), list(values.values()))
+
+    return cast(F, call)
+
+
+def _key(name: str, value: object) -> Hashable:
+    if isinstance(value, list | tuple):
+        return tuple(_key(name, item) for item in value)
+    if isinstance(value, Expr):
+        raise KernelError(f"annotate `{name}` with one type, such as `{value.type}`")
+    return type(value), repr(value) if isinstance(value, float) else value
+
+
+def _compile(
+    builder: Builder, source: Source, values: dict[str, Expr], fixed: dict[str, object]
+) -> _Function:
+    name, reached = builder.names.fresh(source.tree.name), Flow()
+    result = type_of(source.hints().get("return"))
+    flows = {each: Flow() for each in values}
+    parameters = {
+        each: builder.named(builder.names.fresh(each), value.type, flows[each])
+        for each, value in values.items()
+    }
+    with builder.function(reached) as block:
+        listed = ", ".join(f"{value.template}: {value.type}" for value in parameters.values())
+        block.header = f"fn {name}({listed}){f' -> {result}' if result else ''}"
+        interpreter = Interpreter(builder, source, result)
+        interpreter.run(parameters | fixed)
+    varying = interpreter.returned.cause_of_variation()
+    return _Function(name, result, reached, list(flows.values()), varying)
+
+
+def _call(builder: Builder, function: _Function, arguments: list[Expr]) -> Expr | None:
+    function.reached.sources.append(builder.control())
+    for parameter, argument in zip(function.parameters, arguments, strict=True):
+        parameter.sources.append(builder.flow_of(argument))
+    call = e.call(function.name, function.result or BOOL, *arguments)
+    if function.result is not None:
+        return builder.let(call, builder.assigning or "result", function.varying)
+    builder.block.line("{};", call)
+    return None

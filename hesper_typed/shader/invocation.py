@@ -1,0 +1,155 @@
+"""Where an invocation stands, and how it works with the others of its workgroup and subgroup."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast, overload
+
+from hesper_typed.shader import expression as e
+from hesper_typed.shader.builder import KernelError, current
+from hesper_typed.shader.expression import Expr
+from hesper_typed.shader.types import BOOL, U32, Type
+from hesper_typed.shader.values import bool_, i32, u32, vec3, vec4
+from hesper_typed.shapes.dtypes import INTEGER, NUMERIC
+
+T = TypeVar("T", bound=Expr)
+
+
+def global_id() -> vec3[u32]:
+    """The invocation's position in the launch, which is rounded up to whole workgroups."""
+    return _position("global_invocation_id", "global_id", varies=True)
+
+
+def local_id() -> vec3[u32]:
+    """The invocation's position in its workgroup."""
+    return _position("local_invocation_id", "local_id", varies=True)
+
+
+def local_index() -> u32:
+    """`local_id()` as one number, in which x changes fastest."""
+    return cast(u32, current().builtin("local_invocation_index", "local_index", U32, varies=True))
+
+
+def workgroup_id() -> vec3[u32]:
+    """The workgroup's position in the launch."""
+    return _position("workgroup_id", "workgroup_id", varies=False)
+
+
+def workgroup_count() -> vec3[u32]:
+    """The number of workgroups along each axis of the launch."""
+    return _position("num_workgroups", "workgroup_count", varies=False)
+
+
+def _position(builtin: str, name: str, *, varies: bool) -> vec3[u32]:
+    return cast(vec3[u32], current().builtin(builtin, name, U32.with_lanes(3), varies=varies))
+
+
+def barrier() -> None:
+    """Waits for the whole workgroup, whose writes to `shared` arrays can then be read."""
+    current().barrier("workgroupBarrier")
+
+
+def storage_barrier() -> None:
+    """Waits for the whole workgroup, whose writes to outputs can then be read."""
+    current().barrier("storageBarrier")
+
+
+@dataclass(frozen=True)
+class Range:
+    """The bounds of a loop on the device."""
+
+    start: Expr
+    stop: Expr
+    step: Expr
+
+    def __iter__(self) -> Any:
+        raise KernelError(
+            "`shader.range` belongs directly in a `for` statement, in a function that is "
+            "decorated with `shader.compute` or `shader.function`"
+        )
+
+
+@overload
+def range(  # type: ignore[overload-overlap]  # With only `int`s, it counts in `u32`.
+    a: u32 | int, b: u32 | int = ..., step: u32 | int = 1, /
+) -> Iterable[u32]: ...
+@overload
+def range(a: i32 | int, b: i32 | int = ..., step: i32 | int = 1, /) -> Iterable[i32]: ...
+def range(a: Any, b: Any = None, step: Any = 1, /) -> Any:
+    """A loop on the device, which counts up. A loop over Python's `range` is unrolled instead."""
+    if isinstance(step, int) and step <= 0:
+        raise ValueError(f"`shader.range` counts up, so its step cannot be {step}; use `while`")
+    bounds = [0, a, step] if b is None else [a, b, step]
+    if not any(isinstance(bound, Expr) for bound in bounds):
+        bounds[0] = u32(bounds[0])
+    return Range(*e.unify("range", INTEGER, *bounds))
+
+
+def subgroup_size() -> u32:
+    """The number of invocations that run in step. Like all `subgroup_*`, it needs that feature."""
+    current().features.add("subgroup")
+    return cast(u32, current().builtin("subgroup_size", "subgroup_size", U32, varies=False))
+
+
+def subgroup_lane() -> u32:
+    """The invocation's position in its subgroup."""
+    current().features.add("subgroup")
+    return cast(u32, current().builtin("subgroup_invocation_id", "subgroup_lane", U32, varies=True))
+
+
+def subgroup_sum(x: T, /) -> T:
+    """The sum over the subgroup's active invocations."""
+    return _of_numbers("Add", x)
+
+
+def subgroup_cumsum(x: T, /) -> T:
+    """The sum over the active invocations up to and including this one."""
+    return _of_numbers("InclusiveAdd", x)
+
+
+def subgroup_max(x: T, /) -> T:
+    """The largest over the subgroup's active invocations."""
+    return _of_numbers("Max", x)
+
+
+def subgroup_min(x: T, /) -> T:
+    """The smallest over the subgroup's active invocations."""
+    return _of_numbers("Min", x)
+
+
+def subgroup_first(x: T, /) -> T:
+    """The value in the first active invocation."""
+    return _of_numbers("BroadcastFirst", x)
+
+
+def subgroup_shuffle(x: T, lane: u32 | int, /) -> T:
+    """The value in the invocation at `lane`."""
+    return _of_numbers("Shuffle", x, e.of_type(lane, U32, "a lane"))
+
+
+def subgroup_any(condition: bool_, /) -> bool_:
+    """Whether the condition holds in some active invocation."""
+    return cast(bool_, _together("Any", BOOL, e.of_type(condition, BOOL, "a condition")))
+
+
+def subgroup_all(condition: bool_, /) -> bool_:
+    """Whether the condition holds in every active invocation."""
+    return cast(bool_, _together("All", BOOL, e.of_type(condition, BOOL, "a condition")))
+
+
+def subgroup_ballot(condition: bool_, /) -> vec4[u32]:
+    """A bit for each lane, set if it is active and the condition holds there."""
+    vote = e.of_type(condition, BOOL, "a condition")
+    return cast(vec4[u32], _together("Ballot", U32.with_lanes(4), vote))
+
+
+def _of_numbers(operation: str, x: T, *others: Expr) -> T:
+    (value,) = e.unify("a subgroup operation", NUMERIC, x)
+    return cast(T, _together(operation, value.type, value, *others))
+
+
+def _together(operation: str, type: Type, *arguments: Expr) -> Expr:
+    """It is evaluated here, since its result depends on which invocations are active."""
+    builder = current()
+    builder.features.add("subgroup")
+    call = e.call(f"subgroup{operation}", type, *arguments)
+    return builder.let(call, "across", "a subgroup operation")

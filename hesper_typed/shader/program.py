@@ -1,0 +1,89 @@
+"""What the rest of the library knows of a user's shader: its WGSL, and what to pass to it."""
+
+import linecache
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from hesper_typed.shader.types import Type
+
+
+class Origin(NamedTuple):
+    """A line of Python."""
+
+    filename: str
+    line: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.filename, self.line).strip()
+        return f"{self.filename}, line {self.line}: {text}"
+
+
+class Parameter(NamedTuple):
+    """A buffer, with the type of its elements where that is known, or a number."""
+
+    name: str
+    role: Literal["input", "output", "number"]
+    type: Type | None
+
+
+class Uniform(NamedTuple):
+    """A word of the uniform buffer: a number, or a buffer's size, or its size along `axis`."""
+
+    parameter: str
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    """WGSL whose entry point is `main`.
+
+    Binding 0 holds the `uniforms`, and the buffers among the `parameters` follow in their order.
+    """
+
+    name: str
+    wgsl: str
+    parameters: tuple[Parameter, ...]
+    uniforms: tuple[Uniform, ...]
+    workgroup: tuple[int, int, int] | None
+    """None if only a WGSL compiler could work it out."""
+    workgroup_bytes: int
+    features: frozenset[str]
+    ranks: Mapping[str, int] = field(default_factory=dict)
+    """The number of axes that the program takes a buffer to have."""
+    origins: Mapping[int, Origin] = field(default_factory=dict)
+    """The Python that made each line of the WGSL."""
+
+
+class Compute:
+    """A shader for `ht.launch`, from `shader.compute` or `shader.wgsl`."""
+
+    @property
+    def wgsl(self) -> str:
+        """The WGSL text, which needs no device."""
+        return self._program.wgsl
+
+    @cached_property
+    def _program(self) -> Program:
+        raise NotImplementedError
+
+
+def program_of(shader: Compute) -> Program:
+    if not isinstance(shader, Compute):
+        raise TypeError(
+            f"cannot launch a {type(shader).__name__}; "
+            "make a shader with `@shader.compute(workgroup=...)` or `shader.wgsl(source)`"
+        )
+    return shader._program
+
+
+def as_extent(sizes: object, subject: str, least: int) -> tuple[int, int, int]:
+    """One to three sizes, as x, y and z."""
+    given = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
+    if not 1 <= len(given) <= 3 or not all(hasattr(size, "__index__") for size in given):
+        raise TypeError(f"`{subject}` is an int or a tuple of up to three, not {sizes!r}")
+    if min(given) < least:
+        raise ValueError(f"`{subject}` has to be at least {least}, not {sizes!r}")
+    x, y, z, *_ = (*map(int, given), 1, 1)
+    return x, y, z

@@ -1,0 +1,128 @@
+"""A kernel's names. A device's value becomes a `let` or a `var`, and Python's stay in Python."""
+
+import ast
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from hesper_typed.shader import expression as e
+from hesper_typed.shader.builder import Builder, KernelError
+from hesper_typed.shader.expression import Expr
+
+
+class Variables(tuple[Any, ...]):
+    """A list whose items the kernel assigns to: a `var` for each, or a further list."""
+
+
+class Scope:
+    """The names that a function sees. Its own are in `values`, over a copy of its globals."""
+
+    def __init__(self, builder: Builder, tree: ast.FunctionDef, outer: Mapping[str, Any]) -> None:
+        self._builder = builder
+        self._stores = _count_stores(tree)
+        self.values = {name: value for name, value in outer.items() if name not in self._stores}
+        self._depths: dict[str, int] = {}
+        """For each constant, how many of the device's blocks were open when it was bound."""
+        self._variables: set[str] = set()
+
+    def is_local(self, name: str | None) -> bool:
+        return name in self._stores
+
+    def define(self, name: str, value: object) -> None:
+        """Binds a loop's target, which hides whatever had that name."""
+        self._variables.discard(name)
+        self.values[name] = self.frozen(value, name)
+        self._depths[name] = self._builder.depth
+
+    def define_parameter(self, name: str, value: object) -> None:
+        if self._stores[name] > 1:
+            self.assign(name, value)
+        else:
+            self.values[name], self._depths[name] = value, 0
+
+    def assign(self, name: str, value: object) -> None:
+        depth, old = self._builder.depth, self.values.get(name)
+        is_retyped = isinstance(value, Expr) and isinstance(old, Expr) and value.type != old.type
+        if name in self._variables and not (is_retyped and depth == 0):
+            self.update(old, value, name)
+        elif self._depths.get(name, depth) < depth:
+            raise KernelError(
+                f"cannot change `{name}` under a branch or loop of the device, as it is not a "
+                f"variable there; start it as one, such as `{name} = u32(0)` or `f32(0)`"
+            )
+        elif self._stores[name] > 1 and _is_on_device(value):
+            self.values[name] = self._variable(value, name)
+            self._variables.add(name)
+            self._depths.pop(name, None)
+        else:
+            self.define(name, value)
+
+    def update(self, old: Any, value: object, name: str) -> None:
+        """Stores in a variable, or in each of a list of them."""
+        if isinstance(old, Expr):
+            self._builder.assign(old, e.of_type(value, old.type, f"the variable `{name}`"))
+        elif isinstance(value, list | tuple) and len(value) == len(old):
+            for variable, item in zip(old, self.frozen(list(value), name), strict=True):
+                self.update(variable, item, name)
+        else:
+            raise KernelError(f"`{name}` is a list of {len(old)} variables, and has to stay one")
+
+    def frozen(self, value: object, hint: str) -> Any:
+        """`value` as it is now: what it reads of variables is read here, and a list is a tuple."""
+        if isinstance(value, Expr):
+            is_constant = self._builder.is_constant(value)
+            return value if is_constant else self._builder.let(value, hint)
+        if isinstance(value, dict):
+            return {key: self.frozen(item, hint) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            items = [self.frozen(item, hint) for item in value]
+            return getattr(value, "_make", tuple)(items)
+        return value
+
+    @contextmanager
+    def block(self) -> Iterator[None]:
+        """Afterwards, forgets the constants that were bound in the device's block that is open."""
+        yield
+        for name, depth in list(self._depths.items()):
+            if depth >= self._builder.depth:
+                del self._depths[name], self.values[name]
+
+    def _variable(self, value: Any, hint: str) -> Expr | Variables:
+        if isinstance(value, Expr):
+            return self._builder.var(value, hint)
+        return Variables(self._variable(item, hint) for item in value)
+
+
+def _is_on_device(value: object) -> bool:
+    if type(value) in (list, tuple, Variables) and isinstance(value, list | tuple):
+        return bool(value) and all(map(_is_on_device, value))
+    return isinstance(value, Expr)
+
+
+def _count_stores(tree: ast.FunctionDef) -> Counter[str]:
+    """For each of the function's names, the places that assign to it or to an item of it."""
+    stores = Counter(argument.arg for argument in ast.walk(tree.args) if type(argument) is ast.arg)
+    changed_items = []
+    for statement in (node for top in tree.body for node in ast.walk(top)):
+        match statement:
+            case ast.Assign(targets):
+                pass
+            case ast.AugAssign(target) | ast.AnnAssign(target) | ast.For(target):
+                targets = [target]
+            case _:
+                continue
+        for node in (node for target in targets for node in ast.walk(target)):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                stores[node.id] += not isinstance(statement, ast.For)
+            elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+                changed_items.append(root_name(node))
+    stores.update(name for name in changed_items if name in stores)
+    return stores
+
+
+def root_name(node: ast.expr) -> str:
+    """The `x` of `x[i][j]`."""
+    while isinstance(node, ast.Subscript):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else "item"

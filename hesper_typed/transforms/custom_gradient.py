@@ -1,0 +1,95 @@
+"""`custom_gradient`, which gives a kernel, or any function, a gradient of the user's own."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from hesper_typed.graph.custom import differentiated
+from hesper_typed.graph.node import Node, is_retaining
+from hesper_typed.shapes.dtypes import FLOATING
+from hesper_typed.shapes.errors import DTypeError, ShapeError
+from hesper_typed.shapes.shape import Shape
+from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.pointer import node_of
+from hesper_typed.transforms.hints import signature_of
+from hesper_typed.transforms.tree import Structure, flatten, rebuild
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def custom_gradient(rule: Callable[..., Tensor | Sequence[Tensor | None]]) -> Callable[[F], F]:
+    """Makes `grad` call `rule(gradient, result, *arguments)` and not look inside the function.
+
+    `gradient` is that of `result`, and both are tuples if the function returns one. `rule` returns
+    the gradient of each tensor among the arguments, in order, with None for one that has none. Any
+    other tensor that the function uses, such as a module's, counts as a constant.
+    """
+
+    def decorate(function: F) -> F:
+        signature = signature_of(function)
+
+        @functools.wraps(function)
+        def run(*args: Any, **kwargs: Any) -> object:
+            if not is_retaining():
+                return function(*args, **kwargs)
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            arguments, operands = _Outline.of((bound.args, bound.kwargs))
+            result, results = _Outline.of(function(*args, **kwargs))
+            backward = functools.partial(_backward, rule, arguments, result)
+            return result.filled(differentiated(backward, results, operands))
+
+        return cast(F, run)
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """A value without its tensors, which a graph may keep without keeping their memory."""
+
+    structure: Structure
+    leaves: list[object]
+
+    @staticmethod
+    def of(value: object) -> tuple["_Outline", list[Node]]:
+        leaves, structure = flatten(value)
+        nodes = [node_of(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
+        return _Outline(structure, [Tensor if isinstance(x, Tensor) else x for x in leaves]), nodes
+
+    def filled(self, nodes: Sequence[Node]) -> Any:
+        tensors = map(Tensor, nodes)
+        return rebuild(self.structure, [next(tensors) if x is Tensor else x for x in self.leaves])
+
+
+def _backward(
+    rule: Callable[..., object],
+    arguments: _Outline,
+    result: _Outline,
+    gradients: Sequence[Node],
+    results: Sequence[Node],
+    operands: Sequence[Node],
+) -> list[Node | None]:
+    args, kwargs = arguments.filled(operands)
+    parts, _ = flatten(rule(result.filled(gradients), result.filled(results), *args, **kwargs))
+    name = getattr(rule, "__name__", "the rule")
+    if len(parts) != len(operands):
+        raise TypeError(
+            f"{name} returned {len(parts)} gradients for {len(operands)} tensors; "
+            "return one for each, or None"
+        )
+    subjects = (f"gradient {position} from {name}" for position in range(len(parts)))
+    return list(map(_checked, parts, operands, subjects))
+
+
+def _checked(gradient: object, operand: Node, subject: str) -> Node | None:
+    if gradient is None or operand.dtype not in FLOATING:
+        return None
+    if not isinstance(gradient, Tensor):
+        raise TypeError(f"{subject} is a {type(gradient).__name__}, not a tensor or None")
+    if gradient.shape != operand.shape:
+        raise ShapeError(f"{subject}: expected {Shape(operand.shape)}, got {Shape(gradient.shape)}")
+    if gradient.dtype is not operand.dtype:
+        raise DTypeError(f"{subject}: expected {operand.dtype}, got {gradient.dtype}")
+    return node_of(gradient)

@@ -1,0 +1,232 @@
+"""`kernel` and `launch`, which run a user's shader behind a signature that is checked."""
+
+import functools
+import math
+import typing
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, cast
+
+import numpy as np
+from typing_extensions import TypeVar
+
+from hesper_typed import runtime
+from hesper_typed.graph.custom import ClearedDispatch, Dispatch, Result, dispatch
+from hesper_typed.graph.node import Node
+from hesper_typed.runtime import CompileError, DeviceError, backend
+from hesper_typed.shader.expression import literal
+from hesper_typed.shader.program import Compute, Parameter, Program, Uniform, as_extent, program_of
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.shapes.errors import DTypeError, ShapeError
+from hesper_typed.shapes.shape import Shape
+from hesper_typed.shapes.values import TensorType
+from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.operation import at_callers_line
+from hesper_typed.tensor.pointer import node_of
+from hesper_typed.transforms.contract import Contract
+from hesper_typed.transforms.hints import annotation_of, is_array_hint
+from hesper_typed.transforms.tracer import is_tracing
+
+F = TypeVar("F", bound=Callable[..., object])
+Outputs = TypeVar("Outputs", bound=Tensor | tuple[Tensor, ...], default=Tensor)
+
+_promised: ContextVar[list[TensorType]] = ContextVar("promised")
+"""What the innermost `kernel` that is running has to return."""
+
+
+def kernel(function: F) -> F:
+    """Marks a function that calls `launch`, whose outputs its return annotation describes.
+
+    Its annotations are enforced on every call, as by `checked`. It returns one tensor or a tuple
+    of them, and its parameters have to bind every size in their shapes.
+    """
+    contract = Contract(function)
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> object:
+        call = contract.check_arguments(args, kwargs)
+        hint = contract.hints["return"]
+        hints = typing.get_args(hint) if typing.get_origin(hint) is tuple else (hint,)
+        if not all(map(is_array_hint, hints)):
+            raise TypeError(
+                f"{contract.name} needs a return annotation to allocate its outputs from, such as "
+                '`Float32[Tensor, "n"]` or a tuple of those'
+            )
+        token = _promised.set([call.bindings.resolve(annotation_of(each)) for each in hints])
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            _promised.reset(token)
+        contract.check_result(call, result)
+        return result
+
+    return cast(F, run)
+
+
+@at_callers_line
+def launch(  # type: ignore[type-var]  # Only the `kernel` around it knows the outputs.
+    shader: Compute,
+    /,
+    *arguments: Tensor | float,
+    threads: int | Sequence[int] | None = None,
+    workgroups: int | Sequence[int] | None = None,
+    clear: bool = True,
+    flops: int = 0,
+) -> Outputs:
+    """Runs a shader in a `kernel`, and gives the outputs that the kernel's annotation describes.
+
+    `arguments` are the shader's inputs and numbers, in order. Give either `workgroups`, or
+    `threads`, which is rounded up to whole workgroups; both are x, or (x, y), or (x, y, z).
+    Outputs start as zeros, which `clear=False` saves a shader that writes every element.
+    `flops` is what `trace` reports.
+    """
+    program = program_of(shader)
+    values = _bind(program, arguments)
+    results = _results(program)
+    shapes = {name: x.shape for name, x in values.items() if isinstance(x, Tensor)}
+    shapes |= {name: result.shape for name, result in results.items()}
+    for parameter in program.parameters:
+        if parameter.role != "number":
+            shapes[parameter.name] = _in_elements(program, parameter, shapes[parameter.name])
+    grid = _grid(program, threads, workgroups)
+    if not (is_tracing() and backend.opened() is None):
+        _check_device(program, grid)
+    op = (ClearedDispatch if clear else Dispatch)(
+        program.name,
+        program.wgsl,
+        b"".join(_word(program, uniform, values, shapes) for uniform in program.uniforms),
+        grid,
+        tuple(each.role == "output" for each in program.parameters if each.role != "number"),
+        tuple(results.values()),
+        int(flops),
+    )
+    inputs: list[Node] = [node_of(x) for x in values.values() if isinstance(x, Tensor)]
+    outputs = tuple(map(Tensor, dispatch(op, inputs)))
+    return cast(Outputs, outputs if len(outputs) > 1 else outputs[0])
+
+
+def _bind(program: Program, arguments: Sequence[object]) -> dict[str, Tensor | bytes]:
+    """The tensor of each input, and the word of each number."""
+    taken = [parameter for parameter in program.parameters if parameter.role != "output"]
+    if len(arguments) != len(taken):
+        names = ", ".join(parameter.name for parameter in taken)
+        raise TypeError(f"{program.name} takes ({names}), and was given {len(arguments)} arguments")
+    values: dict[str, Tensor | bytes] = {}
+    for (name, role, type), argument in zip(taken, arguments, strict=True):
+        subject = f'argument "{name}" of {program.name}'
+        if isinstance(argument, Tensor) != (role == "input"):
+            wanted = "a tensor" if role == "input" else "a Python number"
+            raise TypeError(f"{subject}: expected {wanted}, got {argument.__class__.__name__}")
+        if isinstance(argument, Tensor):
+            if type is not None and argument.dtype is not type.dtype:
+                raise DTypeError(f"{subject}: expected {type.dtype}, got {argument.dtype}")
+            values[name] = argument
+        elif type is not None:
+            try:
+                literal(argument, type)
+            except DTypeError as error:
+                raise DTypeError(f"{subject}: {error}") from None
+            stored_as = DType.uint32 if type.dtype is DType.bool else type.dtype
+            with np.errstate(over="ignore"):
+                values[name] = np.array(argument, stored_as.value).tobytes()
+    return values
+
+
+def _results(program: Program) -> dict[str, Result]:
+    if (promised := _promised.get(None)) is None:
+        raise TypeError("`ht.launch` belongs in a function that is decorated with `ht.kernel`")
+    outputs = [parameter for parameter in program.parameters if parameter.role == "output"]
+    if len(outputs) != len(promised):
+        raise TypeError(
+            f"{program.name} has {len(outputs)} outputs, "
+            f"and the kernel's return annotation has {len(promised)}"
+        )
+    results = {}
+    for (name, _, type), tensor in zip(outputs, promised, strict=True):
+        subject = f'output "{name}" of {program.name}'
+        sizes = tuple(size.value for size in tensor.shape.sizes if size.value is not None)
+        if len(sizes) != len(tensor.shape.axes) or min(sizes, default=0) < 0:
+            hint = "each name in it has to be in an argument's shape, or be an `int` parameter"
+            raise ShapeError(f"{subject}: cannot allocate {tensor.shape}", hint)
+        dtypes = tensor.dtypes if type is None else tensor.dtypes & {type.dtype}
+        if len(dtypes) != 1:
+            written = type.dtype if type else "of no known dtype"
+            raise DTypeError(f"{subject} is {written}, and the annotation says {tensor}")
+        results[name] = Result(sizes, *dtypes)
+    return results
+
+
+def _in_elements(program: Program, buffer: Parameter, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape as the shader counts it, which is in vectors if the buffer holds those."""
+    subject = f'"{buffer.name}" of {program.name} is {Shape(shape)}'
+    rank = program.ranks.get(buffer.name, len(shape))
+    if rank != len(shape):
+        raise ShapeError(f"{subject}, and the shader takes it to have {rank} axes")
+    lanes = buffer.type.lanes if buffer.type else 1
+    if lanes == 1:
+        return shape
+    if lanes == 3:
+        raise DTypeError(f"{subject}, and cannot hold {buffer.type}, which WGSL pads to four lanes")
+    if not shape or shape[-1] % lanes:
+        raise ShapeError(f"{subject}, whose rows are not a whole number of {buffer.type}")
+    return (*shape[:-1], shape[-1] // lanes)
+
+
+def _word(
+    program: Program,
+    uniform: Uniform,
+    values: dict[str, Tensor | bytes],
+    shapes: dict[str, tuple[int, ...]],
+) -> bytes:
+    name, axis = uniform
+    if isinstance(number := values.get(name), bytes):
+        return number
+    shape = shapes[name]
+    if axis is not None and not -len(shape) <= axis < len(shape):
+        raise ShapeError(f'"{name}" of {program.name} is {Shape(shape)}, and has no axis {axis}')
+    size = math.prod(shape) if axis is None else shape[axis]
+    if size >= 2**32:
+        raise ShapeError(f'"{name}" of {program.name} has more elements than a u32 can count')
+    return size.to_bytes(4, "little")
+
+
+def _grid(program: Program, threads: object, workgroups: object) -> tuple[int, int, int]:
+    if (threads is None) == (workgroups is None):
+        raise TypeError("`ht.launch` takes either `threads` or `workgroups`")
+    if workgroups is not None:
+        return as_extent(workgroups, "workgroups", 0)
+    if program.workgroup is None:
+        raise TypeError(f"cannot tell the `@workgroup_size` of {program.name}; give `workgroups`")
+    counts = zip(as_extent(threads, "threads", 0), program.workgroup, strict=True)
+    x, y, z = (-(-count // size) for count, size in counts)
+    return x, y, z
+
+
+def _check_device(program: Program, grid: tuple[int, int, int]) -> None:
+    """Refuses now what the device would refuse when the result is read, far from this call."""
+    backend.wgpu_executor(f"the kernel {program.name}")
+    target = runtime.target()
+    for feature, is_there in (("shader-f16", target.has_f16), ("subgroup", target.has_subgroups)):
+        if feature in program.features and not is_there:
+            raise DeviceError(f"{program.name} needs the feature {feature}, which the device lacks")
+    invocations = math.prod(program.workgroup or ())
+    buffers = sum(parameter.role != "number" for parameter in program.parameters)
+    for what, needed, limit in (
+        ("workgroups along one axis", max(grid), target.max_workgroups),
+        ("storage buffers", buffers, target.max_storage_buffers),
+        ("bytes of workgroup memory", program.workgroup_bytes, target.max_workgroup_bytes),
+        ("invocations in a workgroup", invocations, target.max_workgroup_invocations),
+    ):
+        if needed > limit:
+            raise DeviceError(
+                f"{program.name} needs {needed:,} {what}; the device's limit is {limit:,}"
+            )
+    try:
+        _compile_once(program.name, program.wgsl)
+    except CompileError as error:
+        if (origin := program.origins.get(error.line or 0)) is None:
+            raise
+        raise CompileError(f"{error}\nmade by {origin}", error.wgsl, error.line) from None
+
+
+_compile_once = functools.lru_cache(maxsize=1024)(runtime.compile_check)

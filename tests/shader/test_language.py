@@ -1,0 +1,350 @@
+"""Shaders written in Python, run on the device against what Python or NumPy makes of them."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from jaxtyping import Shaped
+
+import hesper_typed as ht
+from hesper_typed import Tensor, runtime
+from hesper_typed import shader as sh
+from hesper_typed.shader import Atomic, Input, Output, bool_, f16, f32, i32, u32, vec4
+
+X = np.random.default_rng(0).normal(size=77).astype(np.float32)
+
+
+def run(shader, *arguments, size=77, threads=None):
+    @ht.kernel
+    def call(size: int) -> Shaped[Tensor, "size"]:
+        given = (ht.asarray(x) if isinstance(x, np.ndarray) else x for x in arguments)
+        return ht.launch(shader, *given, threads=threads or size)
+
+    return call(size).numpy()
+
+
+def test_control_flow_means_what_it_does_in_python():
+    def collatz(start, limit):
+        n, steps, skipped = start, start * 0, start * 0
+        while True:
+            if n <= 1 or steps == limit:
+                break
+            steps += 1
+            if n % 2 == 0:
+                n //= 2
+                continue
+            elif 10 < n <= 40 and not n % 3 == 0:  # noqa: SIM201
+                bonus = n - 100
+            else:
+                bonus = -n // 4
+            skipped, n = skipped + bonus % 7 + n, 3 * n + 1
+        for k in range(5):
+            if k == 3:
+                break
+            skipped += k if steps > 5 else -k
+        return steps * 1000 + skipped
+
+    collatz.__annotations__ = {"start": i32, "limit": i32, "return": i32}
+    on_device = sh.function(collatz)
+
+    @sh.compute(workgroup=32)
+    def shader(limit: i32, out: Output[i32]):
+        i = sh.global_id().x
+        out[i] = on_device(i32(i), limit)
+
+    assert run(shader, 20).tolist() == [collatz(i, 20) for i in range(77)]
+
+
+def test_values_are_read_when_python_would_read_them():
+    def swap(array, i, j):
+        first = array[i]
+        array[i] = array[j]
+        array[j] = first
+
+    @sh.compute(workgroup=1)
+    def shader(out: Output[u32]):
+        a, b = u32(0), u32(1)
+        before = (a, b)
+        stop = u32(10)
+        for _ in sh.range(stop):
+            a, b = b, a + b
+            stop -= 1
+        out[0], out[1] = a, before[1]
+        swap(out, 0, 1)
+        grid = [[u32(0)] * 2 for _ in range(2)]
+        for n in sh.range(1, 8, 3):
+            grid[1][0] += n
+            grid[0] = [grid[0][1], grid[1][0]]
+        items = sh.local(u32, 4)
+        for position, value in enumerate([*grid[0], *grid[1]]):
+            items[position] = value
+        for position in sh.range(items.size):
+            out[2 + position] = items[position]
+
+    assert run(shader, size=6, threads=1).tolist() == [1, 55, 5, 12, 12, 0]
+
+
+def test_and_or_and_choices_skip_their_effects():
+    @sh.compute(workgroup=64)
+    def shader(counts: Atomic[i32]):
+        i = sh.global_id().x
+        _ = i < 5 and counts.add(0, 1) > 0
+        _ = i < 5 or counts.add(1, 1) > 0
+        _ = counts.add(2, 1) if i < 7 else counts.subtract(3, 1)
+
+    assert run(shader, size=4, threads=64).tolist() == [5, 59, 7, -57]
+
+
+def test_atomics():
+    @sh.compute(workgroup=64)
+    def shader(out: Atomic[u32]):
+        i = sh.global_id().x
+        here = sh.shared_atomic(u32, 1)
+        here.add(0, i)
+        sh.barrier()
+        out.maximum(0, here[0])
+        out.bitwise_or(1, 1 << i % 8)
+        out.bitwise_xor(2, i + 1)
+        out.add(4, u32(out.compare_exchange(3, 0, 9) == 0))
+        out.add(6, u32(out.exchange(5, 3) == 0))
+        out.add(i + 7, 1)  # Past the end.
+
+    assert run(shader, size=7, threads=64).tolist() == [2016, 255, 64, 9, 1, 3, 1]
+
+
+def test_a_write_past_the_end_is_dropped_and_the_rest_is_zero():
+    @sh.compute(workgroup=64)
+    def shader(out: Output[u32]):
+        i = sh.global_id().x
+        if i < out.size:
+            i += 2
+            out[i] = i
+
+    ht.eval(ht.full((5,), 9) + 1)  # Leaves old data in the pool.
+    assert run(shader, size=5).tolist() == [0, 0, 2, 3, 4]
+
+
+def test_vectors():
+    @sh.compute(workgroup=8)
+    def shader(x: Input[vec4[f32]], out: Output[vec4[f32]]):
+        i = sh.global_id().x
+        v = x[i]
+        mixed = sh.where(v > 0.0, v, 2 * sh.tanh(v)) + sh.dot(v, vec4[f32](1.0)) * v.w
+        out[i] = mixed * vec4(f32(1), 2, 3, v.x) + vec4[f32](vec4[i32](v)) + f32(sh.all(v < 0.5))
+
+    v = X[:76].reshape(-1, 4)
+    mixed = np.where(v > 0, v, 2 * np.tanh(v)) + (v.sum(1) * v[:, 3])[:, None]
+    scale = np.column_stack([np.ones((19, 3)) * [1, 2, 3], v[:, 0]])
+    expected = mixed * scale + np.trunc(v) + (v < 0.5).all(1, keepdims=True)
+    np.testing.assert_allclose(run(shader, X[:76], size=76), expected.ravel(), 1e-5, 1e-6)
+    with pytest.raises(ht.ShapeError, match="not a whole number of vec4<f32>"):
+        run(shader, X)
+
+
+def test_masks_and_halves():
+    @sh.compute(workgroup=64)
+    def shader(x: Input[f16], mask: Input[bool_], flip: bool_, out: Output[f16]):
+        i = sh.global_id().x
+        out[i] = sh.maximum(x[i], -0.5) * 2 if mask[i] != flip else f16(i)
+
+    x = X.astype(np.float16)
+    if not runtime.target().has_f16:
+        with pytest.raises(ht.DeviceError, match="shader-f16"):
+            run(shader, x, X > 0.3, True)
+        return
+    expected = np.where(X > 0.3, np.arange(77), np.maximum(x, -0.5) * 2)
+    np.testing.assert_array_equal(run(shader, x, X > 0.3, True), expected)
+
+
+def test_packed_words():
+    @sh.compute(workgroup=64)
+    def shader(a: Input[u32], b: Input[u32], out: Output[i32]):
+        i = sh.global_id().x
+        bits = sh.bit_count(sh.bitcast(a[i], i32)) + sh.unpack_i8(b[i]).y
+        out[i] = sh.dot4_i8(a[i], b[i]) + i32(sh.dot4_u8(a[i], b[i])) + bits
+
+    a, b = np.random.default_rng(0).integers(0, 256, (2, 77, 4), np.uint8)
+    signed = (a.view(np.int8).astype(int) * b.view(np.int8)).sum(1)
+    bits = np.unpackbits(a, 1).sum(1).astype(int) + b.view(np.int8)[:, 1]
+    actual = run(shader, a.view(np.uint32).ravel(), b.view(np.uint32).ravel())
+    np.testing.assert_array_equal(actual, signed + (a.astype(int) * b).sum(1) + bits)
+
+
+def test_subgroups():
+    @sh.compute(workgroup=64)
+    def shader(out: Atomic[u32]):
+        i, last = sh.global_id().x, sh.subgroup_size() - 1
+        total = sh.subgroup_sum(i)
+        agrees = (
+            sh.subgroup_shuffle(sh.subgroup_cumsum(i), last) == total
+            and sh.subgroup_max(i) - sh.subgroup_min(i) == last
+            and sh.subgroup_first(i) == i - sh.subgroup_lane()
+            and sh.subgroup_ballot(sh.subgroup_lane() == 1).x == 2
+            and sh.subgroup_any(i % 2 == 0)
+            and not sh.subgroup_all(i % 2 == 0)
+        )
+        out.add(0, total if sh.subgroup_lane() == 0 else 0)
+        out.add(1, u32(agrees))
+
+    if runtime.target().has_subgroups:
+        assert run(shader, size=2, threads=64).tolist() == [2016, 64]
+    with (
+        runtime.overridden(has_subgroups=False),
+        pytest.raises(ht.DeviceError, match="feature subgroup"),
+    ):
+        run(shader, size=2)
+
+
+def test_reserved_and_foreign_names():
+    @sh.function
+    def select(main: f32, np_exp: f32) -> f32:
+        return sh.where(main > 0, sh.exp(main), np_exp)
+
+    @sh.compute(workgroup=64)
+    def función(filter: Input[f32], größe: f32, parameters: Output[f32]):
+        loop, __x, 数 = sh.global_id().x, größe, größe * 2
+        vec4f = var = filter[loop]
+        parameters[loop] = select(vec4f, var * 数) + __x
+
+    np.testing.assert_allclose(run(función, X, 3), np.where(X > 0, np.exp(X), X * 6) + 3, 1e-5)
+    assert función.wgsl.isascii()
+
+
+def test_barriers_may_follow_what_a_workgroup_agrees_on():
+    @sh.function
+    def workgroup_sum(partial, lane: u32, value: f32) -> f32:
+        partial[lane] = value
+        for stride in (8, 4, 2, 1):
+            sh.barrier()
+            if lane < stride:
+                partial[lane] += partial[lane + stride]
+        sh.barrier()
+        return partial[0]
+
+    @sh.compute(workgroup=16)
+    def shader(x: Input[f32], out: Output[f32]):
+        lane, row = sh.local_index(), sh.workgroup_id().x
+        partial = sh.shared(f32, 16)
+        if x[row * 16] < 0:
+            return
+        total = workgroup_sum(partial, lane, x[row * 16 + lane])
+        if lane != 0:
+            return
+        out[row] = total
+
+    rows = X[:64].reshape(4, 16)
+    expected = rows.sum(1) * (rows[:, 0] >= 0)
+    np.testing.assert_allclose(run(shader, X, size=4, threads=64), expected, 1e-5)
+
+
+HEADER = """
+from hesper_typed import shader as sh
+from hesper_typed.shader import *
+from builtins import range
+
+@sh.function
+def wait(n: u32) -> None:
+    if n > 0:
+        sh.barrier()
+
+@sh.function
+def forever(n: u32) -> u32:
+    return forever(n)
+
+def plain(v):
+    return v if v > 0 else -v
+
+@sh.compute(workgroup=64)
+def shader(x: Input[f32], n: u32, out: Output[f32]):
+    i = sh.global_id().x
+"""
+
+
+@pytest.fixture
+def shader_of(tmp_path):
+    def load(body):
+        path = tmp_path / "user.py"
+        path.write_text(HEADER + textwrap.indent(body, "    "), encoding="utf-8")
+        names = {}
+        exec(compile(path.read_text(encoding="utf-8"), path, "exec"), names)
+        return names["shader"]
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if i < n:\n    sh.barrier()",
+        "if i >= n:\n    return\nsh.barrier()",
+        "for _ in sh.range(i):\n    sh.storage_barrier()",
+        "for k in sh.range(n):\n    sh.barrier()\n    if k == i:\n        break",
+        "for k in sh.range(n):\n    sh.barrier()\n    if k == i:\n        return",
+        "k = u32(0)\nwhile k < n:\n    sh.barrier()\n    k += i",
+        "k = u32(0)\nif i < 3:\n    k = 1\nif k == 1:\n    sh.barrier()",
+        "if x[i] > 0:\n    pass\nelse:\n    sh.barrier()",
+        "if out[0] > 0:\n    sh.barrier()",
+        "wait(n)\nwait(i)",
+        "if i < n:\n    wait(n)",
+    ],
+)
+def test_a_barrier_that_only_some_reach_is_refused(shader_of, body):
+    with pytest.raises(sh.KernelError, match=r"(?s)non-uniform.*line \d+: sh.\w*barrier\(\)"):
+        _ = shader_of(body).wgsl
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "message"),
+    [
+        ("out[i] = x[i] * i", ht.DTypeError, "cannot mix f32 with u32"),
+        ("out[i] = i", ht.DTypeError, "has to be f32, not u32"),
+        ("x[i] = 1.0", sh.KernelError, "which is an `Input`"),
+        ("x[i] += 1.0", sh.KernelError, "which is an `Input`"),
+        ("if i: pass", ht.DTypeError, "a condition is a bool"),
+        ("k = 0\nif i < n: k = 1", sh.KernelError, "not a variable there"),
+        ("k = 0.0\nfor j in sh.range(n): k += x[j]", sh.KernelError, "not a variable there"),
+        ("k = u32(0)\nif i < n: k = x[i]", ht.DTypeError, "has to be u32"),
+        ("if i < n: k = x[i]\nout[i] = k", sh.KernelError, "`k` has no value here"),
+        ("k = [0.0]\nk[0] = x[i]", sh.KernelError, "cannot assign to an item"),
+        ("for k in range(n): pass", TypeError, "shader.range"),
+        ("for k in range(10**9): pass", sh.KernelError, "unrolled"),
+        ("for k in range(3):\n  if i == k: break", sh.KernelError, "cannot `break`"),
+        ("for v in x: pass", sh.KernelError, "shader.range"),
+        ("out[i] = plain(x[i])", TypeError, "shader.where"),
+        ("forever(n)", sh.KernelError, "calls itself"),
+        ("out[i] = x[-1]", IndexError, "does not count from the end"),
+        ("sh.shared(f32, 4)[4] = 0.0", IndexError, "out of range"),
+        ("sh.shared(f32, n)", ht.ShapeError, "positive Python ints"),
+        ("return x[i]", sh.KernelError, "returns nothing"),
+        ("assert i < n", sh.KernelError, "cannot raise"),
+        ("import math", sh.KernelError, "cannot use 'import'"),
+    ],
+)
+def test_mistakes_name_their_line(shader_of, body, error, message):
+    with pytest.raises(error, match=message) as caught:
+        _ = shader_of(body).wgsl
+    (note,) = caught.value.__notes__
+    assert note.endswith(body.splitlines()[-1].strip().replace("forever(n)", "return forever(n)"))
+
+
+def test_a_compile_error_shows_both_lines(shader_of):
+    with pytest.raises(ht.CompileError, match=r"(?s)u32\(1u\) / 0u|1u / 0u.*user.py, line 21: out"):
+        run(shader_of("out[i] = f32(u32(1) // 0)"), X, 1)
+    np.testing.assert_array_equal(run(shader_of("out[i] = x[i]"), X, 1), X)
+
+
+def test_a_function_without_source_says_so():
+    with pytest.raises(sh.KernelError, match="define it in a file"):
+        exec("@sh.compute(workgroup=1)\ndef f(): pass")
+
+
+def test_wgsl_needs_no_device_and_is_the_same_in_every_process(shader_of, tmp_path):
+    expected = shader_of("wait(n)\nout[i] = sh.erf(x[i]) % 3\n").wgsl
+    program = "import sys, user; print(user.shader.wgsl, end=''); assert 'wgpu' not in sys.modules"
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    environment = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": path}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert printed == expected
