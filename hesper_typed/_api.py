@@ -28,6 +28,7 @@ from hesper_typed.transforms.jit import RetraceWarning as RetraceWarning
 from hesper_typed.transforms.jit import jit as jit
 from hesper_typed.transforms.kernel import kernel as kernel
 from hesper_typed.transforms.kernel import launch as launch
+from hesper_typed.transforms.kernel import launch_many as launch_many
 from hesper_typed.transforms.mapping import map as map
 from hesper_typed.transforms.profile import profile as profile
 from hesper_typed.transforms.trace import TensorDesc as TensorDesc

@@ -212,16 +212,17 @@ class Atomic(_Buffer[Word]):
         return f"atomic<{self._element}>"
 
     def _apply(self, operation: str, index: Index, *values: object) -> Word:
-        builder, type = current(), self._element
+        builder = current()
         key = (self, operation)
         if key not in builder.functions:
             builder.functions[key] = self._helper(operation, len(values))
         helper = cast(e.Helper, builder.functions[key])
-        call = e.call(helper, type, self._position(index), *map(self._value, values))
+        call = e.call(helper, self._element, self._position(index), *map(self._value, values))
         return cast(Word, builder.let(call, "earlier", f"`{self._name}`, which invocations write"))
 
     def _helper(self, operation: str, arity: int) -> e.Helper:
-        names, type = current().names, self._element
+        names = current().names
+        element: Type = self._element
         name = names.fresh(f"{self._name}_{operation.lower()}")
         i, *values = (names.fresh(hint) for hint in ("index", *["value"] * arity))
         arguments = ", ".join((f"&{self._identifier}[{i}]", *values))
@@ -231,12 +232,12 @@ class Atomic(_Buffer[Word]):
                 f"loop {{\n        let outcome = atomicCompareExchangeWeak({arguments});\n"
                 f"        if outcome.exchanged || outcome.old_value != {values[0]} "
                 "{ return outcome.old_value; }\n    }\n"
-                f"    return {type}(0);"
+                f"    return {element}(0);"
             )
-        parameters = ", ".join((f"{i}: u32", *(f"{value}: {type}" for value in values)))
-        guard = f"if {i} >= {self.size.template} {{ return {type}(0); }}"
+        parameters = ", ".join((f"{i}: u32", *(f"{value}: {element}" for value in values)))
+        guard = f"if {i} >= {self.size.template} {{ return {element}(0); }}"
         return e.Helper(
-            name, f"fn {name}({parameters}) -> {type} {{\n    {guard}\n    {action}\n}}"
+            name, f"fn {name}({parameters}) -> {element} {{\n    {guard}\n    {action}\n}}"
         )
 
 

@@ -5,14 +5,12 @@ import math
 import typing
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
-from typing_extensions import TypeVar
 
 from hesper_typed import runtime
 from hesper_typed.graph.custom import ClearedDispatch, Dispatch, Result, dispatch
-from hesper_typed.graph.node import Node
 from hesper_typed.runtime import CompileError, DeviceError, backend
 from hesper_typed.shader.expression import literal
 from hesper_typed.shader.program import Compute, Parameter, Program, Uniform, as_extent, program_of
@@ -25,10 +23,9 @@ from hesper_typed.tensor.operation import at_callers_line
 from hesper_typed.tensor.pointer import node_of
 from hesper_typed.transforms.contract import Contract
 from hesper_typed.transforms.hints import annotation_of, is_array_hint
-from hesper_typed.transforms.tracer import is_tracing
+from hesper_typed.transforms.tracer import is_dry_run
 
 F = TypeVar("F", bound=Callable[..., object])
-Outputs = TypeVar("Outputs", bound=Tensor | tuple[Tensor, ...], default=Tensor)
 
 _promised: ContextVar[list[TensorType]] = ContextVar("promised")
 """What the innermost `kernel` that is running has to return."""
@@ -64,7 +61,7 @@ def kernel(function: F) -> F:
 
 
 @at_callers_line
-def launch(  # type: ignore[type-var]  # Only the `kernel` around it knows the outputs.
+def launch(
     shader: Compute,
     /,
     *arguments: Tensor | float,
@@ -72,14 +69,33 @@ def launch(  # type: ignore[type-var]  # Only the `kernel` around it knows the o
     workgroups: int | Sequence[int] | None = None,
     clear: bool = True,
     flops: int = 0,
-) -> Outputs:
-    """Runs a shader in a `kernel`, and gives the outputs that the kernel's annotation describes.
+) -> Tensor:
+    """Runs a shader in a `kernel`, and gives the output that the kernel's annotation describes.
 
     `arguments` are the shader's inputs and numbers, in order. Give either `workgroups`, or
     `threads`, which is rounded up to whole workgroups; both are x, or (x, y), or (x, y, z).
-    Outputs start as zeros, which `clear=False` saves a shader that writes every element.
+    The output starts as zeros, which `clear=False` saves a shader that writes every element.
     `flops` is what `trace` reports.
     """
+    output, *others = launch_many(
+        shader, *arguments, threads=threads, workgroups=workgroups, clear=clear, flops=flops
+    )
+    if others:
+        raise TypeError(f"{program_of(shader).name} has several outputs; use `ht.launch_many`")
+    return cast(Tensor, output)
+
+
+@at_callers_line
+def launch_many(
+    shader: Compute,
+    /,
+    *arguments: Tensor | float,
+    threads: int | Sequence[int] | None = None,
+    workgroups: int | Sequence[int] | None = None,
+    clear: bool = True,
+    flops: int = 0,
+) -> tuple[Any, ...]:
+    """`launch` for a shader with several outputs, in a `kernel` that returns a tuple of them."""
     program = program_of(shader)
     values = _bind(program, arguments)
     results = _results(program)
@@ -89,7 +105,7 @@ def launch(  # type: ignore[type-var]  # Only the `kernel` around it knows the o
         if parameter.role != "number":
             shapes[parameter.name] = _in_elements(program, parameter, shapes[parameter.name])
     grid = _grid(program, threads, workgroups)
-    if not (is_tracing() and backend.opened() is None):
+    if not is_dry_run():
         _check_device(program, grid)
     op = (ClearedDispatch if clear else Dispatch)(
         program.name,
@@ -100,9 +116,8 @@ def launch(  # type: ignore[type-var]  # Only the `kernel` around it knows the o
         tuple(results.values()),
         int(flops),
     )
-    inputs: list[Node] = [node_of(x) for x in values.values() if isinstance(x, Tensor)]
-    outputs = tuple(map(Tensor, dispatch(op, inputs)))
-    return cast(Outputs, outputs if len(outputs) > 1 else outputs[0])
+    inputs = [node_of(x) for x in values.values() if isinstance(x, Tensor)]
+    return tuple(map(Tensor, dispatch(op, inputs)))
 
 
 def _bind(program: Program, arguments: Sequence[object]) -> dict[str, Tensor | bytes]:

@@ -1,3 +1,5 @@
+from typing import get_origin
+
 import numpy as np
 import pytest
 from jaxtyping import Bool, Float, Float16, Float32, Int32, TypeCheckError, UInt32
@@ -35,13 +37,14 @@ def rows_shader(signs: Output[bool_], x: Input[f32], sums: Output[f32], width: O
 def rows(
     x: Float32[Tensor, "m n"],
 ) -> tuple[Bool[Tensor, "m n"], Float32[Tensor, "m"], Int32[Tensor, ""]]:
-    return ht.launch(rows_shader, x, threads=max(len(x), 1))
+    return ht.launch_many(rows_shader, x, threads=max(len(x), 1))
 
 
 def launched(shader, *arguments, returns=Float32[Tensor, "4"], **options):
     @ht.kernel
     def call() -> returns:
-        return ht.launch(shader, *arguments, **(options or {"threads": 4}))
+        launch = ht.launch_many if get_origin(returns) is tuple else ht.launch
+        return launch(shader, *arguments, **(options or {"threads": 4}))
 
     return call()
 

@@ -20,10 +20,10 @@ def _mistakes(x: Input[f32], n: i32, out: Output[f32], counts: Atomic[u32]) -> N
     print(i / 2)  # error: Unsupported operand types for / [operator]
     print(x[i] << 1)  # error: Unsupported operand types for << [operator]
     print(sh.exp(i))  # error: cannot be "u32" [type-var]
-    print(sh.maximum(i, n))  # error: [arg-type]
+    print(sh.maximum(i, n))  # error: Value of type variable "Same" [type-var]
     print(vec4[f32](0.0) + i)  # error: Unsupported operand types for + [operator]
     print(sh.global_id().w)  # error: has no attribute "w" [attr-defined]
-    print(range(i))  # error: [call-overload]
+    print(range(i))  # error: matches argument type "u32" [call-overload]
     counts.add(i, x[i])  # error: incompatible type "f32" [arg-type]
     counts[i] = u32(1)  # error: Unsupported target for indexed assignment [index]
 

@@ -39,7 +39,7 @@ def _statistics(x: Input[f32], scale: f32, out: Output[f32], counts: Atomic[u32]
 
 @ht.kernel
 def statistics(x: Float32[Tensor, "m n"]) -> tuple[Float32[Tensor, "m"], UInt32[Tensor, "2"]]:
-    return ht.launch(_statistics, x, 20.0, threads=len(x))
+    return ht.launch_many(_statistics, x, 20.0, threads=len(x))
 
 
 def caller(x: Float32[Tensor, "b d"]) -> Float32[Tensor, "d"]:
