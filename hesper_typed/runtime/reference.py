@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.build import placeholder
 from hesper_typed.graph.composites import decompose
+from hesper_typed.graph.custom import Differentiated
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.primitives import Function, Reduction
 from hesper_typed.graph.quantized import Dequantize
@@ -77,6 +78,8 @@ def _apply(node: Node, operands: Sequence[Array]) -> Array:
         case p.Matmul(), (left, right):
             wide = np.float32 if left.dtype == np.float16 else left.dtype
             return np.asarray(left.astype(wide, copy=False) @ right.astype(wide, copy=False))
+        case Differentiated(which), _:
+            return operands[which]
         case Dequantize(block), (words,):
             return dequantize(words, block, node.shape)
         case p.Attention() | p.Convolution(), _:
