@@ -42,7 +42,7 @@ def _unrounded_atom(atom: Atom) -> Form:
 
 def scrambled_axes(old: Shape, new: Shape) -> tuple[Size, Size] | None:
     """An old and a new axis that end out of step, if the names prove that there are any."""
-    if not (old.count.is_known and new.count.is_known):
+    if old.count.value is not None or not (old.count.is_known and new.count.is_known):
         return None
     is_even = old.count.matches(new.count)
     before, after = _offsets(old, is_even), _offsets(new, is_even)

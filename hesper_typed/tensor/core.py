@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from types import EllipsisType, ModuleType
 from typing import Any, TypeAlias, TypeGuard, Union
@@ -95,7 +94,7 @@ class Tensor(Pointer):
     @at_callers_line
     def expect(self, shape: str, /) -> Tensor:
         """Checks the tensor against a shape string, tells mypy that shape, and returns it."""
-        expectation.check_shape(self.shape, self.dtype, shape, sys._getframe(2))
+        expectation.check_shape(self.shape, self.dtype, shape)
         return self
 
     @operation

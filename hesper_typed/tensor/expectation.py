@@ -1,5 +1,6 @@
 """`x.expect("n 784")` at run time, with the names bound as mypy binds them."""
 
+import sys
 from dataclasses import dataclass, field
 from functools import reduce
 from types import CodeType, FrameType
@@ -15,6 +16,7 @@ from hesper_typed.shapes.values import TensorType
 
 # A frame takes no weak reference, so its record lives among its locals, under no valid name.
 _RECORD: Final = "<expected sizes>"
+_WRAPPING_PACKAGES: Final = ("hesper_typed.tensor", "hesper_typed.runtime")
 
 
 @dataclass
@@ -25,7 +27,10 @@ class _Record:
     after: dict[int, Bindings] = field(default_factory=dict)
 
 
-def check_shape(shape: tuple[int, ...], dtype: DType, text: str, caller: FrameType) -> None:
+def check_shape(shape: tuple[int, ...], dtype: DType, text: str) -> None:
+    caller = sys._getframe()
+    while caller.f_back and caller.f_globals.get("__package__") in _WRAPPING_PACKAGES:
+        caller = caller.f_back
     pattern, variables = parse(text), caller.f_locals
     record = variables.get(_RECORD)
     if not isinstance(record, _Record) or record.code is not caller.f_code:

@@ -17,7 +17,7 @@ Sizes: TypeAlias = int | Sequence[int]
 
 
 def as_ints(sizes: Sizes) -> Ints:
-    return tuple(map(int, sizes)) if isinstance(sizes, tuple | list | Sequence) else (int(sizes),)
+    return tuple(map(int, sizes)) if isinstance(sizes, (tuple, Sequence)) else (int(sizes),)
 
 
 def as_axis(axis: int, rank: int) -> int:
@@ -43,7 +43,8 @@ def shared_dtype(*operands: Pointer | Scalar) -> DType:
 def as_node(operand: Pointer | Scalar, shape: Ints, dtype: DType) -> Node:
     """A tensor or a scalar, converted to `dtype` and broadcast to `shape`."""
     if isinstance(operand, Pointer):
-        return build.broadcast(build.cast(node_of(operand), dtype), shape)
+        node = build.cast(node_of(operand), dtype)
+        return node if node.shape == shape else build.broadcast(node, shape)
     if dtype in FLOATING:
         return build.constant(float(operand), shape, dtype)
     return build.constant(bool(operand) if dtype is DType.bool else int(operand), shape, dtype)

@@ -4,11 +4,13 @@ import operator
 from collections.abc import Callable, Hashable
 from functools import lru_cache, wraps
 from inspect import Parameter
+from types import EllipsisType, NoneType
 from typing import Any, Final, SupportsIndex, TypeVar, cast
 
 import numpy as np
 
 import hesper_typed.shapes.rules  # noqa: F401
+from hesper_typed.runtime import finite
 from hesper_typed.shapes.dtypes import DType, exactly
 from hesper_typed.shapes.errors import MISTAKES
 from hesper_typed.shapes.rule import RULES, Rule, read_operand, read_tensor
@@ -21,6 +23,7 @@ F = TypeVar("F", bound=Callable[..., object])
 
 # A model has a few hundred distinct calls, and a growing cache adds some dozens with each token.
 _REMEMBERED_CALLS: Final = 8192
+_OWN_KEYS: Final = frozenset({int, str, DType, NoneType, EllipsisType})
 
 
 class ArgumentError(TypeError):
@@ -32,7 +35,7 @@ _USER_ERRORS: Final = (*MISTAKES, ArgumentError)
 
 def operation(function: F) -> F:
     """Makes `function` apply its rule first, so that its body may trust the arguments."""
-    name = function.__qualname__
+    name, function = function.__qualname__, finite.as_one_operation(function)
 
     @wraps(function)
     def checked(*arguments: object, **keywords: object) -> object:
@@ -48,6 +51,7 @@ def operation(function: F) -> F:
 
 def at_callers_line(function: F) -> F:
     """Makes the traceback of a mistake end at the line that called `function`."""
+    function = finite.as_one_operation(function)
 
     @wraps(function)
     def trimmed(*arguments: object, **keywords: object) -> object:
@@ -68,12 +72,12 @@ def check(name: str, /, *arguments: object, **keywords: object) -> None:
 
 def _key(argument: object) -> Hashable:
     """All that a rule sees of an argument, in a form that is quick to hash."""
+    if type(argument) in _OWN_KEYS:
+        return argument
     if isinstance(argument, Pointer):
         node = node_of(argument)
-        return Pointer, node.shape, node.dtype.value
-    if type(argument) is int or argument is None or isinstance(argument, str | DType):
-        return argument
-    if isinstance(argument, tuple | list):
+        return Pointer, node.shape, node.dtype
+    if isinstance(argument, (tuple, list)):
         return tuple, *map(_key, argument)
     if isinstance(argument, float | np.floating):
         return (float,)
@@ -83,7 +87,7 @@ def _key(argument: object) -> Hashable:
         return int(argument)
     if isinstance(argument, slice):
         return slice, *map(_bound, (argument.start, argument.stop, argument.step))
-    return ... if argument is ... else (object, type(argument))
+    return str(argument) if isinstance(argument, str) else (object, type(argument))
 
 
 def _bound(bound: object) -> int | None:
@@ -101,7 +105,7 @@ def _value(key: Any) -> Value:
         return Size.of(key) if isinstance(key, int) else cast(Value, key)
     kind, *parts = key
     if kind is Pointer:
-        return TensorType(Shape(parts[0]), exactly(DType(parts[1])))
+        return TensorType(Shape(parts[0]), exactly(parts[1]))
     if kind is tuple:
         return tuple(map(_value, parts))
     if kind is slice:

@@ -19,6 +19,7 @@ from hesper_typed.shapes.rule import (
     unread,
 )
 from hesper_typed.shapes.shape import Shape, broadcast, stretch
+from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import Operand, TensorType, Value
 
 BITS: Final = INTEGER | BOOLEAN
@@ -33,7 +34,7 @@ _UNARY: Final = {
 }
 _BINARY: Final = {
     FLOATING: "atan2 copysign divide hypot logaddexp nextafter",
-    NUMERIC: "add floor_divide maximum minimum pow remainder subtract",
+    NUMERIC: "add floor_divide maximum minimum remainder subtract",
     INTEGER: "bitwise_left_shift bitwise_right_shift",
     BITS: "bitwise_and bitwise_or bitwise_xor",
     BOOLEAN: "logical_and logical_or logical_xor",
@@ -144,6 +145,13 @@ def product(x1: Operand, x2: Operand) -> TensorType:
             raise
         dtypes = masked
     return TensorType(broadcast_operands(x1, x2), dtypes)
+
+
+@rule("pow", x1=read_operand, x2=read_operand)
+def power(x1: Operand, x2: Operand) -> TensorType:
+    """A negative power of an integer is a fraction, so it needs floats."""
+    is_negative = isinstance(x2, Size) and x2.value is not None and x2.value < 0
+    return _binary(FLOATING if is_negative else NUMERIC)(x1, x2)
 
 
 @rule("where", condition=read_tensor, x1=read_operand, x2=read_operand)
