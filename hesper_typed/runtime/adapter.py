@@ -71,6 +71,10 @@ def describe(adapter: wgpu.GPUAdapter) -> Device:
 
 def target_of(device: Device, features: Set[str], limits: Mapping[str, int]) -> Target:
     width = re.match(r"llvmpipe .* (\d+) bits", device.name)
+    known = {field: limits[name] for field, name in LIMITS.items()}
+    # Kernels lay a workgroup out along x, whose own limit is the lower one on some phones.
+    widest = limits["max-compute-workgroup-size-x"]
+    known["max_workgroup_invocations"] = min(known["max_workgroup_invocations"], widest)
     return Target(
         is_cpu=device.kind == "CPU",
         has_f16="shader-f16" in features,
@@ -78,5 +82,5 @@ def target_of(device: Device, features: Set[str], limits: Mapping[str, int]) -> 
         has_int64="shader-int64" in features,
         simd_lanes=int(width[1]) // 32 if width else 0,
         variants=load_variants(device),
-        **{field: limits[name] for field, name in LIMITS.items()},
+        **known,
     )

@@ -9,7 +9,7 @@ from typing import Final
 import wgpu
 
 from hesper_typed.lowering.target import Target
-from hesper_typed.runtime import options
+from hesper_typed.runtime import native, options
 from hesper_typed.runtime.adapter import FEATURES, LIMITS, describe, target_of
 from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Stats
@@ -19,6 +19,13 @@ from hesper_typed.runtime.log import logger, stderr_to_log
 # large upload goes in pieces, and waits when this much is staged.
 _PIECE_BYTES: Final = 32 << 20
 _MOST_STAGED_BYTES: Final = 256 << 20
+
+_OTHER_DEFAULT_LIMITS: Final = {
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroup-size-y": 256,
+    "max-compute-workgroup-size-z": 64,
+    "min-uniform-buffer-offset-alignment": 256,
+}
 
 _FORKED: Final = (
     "the device was opened before this process was forked, and a driver does not survive a fork; "
@@ -76,7 +83,7 @@ class Connection:
             self.enqueue(self.device.create_command_encoder())
         self.submit()
         if self.submits_under_way:
-            self._poll()
+            native.wait_for(self.device)
             self.submits_under_way = 0
 
     @contextmanager
@@ -84,10 +91,9 @@ class Connection:
         """The start of a `MAP_READ` buffer once all work is done, valid within the block."""
         # The long wait comes first: a Ctrl-C during wgpu's callback would be lost.
         self.wait()
-        # Plain "READ" makes a submit of its own, which `wait` has made needless.
-        promise = buffer.map_async("READ_NOSYNC", 0, nbytes)
+        promise = native.start_reading(buffer, nbytes)
         try:
-            self._poll()
+            native.wait_for(self.device)
             self._finish_mapping(promise)
             yield memoryview(buffer.read_mapped(0, nbytes, copy=False))
         finally:
@@ -105,10 +111,6 @@ class Connection:
             promise.sync_wait()
         except RuntimeError as error:
             raise self._lose() from error
-
-    def _poll(self) -> None:
-        # The public way to wait goes through another thread, which took 0.5 ms more on lavapipe.
-        self.device._poll_wait()
 
     def _lose(self) -> DeviceError:
         self._commands = []
@@ -143,6 +145,7 @@ def _request_device(adapter: wgpu.GPUAdapter) -> wgpu.GPUDevice:
     features, limits = [name for name in FEATURES if name in adapter.features], {}
     if options.from_environment().is_portable:
         features, limits = [], {name: getattr(Target(), field) for field, name in LIMITS.items()}
+        limits |= _OTHER_DEFAULT_LIMITS
     try:
         with stderr_to_log():
             device = adapter.request_device_sync(required_features=features, required_limits=limits)

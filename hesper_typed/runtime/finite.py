@@ -12,6 +12,7 @@ import numpy as np
 from hesper_typed.graph import build
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.primitives import Constant, Function, Reduction
+from hesper_typed.graph.quantized import stored
 from hesper_typed.runtime import backend
 from hesper_typed.runtime.executor import is_placeholder
 from hesper_typed.shapes.dtypes import FLOATING, DType
@@ -56,22 +57,20 @@ def check(result: Node) -> None:
     for node in graph:
         if node.value is not None and (found := _non_finite(node)):
             raise _error("takes", found, node)
+    is_given = any(_is_non_finite_constant(node) for node in graph)
+    # The result is thereby a leaf in the graph of the next operation.
+    backend.executor().evaluate([stored(result)])
     if found := _non_finite(result):
-        is_given = any(_is_non_finite_constant(node) for node in graph)
         raise _error("takes" if is_given else "makes", found, result)
 
 
 def _non_finite(node: Node) -> str | None:
-    """Computes `node` too, so that it is a leaf in the graph of the next operation."""
-    executor = backend.executor()
     if node.dtype not in FLOATING or not node.size:
-        if node.value is None:
-            executor.evaluate([node])
         return None
     flat = build.reshape(node, (node.size,))
     tests = (build.elementwise(function, flat) for function in (Function.ISNAN, Function.ISINF))
     flags = [build.cast(build.reduce(test, Reduction.MAX, [0]), DType.int32) for test in tests]
-    has_nan, has_infinity = executor.read(build.concat(flags, 0))
+    has_nan, has_infinity = backend.executor().read(build.concat(flags, 0))
     return "a NaN" if has_nan else "an infinity" if has_infinity else None
 
 

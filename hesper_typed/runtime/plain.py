@@ -12,12 +12,12 @@ from numpy.typing import DTypeLike, NDArray
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Input
 from hesper_typed.lowering.storage import GRANULE, array_bytes, element_bytes
-from hesper_typed.runtime import backend
+from hesper_typed.runtime import backend, native
 from hesper_typed.runtime.declarations import declared_bindings
 from hesper_typed.runtime.memory import Memory, Stored
 from hesper_typed.runtime.pipelines import UNIFORM, WRITABLE
 from hesper_typed.runtime.pool import Allocation
-from hesper_typed.runtime.program import Dispatch, check_limits, in_one_pass
+from hesper_typed.runtime.program import check_limits, in_one_pass
 from hesper_typed.shapes.dtypes import DType
 
 
@@ -52,7 +52,7 @@ class Buffer:
         memory = _memory()
         if not isinstance(raw, wgpu.GPUBuffer):
             raise TypeError(f"wrap takes a wgpu.GPUBuffer, not a {type(raw).__name__}")
-        if raw._device is not memory.connection.device:
+        if native.device_of(raw) is not memory.connection.device:
             raise ValueError("the buffer is of another device; create it on `gpu.device()`")
         if not raw.usage & (wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.UNIFORM):
             raise ValueError("a shared buffer must be created with the usage STORAGE or UNIFORM")
@@ -140,7 +140,7 @@ class Shader:
             arrangement = pipelines.arrangement(self._slots, tuple((0, size) for size in sizes))
             group = pipelines.bind_group(arrangement, *(each._value.allocation for each in bound))
             encoder = memory.connection.device.create_command_encoder()
-            in_one_pass(encoder, [Dispatch(self._pipeline, group, counts)])
+            in_one_pass(encoder, [(self._pipeline, group, counts)])
             memory.connection.enqueue(encoder)
             memory.connection.stats.dispatches += 1
 

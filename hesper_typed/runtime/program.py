@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from operator import itemgetter
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TypeAlias
 
 import wgpu
 
@@ -14,6 +14,7 @@ from hesper_typed.lowering.target import Target
 from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.index_reports import REPORT_BYTES, Report, Reports, hand_on
 from hesper_typed.runtime.memory import Memory, Stored
+from hesper_typed.runtime.native import Dispatch, record
 from hesper_typed.runtime.pipelines import READ_ONLY, UNIFORM, WRITABLE, Arrangement, Slot
 from hesper_typed.runtime.pool import Allocation
 from hesper_typed.runtime.schedule import schedule
@@ -30,25 +31,11 @@ class Step(NamedTuple):
     workgroups: tuple[int, int, int]
 
 
-class Dispatch(NamedTuple):
-    pipeline: wgpu.GPUComputePipeline
-    bind_group: wgpu.GPUBindGroup
-    workgroups: tuple[int, int, int]
-
-
-Encode = Callable[[wgpu.GPUCommandEncoder, Sequence[Dispatch]], None]
+Encode: TypeAlias = Callable[[wgpu.GPUCommandEncoder, Sequence[Dispatch]], None]
 
 
 def in_one_pass(encoder: wgpu.GPUCommandEncoder, dispatches: Sequence[Dispatch]) -> None:
     record(encoder.begin_compute_pass(), dispatches)
-
-
-def record(compute_pass: wgpu.GPUComputePassEncoder, dispatches: Sequence[Dispatch]) -> None:
-    for pipeline, bind_group, workgroups in dispatches:
-        compute_pass.set_pipeline(pipeline)
-        compute_pass.set_bind_group(0, bind_group)
-        compute_pass.dispatch_workgroups(*workgroups)
-    compute_pass.end()
 
 
 class DeviceProgram:
@@ -108,7 +95,7 @@ class DeviceProgram:
         copies, consumed = self._copy_on_write(inputs, spent, allocations)
         bind_group = memory.pipelines.bind_group
         dispatches = [
-            Dispatch(pipeline, bind_group(arrangement, *buffers(allocations)), workgroups)
+            (pipeline, bind_group(arrangement, *buffers(allocations)), workgroups)
             for pipeline, arrangement, buffers, workgroups in self._steps
         ]
         affected = self._inherited_reports(values)

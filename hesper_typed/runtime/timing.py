@@ -5,12 +5,12 @@ from typing import Final
 
 import numpy as np
 import wgpu
-from wgpu.backends.wgpu_native import lib
 
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.plan import Plan
 from hesper_typed.runtime.errors import DeviceError
-from hesper_typed.runtime.program import DeviceProgram, Dispatch, record
+from hesper_typed.runtime.native import Dispatch, record, seconds_per_tick
+from hesper_typed.runtime.program import DeviceProgram
 from hesper_typed.runtime.wgpu_executor import WgpuExecutor
 
 _MOST_QUERIES: Final = 4096  # In one set, by the specification.
@@ -50,6 +50,5 @@ def kernel_seconds(executor: WgpuExecutor, plan: Plan, inputs: Sequence[Node]) -
         with memory:
             program.run(inputs, (), with_timestamps)
             runs.append(np.diff(np.frombuffer(memory.download(ticks, ticks.size), "<i8"))[::2])
-    # Native timestamps count the device's own ticks, and wgpu-py has no call for their length.
-    nanoseconds: float = lib.wgpuQueueGetTimestampPeriod(executor.connection.queue._internal)
-    return [max(int(best), 0) * nanoseconds * 1e-9 for best in np.min(runs, axis=0)]
+    tick = seconds_per_tick(executor.connection.queue)
+    return [max(int(best), 0) * tick for best in np.min(runs, axis=0)]

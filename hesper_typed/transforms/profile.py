@@ -4,7 +4,8 @@ import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Final, NamedTuple
+from importlib import import_module
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,6 @@ from hesper_typed.runtime import backend
 from hesper_typed.runtime.planning import plan_for
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.transforms.trace import Kernel, TensorDesc, Trace, kernel_of, record
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # The sides of the square matrices that measure the roof, on a software device and on a GPU.
 _ROOF_SIDES: Final = {"CPU": 1024, "GPU": 4096}
@@ -47,14 +45,15 @@ class Profile(Trace):
 
     def plot(
         self, path: str | os.PathLike[str] | None = None, roof: tuple[float, float] | None = None
-    ) -> "Figure":
+    ) -> Any:
         """Draws the roofline, with a dot for each kernel, and saves it to `path` if there is one.
 
+        Returns the matplotlib figure.
         `roof` is the device's FLOPs and bytes per second. By default it is measured, on a large
         matrix product and a large sum of two tensors.
         """
         try:
-            from matplotlib.figure import Figure
+            figures = import_module("matplotlib.figure")
         except ImportError as error:
             raise ImportError("a plot needs `pip install 'hesper-typed[plot]'`") from error
         peak, bandwidth = roof or _measured_roof()
@@ -67,7 +66,7 @@ class Profile(Trace):
         ridge = peak / bandwidth
         span = np.array([min([ridge, *intensities]) / 4, ridge, max([ridge, *intensities]) * 4])
 
-        figure = Figure(figsize=(7, 4.5), layout="constrained")
+        figure = figures.Figure(figsize=(7, 4.5), layout="constrained")
         axes = figure.add_subplot(xscale="log", yscale="log")
         label = f"roof: {peak / 1e9:,.1f} GFLOP/s, {bandwidth / 1e9:,.1f} GB/s"
         axes.plot(span, np.minimum(peak, span * bandwidth) / 1e9, color="0.3", label=label)

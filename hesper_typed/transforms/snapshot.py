@@ -9,9 +9,12 @@ from hesper_typed.graph.quantized import Dequantize
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.pointer import node_of
 from hesper_typed.transforms.containers import form_of, is_tuple
+from hesper_typed.transforms.module import Module
+from hesper_typed.transforms.sightings import INIT_SIZES
 
 _EXACT: Final = frozenset({int, bool, str, type(None)})
 _SEEN: Final = "seen"
+_NO_SIZES: Final[dict[type, object]] = {}
 
 
 class Snapshot:
@@ -36,16 +39,29 @@ class Snapshot:
             kind = type(value)
             if kind in _EXACT:
                 signature += kind, value
-            elif id(value) in positions:
-                signature += _SEEN, positions[id(value)]
+            elif kind is float:
+                signature += kind, value.hex()  # So that -0.0 is not 0.0, and NaN is itself.
+            elif (identity := id(value)) in positions:
+                signature += _SEEN, positions[identity]
             elif isinstance(value, Tensor):
-                positions[id(value)] = len(objects)
+                positions[identity] = len(objects)
                 objects.append(value)
                 node = node_of(value)
-                packing = node.op if type(node.op) is Dequantize else None
-                signature += node.dtype._value_, node.shape, packing
+                signature += node.dtype._value_, node.shape
+                if type(node.op) is Dequantize:
+                    signature.append(node.op)
+            elif isinstance(value, Module) and not hasattr(kind, "__slots__"):
+                # A shortcut for the commonest container. Its form would do as well.
+                positions[identity] = len(objects)
+                objects.append(value)
+                attributes = value.__dict__.copy()
+                # These never change, and walking them would take as long as all the rest.
+                for sizes in attributes.pop(INIT_SIZES, _NO_SIZES).values():
+                    signature.append(tuple(sizes.values()))
+                signature += kind, tuple(attributes)
+                pending += attributes.values()
             elif form := form_of(kind):
-                positions[id(value)] = len(objects)
+                positions[identity] = len(objects)
                 objects.append(value)
                 keys, values = form.read(value)
                 signature += kind, keys
@@ -75,8 +91,6 @@ class _Identity:
 
 
 def _token(value: object) -> Hashable:
-    if isinstance(value, float):
-        return value.hex()  # So that -0.0 is not 0.0, and NaN is itself.
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.str, value.shape, hash(value.tobytes())
     if isinstance(value, set | bytearray):

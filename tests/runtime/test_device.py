@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import hesper_typed as ht
 from hesper_typed import gpu, nn, runtime
-from hesper_typed.runtime import backend, connection, mailbox, memory
+from hesper_typed.runtime import backend, connection, mailbox, memory, native
 from hesper_typed.tensor.pointer import node_of
 
 
@@ -208,17 +208,17 @@ def test_threads_get_their_own_results():
         sys.setswitchinterval(interval)
 
 
-def test_an_interrupted_read_leaves_the_device_usable(device_memory, monkeypatch):
-    poll = device_memory.connection._poll
+def test_an_interrupted_read_leaves_the_device_usable(monkeypatch):
+    poll = native.wait_for
     for polls_before in (0, 1):
         outcomes = iter([False] * polls_before + [True])
 
-        def interrupted(outcomes=outcomes):
+        def interrupted(device, outcomes=outcomes):
             if next(outcomes, False):
                 raise KeyboardInterrupt
-            poll()
+            poll(device)
 
-        monkeypatch.setattr(device_memory.connection, "_poll", interrupted)
+        monkeypatch.setattr(native, "wait_for", interrupted)
         x = ht.arange(3) + 1
         with pytest.raises(KeyboardInterrupt):
             x.numpy()
