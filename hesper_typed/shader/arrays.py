@@ -236,9 +236,8 @@ class Atomic(_Buffer[Word]):
             )
         parameters = ", ".join((f"{i}: u32", *(f"{value}: {element}" for value in values)))
         guard = f"if {i} >= {self.size.template} {{ return {element}(0); }}"
-        return e.Helper(
-            name, f"fn {name}({parameters}) -> {element} {{\n    {guard}\n    {action}\n}}"
-        )
+        source = f"fn {name}({parameters}) -> {element} {{\n    {guard}\n    {action}\n}}"
+        return e.Helper(name, source)
 
 
 def shared(kind: type[T], *shape: int) -> Array[T]:
@@ -254,7 +253,9 @@ def shared_atomic(kind: type[Word], *shape: int) -> Atomic[Word]:
 def local(kind: type[T], *shape: int) -> Array[T]:
     """An invocation's own array, which unlike a list can be indexed by a `u32`."""
     array = Array[T](_name("items"), _element(kind), _fixed(shape))
-    current().block.line(f"var {array._identifier} = {array._array_type()}();")
+    # At module scope, so that it can be passed to a `shader.function`.
+    current().declare(f"var<private> {array._identifier}: {array._array_type()};")
+    current().block.line(f"{array._identifier} = {array._array_type()}();")
     return array
 
 

@@ -29,52 +29,46 @@ def compute(*, workgroup: int | Sequence[int]) -> Callable[[Callable[..., None]]
     axes. It is compiled when first used, and its globals are read then.
     """
     size = as_extent(workgroup, "workgroup", 1)
-    return lambda function: _Compiled(Source(function), size)
+    return lambda function: Compute(functools.partial(_build, Source(function), size))
 
 
-class _Compiled(Compute):
-    def __init__(self, source: Source, workgroup: tuple[int, int, int]) -> None:
-        self._source = source
-        self._workgroup = workgroup
-        self.__doc__ = source.function.__doc__
+def _build(source: Source, workgroup: tuple[int, int, int]) -> Program:
+    builder = Builder(source.origin)
+    try:
+        with builder.building():
+            parameters, arguments = _declare(builder, source)
+            Interpreter(builder, source).run(arguments)
+    except Exception as error:
+        error.add_note(f"in the shader at {builder.origin}")
+        error.__traceback__ = _users_frames(error.__traceback__)
+        raise
+    return builder.finish(identifier(source.tree.name), parameters, workgroup)
 
-    @functools.cached_property
-    def _program(self) -> Program:
-        builder = Builder(self._source.origin)
-        try:
-            with builder.building():
-                parameters, arguments = self._declare(builder)
-                Interpreter(builder, self._source).run(arguments)
-        except Exception as error:
-            error.add_note(f"in the shader at {builder.origin}")
-            error.__traceback__ = _users_frames(error.__traceback__)
-            raise
-        return builder.finish(identifier(self._source.tree.name), parameters, self._workgroup)
 
-    def _declare(self, builder: Builder) -> tuple[tuple[Parameter, ...], dict[str, object]]:
-        hints = self._source.hints()
-        parameters: list[Parameter] = []
-        arguments: dict[str, object] = {}
-        for name, declared in inspect.signature(self._source.function).parameters.items():
-            if declared.default is not declared.empty:
-                raise KernelError(f"`{name}` cannot have a default; give it to the `ht.kernel`")
-            kind, type = typing.get_origin(hints.get(name)), type_of(hints.get(name))
-            if kind in (arrays.Input, arrays.Output, arrays.Atomic):
-                (element,) = typing.get_args(hints[name])
-                binding = 1 + sum(parameter.role != "number" for parameter in parameters)
-                arguments[name] = arrays.bind(kind, name, element, binding)
-                role: Any = "input" if kind is arrays.Input else "output"
-                parameters.append(Parameter(name, role, type_of(element)))
-            elif type is not None and type in (F32, I32, U32, BOOL):
-                word = builder.uniform(Uniform(name), name, U32 if type == BOOL else type)
-                arguments[name] = e.cast(word, type.dtype)
-                parameters.append(Parameter(name, "number", type))
-            else:
-                raise KernelError(
-                    f"annotate `{name}` as a buffer, such as `Input[f32]`, `Output[f32]` or "
-                    "`Atomic[u32]`, or as a number: `f32`, `i32`, `u32` or `bool_`"
-                )
-        return tuple(parameters), arguments
+def _declare(builder: Builder, source: Source) -> tuple[tuple[Parameter, ...], dict[str, object]]:
+    hints = source.hints()
+    parameters: list[Parameter] = []
+    arguments: dict[str, object] = {}
+    for name, declared in inspect.signature(source.function).parameters.items():
+        if declared.default is not declared.empty:
+            raise KernelError(f"`{name}` cannot have a default; give it to the `ht.kernel`")
+        kind, type = typing.get_origin(hints.get(name)), type_of(hints.get(name))
+        if kind in (arrays.Input, arrays.Output, arrays.Atomic):
+            (element,) = typing.get_args(hints[name])
+            binding = 1 + sum(parameter.role != "number" for parameter in parameters)
+            arguments[name] = arrays.bind(kind, name, element, binding)
+            role: Any = "input" if kind is arrays.Input else "output"
+            parameters.append(Parameter(name, role, type_of(element)))
+        elif type is not None and type in (F32, I32, U32, BOOL):
+            word = builder.uniform(Uniform(name), name, U32 if type == BOOL else type)
+            arguments[name] = e.cast(word, type.dtype)
+            parameters.append(Parameter(name, "number", type))
+        else:
+            raise KernelError(
+                f"annotate `{name}` as a buffer, such as `Input[f32]`, `Output[f32]` or "
+                "`Atomic[u32]`, or as a number: `f32`, `i32`, `u32` or `bool_`"
+            )
+    return tuple(parameters), arguments
 
 
 def _users_frames(traceback: TracebackType | None) -> TracebackType | None:

@@ -16,7 +16,7 @@ from hesper_typed.shader.evaluation import OPERATORS, evaluate
 from hesper_typed.shader.expression import Expr
 from hesper_typed.shader.invocation import Range
 from hesper_typed.shader.program import Origin
-from hesper_typed.shader.scope import Scope, Variables, root_name
+from hesper_typed.shader.scope import ChangedInPlace, Scope, root_name
 from hesper_typed.shader.types import Type
 from hesper_typed.shader.uniformity import Flow
 
@@ -127,6 +127,10 @@ class Interpreter:
     def _evaluate(self, node: ast.expr) -> Any:
         try:
             return evaluate(node, self._source.origin.filename, self._scope.values)
+        except AttributeError as error:
+            if not (isinstance(error.obj, tuple) and hasattr(list, error.name or "")):
+                raise
+            raise KernelError("a kernel's lists have fixed lengths; use a comprehension") from None
         except NameError as error:
             if not self._scope.is_local(error.name):
                 raise
@@ -162,7 +166,7 @@ class Interpreter:
                 raise KernelError(f"a kernel cannot assign to `{ast.unparse(target)}`")
 
     def _store_item(self, target: ast.expr, container: Any, index: Any, value: object) -> None:
-        if isinstance(container, Variables):
+        if isinstance(container, ChangedInPlace):
             self._scope.update(container[index], value, root_name(target))
         elif isinstance(container, Array | Input):
             container[index] = value  # type: ignore[index]  # An `Input` says why it cannot.

@@ -99,7 +99,8 @@ fn np_rsqrt(x: F) -> F { return select(inverseSqrt(x), np_nan(), x < F(0.0)); }
 
 fn np_hypot(a: F, b: F) -> F {
     let larger = max(abs(a), abs(b));
-    let scale = select(select(F(1.0), F(0x1p90), larger < F(0x1p-50)), F(0x1p-70), larger > F(0x1p50));
+    let raise = select(F(1.0), F(0x1p90), larger < F(0x1p-50));
+    let scale = select(raise, F(0x1p-70), larger > F(0x1p50));
     let x = a * scale;
     let y = b * scale;
     let result = select(sqrt(x * x + y * y) / scale, np_nan(), np_unordered(a, b));
@@ -186,6 +187,7 @@ fn np_log2(x: F) -> F {
     return np_log_domain(np_log_exponent(x) + np_log_mantissa(x) * 1.44269504089, x);
 }
 
+// `log10(2)` is in two parts, of which the first multiplies exactly.
 fn np_log10(x: F) -> F {
     let exponent = np_log_exponent(x);
     let small = exponent * 2.48745663981e-4 + np_log_mantissa(x) * 0.434294481903;
@@ -301,9 +303,11 @@ fn np_multiply_high(a: U, b: U) -> U {
 fn np_turn_word(i: U) -> U {
     let odd = (i & U(1u)) != U(0u);
     let upper = (i & U(2u)) != U(0u);
-    let first = select(select(U(0u), U(0x28be60dbu), odd), select(U(0x9391054au), U(0x7f09d5f4u), odd), upper);
-    let second = select(select(U(0x7d4d3770u), U(0x36d8a566u), odd), select(U(0x4f10e410u), U(0x7f9458eau), odd), upper);
-    return select(first, second, i >= U(4u));
+    let a = select(U(0u), U(0x28be60dbu), odd);
+    let b = select(U(0x9391054au), U(0x7f09d5f4u), odd);
+    let c = select(U(0x7d4d3770u), U(0x36d8a566u), odd);
+    let d = select(U(0x4f10e410u), U(0x7f9458eau), odd);
+    return select(select(a, b, upper), select(c, d, upper), i >= U(4u));
 }
 
 // The 32 bits of that expansion from bit `start`.
@@ -321,7 +325,8 @@ fn np_sine(x: F, quarters: u32) -> F {
     let middle = np_turn_bits(start + 32u);
     let carried = np_multiply_high(mantissa, np_turn_bits(start + 64u));
     let low = mantissa * middle + carried;
-    let high = mantissa * np_turn_bits(start) + np_multiply_high(mantissa, middle) + U(low < carried);
+    let overflow = np_multiply_high(mantissa, middle) + U(low < carried);
+    let high = mantissa * np_turn_bits(start) + overflow;
     let nearest = (high + 0x20000000u) >> U(30u);
     let rest = high - (nearest << U(30u));
     let flip = bitcast<U>(bitcast<I>(rest) >> U(31u));
@@ -346,7 +351,8 @@ fn np_tan(x: F) -> F { return np_sin(x) / np_cos(x); }
 fn np_atan2(y: F, x: F) -> F {
     let smaller = min(abs(x), abs(y));
     let larger = max(abs(x), abs(y));
-    let ratio = select(F(0.0), select(smaller / larger, F(1.0), np_isinf(smaller)), larger > F(0.0));
+    let quotient = select(smaller / larger, F(1.0), np_isinf(smaller));
+    let ratio = select(F(0.0), quotient, larger > F(0.0));
     let is_wide = ratio > F(0.41421356237);
     let r = select(ratio, (ratio - 1.0) / (ratio + 1.0), is_wide);
     let s = r * r;

@@ -1,7 +1,7 @@
 """What the rest of the library knows of a user's shader: its WGSL, and what to pass to it."""
 
 import linecache
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -59,6 +59,9 @@ class Program:
 class Compute:
     """A shader for `ht.launch`, from `shader.compute` or `shader.wgsl`."""
 
+    def __init__(self, build: Callable[[], Program]) -> None:
+        self._build = build
+
     @property
     def wgsl(self) -> str:
         """The WGSL text, which needs no device."""
@@ -66,7 +69,7 @@ class Compute:
 
     @cached_property
     def _program(self) -> Program:
-        raise NotImplementedError
+        return self._build()
 
 
 def program_of(shader: Compute) -> Program:

@@ -15,12 +15,16 @@ class Variables(tuple[Any, ...]):
     """A list whose items the kernel assigns to: a `var` for each, or a further list."""
 
 
+class ChangedInPlace(Variables):
+    """One whose items are assigned singly, which every other reference to the list has to see."""
+
+
 class Scope:
     """The names that a function sees. Its own are in `values`, over a copy of its globals."""
 
     def __init__(self, builder: Builder, tree: ast.FunctionDef, outer: Mapping[str, Any]) -> None:
         self._builder = builder
-        self._stores = _count_stores(tree)
+        self._stores, self._changed_in_place = _count_stores(tree)
         self.values = {name: value for name, value in outer.items() if name not in self._stores}
         self._depths: dict[str, int] = {}
         """For each constant, how many of the device's blocks were open when it was bound."""
@@ -43,6 +47,12 @@ class Scope:
 
     def assign(self, name: str, value: object) -> None:
         depth, old = self._builder.depth, self.values.get(name)
+        is_in_place = isinstance(value, ChangedInPlace) or name in self._changed_in_place
+        if isinstance(value, Variables) and is_in_place:
+            raise KernelError(
+                f"`{name}` cannot be a second name for a list of variables; "
+                "index the first, or copy it with `list(...)`"
+            )
         is_retyped = isinstance(value, Expr) and isinstance(old, Expr) and value.type != old.type
         if name in self._variables and not (is_retyped and depth == 0):
             self.update(old, value, name)
@@ -63,7 +73,7 @@ class Scope:
         if isinstance(old, Expr):
             self._builder.assign(old, e.of_type(value, old.type, f"the variable `{name}`"))
         elif isinstance(value, list | tuple) and len(value) == len(old):
-            for variable, item in zip(old, self.frozen(list(value), name), strict=True):
+            for variable, item in zip(old, self.frozen(_copied(value), name), strict=True):
                 self.update(variable, item, name)
         else:
             raise KernelError(f"`{name}` is a list of {len(old)} variables, and has to stay one")
@@ -75,7 +85,7 @@ class Scope:
             return value if is_constant else self._builder.let(value, hint)
         if isinstance(value, dict):
             return {key: self.frozen(item, hint) for key, item in value.items()}
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple) and not isinstance(value, ChangedInPlace):
             items = [self.frozen(item, hint) for item in value]
             return getattr(value, "_make", tuple)(items)
         return value
@@ -88,20 +98,25 @@ class Scope:
             if depth >= self._builder.depth:
                 del self._depths[name], self.values[name]
 
-    def _variable(self, value: Any, hint: str) -> Expr | Variables:
+    def _variable(self, value: Any, name: str) -> Expr | Variables:
         if isinstance(value, Expr):
-            return self._builder.var(value, hint)
-        return Variables(self._variable(item, hint) for item in value)
+            return self._builder.var(value, name)
+        kind = ChangedInPlace if name in self._changed_in_place else Variables
+        return kind(self._variable(item, name) for item in value)
+
+
+def _copied(value: Any) -> object:
+    return list(map(_copied, value)) if isinstance(value, list | tuple) else value
 
 
 def _is_on_device(value: object) -> bool:
-    if type(value) in (list, tuple, Variables) and isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and not hasattr(value, "_make"):
         return bool(value) and all(map(_is_on_device, value))
     return isinstance(value, Expr)
 
 
-def _count_stores(tree: ast.FunctionDef) -> Counter[str]:
-    """For each of the function's names, the places that assign to it or to an item of it."""
+def _count_stores(tree: ast.FunctionDef) -> tuple[Counter[str], set[str]]:
+    """How many places assign to each name or to an item of it, and the names of the second kind."""
     stores = Counter(argument.arg for argument in ast.walk(tree.args) if type(argument) is ast.arg)
     changed_items = []
     for statement in (node for top in tree.body for node in ast.walk(top)):
@@ -118,7 +133,7 @@ def _count_stores(tree: ast.FunctionDef) -> Counter[str]:
             elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
                 changed_items.append(root_name(node))
     stores.update(name for name in changed_items if name in stores)
-    return stores
+    return stores, set(changed_items)
 
 
 def root_name(node: ast.expr) -> str:

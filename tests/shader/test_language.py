@@ -78,13 +78,35 @@ def test_values_are_read_when_python_would_read_them():
         for n in sh.range(1, 8, 3):
             grid[1][0] += n
             grid[0] = [grid[0][1], grid[1][0]]
+        for row in grid:
+            row[1] += 100
         items = sh.local(u32, 4)
         for position, value in enumerate([*grid[0], *grid[1]]):
             items[position] = value
         for position in sh.range(items.size):
             out[2 + position] = items[position]
 
-    assert run(shader, size=6, threads=1).tolist() == [1, 55, 5, 12, 12, 0]
+    assert run(shader, size=6, threads=1).tolist() == [1, 55, 5, 112, 12, 100]
+
+
+def test_arrays_start_as_zeros_each_time():
+    @sh.function
+    def bump(array, position: u32) -> u32:
+        array[position] += 1
+        if position > 100:
+            return u32(0)
+        else:
+            return array[0] + array[1]
+
+    @sh.compute(workgroup=2)
+    def shader(out: Output[u32]):
+        i, lane = sh.global_id().x, sh.local_index()
+        common = sh.shared(u32, 3, 2)
+        common[2, lane] += 10
+        for k in sh.range(4):
+            out[i] += bump(sh.local(u32, 2), k % 2) + common[2, lane]
+
+    assert run(shader).tolist() == [44] * 77
 
 
 def test_and_or_and_choices_skip_their_effects():
@@ -309,6 +331,8 @@ def test_a_barrier_that_only_some_reach_is_refused(shader_of, body):
         ("k = u32(0)\nif i < n: k = x[i]", ht.DTypeError, "has to be u32"),
         ("if i < n: k = x[i]\nout[i] = k", sh.KernelError, "`k` has no value here"),
         ("k = [0.0]\nk[0] = x[i]", sh.KernelError, "cannot assign to an item"),
+        ("k = [x[i]]\nk[0] = 1.0\nj = k", sh.KernelError, "second name"),
+        ("k = []\nk.append(x[i])", sh.KernelError, "fixed lengths"),
         ("for k in range(n): pass", TypeError, "shader.range"),
         ("for k in range(10**9): pass", sh.KernelError, "unrolled"),
         ("for k in range(3):\n  if i == k: break", sh.KernelError, "cannot `break`"),

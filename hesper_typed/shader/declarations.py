@@ -1,0 +1,71 @@
+"""Reads the little that has to be known of WGSL text, since wgpu does not say."""
+
+import re
+from typing import Final
+
+from hesper_typed.shader.types import F16, F32, I32, U32, Type
+
+_SCALARS: Final = {"f32": F32, "f16": F16, "i32": I32, "u32": U32}
+_SUFFIXES: Final = {"f": F32, "h": F16, "i": I32, "u": U32}
+_ONLY_INTEGERS: Final = re.compile(r"\d+[iu]?")
+
+
+class Declarations:
+    """The module-scope declarations of a source, which need not be valid."""
+
+    def __init__(self, source: str) -> None:
+        self.code = without_comments(source)
+
+    @property
+    def workgroup_bytes(self) -> int:
+        """At least this much workgroup memory is declared. wgpu does not check it."""
+        shared = re.findall(r"\bvar\s*<\s*workgroup\s*>\s*\w+\s*:([^;]*);", self.code)
+        return sum(-(-self._bytes_of(type) // 16) * 16 for type in shared)
+
+    def fields(self, struct: str) -> list[tuple[str, str]]:
+        """The name and type of each field, or nothing if there is no such struct."""
+        body = re.search(rf"\bstruct\s+{re.escape(struct)}\s*\{{([^}}]*)\}}", self.code)
+        fields = re.findall(r"([^,:]+):\s*(\w+(?:\s*<[^:]*>)?)", body[1]) if body else []
+        return [(field.strip(), type) for field, type in fields]
+
+    def integer(self, text: str, seen: frozenset[str] = frozenset()) -> int:
+        """The value of a product of literals and constants, or 0 for anything else."""
+        value = 1
+        for factor in map(str.strip, text.split("*")):
+            declaration = rf"\b(?:const|override)\s+{re.escape(factor)}\s*(?::\s*\w+\s*)?=([^;]*);"
+            if _ONLY_INTEGERS.fullmatch(factor):
+                value *= int(factor.rstrip("iu"))
+            elif factor not in seen and (constant := re.search(declaration, self.code)):
+                value *= self.integer(constant[1], seen | {factor})
+            else:
+                return 0
+        return value
+
+    def _bytes_of(self, type: str, seen: frozenset[str] = frozenset()) -> int:
+        """At least this many: padding, and whatever is not understood, count for nothing."""
+        type = re.sub(r"\s", "", type)
+        if array := re.fullmatch(r"array<(.+),([^,>]+),?>", type):
+            return self._bytes_of(array[1], seen) * self.integer(array[2])
+        if known := type_named(re.sub(r"atomic<(\w+)>", r"\1", type)):
+            return known.dtype.itemsize * (known.lanes + (known.lanes == 3))
+        fields = [] if type in seen else self.fields(type)
+        return sum(self._bytes_of(kind, seen | {type}) for _, kind in fields)
+
+
+def type_named(text: str) -> Type | None:
+    """The scalar or vector that WGSL spells so, without spaces."""
+    vector = re.fullmatch(r"vec([234])(?:([fhiu])|<([fiu]32|f16)>)", text)
+    if vector is None:
+        return _SCALARS.get(text)
+    return (_SUFFIXES[vector[2]] if vector[2] else _SCALARS[vector[3]]).with_lanes(int(vector[1]))
+
+
+def without_comments(source: str) -> str:
+    """The source with spaces for its comments, which nest. Everything else keeps its place."""
+    pieces, depth, is_line = [], 0, False
+    for piece in re.split(r"(//|/\*|\*/|\n)", source):
+        is_line = piece != "\n" and (is_line or (piece == "//" and not depth))
+        depth += piece == "/*" and not is_line
+        pieces.append(" " * len(piece) if (is_line or depth) and piece != "\n" else piece)
+        depth -= piece == "*/" and depth > 0 and not is_line
+    return "".join(pieces)
