@@ -80,7 +80,8 @@ def run(arguments: argparse.Namespace) -> int:
     stop = () if arguments.ignore_eos else tokenizer.stop_tokens
     clock = _Clock(generate(loader.load(), prompt, count, sampler=sampler, stop=stop))
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # A console may lack some characters.
+        # A terminal may lack some characters. A file or a pipe should lose none.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     print("" if is_chat else text, end="", flush=True)
     for piece in tokenizer.stream(clock, after=() if is_chat else prompt, stop=arguments.stop):
         print(piece, end="", flush=True)

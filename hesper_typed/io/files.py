@@ -5,6 +5,7 @@ import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Final
 
@@ -83,8 +84,10 @@ def read_contents(path: Path) -> Contents:
     try:
         if start.startswith(b"GGUF"):
             with optional_packages("reading GGUF"):
-                from hesper_typed.io import gguf_file
-            return gguf_file.read(path)
+                # By name, so that mypy does not analyse the package in every user's run.
+                reader = import_module("hesper_typed.io.gguf_file")
+            contents: Contents = reader.read(path)
+            return contents
         if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             return npz_file.read(path)
         if start.startswith(b"{", safetensors_file.LENGTH_BYTES):

@@ -13,6 +13,9 @@ from hesper_typed.models.cache import Cache, Span
 class LanguageModel(nn.Module):
     """A causal language model over `vocab` tokens, for texts of up to `context` of them."""
 
+    depends_on_length: bool = False
+    """Whether a token's keys depend on how long its text is, so that a prompt is read whole."""
+
     def __init__(self, vocab: int, context: int, cached_heads: Sequence[tuple[int, int]]) -> None:
         """`cached_heads` has the number and size of the key heads of each layer that has any."""
         self.vocab = vocab

@@ -46,7 +46,7 @@ def byte_level(numbers: dict[str, int], merges: Sequence[str], splitting: str) -
 
 
 def sentencepiece(
-    numbers: dict[str, int], merges: list[tuple[str, str]], unknown: str | None, *, adds_space: bool
+    numbers: dict[str, int], merges: list[tuple[str, str]], unknown: str | None, adds_space: bool
 ) -> Tokenizer:
     """SentencePiece's kind, which merges characters and spells unknown ones in bytes."""
     tokenizer = Tokenizer(models.BPE(numbers, merges, unk_token=unknown, byte_fallback=True))

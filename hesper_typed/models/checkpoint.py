@@ -22,8 +22,9 @@ HARMLESS_OPTIONS: Final = "|".join(
         r"(torch_)?dtype|use_cache|cache_implementation|attn_implementation|torchscript",
         r"use_bfloat16|return_dict\w*|output_(attentions|hidden_states|past|scores)",
         # The tokenizer, and defaults for generating, which is not the model's to decide.
-        r"\w+_token_(id|index)|tokenizer_class|task_specific_params|do_sample|(max|min)_length",
-        r"temperature|top_[kp]",
+        r"\w+_token_(ids?|index)|tokenizer_class|task_specific_params|do_sample|(max|min)_length",
+        r"temperature|top_[kp]|typical_p|\w+_penalty|num_(beams|beam_groups|return_sequences)",
+        r"early_stopping|\w*no_repeat_ngram_size|remove_invalid_values|is_decoder",
     ]
 )
 """The options that do not change what a model computes."""

@@ -122,6 +122,7 @@ class Decoder(LanguageModel):
         heads = [(layer.kv_heads, layer.head_dim) for layer in cached]
         super().__init__(config.vocab, config.rotary.context, heads)
         self.config = config
+        self.depends_on_length = any(type(layer.rotary) is not Rotary for layer in cached)
         self.embed_tokens = nn.Embedding(config.vocab, config.d)
         self.norm = nn.RMSNorm(config.d, eps=config.eps)
         self.lm_head = nn.Linear(config.d, config.vocab, bias=False)

@@ -77,12 +77,11 @@ def _layers(options: Options, config: Config, kinds: Sequence[str]) -> list[Conf
     layers = []
     for kind, own in zip(kinds, _layer_options(options, kinds, keys_are_values), strict=True):
         kv_heads, head_dim = llama.read_heads(own, config.heads, config.kv_heads, config.head_dim)
-        base = parameters[kind].number("rope_theta")
         layer = replace(
             config,
             kv_heads=kv_heads,
             head_dim=head_dim,
-            rotary=read_rotary(parameters[kind], head_dim, config.rotary.context, base),
+            rotary=read_rotary(parameters[kind], head_dim, config.rotary.context),
             window=window if kind == _SLIDING else None,
             keys_are_values=keys_are_values and kind == _FULL,
         )

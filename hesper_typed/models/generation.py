@@ -1,6 +1,7 @@
 """Generating tokens: one replayed step for each, with the choice made on the device."""
 
 import math
+import operator
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
@@ -10,11 +11,12 @@ from jaxtyping import Float, Int
 import hesper_typed as ht
 from hesper_typed import Tensor, nn
 from hesper_typed.models.base import LanguageModel
+from hesper_typed.models.cache import Cache
 
 _PREFILL_CHUNK: Final = 256
 """A prompt is read this many tokens at a time, which bounds the memory for activations."""
-_FIRST_CAPACITY: Final = 256
-"""The cache starts no larger and then doubles, since each step attends over all of it."""
+_FIRST_ROOM: Final = 256
+"""The cache starts with this much free, and then doubles: each step attends over all of it."""
 _LOWEST_TEMPERATURE: Final = 1e-30
 """Its reciprocal is still a finite `float32`."""
 
@@ -69,8 +71,9 @@ def generate(
 
     The choice is greedy unless a `sampler` says otherwise.
     """
-    require_fit(model, prompt, count)
-    return _generate(model, list(prompt), count, sampler or Sampler(), stop)
+    tokens = [operator.index(token) for token in prompt]
+    require_fit(model, tokens, count)
+    return _generate(model, tokens, count, sampler or Sampler(), stop)
 
 
 def require_fit(model: LanguageModel, prompt: Sequence[int], count: int) -> None:
@@ -95,24 +98,32 @@ def _generate(
     if count == 0:
         return
     total = len(prompt) + count
-    cache = model.new_cache(1, min(total, len(prompt) + _FIRST_CAPACITY))
+    cache = model.new_cache(1, min(total, len(prompt) + _FIRST_ROOM))
 
-    @ht.jit
-    def step(token: Int[Tensor, "1"]) -> Int[Tensor, "1"]:
+    def advance(token: Int[Tensor, "1"]) -> Int[Tensor, "1"]:
         return sampler(model.next_logits(token[:, None], cache))
 
-    for start in range(0, len(prompt), _PREFILL_CHUNK):
-        ht.eval(*cache.state_dict().values())
-        logits = model.next_logits(ht.asarray([prompt[start : start + _PREFILL_CHUNK]]), cache)
-    token = sampler(logits)
-    del logits
-    ht.eval(token, *cache.state_dict().values())
-
+    token, step = _read_prompt(model, prompt, cache, sampler), ht.jit(advance)
     for position in range(len(prompt), total):
-        if (chosen := int(token[0])) in stop:
+        if (chosen := int(token.item())) in stop:
             return
         yield chosen
         if position + 1 < total:
             if position == cache.capacity:
                 cache.grow(min(total, 2 * position))
+                step = ht.jit(advance)  # The trace for the smaller cache is of no more use.
             token = step(token)
+
+
+def _read_prompt(
+    model: LanguageModel, prompt: list[int], cache: Cache, sampler: Sampler
+) -> Int[Tensor, "1"]:
+    """Fills the cache, and chooses the first new token."""
+    size = len(prompt) if model.depends_on_length else _PREFILL_CHUNK
+    *earlier, last = (prompt[start : start + size] for start in range(0, len(prompt), size))
+    for chunk in earlier:
+        model.next_logits(ht.asarray([chunk]), cache)
+        ht.eval(*cache.state_dict().values())
+    token = sampler(model.next_logits(ht.asarray([last]), cache))
+    ht.eval(token, *cache.state_dict().values())
+    return token

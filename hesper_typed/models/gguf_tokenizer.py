@@ -4,7 +4,7 @@ from typing import Final
 
 import tokenizers
 from gguf import TokenType
-from tokenizers import AddedToken, processors
+from tokenizers import AddedToken, pre_tokenizers, processors
 
 from hesper_typed.models import bpe
 from hesper_typed.models.chat import ChatTemplate
@@ -71,10 +71,10 @@ def _backend(
         splitting = keys.choice("ggml.pre", bpe.WORD_PATTERNS, "default")
         return bpe.byte_level(numbers, keys.texts("ggml.merges"), splitting)
     keys.require("ggml.remove_extra_whitespaces", False)
-    if kind == "gemma4":
-        merges = bpe.pairs(keys.texts("ggml.merges"))
-    else:
-        scores = keys.reals("ggml.scores", len(tokens))
-        merges = bpe.merges_by_score(dict(zip(tokens, scores, strict=True)))
     adds_space = keys.flag("ggml.add_space_prefix", kind == "llama")
-    return bpe.sentencepiece(numbers, merges, unknown, adds_space=adds_space)
+    if kind == "llama":
+        scores = dict(zip(tokens, keys.reals("ggml.scores", len(tokens)), strict=True))
+        return bpe.sentencepiece(numbers, bpe.merges_by_score(scores), unknown, adds_space)
+    backend = bpe.sentencepiece(numbers, bpe.pairs(keys.texts("ggml.merges")), unknown, adds_space)
+    backend.pre_tokenizer = pre_tokenizers.Split("\n", "contiguous")
+    return backend

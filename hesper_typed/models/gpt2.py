@@ -82,10 +82,10 @@ class GPT2(LanguageModel):
         x = self.wte(tokens) + self.wpe(span.positions_of(tokens))
         for block in self.h:
             x = block(x, span)
-        return self.ln_f(x)
+        return x
 
     def head(self, x: Float[Tensor, "*batch d"]) -> Float[Tensor, "*batch vocab"]:
-        return self.lm_head(x)
+        return self.lm_head(self.ln_f(x))
 
 
 def build(options: Options) -> GPT2:
@@ -93,6 +93,8 @@ def build(options: Options) -> GPT2:
     options.require("scale_attn_weights", True)
     options.require("scale_attn_by_inverse_layer_idx", False)
     options.require("add_cross_attention", False)
+    options.require("is_encoder_decoder", False)
+    options.require("pruned_heads", {})
     d, heads = options.size("n_embd", Config.d), options.size("n_head", Config.heads)
     if d % heads:
         raise options.error("n_head", f"is {heads}, which does not divide n_embd, {d}")

@@ -25,18 +25,18 @@ _SMALL_FILES: Final = [
 
 def download_description(repository: str) -> Path:
     """A folder with the model's configuration and tokenizer, but not yet its weights."""
-    with _plain_errors(repository, "config.json"), disable_progress_bars():
+    with _plain_errors(repository), disable_progress_bars():
         return Path(huggingface_hub.snapshot_download(repository, allow_patterns=_SMALL_FILES))
 
 
 def download(repository: str, file: str, revision: str | None = None) -> Path:
-    """One file. Progress is shown on stderr, unless the file is in the cache."""
-    with _plain_errors(repository, file):
+    """One file. A terminal shows the progress, unless the file is in the cache."""
+    with _plain_errors(f"{repository}/{file}"):
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
 
 
 @contextmanager
-def _plain_errors(repository: str, file: str) -> Iterator[None]:
+def _plain_errors(name: str) -> Iterator[None]:
     """Turns the client's paragraphs into one line, and keeps its advice off stderr."""
     logger = logging.getLogger("huggingface_hub")
     level = logger.level
@@ -45,15 +45,17 @@ def _plain_errors(repository: str, file: str) -> Iterator[None]:
         yield
     except errors.GatedRepoError:
         problem = "is gated: accept its licence on Hugging Face, then run `hf auth login`"
-        raise PermissionError(f"{repository} {problem}") from None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        problem = "is not a folder, a file or a model that you can see on Hugging Face"
-        raise FileNotFoundError(f"{repository} {problem}") from None
-    except errors.RemoteEntryNotFoundError:
-        raise FileNotFoundError(f"{repository} has no {file}") from None
+        raise PermissionError(f"{name} {problem}") from None
     except Exception as error:  # The transports under the client share no base class.
-        reason = str(error.__cause__ or error).strip().partition("\n")[0]
-        problem = "is not a folder or a file, and cannot be downloaded from Hugging Face"
-        raise OSError(f"{repository} {problem}: {reason}") from error
+        raise _explained(name, error) from error
     finally:
         logger.setLevel(level)
+
+
+def _explained(name: str, error: Exception) -> OSError:
+    for each in (error, error.__cause__):
+        status = each.response.status_code if isinstance(each, errors.HfHubHTTPError) else None
+        if status in (401, 403, 404):  # What is private and what is absent look alike.
+            return FileNotFoundError(f"{name} was not found on disk or on Hugging Face ({status})")
+    reason = str(error.__cause__ or error).strip().partition("\n")[0]
+    return OSError(f"{name} was not found on disk, and cannot be downloaded: {reason}")

@@ -28,13 +28,12 @@ GGUF_NAMES: Final = {
 
 def read_config(options: Options) -> Config:
     """The options that Llama's descendants share, with Llama's defaults."""
-    options.ignore("pretraining_tp|is_llama_config")
+    options.assume(rope_theta=1e4, rms_norm_eps=1e-6, max_position_embeddings=2048)
+    options.ignore("pretraining_tp|is_llama_config|max_sequence_length")
     options.require("rope_interleaved", False)
     options.require("partial_rotary_factor", 1)
     d, heads = options.size("hidden_size"), options.size("num_attention_heads")
     kv_heads, head_dim = read_heads(options, heads, heads, d // heads)
-    context = options.size("max_position_embeddings", 2048)
-    scaling = options.section("rope_scaling" if "rope_scaling" in options else "rope_parameters")
     has_bias = options.flag("attention_bias", False)
     return Config(
         vocab=options.size("vocab_size"),
@@ -44,14 +43,23 @@ def read_config(options: Options) -> Config:
         kv_heads=kv_heads,
         head_dim=head_dim,
         layers=options.layer_count("num_hidden_layers"),
-        rotary=read_rotary(scaling, head_dim, context, options.number("rope_theta", 1e4)),
-        eps=options.number("rms_norm_eps", 1e-6),
+        rotary=read_rotary(_rope(options), head_dim, options.size("max_position_embeddings")),
+        eps=options.number("rms_norm_eps"),
         activation=options.choice("hidden_act", ACTIVATIONS, "silu"),
         tied=options.flag("tie_word_embeddings", False),
         qkv_bias=has_bias,
         output_bias=has_bias,
         mlp_bias=options.flag("mlp_bias", False),
     )
+
+
+def _rope(options: Options) -> Options:
+    """Older files call the parameters `rope_scaling`, and keep the base outside them."""
+    parameters = options.section("rope_scaling" if "rope_scaling" in options else "rope_parameters")
+    if "rope_theta" not in parameters:
+        parameters.assume(rope_theta=options.number("rope_theta"))
+    options.ignore("rope_theta")
+    return parameters
 
 
 def read_heads(options: Options, heads: int, kv_heads: int, head_dim: int) -> tuple[int, int]:

@@ -155,7 +155,7 @@ def decode_text(data: bytes, source: str) -> str:
     """UTF-8, or UTF-16 with its mark, without the mark and with Unix line ends."""
     encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     try:
-        return data.decode(encoding).replace("\r\n", "\n")
+        return re.sub(r"\r\n?", "\n", data.decode(encoding))
     except UnicodeDecodeError as error:
         raise ValueError(f"{source} is not UTF-8 text: byte {error.start} is invalid") from None
 

@@ -73,10 +73,10 @@ class LongRotary(Rotary):
         return ht.where(length > self.trained, long, super()._frequencies(length))
 
 
-def read_rotary(options: Options, head_dim: int, context: int, base: float) -> Rotary:
-    """From one `rope_parameters` or `rope_scaling` object. `base` is the default `rope_theta`."""
+def read_rotary(options: Options, head_dim: int, context: int) -> Rotary:
+    """From one `rope_parameters` object."""
     scaling = options.choice("rope_type", _SCALINGS, options.choice("type", _SCALINGS, "default"))
-    if (base := options.number("rope_theta", base)) <= 1:
+    if (base := options.number("rope_theta")) <= 1:
         raise options.error("rope_theta", f"must be above 1, not {base}")
     pairs = head_dim // 2
     plain = tuple(math.pow(base, -pair / pairs) for pair in range(pairs))

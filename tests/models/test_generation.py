@@ -30,8 +30,20 @@ def test_greedy_and_stop_tokens(llama, greedy):
 
 def test_a_prompt_in_chunks_and_a_cache_that_grows(llama, greedy, monkeypatch):
     monkeypatch.setattr(generation, "_PREFILL_CHUNK", 2)
-    monkeypatch.setattr(generation, "_FIRST_CAPACITY", 1)
+    monkeypatch.setattr(generation, "_FIRST_ROOM", 1)
     assert list(models.generate(llama, PROMPT, 8)) == greedy
+
+
+def test_a_prompt_is_read_whole_if_its_length_matters(tmp_path, monkeypatch):
+    scaling = {"rope_type": "longrope", "original_max_position_embeddings": 4}
+    scaling |= {"short_factor": [1] * 4, "long_factor": [9] * 4, "attention_factor": 3}
+    tiny.write(tmp_path, tiny.LLAMA | {"rope_scaling": scaling})
+    model = models.load(tmp_path)
+    whole = list(models.generate(model, PROMPT, 8))
+    monkeypatch.setattr(generation, "_PREFILL_CHUNK", 2)
+    assert list(models.generate(model, PROMPT, 8)) == whole
+    model.depends_on_length = False
+    assert list(models.generate(model, PROMPT, 8)) != whole
 
 
 @pytest.mark.parametrize("sampler", [Sampler(), Sampler(0.8, top_k=20, top_p=0.9)])

@@ -5,8 +5,10 @@ import math
 import re
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
+import tokenizers
 
 import hesper_typed as ht
 from hesper_typed import models, nn
@@ -78,3 +80,24 @@ def test_each_way_of_splitting_words(splitting, tmp_path):
     (tmp_path / "tokenizer.json").write_bytes(vocabulary.read_bytes())
     path = to_gguf.convert(tmp_path, tmp_path / "model.gguf", splitting=splitting)
     assert models.load_tokenizer(path).encode(AWKWARD) == their_tokens(path, AWKWARD)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma4"])
+def test_tokenizers_that_merge_characters(kind, tmp_path):
+    trained = tokenizers.SentencePieceBPETokenizer()
+    trained.train_from_iterator([TEXT], vocab_size=300, show_progress=False)
+    model = json.loads(trained.to_str())["model"]
+    pieces = sorted(model["vocab"], key=model["vocab"].get)[1:]
+    special = ["<unk>", "<s>", "</s>", "<|im_end|>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    writer = gguf.GGUFWriter(path := tmp_path / "model.gguf", "llama")
+    writer.add_tokenizer_model(kind)
+    writer.add_token_list(special + pieces)
+    writer.add_token_types([2, 3, 3, 3] + [6] * 256 + [1] * len(pieces))
+    writer.add_token_scores([-float(rank) for rank in range(len(special + pieces))])
+    writer.add_token_merges([" ".join(pair) for pair in model["merges"]])
+    writer.add_bos_token_id(1)
+    writer.add_eos_token_id(2)
+    writer.add_add_space_prefix(kind == "llama")
+    to_gguf.finish(writer)
+    text = TEXT[:600] + AWKWARD
+    assert models.load_tokenizer(path).encode(text) == their_tokens(path, text)

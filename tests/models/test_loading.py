@@ -88,6 +88,7 @@ def test_a_tied_embedding_is_one_tensor_under_either_name(tmp_path):
         (LLAMA | {"quantization_config": {"quant_method": "gptq"}}, 'quant_method" is "gptq"'),
         (LLAMA | tiny.ternary("bitlinear", "online"), 'quantization_mode" is "online"'),
         (LLAMA | {"hidden_size": "32"}, '"hidden_size" must be a whole number'),
+        (LLAMA | {"rope_theta": None}, '"rope_theta" is missing'),
         (LLAMA | {"num_attention_heads": 0}, "at least 1, not 0"),
         (LLAMA | {"rms_norm_eps": float("nan")}, "must be a positive number, not NaN"),
         (LLAMA | {"num_key_value_heads": 3}, "does not divide num_attention_heads"),

@@ -44,5 +44,5 @@ def test_a_published_chat_template(transformers):
 
 
 def test_an_unknown_name_is_one_line():
-    with pytest.raises(OSError, match=r"\Adistilbert/no-such-model is not a folder.*\Z"):
+    with pytest.raises(OSError, match=r"\Adistilbert/no-such-model was not found.*\Z"):
         models.load("distilbert/no-such-model")
