@@ -246,6 +246,10 @@ class Evaluator:
             return self._by_lane(node, position, computes=False)
         port = self._port(node, position)
         type = computed_type(node.dtype)
+        if moves.step == 1 and is_sliced:
+            # Whether it is aligned depends on the slice's start, which must not change the source.
+            index = self._indexer.index(position)
+            return self._block.let(call(port.run_loader(), type.with_lanes(4), index))
         if moves.is_aligned:
             index = self._indexer.index(position, may_be_offset=is_sliced)
             return self._block.let(call(port.accessor("load4"), type.with_lanes(4), index // 4))

@@ -6,7 +6,8 @@ from hesper_typed.lowering.plan import LimitError
 from hesper_typed.lowering.positions import Counter, Digit, Lookup, Position, Shifted, Variable
 from hesper_typed.lowering.program import Program
 from hesper_typed.shader.block import Block
-from hesper_typed.shader.expression import Expr
+from hesper_typed.shader.expression import Expr, raw
+from hesper_typed.shader.types import U32
 
 
 class Indexer:
@@ -54,15 +55,30 @@ class Indexer:
     def _digit(self, digit: Digit) -> Expr:
         value = self._digits.get(digit)
         if value is None:
-            whole = value = self._variable(digit.variable)
-            if digit.divisor > 1:
-                value //= self._program.parameter("divisor", digit.divisor)
-            if not digit.is_highest:
-                value %= self._program.parameter("extent", digit.extent)
-            if value is not whole:
-                value = self._block.let(value, "digit")
+            variable, divisor, extent = digit
+            if divisor == 1 and digit.is_highest:
+                value = self._variable(variable)
+            elif digit.is_highest:
+                value = self._quotient(variable, divisor)
+            else:
+                value = self._digit(Digit(variable, divisor, -(-variable.extent // divisor)))
+                higher = -(-variable.extent // (divisor * extent))
+                carried = self._digit(Digit(variable, divisor * extent, higher))
+                value = self._block.let(
+                    value - carried * self._program.parameter("extent", extent), "digit"
+                )
             self._digits[digit] = value
         return value
+
+    def _quotient(self, variable: Variable, divisor: int) -> Expr:
+        value, program = self._variable(variable), self._program
+        if not (program.target.is_cpu and program.target.has_int64 and variable.extent < 1 << 31):
+            return self._block.let(value // program.parameter("divisor", divisor), "quotient")
+        # A processor divides one lane at a time, but multiplies all at once.
+        shift = 31 + (divisor - 1).bit_length()
+        reciprocal = program.parameter("reciprocal", -(-(1 << shift) // divisor))
+        places = (value, reciprocal, program.parameter("shift", shift))
+        return self._block.let(raw("u32((u64({}) * u64({})) >> {})", U32, *places), "quotient")
 
     def _variable(self, variable: Variable) -> Expr:
         value = self._variables.get(variable)

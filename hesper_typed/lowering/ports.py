@@ -10,7 +10,9 @@ from typing import Final, NamedTuple
 from hesper_typed.lowering.plan import Binding, Buffer
 from hesper_typed.lowering.storage import element_bytes
 from hesper_typed.lowering.target import Target
+from hesper_typed.lowering.templates import render
 from hesper_typed.lowering.views import window_bytes
+from hesper_typed.shader.expression import Helper
 from hesper_typed.shader.types import Type
 from hesper_typed.shapes.dtypes import DType
 
@@ -101,6 +103,12 @@ class Port:
         """The name of its `load`, `store`, `load4` or `store4`. The last two count in vectors."""
         self._accessors.add(kind)
         return f"{kind}_{self.name}"
+
+    def run_loader(self) -> Helper:
+        """The function that loads four neighbours from any position."""
+        type = str(computed_type(self.dtype, 4))
+        source = render("load_run", NAME=self.name, LOAD=self.accessor("load4"), TYPE=type)
+        return Helper(f"load_run_{self.name}", source.strip())
 
     def reach(self, bounds: tuple[int, int], access: Hashable, elements: int) -> None:
         """Notes that `access` touches so many elements, all within `bounds`."""

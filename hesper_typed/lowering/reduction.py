@@ -29,7 +29,7 @@ from hesper_typed.shader.types import U32
 from hesper_typed.shapes.dtypes import DType
 
 _BLOCK: Final = 64
-"""A serial sum goes by blocks of so many terms, to lose less to rounding."""
+"""A long sum goes by blocks of so many terms, to lose less to rounding."""
 
 
 def lower_rows(group: Group, memory: Memory, target: Target) -> list[Launch]:
@@ -140,8 +140,8 @@ class _RowKernel:
         layout, block = self._layout, self._block
         totals = [self._begin(stage, "total") for stage in reductions]
         start, stop, step = self._columns
-        if layout.is_serial and any(total.accumulator.loses_precision for total in totals):
-            length = _BLOCK * layout.columns_at_once
+        if layout.has_long_sums and any(total.accumulator.loses_precision for total in totals):
+            length = step * _BLOCK
             with block.for_(start, stop, length, "block") as first:
                 parts = [self._begin(stage, "part") for stage in reductions]
                 last = block.let(call("min", U32, first + length, stop), "last")

@@ -31,8 +31,8 @@ _LONGEST_SHARED: Final = 65_536
 
 _CHUNK: Final = 1024
 
-_SERIAL_WORKGROUP: Final = 16
-_SHARED_WORKGROUP: Final = 256
+_CPU_WORKGROUP: Final = 16
+_GPU_WORKGROUP: Final = 256
 _STEPS_PER_SHARER: Final = 4
 _NEIGHBOURING_ROWS: Final = 32
 """Where rows lie side by side in memory, so many are read together, for the loads to coalesce."""
@@ -64,8 +64,8 @@ class RowLayout:
         along = strided(position_of(self.column), *reduced)
         self.element = total(0, ((along, 1), (strided(row, *kept), 1)))
 
-        usual = "serial" if target.is_cpu and length <= _LONGEST_SERIAL else "subgroup"
-        variant = target.variant("reduce", usual)
+        wants_serial = target.is_cpu and length <= _LONGEST_SERIAL and self.task.extent > 1
+        variant = target.variant("reduce", "serial" if wants_serial else "subgroup")
         runs_along_row = rows.are_reduced[-1]
         self.is_serial = variant == "serial"
         self.uses_subgroups = variant == "subgroup" and target.has_subgroups and runs_along_row
@@ -73,12 +73,11 @@ class RowLayout:
         self.columns_at_once = 4 if has_vectors and runs_along_row else 1
         self.tasks_at_once = 4 if has_vectors and not runs_along_row and self.is_serial else 1
 
-        self.workgroup_size, self.sharers, self.spacing = _SERIAL_WORKGROUP, 1, 1
+        self.has_long_sums = self.is_serial or target.is_cpu
+        self.workgroup_size, self.sharers, self.spacing = _CPU_WORKGROUP, 1, 1
         if not self.is_serial:
-            size = self.workgroup_size = min(
-                _SHARED_WORKGROUP, _power_of_two(target.max_workgroup_invocations + 1) // 2
-            )
-            side_by_side = 1 if runs_along_row else min(self.rows, _NEIGHBOURING_ROWS)
+            size = self.workgroup_size = _CPU_WORKGROUP if target.is_cpu else _GPU_WORKGROUP
+            side_by_side = 1 if runs_along_row else min(self.rows, _NEIGHBOURING_ROWS, size)
             steps = -(-length // (self.columns_at_once * _STEPS_PER_SHARER))
             self.sharers = min(_power_of_two(steps), size // _power_of_two(side_by_side))
             self.spacing = 1 if runs_along_row else size // self.sharers

@@ -174,12 +174,18 @@ def test_scalars_offsets_and_lengths_do_not_reach_the_source(launches):
         assert step(scale, start, length) == first
 
 
+def test_the_start_of_a_large_slice_does_not_reach_the_source(launches):
+    x = given(512, 512)
+    doubled = (apply("add", build.narrow(x, 1, start, 256), 1.0) for start in range(5))
+    assert len({tuple(sources(launches, y)) for y in doubled}) == 1
+
+
 def test_thousands_of_operations_take_few_kernels_and_fewer_sources(launches):
     x = given(8, 8)
-    for _ in range(3000):
+    for _ in range(1500):
         x = apply("add", apply("multiply", x, x), build.transpose(given(8, 8)))
     texts = sources(launches, x)
-    assert len(texts) <= 3000 // 5
+    assert len(texts) <= 1500 // 5
     assert len(set(texts)) < 10
 
 

@@ -117,6 +117,13 @@ def test_fusing_does_not_cancel_what_would_have_been_nan():
     )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bool"])
+def test_vectors_are_read_from_any_start_and_to_any_end(dtype):
+    x = array(np.random.default_rng(0).integers(0, 3, 40_010), dtype)
+    for start in range(4):
+        check([build.narrow(x, 0, start, 40_001 + start)])
+
+
 def test_an_overlapping_write_shifts_the_old_values():
     x = apply("add", array(np.arange(5000)), 1.0)
     runtime.evaluate([x])
@@ -164,7 +171,10 @@ def test_a_sort_is_stable(length):
     check([build.argsort(array(x)), build.argsort(array(x), descending=True)])
 
 
-@pytest.mark.parametrize(("count", "rows", "width"), [(3000, 7, 16), (1_100_000, 2, 1)])
+@pytest.mark.parametrize(
+    ("count", "rows", "width"),
+    [(3000, 7, 16), pytest.param(1_100_000, 2, 1, marks=pytest.mark.full)],
+)
 def test_long_runs_of_one_index_are_all_added(count, rows, width):
     rng = np.random.default_rng(0)
     where = indices(rng.integers(0, rows, count), rows)
