@@ -2,6 +2,7 @@
 
 import math
 import struct
+from dataclasses import replace
 from pathlib import Path
 from typing import Final, Literal
 
@@ -31,7 +32,10 @@ def read(path: Path) -> Contents:
 
 def _stored(tensor: gguf.ReaderTensor) -> Stored:
     kind, data = tensor.tensor_type.name, np.asarray(tensor.data)
-    return Stored.of(data) if kind in _PLAIN_TYPES else Stored.of_blocks(data, Block(kind))
+    if kind not in _PLAIN_TYPES:
+        return Stored.of_blocks(data, Block(kind))
+    needs_no_conversion = data.dtype in (np.dtype(np.float32), np.dtype(np.float16))
+    return replace(Stored.of(data), stays_mapped=needs_no_conversion)
 
 
 class _Reader(gguf.GGUFReader):

@@ -23,6 +23,7 @@ class Stored:
     dtype: np.dtype[Any]
     read: Callable[[], Array]
     block: Block | None = None
+    stays_mapped: bool = False
 
     @classmethod
     def of(cls, array: Array) -> Self:
@@ -41,10 +42,10 @@ class Stored:
         return dequantize(self.read(), self.block, self.shape) if self.block else self.read()
 
     def tensor(self) -> Tensor:
-        """Blocks stay packed, and mapped until the device takes them. Other data is copied."""
+        """Blocks stay packed. What stays mapped is not read until the device takes it."""
         if self.block:
             return Tensor(from_blocks(self.read(), self.block))
-        return asarray(self.read())
+        return asarray(self.read(), copy=not self.stays_mapped)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,36 @@
-"""BitNet b1.58: a Llama with a norm before each output projection.
+"""BitNet b1.58: a Llama with a norm before each output projection, and its ternary layer."""
 
-Its ternary layers are in `ternary.py`, since `quantization_config` can give them to any family.
-"""
+from typing import Final
 
-from hesper_typed import nn
+from jaxtyping import Float
+
+import hesper_typed as ht
+from hesper_typed import Tensor, nn
 from hesper_typed.models import llama
 from hesper_typed.models.decoder import Llama
 from hesper_typed.models.family import Dialect, Family, Shapes
 from hesper_typed.models.options import Options
+
+SMALLEST_SCALE: Final = 1e-5
+
+
+class BitLinear(nn.Linear):
+    """Ternary weights, in units of `weight_scale`, by inputs rounded to 8 bits. For inference."""
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool, norm_eps: float | None
+    ) -> None:
+        super().__init__(in_features, out_features, bias=bias)
+        self.weight_scale = ht.ones((1,))
+        self.rms_norm = nn.Identity() if norm_eps is None else nn.RMSNorm(in_features, eps=norm_eps)
+
+    def __call__(
+        self, x: Float[Tensor, "*batch in_features"]
+    ) -> Float[Tensor, "*batch out_features"]:
+        x = self.rms_norm(x)
+        steps = 127 / ht.maximum(ht.abs(x).max(axis=-1, keepdims=True), SMALLEST_SCALE)
+        y = ht.round(x * steps) @ self.weight.T * (self.weight_scale / steps)
+        return y if self.bias is None else y + self.bias
 
 
 def _build(options: Options) -> Llama:

@@ -1,42 +1,19 @@
-"""Ternary weights with 8-bit activations, wherever a `quantization_config` asks for them."""
+"""Gives a model of any family the `BitLinear` layers that its `quantization_config` asks for."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Final
 
 import numpy as np
-from jaxtyping import Float
 
-import hesper_typed as ht
-from hesper_typed import Tensor, nn
+from hesper_typed import nn
 from hesper_typed.graph.quantized import Block
 from hesper_typed.io.stored import Array, Stored
+from hesper_typed.models.bitnet import SMALLEST_SCALE, BitLinear
 from hesper_typed.models.options import Options
 from hesper_typed.runtime.blocks import pack_tq2_0
 from hesper_typed.transforms.module import walk
-
-_SMALLEST_SCALE: Final = 1e-5
-
-
-class BitLinear(nn.Linear):
-    """Rounds each input vector to 8 bits. `weight` is -1, 0 or 1 in units of `weight_scale`."""
-
-    def __init__(
-        self, in_features: int, out_features: int, bias: bool, norm_eps: float | None
-    ) -> None:
-        super().__init__(in_features, out_features, bias=bias)
-        self.weight_scale = ht.ones((1,))
-        self.rms_norm = nn.Identity() if norm_eps is None else nn.RMSNorm(in_features, eps=norm_eps)
-
-    def __call__(
-        self, x: Float[Tensor, "*batch in_features"]
-    ) -> Float[Tensor, "*batch out_features"]:
-        x = self.rms_norm(x)
-        steps = 127 / ht.maximum(ht.abs(x).max(axis=-1, keepdims=True), _SMALLEST_SCALE)
-        y = ht.round(x * steps) @ self.weight.T * (self.weight_scale / steps)
-        return y if self.bias is None else y + self.bias
 
 
 @dataclass(frozen=True)
@@ -74,7 +51,7 @@ class Ternary:
         @cache
         def scale() -> Array:
             mean = np.abs(weight.read()).mean(dtype=np.float64)
-            return np.array([max(mean, _SMALLEST_SCALE)], np.float32)
+            return np.array([max(mean, SMALLEST_SCALE)], np.float32)
 
         def levels() -> Array:
             return np.asarray(np.rint(weight.read() * (1 / scale())).clip(-1, 1))
