@@ -64,6 +64,8 @@ class Pool:
         self.limit = memory_limit(connection.description)
         self.released: deque[Allocation] = deque()
         """One entry for each user that has gone. Any thread may add to it at any moment."""
+        # Or a tensor in a garbage cycle would take its buffer's finalizer along, as it returns it.
+        self._all: set[Allocation] = set()
         self._idle_since: OrderedDict[Allocation, int] = OrderedDict()
         self._idle_by_size: defaultdict[int, dict[Allocation, None]] = defaultdict(dict)
         self._idle_bytes = 0
@@ -79,6 +81,7 @@ class Pool:
             self._remove_idle(allocation)
         else:
             allocation = Allocation(self._allocate(size))
+            self._all.add(allocation)
         self._taken.append(allocation)
         return allocation
 
@@ -138,6 +141,7 @@ class Pool:
                     self._add_idle(allocation)
                 else:
                     self._stats.reserved_bytes -= allocation.size * allocation.is_reserved
+                    self._all.discard(allocation)
                     has_unpooled = True
         self.trim(max(_IDLE_BYTES, 2 * max(self._recent_demands)))
         return has_unpooled
@@ -151,6 +155,7 @@ class Pool:
             self._remove_idle(allocation)
             # A cached bind group may keep the object alive, but not the memory.
             allocation.buffer.destroy()
+            self._all.remove(allocation)
             self._stats.reserved_bytes -= allocation.size
             logger.debug("freed %d bytes", allocation.size)
 

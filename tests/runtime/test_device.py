@@ -130,6 +130,16 @@ def test_memory_returns_when_tensors_are_dropped(device_memory):
     assert ht.stats().reserved_bytes < before.reserved_bytes + (1 << 20)
 
 
+def test_the_buffer_of_a_tensor_in_a_garbage_cycle_can_be_reused(device_memory):
+    for _ in range(3):
+        cycle = [ht.asarray(np.ones(12_345, np.float32))]
+        cycle.append(cycle)
+        ht.eval(cycle[0])
+        assert (cycle[0].numpy() == 1).all()
+        del cycle
+        gc.collect()
+
+
 def test_a_refused_allocation_loses_nothing(device_memory, monkeypatch):
     x = ht.asarray([1.0, 2.0])
     large = ht.arange(4 << 20)
