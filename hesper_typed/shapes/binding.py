@@ -44,6 +44,9 @@ class Bindings:
     batches: dict[str, Shape] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
 
+    def copy(self) -> "Bindings":
+        return Bindings(dict(self.sizes), dict(self.batches), self.origins)
+
     def check(self, claims: Sequence[Claim]) -> None:
         """Binds the free names, then raises for the first claim that is known to be false."""
         aligned = [(claim, list(_align(claim))) for claim in claims]
@@ -97,6 +100,18 @@ class Bindings:
             if written == wanted
             else f"{written} is {wanted}, not {given}"
         )
+
+
+def known_of(promised: Shape, found: Shape) -> Shape:
+    """All that is known of a shape from two accounts of it. Where they differ, the first holds."""
+    if found.has_unknown_rank and not found.sizes:
+        return promised
+    if promised.has_unknown_rank:
+        return promised if promised.differs_from(found) else found
+    if len(promised.axes) != len(found.axes) or promised.batch_at != found.batch_at:
+        return promised
+    pairs = zip(promised, found, strict=True)
+    return Shape(b if isinstance(a, Size) and not a.is_known else a for a, b in pairs)
 
 
 def _align(claim: Claim) -> Iterator[tuple[int, Size | Shape]]:

@@ -1,0 +1,204 @@
+"""What asserts and branches have established about named sizes."""
+
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Final, Literal, TypeAlias
+
+from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape
+from hesper_typed.shapes.size import UNKNOWN, Operation, Size
+
+Relation: TypeAlias = Literal["==", "!=", "<", "<=", ">", ">="]
+
+_ON_INTEGERS: Final = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_OPPOSITES: Final[dict[Relation, Relation]] = {
+    "==": "!=",
+    "!=": "==",
+    "<": ">=",
+    "<=": ">",
+    ">": "<=",
+    ">=": "<",
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`d % heads == 0`."""
+
+    left: Size
+    relation: Relation
+    right: Size
+
+    @property
+    def truth(self) -> bool | None:
+        """Whether it holds, if that can be told without assuming anything."""
+        gap = (self.left - self.right).value
+        return None if gap is None else bool(_ON_INTEGERS[self.relation](gap, 0))
+
+    def negated(self) -> "Comparison":
+        return Comparison(self.left, _OPPOSITES[self.relation], self.right)
+
+    def __repr__(self) -> str:
+        return f"{self.left} {self.relation} {self.right}"
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """That `*name` stands for these axes."""
+
+    name: str
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """That something holds of a size which the checker cannot follow, so that it becomes `_`."""
+
+    size: Size
+
+
+Fact: TypeAlias = Comparison | Spelling | Doubt
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Equalities, each solved for one name, and expressions known not to be negative."""
+
+    sizes: Mapping[str, Size] = field(default_factory=dict)
+    batches: Mapping[str, Shape] = field(default_factory=dict)
+    non_negative: tuple[Size, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.sizes or self.batches)
+
+    def of_size(self, size: Size) -> Size:
+        """The size with every solved name replaced."""
+        if self.sizes.keys().isdisjoint(size.names):
+            return size
+        return size.substitute({n: self.sizes.get(n) or Size.named(n) for n in size.names})
+
+    def of_batch(self, batch: Batch) -> Shape:
+        return self.batches.get(batch.name or "") or Shape([batch])
+
+    def assuming(self, facts: Iterable[Fact]) -> "Facts":
+        result = self
+        for fact in facts:
+            if isinstance(fact, Comparison):
+                result = result._compared(fact)
+            elif isinstance(fact, Spelling):
+                result = result._spelled(fact.name, fact.shape)
+            else:
+                result = result._forgetting(result.of_size(fact.size).names)
+        return result
+
+    def common(self, other: "Facts") -> "Facts":
+        """What holds on both of two paths. A name solved differently on each is in doubt."""
+        if self is other:
+            return self
+        sizes = {n: s.common(other.sizes[n]) for n, s in self.sizes.items() if n in other.sizes}
+        batches = {
+            n: s.common(other.batches[n]) for n, s in self.batches.items() if n in other.batches
+        }
+        return Facts(sizes, batches, tuple(s for s in self.non_negative if s in other.non_negative))
+
+    def without_doubts(self) -> "Facts":
+        sizes = {name: size for name, size in self.sizes.items() if size.is_known}
+        return Facts(sizes, {name: shape for name, shape in self.batches.items() if shape.is_known})
+
+    def _compared(self, comparison: Comparison) -> "Facts":
+        left, right = self.of_size(comparison.left), self.of_size(comparison.right)
+        if not (left.is_known and right.is_known):
+            return self
+        gap = left - right
+        match comparison.relation:
+            case _ if (dividend := _dividend(gap)) is not None:
+                # Names are taken to divide evenly, which a branch for a remainder contradicts.
+                is_even = comparison.relation in ("==", "<=") and right.value == 0
+                is_even |= comparison.relation == "!=" and right.value not in (0, None)
+                return self if is_even else self._forgetting(dividend.names)
+            case "==":
+                return self._equated(left, right)
+            case "!=":
+                return self
+            case ">" | ">=":
+                return self._bounded(gap - int(comparison.relation == ">"))
+            case _:
+                return self._bounded(-gap - int(comparison.relation == "<"))
+
+    def _equated(self, left: Size, right: Size) -> "Facts":
+        gap = left - right
+        if left.matches(right) or not gap.names:
+            return self
+        for name in filter(None, (left.name, right.name, *gap.names)):
+            for solution in (Size.named(name) - gap, Size.named(name) + gap):
+                if name not in solution.names:
+                    return self._solved(name, solution)
+        return self._forgetting(gap.names[:1])
+
+    def _bounded(self, size: Size) -> "Facts":
+        """A size that is neither negative nor positive is zero, and an axis of at most 1 is 1."""
+        if -size in self.non_negative or (1 - size).name or (-size).name:
+            return self._equated(size, Size.of(0))
+        return replace(self, non_negative=(*self.non_negative, size))
+
+    def _forgetting(self, names: Iterable[str]) -> "Facts":
+        result = self
+        for name in names:
+            result = result._solved(name, UNKNOWN)
+        return result
+
+    def _solved(self, name: str, size: Size) -> "Facts":
+        step = Facts({name: size})
+        sizes = {other: step.of_size(value) for other, value in self.sizes.items()}
+        batches = {
+            other: Shape(step.of_size(a) if isinstance(a, Size) else a for a in shape)
+            for other, shape in self.batches.items()
+        }
+        return Facts({**sizes, name: size}, batches, self.non_negative)
+
+    def _spelled(self, name: str, shape: Shape) -> "Facts":
+        if name in self.batches or Batch(name) in shape.axes:
+            return self
+        known = self._solved(str(Batch(name)), shape.count)
+        batches = {
+            other: Shape(a for axis in old for a in (shape if axis == Batch(name) else [axis]))
+            for other, old in known.batches.items()
+        }
+        return replace(known, batches={**batches, name: shape})
+
+
+def equal_shapes(left: Shape, right: Shape) -> tuple[Fact, ...]:
+    """What follows from two shapes being equal."""
+    front, back = list(left.axes), list(right.axes)
+    facts: list[Fact] = []
+    for end in (0, -1):
+        while front and back and isinstance(a := front[end], Size):
+            if not isinstance(b := back[end], Size):
+                break
+            facts.append(Comparison(a, "==", b))
+            del front[end], back[end]
+    for rest, other in [(front, back), (back, front)]:
+        if len(rest) == 1 and isinstance(batch := rest[0], Batch) and batch.name:
+            return (*facts, Spelling(batch.name, Shape(other)))
+    hidden = (axis.name for axis in (*front, *back) if isinstance(axis, Batch))
+    return (*facts, *(Spelling(name, ANY_SHAPE) for name in hidden if name))
+
+
+def weakened(facts: Iterable[Fact]) -> tuple[Fact, ...]:
+    """What is left of facts that may or may not hold: the names they would solve are in doubt."""
+    solved = Facts().assuming(facts)
+    batches = (Spelling(name, ANY_SHAPE) for name in solved.batches)
+    return (*batches, *(Doubt(Size.named(name)) for name in solved.sizes))
+
+
+def _dividend(size: Size) -> Size | None:
+    """The `n` of an expression that holds `n % k`."""
+    atoms = size.exact.atoms if size.exact else []
+    return next((a.left for a in atoms if isinstance(a, Operation) and a.operator == "%"), None)

@@ -1,0 +1,16 @@
+"""The error codes. Making one registers it, so that mypy accepts it in options and comments."""
+
+from typing import Final
+
+from mypy.errorcodes import ErrorCode
+
+CODES: Final = {
+    name: ErrorCode(name, description, "General", default_enabled=is_enabled)
+    for name, description, is_enabled in [
+        ("shape", "Check the shapes of tensors", True),
+        ("dtype", "Check the dtypes of tensors", True),
+        ("shape-order", "Check that a reshape does not scramble named axes", True),
+        ("shape-outer", "Check that a broadcast does not repeat a named axis", False),
+        ("shape-unknown", "Report where an annotated function loses track of a shape", False),
+    ]
+}

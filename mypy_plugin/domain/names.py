@@ -1,0 +1,22 @@
+"""The full names of the library's definitions that have no rule, yet mean something to mypy."""
+
+from typing import Final
+
+LIBRARY: Final = "hesper_typed."
+TENSOR: Final = "hesper_typed.tensor.core.Tensor"
+DTYPE: Final = "hesper_typed.shapes.dtypes.DType"
+MODULE: Final = "hesper_typed.transforms.module.Module"
+SEQUENTIAL: Final = "hesper_typed.nn._containers.Sequential"
+LAUNCH: Final = "hesper_typed.launch"
+LAYERS: Final = "hesper_typed.nn."
+WITH_RULES: Final = ("hesper_typed.tensor.", LAYERS)
+
+
+def short(name: str) -> str:
+    """`Block` for `model.Block`, and for the `model.Block@12` of a class inside a function."""
+    return name.rpartition(".")[2].partition("@")[0]
+
+
+def public(name: str) -> str:
+    """`hesper_typed.grad` or `numpy.sqrt`, whichever submodule defines it."""
+    return f"{name.partition('.')[0]}.{short(name)}"

@@ -1,0 +1,146 @@
+"""Routes mypy's hooks. Nothing heavy is imported until a file has to be analysed."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Final
+
+from mypy import nodes, types
+from mypy.checker import TypeChecker
+from mypy.options import Options
+from mypy.plugin import (
+    AnalyzeTypeContext,
+    FunctionContext,
+    MethodContext,
+    Plugin,
+    ReportConfigContext,
+)
+from mypy.plugins.default import int_pow_callback
+from mypy.semanal import SemanticAnalyzer
+from mypy.typeanal import TypeAnalyser
+
+from hesper_typed import shapes
+
+from . import codes, trigger  # noqa: F401  (importing the codes registers them)
+from .domain import names
+from .guard import guarded
+from .imports import Imports
+from .syntax import configs
+
+if TYPE_CHECKING:
+    from .project import Project
+    from .results import Results
+
+RECORDS_VARIABLE: Final = "HESPER_PLUGIN_RECORDS"
+"""Names a folder into which each checked file's shapes are written, as `<module>.json`."""
+
+_SCALAR_METHODS: Final = frozenset(
+    {
+        f"{names.TENSOR}.item",
+        "builtins.int.__pow__",
+        "builtins.float.__pow__",
+        "builtins.float.__rpow__",
+    }
+)
+
+
+class ShapePlugin(Plugin):
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._trees: dict[str, nodes.MypyFile] = {}
+        self._imports = Imports(self._trees)
+        self._analyzer: SemanticAnalyzer | None = None
+        self._project: Project | None = None
+        self._results: dict[str, Results] = {}
+        self._scalar_types: dict[str, dict[nodes.Context, str]] = {}
+        self._records = os.environ.get(RECORDS_VARIABLE)
+
+    def set_modules(self, modules: dict[str, nodes.MypyFile]) -> None:
+        super().set_modules(modules)
+        self._trees, self._imports = modules, Imports(modules)
+
+    def report_config_data(self, ctx: ReportConfigContext) -> object:
+        """mypy hashes only the plugin's first file, so a changed rule would leave stale errors."""
+        return [_source_hash(), self._records]
+
+    def get_type_analyze_hook(
+        self, fullname: str
+    ) -> Callable[[AnalyzeTypeContext], types.Type] | None:
+        """The first thing that mypy analyses in any file is the `str` of its `__name__`."""
+        if fullname != "builtins.str":
+            return None
+        if self._analyzer is None:
+            return self._meet_analyzer
+        self._begin_file(self._analyzer)
+        return None
+
+    def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], types.Type] | None:
+        return self._analyse if fullname == trigger.NAME else None
+
+    def get_method_hook(self, fullname: str) -> Callable[[MethodContext], types.Type] | None:
+        if fullname in _SCALAR_METHODS and self._scalar_types:
+            return partial(self._scalar_type, fullname)
+        return None
+
+    def get_additional_indirect_deps(self, file: nodes.MypyFile) -> set[str]:
+        """Called once mypy is done with a file."""
+        results = self._results.pop(file.fullname, None)
+        if results is None:
+            return set()
+        if self._records and results.observed:
+            path = Path(self._records, f"{file.fullname}.json")
+            guarded(lambda: results.write_record(path))
+        return results.used_modules
+
+    def _meet_analyzer(self, ctx: AnalyzeTypeContext) -> types.Type:
+        assert isinstance(ctx.api, TypeAnalyser) and isinstance(ctx.api.api, SemanticAnalyzer)
+        self._analyzer = ctx.api.api
+        self._begin_file(self._analyzer)
+        return ctx.api.visit_unbound_type_nonoptional(ctx.type, defining_literal=False)
+
+    def _begin_file(self, analyzer: SemanticAnalyzer) -> None:
+        tree = analyzer.cur_mod_node
+        if "__name__" not in tree.names and not analyzer.is_typeshed_stub_file:
+            self._imports.begin(tree.fullname)
+            if self._project is not None:
+                self._project.forget(tree.fullname)
+            guarded(lambda: trigger.install(analyzer, self._imports))
+
+    def _analyse(self, ctx: FunctionContext) -> types.Type:
+        checker = ctx.api
+        assert isinstance(checker, TypeChecker)
+
+        guarded(lambda: self._analyse_file(checker))
+        self._imports.finish(checker.tree.fullname)
+        return ctx.default_return_type
+
+    def _analyse_file(self, checker: TypeChecker) -> None:
+        tree = checker.tree
+        self._scalar_types.pop(tree.fullname, None)
+        if not (self._imports.reach_tensors(tree) or configs.holds_any(tree)):
+            trigger.finish(tree, [])
+            return
+        from .project import Project
+
+        self._project = self._project or Project(self._trees, self._imports, self.options)
+        results = self._results[tree.fullname] = self._project.analyse(checker)
+        if scalar_types := results.scalar_types():
+            self._scalar_types[tree.fullname] = scalar_types
+
+    def _scalar_type(self, method: str, ctx: MethodContext) -> types.Type:
+        assert isinstance(ctx.api, TypeChecker)
+        name = self._scalar_types.get(ctx.api.tree.fullname, {}).get(ctx.context)
+        if name is not None:
+            return ctx.api.named_type(name)
+        return (
+            int_pow_callback(ctx) if method == "builtins.int.__pow__" else ctx.default_return_type
+        )
+
+
+@cache
+def _source_hash() -> str:
+    folders = (Path(__file__).parent, Path(shapes.__file__).parent)
+    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

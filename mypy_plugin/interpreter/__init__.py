@@ -1,0 +1,1 @@
+"""An abstract interpreter over mypy's tree. It follows values; `hesper_typed.shapes` judges them."""

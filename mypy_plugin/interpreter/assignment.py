@@ -1,0 +1,123 @@
+"""Assignment to names, attributes, subscripts and tuples of them."""
+
+from mypy import nodes
+
+from hesper_typed.shapes.errors import MISTAKES, ShapeError
+from hesper_typed.shapes.shape import Batch
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.values import OPAQUE, TensorType
+
+from ..domain.declared import Declared
+from ..domain.joining import join, length_of
+from ..domain.rewriting import erased, substitution, under, without_arguments, without_contents
+from ..domain.series import unpacked
+from ..domain.values import Instance, Series, Value, present
+from . import containers
+from .conditions import spell_batch
+from .frame import Frame
+from .matching import Matcher, refine
+from .objects import declared_attribute, is_dataclass, matcher_within
+from .state import path_of
+
+
+def assign(frame: Frame, target: nodes.Expression, value: Value, is_declared: bool = True) -> None:
+    """`is_declared` is false for a comprehension's variables, which hide the function's."""
+    if isinstance(value, Size) and value == UNKNOWN:
+        value = Size.fresh()
+    with frame.reporting():
+        match target:
+            case nodes.NameExpr(name=name):
+                if is_declared and (name,) in frame.declared:
+                    matcher = Matcher(frame, frame.bindings(), frame.given)
+                    value = _enforce(matcher, f'variable "{name}"', frame.declared[name,], value)
+                _assign_name(frame, target, value)
+            case nodes.MemberExpr():
+                _assign_attribute(frame, target, value)
+            case nodes.IndexExpr(base=base, index=index):
+                containers.store(frame, frame.evaluate(base), frame.evaluate(index), value)
+            case nodes.TupleExpr(items=targets) | nodes.ListExpr(items=targets):
+                for inner, item in zip(targets, _unpack(frame, targets, value), strict=True):
+                    assign(
+                        frame,
+                        getattr(inner, "expr", inner)
+                        if isinstance(inner, nodes.StarExpr)
+                        else inner,
+                        item,
+                        is_declared,
+                    )
+
+
+def _enforce(matcher: Matcher, subject: str, declared: Declared, value: Value) -> Value:
+    """After a mistake the value is unknown, so that it causes no second one."""
+    described = matcher.describe(declared)
+    with matcher.frame.reporting():
+        matcher.check((subject, declared, value))
+        return refine(described, value)
+    return erased(value)
+
+
+def _assign_name(frame: Frame, target: nodes.NameExpr, value: Value) -> None:
+    name = target.name
+    frame.state.assign((name,), value)
+    frame.observe(target, value)
+    if frame.is_top_level and target.kind == nodes.GDEF:
+        # Names from `expect` mean nothing in a function, and it may run after any assignment.
+        lasting = substitution({})(value) if frame.writes.is_stable(name) else erased(value)
+        if name in frame.writes.mutated or name in frame.writes.mutated_within:
+            lasting = without_contents(lasting)
+        frame.file.globals[name] = join(frame.file.globals.get(name, lasting), lasting)
+
+
+def _assign_attribute(frame: Frame, target: nodes.MemberExpr, value: Value) -> None:
+    owner, path = present(frame.evaluate(target.expr)), path_of(target)
+    subject = f'attribute "{target.name}"'
+    if path in frame.declared:
+        value = _enforce(
+            Matcher(frame, frame.bindings(), frame.given), subject, frame.declared[path], value
+        )
+    elif isinstance(owner, Instance):
+        declared = declared_attribute(frame, owner, target.name)
+        value = _enforce(matcher_within(frame, owner, declared), subject, declared, value)
+    frame.observe(target, value)
+    if path and path[:-1] == (frame.receiver,):
+        frame.stores[target.name] = join(frame.stores.get(target.name, value), value)
+    elif is_dataclass(frame, owner):
+        for known, held in frame.state.variables.items():
+            frame.state.variables[known] = without_arguments(held, {target.name})
+    if path:
+        for alias in [p for p in frame.state.variables if len(p) > 1 and p[-1] == target.name]:
+            if not frame.state.is_definition(alias):
+                del frame.state.variables[alias]
+        frame.state.assign(path, value)
+
+
+def _unpack(frame: Frame, targets: list[nodes.Expression], value: Value) -> list[Value]:
+    star = next((i for i, item in enumerate(targets) if isinstance(item, nodes.StarExpr)), None)
+    try:
+        parts = containers.items(frame, value)
+        _check_count(value, length_of(parts), len(targets) - (star is not None), star is not None)
+    except MISTAKES as mistake:
+        frame.report_mistake(mistake)
+        return [OPAQUE] * len(targets)
+    batches = [part for part in parts if isinstance(part, Batch) and part.name]
+    if star is None and len(batches) == 1:
+        # `b, t, d = x.shape` says that the batch of `*batch d` is two axes.
+        frame.state.assume([spell_batch(batches[0], len(targets) - len(parts) + 1)])
+        parts = containers.items(frame, under(frame.state.facts, Series(parts)))
+    return unpacked(parts, len(targets), star)
+
+
+def _check_count(value: Value, length: Size, count: int, is_open: bool) -> None:
+    """mypy counts the items of the tuples that it knows, which a shape or a split is not."""
+    is_ours = isinstance(value, TensorType) or (isinstance(value, Series) and value.is_computed)
+    if (
+        is_ours
+        and length.value is not None
+        and (length.value < count or (length.value > count and not is_open))
+    ):
+        what = (
+            f"the {length} rows of {value.shape}"
+            if isinstance(value, TensorType)
+            else f"{length} values"
+        )
+        raise ShapeError(f"cannot unpack {what} into {count} names")

@@ -1,0 +1,278 @@
+"""Calls of functions, methods and classes that are known by their summaries."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from mypy import nodes
+
+from hesper_typed.shapes.dtypes import FLOATING
+from hesper_typed.shapes.errors import MISTAKES, ShapeError
+from hesper_typed.shapes.shape import Batch
+from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.values import OPAQUE, TensorType
+
+from ..domain import names
+from ..domain.declared import (
+    CallableOf,
+    Declared,
+    Parameter,
+    Plain,
+    SeriesOf,
+    Signature,
+    TableOf,
+    is_shaped,
+    without_none,
+)
+from ..domain.joining import join, join_all
+from ..domain.rewriting import Rewriter, erased, without_arguments, without_contents
+from ..domain.summaries import UNKNOWN_FUNCTION, Access, FunctionSummary, Requirement, filled_with
+from ..domain.values import (
+    Instance,
+    Method,
+    Reference,
+    Run,
+    Series,
+    Table,
+    Typed,
+    Value,
+    new_identity,
+    options_of,
+    present,
+)
+from .frame import Arguments, Frame
+from .matching import Matcher, refine
+from .objects import as_base, is_dataclass, matcher_for
+from .operations import apply_rule, rule_of
+
+
+def call_function(frame: Frame, name: str, arguments: Arguments) -> Value:
+    summary = frame.symbols.function(name)
+    if (rule := rule_of(name)) and (result := apply_rule(frame, rule, arguments)) is not OPAQUE:
+        return result
+    if summary is None:
+        return call_unknown(frame, arguments)
+    return _call_summary(frame, summary, name, names.short(name), arguments)
+
+
+def call_method(frame: Frame, method: Method, owner: str, arguments: Arguments) -> Value:
+    name, receiver = f"{owner}.{method.name}", method.receiver
+    if isinstance(receiver, TensorType) and (
+        rule := rule_of(f"{names.TENSOR}.{method.name}", True)
+    ):
+        result = apply_rule(
+            frame, rule, replace(arguments, positional=(receiver, *arguments.positional))
+        )
+        if result is not OPAQUE:
+            return result
+    summary = frame.symbols.function(name)
+    if summary is None:
+        return call_unknown(frame, arguments)
+    if isinstance(receiver, Reference):
+        if summary.access is Access.METHOD:
+            first, *rest = arguments.positional or [OPAQUE]
+            if not isinstance(first, Instance | TensorType):
+                return call_unknown(frame, arguments)
+            unbound = replace(arguments, positional=tuple(rest))
+            return call_method(frame, replace(method, receiver=first), owner, unbound)
+        receiver = Instance(receiver.name)
+    view = as_base(frame, receiver, owner) if isinstance(receiver, Instance) else OPAQUE
+    title = f"{names.short(owner)}.{method.name}".removesuffix(".__call__")
+    result = _call_summary(frame, summary, name, title, arguments, receiver, view)
+    if isinstance(view, Instance) and owner.startswith(names.LAYERS):
+        if rule := rule_of(name, is_method=True):
+            ruled = apply_rule(
+                frame, rule, replace(arguments, positional=(view, *arguments.positional))
+            )
+            result = refine(ruled, result)
+        result = _with_input_dtype(result, arguments)
+    return result
+
+
+def call_typed(frame: Frame, callee: Typed, arguments: Arguments) -> Value:
+    signature = callee.signature
+    if isinstance(signature, CallableOf):
+        kinds = enumerate(signature.parameters or (), start=1)
+        parameters = tuple(Parameter(str(i), nodes.ARG_POS, declared) for i, declared in kinds)
+        signature = Signature(parameters, signature.result)
+    bound = bind(signature, arguments, {}) or {}
+    matcher = matcher_for(frame, signature, bound, OPAQUE, OPAQUE)
+    tied = {name: size for name, size in callee.sizes.items() if isinstance(size, Size)}
+    matcher.bindings.sizes = {**tied, **matcher.bindings.sizes}
+    _check(matcher, signature, bound, callee.name)
+    _release(matcher, signature, bound)
+    return matcher.describe(signature.result)
+
+
+def call_unknown(frame: Frame, arguments: Arguments) -> Value:
+    """It may change any list that it is given."""
+    for value in (*arguments.positional, *arguments.keywords.values()):
+        if isinstance(value, Series | Table) and value.identity:
+            _forget(frame, value, erased(value))
+    return OPAQUE
+
+
+def construct(frame: Frame, class_name: str, arguments: Arguments) -> Instance:
+    summary = frame.symbols.class_summary(class_name)
+    constructor = summary.constructor if summary else UNKNOWN_FUNCTION
+    signature = constructor.overloads[0]
+    bound = bind(signature, arguments, constructor.defaults)
+    if summary is None or bound is None:
+        call_unknown(frame, arguments)
+        return Instance(class_name)
+    matcher = matcher_for(frame, signature, bound, OPAQUE, OPAQUE)
+    is_record = is_dataclass(frame, Instance(class_name)) or frame.symbols.is_subclass(
+        class_name, "builtins.tuple"
+    )
+    _check(matcher, signature, bound, names.short(class_name), "field" if is_record else "argument")
+    _require(frame, summary.constructor.requirements, filled_with(bound))
+    changing = frame.file.writes.top_level.other_attributes
+    known = {
+        parameter.name: refine(matcher.describe(whole(parameter)), bound[parameter.name])
+        for parameter in signature.parameters
+        if parameter.name in bound and not (is_record and parameter.name in summary.rebound)
+    }
+    instance = without_arguments(Instance(class_name, known), changing)
+    assert isinstance(instance, Instance)
+    return instance
+
+
+def bind(
+    signature: Signature, arguments: Arguments, defaults: Mapping[str, Value]
+) -> dict[str, Value] | None:
+    """The arguments by parameter, or None if they do not fit. An unknown one is left out."""
+    positional, keywords = list(arguments.positional), dict(arguments.keywords)
+    bound: dict[str, Value] = {}
+    is_open = arguments.is_open
+    for parameter in signature.parameters:
+        name, kind = parameter.name, parameter.kind
+        if kind is nodes.ARG_STAR:
+            bound[name], positional = Series(tuple(positional), new_identity()), []
+        elif kind is nodes.ARG_STAR2:
+            bound[name], keywords = Table(keywords, Run(OPAQUE) if is_open else None), {}
+        elif name in keywords:
+            bound[name] = keywords.pop(name)
+        elif positional and kind.is_positional():
+            if isinstance(first := positional[0], Run | Batch):
+                positional, is_open = [Run(OPAQUE)], True
+            else:
+                bound[name], positional = first, positional[1:]
+        elif kind.is_required() and not is_open:
+            return None
+        elif name in defaults and not is_open:
+            bound[name] = defaults[name]
+    return None if keywords or (positional and not is_open) else bound
+
+
+def _call_summary(
+    frame: Frame,
+    summary: FunctionSummary,
+    name: str,
+    title: str,
+    arguments: Arguments,
+    receiver: Value = OPAQUE,
+    view: Value = OPAQUE,
+) -> Value:
+    """Of several overloads, the result is what those share that the arguments may fit."""
+    results: list[Value] = []
+    mistakes = []
+    for signature in summary.overloads:
+        if (bound := bind(signature, arguments, summary.defaults)) is None:
+            continue
+        matcher = matcher_for(frame, signature, bound, receiver, view)
+        try:
+            _check(matcher, signature, bound, title)
+        except MISTAKES as mistake:
+            mistakes.append(mistake)
+            continue
+        result = matcher.describe(signature.result)
+        if summary.result is not OPAQUE:
+            filled = filled_with({"self": view, **bound})
+            _require(frame, summary.requirements, filled)
+            result = refine(result, filled(summary.result))
+        if not name.startswith(("builtins.", *names.WITH_RULES)):
+            _release(matcher, signature, bound)
+            _forget_rebound_attributes(frame)
+        if all(overload.result is Plain.NEVER for overload in summary.overloads):
+            frame.state.is_reachable = False
+        results.append(result)
+    if mistakes and not results:
+        raise mistakes[0]
+    return join_all(results)
+
+
+def _check(
+    matcher: Matcher,
+    signature: Signature,
+    bound: dict[str, Value],
+    title: str,
+    noun: str = "argument",
+) -> None:
+    def subject(name: str) -> str:
+        return f"{noun} {name} of {title}" if name.isdigit() else f'{noun} "{name}" of {title}'
+
+    parameters = (parameter for parameter in signature.parameters if parameter.name in bound)
+    matcher.check(*((subject(p.name), whole(p), bound[p.name]) for p in parameters))
+
+
+def whole(parameter: Parameter) -> Declared:
+    """The type of `args` in `*args: T`."""
+    if parameter.kind is nodes.ARG_STAR:
+        return SeriesOf(parameter.declared)
+    return TableOf(parameter.declared) if parameter.kind is nodes.ARG_STAR2 else parameter.declared
+
+
+def _require(frame: Frame, requirements: tuple[Requirement, ...], filled: Rewriter) -> None:
+    """Checks the asserts that the sizes decide, and passes the others on to our own callers."""
+    for requirement in (requirement.rewritten(filled) for requirement in requirements):
+        comparison = requirement.comparison
+        if comparison.truth is False:
+            values = ", ".join(f"{name} is {size}" for name, size in requirement.sizes.items())
+            raise ShapeError(f"{requirement.owner} asserts {requirement.written}, but {values}")
+        if comparison.truth is None and comparison.left.is_known and comparison.right.is_known:
+            if frame.doubt == 0:
+                frame.requirements.append(requirement)
+            if comparison.relation == "==":
+                frame.state.facts = frame.state.facts.assuming([comparison])
+
+
+def _release(matcher: Matcher, signature: Signature, bound: dict[str, Value]) -> None:
+    """A function may put into a list or dict whatever its annotation allows."""
+    for parameter in signature.parameters:
+        declared = without_none(parameter.declared)
+        is_mutable = isinstance(declared, SeriesOf | TableOf) and declared.is_mutable
+        if parameter.kind.is_star() or not (is_mutable or declared is Plain.ANY):
+            continue
+        for value in options_of(bound.get(parameter.name)):
+            if isinstance(value, Series | Table) and value.identity:
+                allowed = matcher.describe(declared) if is_shaped(declared) else erased(value)
+                _forget(matcher.frame, value, join(value, allowed))
+
+
+def _forget(frame: Frame, container: Series | Table, contents: Value) -> None:
+    if isinstance(contents, Series | Table):
+        frame.mutate(container, replace(contents, identity=container.identity))
+
+
+def _forget_rebound_attributes(frame: Frame) -> None:
+    """What was just assigned to an attribute may not survive a call, if any method assigns it."""
+    writes, variables = frame.file.writes, frame.state.variables
+    for path in [path for path in variables if len(path) > 1]:
+        is_rebound = path[-1] in writes.rebound_attributes
+        if is_rebound and not frame.state.is_definition(path):
+            del variables[path]
+        elif is_rebound:
+            variables[path] = erased(variables[path])
+        elif f".{path[-1]}" in writes.top_level.mutated_within:
+            variables[path] = without_contents(variables[path])
+
+
+def _with_input_dtype(result: Value, arguments: Arguments) -> Value:
+    """The library's layers keep a floating input's dtype, which an annotation cannot say."""
+    first = next(iter((*arguments.positional, *arguments.keywords.values())), None)
+    given = None if isinstance(first, Run | Batch) else present(first)
+    if isinstance(result, TensorType) and isinstance(given, TensorType):
+        is_kept = given.dtypes <= result.dtypes and (
+            given.dtypes <= FLOATING or result.dtypes > FLOATING
+        )
+        return TensorType(result.shape, given.dtypes) if is_kept else result
+    return result

@@ -1,0 +1,237 @@
+"""Loops and comprehensions.
+
+A short series that is known item by item is unrolled. Any other loop is run until its state stops
+changing. An earlier or unrolled pass sees more than holds in general, so what it finds is reported
+only if no undecided condition stands before it.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Final
+
+from mypy import nodes
+from mypy.server.subexpr import get_subexpressions
+
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.values import OPAQUE
+
+from ..domain.joining import item_of, length_of, limited
+from ..domain.rewriting import erased
+from ..domain.series import exact_items
+from ..domain.values import Part, Run, Series, Table, Value
+from ..syntax.statements import changed_container, statements_in, targets_of
+from .assignment import assign
+from .conditions import split
+from .containers import items
+from .frame import Diagnostic, Frame, Loop
+from .state import Path, State, merge, path_of
+
+# How often one statement may be interpreted for unrolling, and after how many passes a value that
+# still changes is given up. They bound the time that nested loops take.
+MAX_UNROLLED: Final = 12
+MAX_REPETITION: Final = 200
+MAX_PASSES: Final = 6
+MAX_NESTING: Final = 5
+
+
+def run_for(frame: Frame, statement: nodes.ForStmt) -> None:
+    parts = (Run(OPAQUE),) if statement.is_async else items(frame, frame.evaluate(statement.expr))
+
+    def one_pass(item: Value) -> None:
+        assign(frame, statement.index, item)
+        frame.execute(statement.body.body)
+
+    exact = exact_items(parts)
+    if exact and frame.repetition * len(exact) <= MAX_UNROLLED:
+        breaks = _unroll(frame, exact, one_pass)
+    elif parts:
+        entry, item = frame.state.copy(), item_of(parts)
+        breaks, first = _settle(frame, lambda: one_pass(item))
+        if not breaks:
+            _count_appends(frame, statement.body, entry, first, length_of(parts))
+    else:
+        breaks = []
+    _leave(frame, statement.else_body, breaks)
+
+
+def run_while(frame: Frame, statement: nodes.WhileStmt) -> None:
+    exits: list[State] = []
+
+    def one_pass() -> None:
+        condition = split(frame, statement.expr)
+        exits[:] = [condition.if_false]
+        frame.state = condition.if_true
+        frame.execute(statement.body.body)
+
+    breaks, _ = _settle(frame, one_pass)
+    frame.state = merge([exits[0], replace(frame.state, is_reachable=exits[0].is_reachable)])
+    _leave(frame, statement.else_body, breaks)
+
+
+def comprehend(
+    frame: Frame,
+    expression: nodes.GeneratorExpr | nodes.DictionaryComprehension,
+    element: Callable[[], Value],
+    level: int = 0,
+) -> tuple[Part, ...]:
+    """The elements that the `for` clauses from `level` on produce."""
+    if level == len(expression.indices):
+        return (element(),)
+    parts = items(frame, frame.evaluate(expression.sequences[level]))
+    outer = frame.state.copy()
+    produced: list[Part] = []
+
+    def one_pass(item: Value, count: Size | None = None) -> None:
+        frame.state = outer.copy()
+        assign(frame, expression.indices[level], item, is_declared=False)
+        is_undecided = False
+        for test in expression.condlists[level]:
+            condition = split(frame, test)
+            frame.state, is_undecided = condition.if_true, is_undecided or condition.is_undecided
+        if frame.state.is_reachable:
+            with frame.doubting(is_undecided):
+                inner = comprehend(frame, expression, element, level + 1)
+            if inner and (count or is_undecided):
+                total = UNKNOWN if is_undecided or not count else count * length_of(inner)
+                inner = (Run(item_of(inner), total),)
+            produced.extend(inner)
+        ends.append(frame.state)
+        frame.state = outer.copy()
+
+    ends: list[State] = []
+    exact = exact_items(parts)
+    if exact is not None and frame.repetition * len(exact) <= MAX_UNROLLED:
+        _unroll(frame, exact, one_pass)
+    else:
+        one_pass(item_of(parts), length_of(parts))
+    frame.state = _after_comprehension(outer, ends, expression.indices[level])
+    return tuple(produced)
+
+
+def _after_comprehension(outer: State, ends: list[State], index: nodes.Expression) -> State:
+    """Its own variables end with it, but what it changed in place is no longer certain."""
+    own = {getattr(name, "name", None) for name in get_subexpressions(index)}
+    for path, value in outer.variables.items():
+        if path[0] not in own and any(
+            _is_changed(value, end.variables.get(path, value)) for end in ends
+        ):
+            outer.variables[path] = erased(value)
+    return outer
+
+
+def _is_changed(before: Value, after: Value) -> bool:
+    return isinstance(before, Series | Table) and bool(before.identity) and before != after
+
+
+def _unroll(
+    frame: Frame, values: Sequence[Value], one_pass: Callable[[Value], None]
+) -> list[State]:
+    """A mistake behind an undecided condition stands only if every pass makes it."""
+    doubt = frame.doubt
+    breaks: list[State] = []
+    passes: list[list[Diagnostic]] = []
+    for value in values:
+        if frame.state.is_reachable:
+            found, loop = _pass(frame, lambda: one_pass(value), len(values))  # noqa: B023
+            passes.append([replace(d, doubt=d.doubt + bool(breaks)) for d in found])
+            breaks += loop.breaks
+    for diagnostic in (diagnostic for found in passes for diagnostic in found):
+        is_constant = all(any(other.node is diagnostic.node for other in found) for found in passes)
+        if diagnostic.doubt <= doubt or is_constant:
+            frame.diagnostics.append(diagnostic)
+    return breaks
+
+
+def _settle(frame: Frame, one_pass: Callable[[], None]) -> tuple[list[State], State]:
+    """Leaves the state at the top of any pass. Gives the breaks, and the end of the first pass."""
+    head, doubt, first = frame.state, frame.doubt, frame.state
+    returns, stores = len(frame.returns), dict(frame.stores)
+    if frame.repetition > MAX_REPETITION:
+        head.variables = dict.fromkeys(head.variables, OPAQUE)
+    for number in itertools.count():
+        frame.state = head.copy()
+        del frame.returns[returns:]
+        frame.stores = dict(stores)
+        found, loop = _pass(frame, one_pass, 3)
+        if number == 0:
+            first = frame.state
+            frame.diagnostics += [diagnostic for diagnostic in found if diagnostic.doubt <= doubt]
+        frame.state = merge([head, frame.state])
+        changed = [
+            path for path, old in head.variables.items() if frame.state.variables.get(path) != old
+        ]
+        if not changed:
+            break
+        head = replace(
+            frame.state,
+            variables={p: v for p, v in frame.state.variables.items() if p in head.variables},
+        )
+        for path in (path for path in changed if path in head.variables):
+            head.variables[path] = limited(
+                head.variables[path], MAX_NESTING if number < MAX_PASSES else 0
+            )
+    frame.diagnostics += found
+    return loop.breaks, first
+
+
+def _pass(frame: Frame, one_pass: Callable[[], None], weight: int) -> tuple[list[Diagnostic], Loop]:
+    doubt, repetition, loop = frame.doubt, frame.repetition, Loop()
+    frame.loops.append(loop)
+    frame.repetition *= weight
+    with frame.withholding() as found:
+        one_pass()
+    frame.loops.pop()
+    frame.doubt, frame.repetition = doubt, repetition
+    frame.state = merge([frame.state, *loop.continues])
+    return found, loop
+
+
+def _count_appends(
+    frame: Frame, body: nodes.Block, entry: State, first: State, passes: Size
+) -> None:
+    """A list that the body appends to once, and changes in no other way, gains an item a pass."""
+    if any(isinstance(statement, nodes.ContinueStmt) for statement in statements_in(body.body)):
+        return
+    for path in map(appended_to, body.body):
+        before, after = entry.variables.get(path or ()), frame.state.variables.get(path or ())
+        once = first.variables.get(path or ())
+        if (
+            path
+            and isinstance(before, Series)
+            and isinstance(after, Series)
+            and isinstance(once, Series)
+        ):
+            is_only_change = sum(mentions_change(s, path) for s in statements_in(body.body)) == 1
+            if (
+                is_only_change
+                and once.identity == before.identity == after.identity
+                and once.parts[:-1] == before.parts
+            ):
+                kept = before.parts if exact_items(before.parts) is not None else ()
+                added = passes + length_of(before.parts[len(kept) :])
+                grown = Series(
+                    (*kept, Run(item_of(after.parts[len(kept) :]), added)), after.identity
+                )
+                frame.mutate(after, grown)
+
+
+def appended_to(statement: nodes.Statement) -> Path | None:
+    match statement:
+        case nodes.ExpressionStmt(
+            expr=nodes.CallExpr(callee=nodes.MemberExpr(name="append") as method)
+        ):
+            return path_of(method.expr)
+    return None
+
+
+def mentions_change(statement: nodes.Statement, path: Path) -> bool:
+    changed = changed_container(statement)
+    return any(target and path_of(target) == path for target in (changed, *targets_of(statement)))
+
+
+def _leave(frame: Frame, otherwise: nodes.Block | None, breaks: list[State]) -> None:
+    if otherwise:
+        with frame.doubting(bool(breaks)):
+            frame.execute(otherwise.body)
+    frame.state = merge([frame.state, *breaks])

@@ -1,0 +1,250 @@
+"""The interpreter, put together from its parts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+from mypy import nodes
+
+from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.values import OPAQUE, TensorType
+
+from ..domain import names
+from ..domain.declared import InstanceOf, Parameter, Plain, Signature
+from ..domain.rewriting import erased
+from ..domain.series import exact_items
+from ..domain.summaries import Access, filled_with
+from ..domain.values import (
+    Closure,
+    Instance,
+    Method,
+    OneOf,
+    Reference,
+    Series,
+    Table,
+    Typed,
+    Value,
+    Wrapped,
+)
+from ..syntax import analysed
+from ..syntax.decorators import keeps_signature
+from ..syntax.statements import Writes, functions_in
+from . import calls, containers, expressions, functions, library, objects, statements
+from .frame import Arguments, File, Frame
+from .functions import Naming
+from .operations import first_success
+from .standard_library import MODELS, NotModelledError, replace_fields
+from .state import Path, State
+
+# Lambdas that call each other are followed this far.
+MAX_LAMBDA_DEPTH: Final = 4
+
+
+class Interpreter(Frame):
+    @staticmethod
+    def at_top_level(file: File) -> "Interpreter":
+        return Interpreter(file, file.index.top_level, file.writes.top_level, file.tree)
+
+    @staticmethod
+    def inside(file: File, function: nodes.FuncDef) -> "Interpreter":
+        scope, writes = file.index.scopes[function], file.writes.by_function[function]
+        frame = Interpreter(
+            file, scope, writes, function, function, file.annotations.signature(function)
+        )
+        if function.arguments and analysed.access_of(function) is not Access.FUNCTION:
+            frame.receiver = function.arguments[0].variable.name
+        if function.name in ("__init__", "__post_init__"):
+            frame.state.building = frame.receiver
+        return frame
+
+    @staticmethod
+    def inside_class(file: File, definition: nodes.ClassDef) -> "Interpreter":
+        return Interpreter(file, file.index.scopes[definition], Writes(), definition)
+
+    def run(self, body: Sequence[nodes.Statement]) -> None:
+        self.execute(body)
+        if self.state.is_reachable:
+            self.returns.append((None, self.state.copy()))
+        self.state = State()
+        while self.uncalled_lambdas:
+            _, closure = self.uncalled_lambdas.popitem()
+            self._call_closure(replace(closure, frame=frozenset()), Arguments(is_open=True))
+
+    def evaluate(self, expression: nodes.Expression) -> Value:
+        outer, self.node = self.node, expression
+        value: Value = OPAQUE
+        try:
+            value = expressions.evaluate(self, expression)
+        except MISTAKES as mistake:
+            self.report_mistake(mistake)
+        self.node = outer
+        self.observe(expression, value)
+        return value
+
+    def execute(self, body: Sequence[nodes.Statement]) -> None:
+        outer = self.node
+        for statement in body:
+            if not self.state.is_reachable:
+                break
+            self.node = statement
+            with self.reporting():
+                statements.execute(self, statement)
+            for states in self.interruptions:
+                states.append(self.state.copy())
+        self.node = outer
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        return objects.attribute(self, owner, name)
+
+    def call(self, callee: Value, arguments: Arguments) -> Value:
+        match callee:
+            case Method():
+                return self._call_method(callee, arguments)
+            case Reference(name):
+                return self._call_named(name, arguments)
+            case Instance():
+                return self.call(self.attribute(callee, "__call__"), arguments)
+            case Typed():
+                return calls.call_typed(self, callee, arguments)
+            case Closure():
+                return self._call_closure(callee, arguments)
+            case Wrapped():
+                return library.call_wrapped(self, callee, arguments)
+            case OneOf(options):
+                callees = [option for option in options if option is not None]
+                with self.doubting(len(callees) > 1):
+                    return first_success(callees, lambda option: self.call(option, arguments))
+        return calls.call_unknown(self, arguments)
+
+    def construct(self, class_name: str, arguments: Arguments) -> Instance:
+        instance = calls.construct(self, class_name, arguments)
+        if class_name == names.SEQUENTIAL:
+            library.check_chain(self, instance)
+        return instance
+
+    def define(self, statement: nodes.Statement) -> None:
+        if self.is_top_level:
+            return  # Those of the top level are checked by themselves, and called by summary.
+        for function in functions_in(statement):
+            inner = Interpreter.inside(self.file, function)
+            captured = functions.capturable(self)
+            inner.state = State(
+                {(k,): v for k, v in captured.items()}, self.state.assumed, self.state.facts
+            )
+            inner.names, inner.given, inner.repetition = (
+                self.bindings(),
+                self.given,
+                self.repetition,
+            )
+            inner.check(OPAQUE)
+            self.diagnostics += [replace(d, doubt=d.doubt + self.doubt) for d in inner.diagnostics]
+            self.observed.update(inner.observed)
+            self.inner_frames.append(inner)
+            is_plain = not isinstance(statement, nodes.OverloadedFuncDef) and keeps_signature(
+                statement
+            )
+            known = Typed(inner.signature, self.given, function.name) if is_plain else OPAQUE
+            self.state.assign((function.name,), known)
+
+    def check(self, receiver: Value) -> None:
+        """Interprets the function for any arguments that its annotations allow."""
+        assert self.function is not None
+        if self.function.is_dynamic() and not self.file.checks_untyped:
+            return
+        is_building_module = (
+            isinstance(receiver, Instance)
+            and self.function.name == "__init__"
+            and self.symbols.is_subclass(receiver.class_name, names.MODULE)
+        )
+        arguments = functions.symbolic_arguments(
+            self, self.signature, Naming.WRITTEN, is_module=is_building_module
+        )
+        functions.enter(self, arguments, receiver, Naming.WRITTEN)
+        with self.reporting():
+            functions.check_names(self)
+        self.run(self.function.body.body)
+
+    def inherit(self, parent: Instance) -> None:
+        """`super().__init__(...)` gives the object being built its parent's attributes."""
+        summary, receiver = self.symbols.class_summary(parent.class_name), self.state.building
+        if summary is None or receiver is None:
+            return
+        filled = filled_with(parent.arguments)
+        for name, value in summary.attributes.items():
+            copied = parent.arguments.get(summary.copied.get(name, ""), OPAQUE)
+            self.state.assign((receiver, name), filled(value) if copied is OPAQUE else copied)
+        self.state.assign((receiver, parent.class_name), parent)
+
+    def _call_named(self, name: str, arguments: Arguments) -> Value:
+        values = exact_items(arguments.positional)
+        if values is not None and (model := MODELS.get(names.public(name))):
+            try:
+                return model(self, values, arguments)
+            except NotModelledError:
+                pass
+        if (info := self.symbols.info(name)) is None:
+            return calls.call_function(self, name, arguments)
+        if info.is_newtype and values:
+            return values[0]
+        if info.typeddict_type is not None or not isinstance(
+            analysed.of_class(info, ()), InstanceOf
+        ):
+            return library.build_plain(self, info, arguments)
+        return self.construct(name, arguments)
+
+    def _call_method(self, method: Method, arguments: Arguments) -> Value:
+        receiver, name, owner = method.receiver, method.name, method.owner
+        first = next(
+            iter([*(exact_items(arguments.positional) or ()), *arguments.keywords.values()]), OPAQUE
+        )
+        if isinstance(receiver, Series):
+            return containers.series_method(self, receiver, name, arguments)
+        if isinstance(receiver, Table):
+            return containers.table_method(self, receiver, name, arguments)
+        if isinstance(receiver, TensorType) and name == "expect":
+            return library.expect(self, receiver, first)
+        if name == "__init__" and owner is not None:
+            if isinstance(receiver, Reference):
+                owner, arguments = (
+                    receiver.name,
+                    replace(arguments, positional=arguments.positional[1:]),
+                )
+            self.inherit(self.construct(owner, arguments))
+            return None
+        if isinstance(receiver, Instance):
+            if name == "_replace":
+                return replace_fields(self, [receiver], arguments)
+            if owner == names.SEQUENTIAL and name == "__call__":
+                return library.call_sequential(self, receiver, first)
+            if owner == names.SEQUENTIAL and name == "append":
+                containers.series_method(
+                    self, containers.layers_of(self, receiver), name, arguments
+                )
+                return erased(receiver)
+        return calls.call_method(self, method, owner, arguments) if owner else OPAQUE
+
+    def _call_closure(self, closure: Closure, arguments: Arguments) -> Value:
+        """In the frame that made it, a lambda sees the variables as they are now."""
+        node = closure.node
+        self.uncalled_lambdas.pop(node, None)
+        parameters = (Parameter(a.variable.name, a.kind, Plain.ANY) for a in node.arguments)
+        signature = Signature(tuple(parameters), Plain.ANY)
+        bound = calls.bind(signature, arguments, {})
+        if (
+            bound is None
+            or node in self.active_lambdas
+            or len(self.active_lambdas) >= MAX_LAMBDA_DEPTH
+        ):
+            return OPAQUE
+        outer = self.state
+        variables: dict[Path, Value] = {(name,): value for name, value in closure.captured.items()}
+        if closure.frame == self.identity:
+            variables.update(outer.variables)
+        self.state = replace(outer, variables=variables)
+        for parameter in signature.parameters:
+            self.state.assign((parameter.name,), bound.get(parameter.name, OPAQUE))
+        self.active_lambdas.append(node)
+        result = self.evaluate(node.expr())
+        self.active_lambdas.pop()
+        self.state = outer
+        return result

@@ -1,0 +1,187 @@
+"""Arithmetic, comparisons and truth."""
+
+import operator
+from collections.abc import Callable
+from typing import Final
+
+from mypy.operators import op_methods, reverse_op_methods, unary_op_methods
+
+from hesper_typed.shapes.facts import Comparison, Relation, equal_shapes, weakened
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.values import OPAQUE, Slice, TensorType
+
+from ..domain.series import as_shape, exact_items, list_of, repeated, tuple_of
+from ..domain.values import (
+    FLOAT,
+    Condition,
+    Instance,
+    OneOf,
+    Run,
+    Series,
+    Table,
+    Value,
+    options_of,
+    present,
+)
+from .frame import Frame
+from .operations import first_success
+
+_ON_SIZES: Final[dict[str, Callable[[Size, Size], Size]]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+    "<<": lambda size, bits: size * Size.of(2) ** bits,
+    ">>": lambda size, bits: size // Size.of(2) ** bits,
+}
+_RELATIONS: Final[tuple[Relation, ...]] = ("==", "!=", "<", "<=", ">", ">=")
+
+
+def binary(frame: Frame, sign: str, left: Value, right: Value) -> Value:
+    left, right = present(left), present(right)
+    match left, right:
+        case (TensorType(), _):
+            return frame.call_method(left, op_methods[sign], right)
+        case (OneOf(options), _):
+            return first_success(options, lambda option: binary(frame, sign, option, right))
+        case (_, OneOf(options)):
+            return first_success(options, lambda option: binary(frame, sign, left, option))
+        case (Instance(), _) if (
+            result := frame.call_method(left, op_methods[sign], right)
+        ) is not OPAQUE:
+            return (
+                result
+                if not isinstance(right, TensorType) or isinstance(result, TensorType)
+                else OPAQUE
+            )
+        case (_, TensorType()):
+            return frame.call_method(right, reverse_op_methods[op_methods[sign]], left)
+        case (Series(parts, identity), Series()) if sign == "+":
+            return (list_of if identity else tuple_of)((*parts, *right.parts))
+        case (Series(parts, identity), _) | (_, Series(parts, identity)) if sign in "+*":
+            other = right if isinstance(left, Series) else left
+            count = _number(other)
+            is_repeat = sign == "*" and isinstance(count, Size)
+            longer = (
+                repeated(parts, count) if is_repeat and isinstance(count, Size) else (Run(OPAQUE),)
+            )
+            return (list_of if identity else tuple_of)(longer)
+        case (bool() | Condition(), bool() | Condition()) if sign in "&|^":
+            return Condition()
+    return _arithmetic(sign, _number(left), _number(right))
+
+
+def unary(frame: Frame, sign: str, value: Value) -> Value:
+    if isinstance(value := present(value), TensorType | OneOf):
+        return first_success(options_of(value), lambda option: _unary(frame, sign, option))
+    return _unary(frame, sign, value)
+
+
+def compare(frame: Frame, sign: str, left: Value, right: Value) -> Value:
+    if sign in ("is", "is not", "in", "not in"):
+        found = _is(left, right) if sign.startswith("is") else _contains(right, left)
+        return negated(found) if "not" in sign else found
+    if isinstance(present(left), TensorType) or isinstance(present(right), TensorType):
+        return Condition() if left is None or right is None else binary(frame, sign, left, right)
+    if isinstance(left, Size) and isinstance(right, Size):
+        comparison = Comparison(left, next(r for r in _RELATIONS if r == sign), right)
+        truth = comparison.truth
+        return Condition((comparison,), (comparison.negated(),)) if truth is None else truth
+    if sign in ("==", "!="):
+        found = _equal(left, right)
+        if found is not None:
+            return found if sign == "==" else negated(found)
+    is_array = any(isinstance(side, Instance | OneOf) or side is OPAQUE for side in (left, right))
+    return OPAQUE if is_array else Condition()
+
+
+def truth(frame: Frame, value: Value) -> bool | Condition:
+    match value:
+        case bool() | Condition():
+            return value
+        case None | str():
+            return bool(value)
+        case Size():
+            found = compare(frame, "!=", value, Size.of(0))
+            return found if isinstance(found, bool | Condition) else Condition()
+        case TensorType():
+            frame.call_method(value, "__bool__")
+        case Series(parts) if not parts or any(exact_items([part]) for part in parts):
+            return bool(parts)
+        case Table(entries, others) if entries or not others:
+            return bool(entries)
+        case OneOf(_, presence):
+            return Condition(presence.when_true, weakened(presence.when_false))
+    return Condition()
+
+
+def negated(condition: bool | Condition) -> bool | Condition:
+    return condition.negated() if isinstance(condition, Condition) else not condition
+
+
+def slice_of(*parts: Value) -> Slice:
+    return Slice(*(part if part is None or isinstance(part, Size) else UNKNOWN for part in parts))
+
+
+def _unary(frame: Frame, sign: str, value: Value) -> Value:
+    if isinstance(value, TensorType):
+        return frame.call_method(value, unary_op_methods[sign])
+    if isinstance(value, Size):
+        return {"-": -value, "+": value, "~": -value - 1}[sign]
+    return value if isinstance(value, float) else OPAQUE
+
+
+def _number(value: Value) -> Value:
+    if isinstance(value, bool):
+        return Size.of(int(value))
+    return UNKNOWN if isinstance(value, Condition) else value
+
+
+def _arithmetic(sign: str, left: Value, right: Value) -> Value:
+    if not (isinstance(left, Size | float) and isinstance(right, Size | float)):
+        return OPAQUE
+    if isinstance(left, float) or isinstance(right, float) or sign == "/":
+        return FLOAT
+    if sign == "**" and right.sign == -1:
+        return FLOAT
+    return _ON_SIZES[sign](left, right) if sign in _ON_SIZES else UNKNOWN
+
+
+def _is(left: Value, right: Value) -> bool | Condition:
+    if isinstance(right, bool) and isinstance(left, bool | Condition):
+        return left if right else negated(left)
+    if left is not None and right is not None:
+        return Condition()
+    other = right if left is None else left
+    if isinstance(other, OneOf) and None in other.options:
+        return other.presence.negated()
+    return Condition() if other is OPAQUE else other is None
+
+
+def _equal(left: Value, right: Value) -> bool | Condition | None:
+    match left, right:
+        case (Series(), Series()):
+            ours, theirs = as_shape(left), as_shape(right)
+            return Condition(equal_shapes(ours, theirs)) if ours and theirs else Condition()
+        case (str(), str()) | (bool(), bool()):
+            return left == right
+        case (frozenset(), frozenset()) if not left & right or len(left | right) == 1:
+            return left == right
+        case (OneOf(), Size()) | (Size(), OneOf()):
+            ours_, theirs_ = present(left), present(right)
+            if isinstance(ours_, Size) and isinstance(theirs_, Size):
+                return Condition((Comparison(ours_, "==", theirs_),))
+    return None
+
+
+def _contains(container: Value, item: Value) -> bool | Condition:
+    """`n in (1, m)` solves `n` one way or the other."""
+    options = exact_items(container.parts) if isinstance(container, Series) else None
+    if not options or not isinstance(item, Size):
+        return Condition()
+    comparisons = [Comparison(item, "==", size) for size in options if isinstance(size, Size)]
+    if len(comparisons) == len(options) and None not in (truths := [c.truth for c in comparisons]):
+        return any(truths)
+    return Condition(tuple(fact for c in comparisons for fact in weakened([c])))

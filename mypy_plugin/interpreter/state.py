@@ -1,0 +1,115 @@
+"""What is known at one point of a function."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import TypeAlias
+
+from mypy import nodes
+
+from hesper_typed.shapes.facts import Fact, Facts, weakened
+
+from ..domain.joining import join
+from ..domain.rewriting import under
+from ..domain.values import Condition, OneOf, Value, options_of
+
+Path: TypeAlias = tuple[str, ...]
+"""A variable, then any attributes: `("self", "cache")`."""
+
+
+def path_of(expression: nodes.Expression) -> Path | None:
+    if isinstance(expression, nodes.NameExpr):
+        return (expression.name,)
+    if isinstance(expression, nodes.AssignmentExpr):
+        return (expression.target.name,)
+    if isinstance(expression, nodes.MemberExpr) and (owner := path_of(expression.expr)):
+        return (*owner, expression.name)
+    return None
+
+
+@dataclass
+class State:
+    variables: dict[Path, Value] = field(default_factory=dict)
+    assumed: tuple[Fact, ...] = ()
+    """What the way here has established, in order. `facts` is the same, solved."""
+    facts: Facts = field(default_factory=Facts)
+    is_reachable: bool = True
+    building: str | None = None
+    """In an `__init__`, its `self`: there, an attribute exists only once it is assigned."""
+
+    def copy(self) -> "State":
+        return replace(self, variables=dict(self.variables))
+
+    def assume(self, facts: Iterable[Fact]) -> None:
+        if new := tuple(facts):
+            self.assumed += new
+            self.facts = self.facts.assuming(new)
+
+    def assign(self, path: Path, value: Value) -> None:
+        """Also forgets the attributes of what was there before."""
+        for stale in [p for p in self.variables if len(p) > len(path) and p[: len(path)] == path]:
+            del self.variables[stale]
+        self.variables[path] = value
+
+    def is_definition(self, path: Path) -> bool:
+        """Whether a value outlives a join with a branch that lacks it."""
+        return len(path) == 1 or (len(path) == 2 and path[0] == self.building)
+
+
+def merge(states: Iterable[State]) -> State:
+    """The state where paths meet. A single reachable one is returned as it is."""
+    found = list(states)
+    return reduce(_merge_two, [state for state in found if state.is_reachable] or found[:1])
+
+
+def either(left: State, right: State) -> State:
+    """Like `merge` for the two ways that `a or b` can hold: what each solves is in doubt."""
+    merged = merge([left, right])
+    if left.is_reachable and right.is_reachable:
+        for side in (left, right):
+            merged.assume(weakened(side.assumed[len(_shared_facts(left, right)) :]))
+    return merged
+
+
+def _shared_facts(left: State, right: State) -> tuple[Fact, ...]:
+    pairs = enumerate(zip(left.assumed, right.assumed, strict=False))
+    count = next((i for i, (a, b) in pairs if a != b), min(len(left.assumed), len(right.assumed)))
+    return left.assumed[:count]
+
+
+def _merge_two(left: State, right: State) -> State:
+    shared = _shared_facts(left, right)
+    which = Condition(left.assumed[len(shared) :], right.assumed[len(shared) :])
+    merged = State({}, shared, left.facts.common(right.facts), building=left.building)
+    for path, value in {**right.variables, **left.variables}.items():
+        if path not in left.variables or path not in right.variables:
+            if left.is_definition(path):
+                merged.variables[path] = value
+        elif value is (other := right.variables[path]):
+            merged.variables[path] = value
+        else:
+            joined = _reconcile(value, left.facts, other, right.facts)
+            merged.variables[path] = _correlate(joined, value, other, which)
+    return merged
+
+
+def _reconcile(left: Value, left_facts: Facts, right: Value, right_facts: Facts) -> Value:
+    """After `if t == 1`, a tensor that is `b 1` on one side and `b t` on the other is `b t`."""
+    for special, facts, general in [(left, left_facts, right), (right, right_facts, left)]:
+        if solved := facts.without_doubts():
+            narrowed = under(solved, general)
+            if join(narrowed, under(solved, special)) == narrowed:
+                return general
+    return join(left, right)
+
+
+def _correlate(joined: Value, left: Value, right: Value, which: Condition) -> Value:
+    """A flag or a None that tells which branch ran brings back what that branch established."""
+    if isinstance(left, bool) and isinstance(right, bool) and left != right:
+        return which if left else which.negated()
+    if isinstance(joined, OneOf):
+        if right is None and None not in options_of(left):
+            return OneOf(joined.options, which)
+        if left is None and None not in options_of(right):
+            return OneOf(joined.options, which.negated())
+    return joined

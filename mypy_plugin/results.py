@@ -1,0 +1,112 @@
+"""What an analysis found, as mypy's errors and types, and as a record for the command line."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from mypy import nodes, types
+from mypy.checker import TypeChecker
+
+from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.values import TensorType
+
+from .analysis import Analysis
+from .codes import CODES
+from .domain import names
+from .domain.rewriting import tensors_in
+from .domain.showing import show
+from .domain.values import Condition, Value, present
+from .interpreter.frame import Diagnostic
+from .losses import losses_in
+from .syntax.statements import statements_in, targets_of
+
+
+@dataclass
+class Results:
+    checker: TypeChecker
+    diagnostics: list[Diagnostic]
+    observed: dict[nodes.Expression, Value]
+    used_modules: set[str]
+    lines: dict[int, list[tuple[str, Value]]]
+
+    @staticmethod
+    def of(analysis: Analysis, used_modules: set[str], checker: TypeChecker) -> "Results":
+        diagnostics = list(analysis.diagnostics)
+        if CODES["shape-unknown"] in checker.options.enabled_error_codes:
+            diagnostics += [found for frame in analysis.frames for found in losses_in(frame)]
+        observed = {e: value for frame in analysis.frames for e, value in frame.observed.items()}
+        lines: dict[int, list[tuple[str, Value]]] = {}
+        bodies = [analysis.file.tree.defs, *(f.body.body for f in analysis.file.writes.by_function)]
+        for statement in (s for body in bodies if observed for s in statements_in(body)):
+            for label, expression in _shown(statement):
+                if expression in observed:
+                    lines.setdefault(statement.line, []).append((label, observed[expression]))
+        return Results(checker, diagnostics, observed, used_modules, lines)
+
+    def report(self) -> None:
+        """One mistake gives one error, though a loop or a lambda may have met it often."""
+        first = {
+            (d.node.line, d.node.column, d.node.end_column, d.code == "note"): d
+            for d in reversed(self.diagnostics)
+        }
+        for diagnostic in sorted(first.values(), key=lambda d: (d.node.line, d.node.column)):
+            if diagnostic.code == "note":
+                self.checker.msg.note(diagnostic.message, diagnostic.node)
+            else:
+                self.checker.msg.fail(
+                    diagnostic.message, diagnostic.node, code=CODES[diagnostic.code]
+                )
+
+    def scalar_types(self) -> dict[nodes.Context, str]:
+        """Where mypy's type for `x.item()` or `d ** -0.5` can be bettered."""
+        kinds = {Size: "builtins.int", Condition: "builtins.bool", float: "builtins.float"}
+        return {
+            expression: kinds[type(value)]
+            for expression, value in self.observed.items()
+            if type(value) in kinds
+            if (
+                isinstance(expression, nodes.OpExpr)
+                and expression.op == "**"
+                and isinstance(value, float)
+            )
+            or (
+                isinstance(expression, nodes.CallExpr)
+                and getattr(expression.callee, "name", "") == "item"
+            )
+        }
+
+    def write_record(self, path: Path) -> None:
+        """Counts by mypy's types, so that a tensor which the interpreter missed counts against it."""
+        type_map = self.checker._type_maps[0]
+        tensors = [e for e, analysed in type_map.items() if _is_tensor(analysed) and e.line > 0]
+        values = (present(self.observed.get(expression)) for expression in tensors)
+        record = {
+            "path": str(Path(self.checker.tree.path).resolve()),
+            "tensors": len(tensors),
+            "known": sum(
+                isinstance(value, TensorType) and value.shape.is_known for value in values
+            ),
+            "lines": {
+                line: [[label, show(value)] for label, value in rows if any(tensors_in(value))]
+                for line, rows in self.lines.items()
+            },
+        }
+        path.write_text(json.dumps(record), encoding="utf-8")
+
+
+def _is_tensor(analysed: types.Type) -> bool:
+    proper = types.get_proper_type(analysed)
+    return isinstance(proper, types.Instance) and proper.type.fullname == names.TENSOR
+
+
+def _shown(statement: nodes.Statement) -> list[tuple[str, nodes.Expression]]:
+    """What a statement assigns, returns or computes, each with its name."""
+    if isinstance(statement, nodes.ReturnStmt | nodes.ExpressionStmt):
+        return [("", statement.expr)] if statement.expr else []
+    return [row for target in targets_of(statement) if target for row in _named(target)]
+
+
+def _named(target: nodes.Expression) -> list[tuple[str, nodes.Expression]]:
+    if isinstance(target, nodes.TupleExpr | nodes.ListExpr):
+        return [row for item in target.items for row in _named(item)]
+    return [(target.name, target)] if isinstance(target, nodes.NameExpr | nodes.MemberExpr) else []

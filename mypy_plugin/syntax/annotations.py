@@ -1,0 +1,299 @@
+"""Reads annotations as they were written, shape strings included.
+
+mypy takes each of jaxtyping's names for `Annotated` and drops the string. Its own types are left
+as they are, so that the plugin can change none of its ordinary errors.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Final
+
+from mypy import nodes, types
+from mypy.options import Options
+from mypy.parse import parse_type_string
+
+from hesper_typed.shapes import dtypes
+from hesper_typed.shapes.binding import Annotation
+from hesper_typed.shapes.dtypes import DType, exactly
+from hesper_typed.shapes.errors import MISTAKES, DTypeError, ShapeError
+from hesper_typed.shapes.pattern import parse
+
+from ..domain import names
+from ..domain.declared import (
+    BARE_TENSOR,
+    CallableOf,
+    ClassOf,
+    Declared,
+    InstanceOf,
+    Parameter,
+    Plain,
+    SeriesOf,
+    Signature,
+    TableOf,
+    TupleOf,
+    TypeVariable,
+    UnionOf,
+    union,
+)
+from ..domain.summaries import Access, Alias
+from ..symbols import Symbols
+from . import analysed
+from .index import AliasDefinition, Index, Scope
+
+_DTYPES: Final = {
+    "Bool": dtypes.BOOLEAN,
+    "Float": dtypes.FLOATING,
+    "Float16": exactly(DType.float16),
+    "Float32": exactly(DType.float32),
+    "Inexact": dtypes.FLOATING,
+    "Int": exactly(DType.int32),
+    "Int32": exactly(DType.int32),
+    "Integer": dtypes.INTEGER,
+    "Num": dtypes.NUMERIC,
+    "Real": dtypes.NUMERIC,
+    "UInt": exactly(DType.uint32),
+    "UInt32": exactly(DType.uint32),
+}
+_ABSENT_DTYPES: Final = frozenset(
+    [
+        "BFloat16",
+        "Complex",
+        "Complex128",
+        "Complex64",
+        "Float64",
+        "Int16",
+        "Int64",
+        "Int8",
+        "UInt16",
+        "UInt64",
+        "UInt8",
+    ]
+)
+_WRAPPERS: Final = ("ClassVar", "Final", "InitVar", "NotRequired", "ReadOnly", "Required")
+
+
+@dataclass
+class AnnotationReader:
+    tree: nodes.MypyFile
+    index: Index
+    symbols: Symbols
+    options: Options
+    on_mistake: Callable[[nodes.Context, Exception], None]
+    _aliases: dict[nodes.Expression, Declared] = field(default_factory=dict)
+    _signatures: dict[nodes.FuncDef, Signature] = field(default_factory=dict)
+    _records: set[str] = field(default_factory=set)
+
+    def signature(self, function: nodes.FuncDef) -> Signature:
+        if function not in self._signatures:
+            scope, written = self.index.scopes[function], function.unanalyzed_type
+            hints: list[types.Type | None] = [None] * (len(function.arguments) + 1)
+            if isinstance(written, types.CallableType):
+                hints = [*written.arg_types, written.ret_type]
+            parameters = [
+                Parameter(argument.variable.name, argument.kind, self.read(hint, scope))
+                for argument, hint in zip(function.arguments, hints, strict=False)
+            ]
+            has_receiver = analysed.access_of(function) is not Access.FUNCTION
+            result = Plain.ANY if function.is_coroutine else self.read(hints[-1], scope)
+            self._signatures[function] = Signature(tuple(parameters[has_receiver:]), result)
+        return self._signatures[function]
+
+    def fields(self, definition: nodes.ClassDef) -> dict[str, Declared]:
+        """The annotations in a class's body."""
+        return {
+            target.name: self.read(statement.unanalyzed_type, self.index.scopes[definition])
+            for statement in definition.defs.body
+            if isinstance(statement, nodes.AssignmentStmt) and statement.unanalyzed_type
+            if isinstance(target := statement.lvalues[0], nodes.NameExpr)
+        }
+
+    def alias(self, definition: AliasDefinition) -> Declared:
+        if definition.value not in self._aliases:
+            self._aliases[definition.value] = Plain.ANY  # What it means within itself.
+            self._aliases[definition.value] = self.read_expression(
+                definition.value, definition.scope
+            )
+        return self._aliases[definition.value]
+
+    def read_expression(self, expression: nodes.Expression, scope: Scope) -> Declared:
+        return self.read(self._as_type(expression), scope)
+
+    def read(self, written: types.Type | None, scope: Scope) -> Declared:
+        if isinstance(written, types.RawExpressionType) and (text := _string(written)):
+            quoted = nodes.StrExpr(text)
+            quoted.set_line(written)
+            parsed = parse_type_string(quoted, self.options)
+            return (
+                Plain.ANY
+                if isinstance(parsed, types.RawExpressionType)
+                else self.read(parsed, scope)
+            )
+        if isinstance(written, types.UnionType):
+            return union(self.read(item, scope) for item in written.items)
+        if not isinstance(written, types.UnboundType):
+            return Plain.ANY
+        try:
+            declared = self._named(written, scope)
+        except MISTAKES as mistake:
+            self.on_mistake(written, mistake)
+            return BARE_TENSOR
+        return union([declared, Plain.NONE]) if written.optional else declared
+
+    def _named(self, written: types.UnboundType, scope: Scope) -> Declared:
+        if written.name == "None":
+            return Plain.NONE
+        target = self._look_up(written.name, scope)
+        if isinstance(target, AliasDefinition):
+            return self.alias(target)
+        if isinstance(target, nodes.TypeVarExpr):
+            return TypeVariable(target.name)
+        if isinstance(target, nodes.TypeAlias):
+            if isinstance(summary := self.symbols.summary(target.fullname), Alias):
+                return summary.declared
+            aliased = types.get_proper_type(target.target)
+            if not (target.no_args and isinstance(aliased, types.Instance)):
+                return analysed.of_type(aliased)
+            target = aliased.type
+        if target is None:
+            return Plain.ANY
+        is_special = target.fullname.startswith(("typing.", "typing_extensions.", "dataclasses."))
+        if is_special and (special := self._special_form(target.name, written, scope)):
+            return special
+        return (
+            self._class(target, written, scope) if isinstance(target, nodes.TypeInfo) else Plain.ANY
+        )
+
+    def _special_form(self, name: str, written: types.UnboundType, scope: Scope) -> Declared | None:
+        arguments = written.args
+        match name:
+            case "Annotated" if arguments:
+                return self._annotated(written, scope)
+            case "Optional" | "Union":
+                none = [Plain.NONE] if name == "Optional" else []
+                return union([*self._each(arguments, scope), *none])
+            case "Callable" if len(arguments) == 2:
+                listed = arguments[0].items if isinstance(arguments[0], types.TypeList) else None
+                parameters = None if listed is None else self._each(listed, scope)
+                return CallableOf(parameters, self.read(arguments[1], scope))
+            case "Literal":
+                values = [getattr(argument, "literal_value", None) for argument in arguments]
+                return Plain.INT if all(type(value) is int for value in values) else Plain.ANY
+            case "Tuple":
+                return self._tuple(written, scope)
+            case "Self":
+                return Plain.SELF
+            case "Never" | "NoReturn":
+                return Plain.NEVER
+        return self.read(arguments[0], scope) if name in _WRAPPERS and arguments else None
+
+    def _class(self, info: nodes.TypeInfo, written: types.UnboundType, scope: Scope) -> Declared:
+        if info.fullname == "builtins.tuple":
+            return self._tuple(written, scope)
+        if info.typeddict_type is not None:
+            return self.record(info)
+        arguments = self._each(written.args, scope)
+        if info.fullname == "builtins.type":
+            item = arguments[0] if arguments else None
+            return ClassOf(item.class_name) if isinstance(item, InstanceOf) else Plain.ANY
+        return analysed.of_class(info, arguments)
+
+    def record(self, info: nodes.TypeInfo) -> Declared:
+        """A `TypedDict`, which is summarised as an alias."""
+        if info.fullname not in self.index.classes:
+            summary = self.symbols.summary(info.fullname)
+            return summary.declared if isinstance(summary, Alias) else TableOf(Plain.ANY)
+        if info.fullname in self._records:
+            return TableOf(Plain.ANY)
+        self._records.add(info.fullname)
+        fields = self.fields(self.index.classes[info.fullname])
+        self._records.remove(info.fullname)
+        return TableOf(Plain.ANY, True, tuple(fields.items()))
+
+    def _tuple(self, written: types.UnboundType, scope: Scope) -> Declared:
+        items = self._each(written.args, scope)
+        if any(isinstance(item, types.UnpackType) for item in written.args):
+            return SeriesOf(Plain.ANY)
+        if written.args and isinstance(written.args[-1], types.EllipsisType):
+            return SeriesOf(items[0])
+        return TupleOf(items) if items or written.empty_tuple_index else SeriesOf(Plain.ANY)
+
+    def _annotated(self, written: types.UnboundType, scope: Scope) -> Declared:
+        inner = self.read(written.args[0], scope)
+        text = _string(written.args[1]) if len(written.args) == 2 else None
+        imported = scope.get(written.name)
+        name = names.short(imported if isinstance(imported, str) else written.name)
+        if name != "Annotated":
+            return _shaped(inner, name, text)
+        info = self.symbols.info(inner.class_name) if isinstance(inner, InstanceOf) else None
+        if isinstance(inner, InstanceOf) and info and info.has_base(names.MODULE) and text:
+            return replace(inner, sizes=parse(text))
+        return inner
+
+    def _each(self, items: Sequence[types.Type], scope: Scope) -> tuple[Declared, ...]:
+        return tuple(self.read(item, scope) for item in items)
+
+    def _look_up(self, dotted: str, scope: Scope) -> AliasDefinition | nodes.SymbolNode | None:
+        first, *rest = dotted.split(".")
+        local = scope.get(first)
+        if isinstance(local, AliasDefinition):
+            return None if rest else local
+        node: nodes.SymbolNode | None
+        if isinstance(local, nodes.TypeInfo):
+            node = local
+        elif first in self.tree.names and local == self.index.top_level.get(first):
+            node = self.tree.names[first].node
+        else:
+            node = self.symbols.node(local or f"builtins.{first}")
+        for name in rest:
+            node = self.symbols.member(node, name)
+        return node
+
+    def _as_type(self, expression: nodes.Expression) -> types.Type:
+        """An alias's value is an expression, where an annotation is already a type."""
+        written: types.Type = types.AnyType(types.TypeOfAny.special_form)
+        match expression:
+            case nodes.NameExpr() | nodes.MemberExpr():
+                written = types.UnboundType(_dotted(expression))
+            case nodes.IndexExpr(base=base, index=index):
+                items = index.items if isinstance(index, nodes.TupleExpr) else [index]
+                written = types.UnboundType(_dotted(base), [*map(self._as_type, items)])
+            case nodes.OpExpr(op="|", left=left, right=right):
+                written = types.UnionType([self._as_type(left), self._as_type(right)])
+            case nodes.ListExpr(items=items):
+                written = types.TypeList([*map(self._as_type, items)])
+            case nodes.StrExpr(value=text):
+                written = types.RawExpressionType(text, "builtins.str")
+            case nodes.EllipsisExpr():
+                written = types.EllipsisType()
+        written.set_line(expression)
+        return written
+
+
+def _shaped(inner: Declared, dtype_name: str, text: str | None) -> Declared:
+    """`Float[inner, text]`. Around an alias, the new axes come first."""
+    if isinstance(inner, UnionOf):
+        return union(_shaped(option, dtype_name, text) for option in inner.options)
+    if not isinstance(inner, Annotation):
+        return inner
+    if text is None:
+        raise ShapeError(f'{dtype_name} takes a shape string, as in {dtype_name}[Tensor, "b d"]')
+    if dtype_name in _ABSENT_DTYPES:
+        known = ", ".join(map(str, DType))
+        raise DTypeError(f"no tensor is {dtype_name}: the dtypes are {known}")
+    text = text if inner == BARE_TENSOR else f"{text} {inner.pattern.text}"
+    allowed = _DTYPES.get(dtype_name, dtypes.ANY_DTYPE)
+    return Annotation(parse(text), allowed & inner.dtypes or allowed)
+
+
+def _string(written: types.Type) -> str | None:
+    """mypy has already tried to parse a string as a type."""
+    if isinstance(written, types.RawExpressionType):
+        return written.literal_value if isinstance(written.literal_value, str) else None
+    text: str | None = getattr(written, "original_str_expr", None)
+    return text
+
+
+def _dotted(expression: nodes.Expression) -> str:
+    if isinstance(expression, nodes.MemberExpr):
+        return f"{_dotted(expression.expr)}.{expression.name}"
+    return expression.name if isinstance(expression, nodes.NameExpr) else ""

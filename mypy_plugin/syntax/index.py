@@ -1,0 +1,63 @@
+"""A file's definitions, and the names that each one's annotations can see."""
+
+from collections import ChainMap
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from mypy import nodes
+
+from .statements import functions_in, statements_in
+
+
+@dataclass(frozen=True)
+class AliasDefinition:
+    value: nodes.Expression
+    scope: "Scope"
+
+
+Scope: TypeAlias = ChainMap[str, AliasDefinition | nodes.TypeInfo | str]
+"""Aliases, classes, and imports by the full name that they import."""
+
+
+class Index:
+    def __init__(self, tree: nodes.MypyFile) -> None:
+        self.top_level: Scope = ChainMap()
+        self.classes: dict[str, nodes.ClassDef] = {}
+        self.functions: dict[str, nodes.Statement] = {}
+        """Those of the top level and of classes, by full name."""
+        self.bodies: list[nodes.FuncDef] = []
+        """Their bodies, in order. A function inside a function is met by interpreting that."""
+        self.scopes: dict[nodes.FuncDef | nodes.ClassDef, Scope] = {}
+        self._add(tree.defs, self.top_level, tree.fullname)
+
+    def _add(self, body: list[nodes.Statement], scope: Scope, owner: str | None) -> None:
+        for statement in statements_in(body):
+            _define(statement, scope)
+            if isinstance(statement, nodes.ClassDef) and statement.info:
+                self.classes[statement.info.fullname] = statement
+                inner = self.scopes[statement] = scope.new_child()
+                self._add(statement.defs.body, inner, statement.info.fullname)
+            for function in functions_in(statement):
+                if function.line < 0 or function.name.startswith("__mypy"):
+                    continue  # Written by another plugin.
+                if owner is not None:
+                    self.functions.setdefault(f"{owner}.{function.name}", statement)
+                    self.bodies.append(function)
+                inner = self.scopes[function] = scope.new_child()
+                self._add(function.body.body, inner, None)
+
+
+def _define(statement: nodes.Statement, scope: Scope) -> None:
+    if isinstance(statement, nodes.AssignmentStmt) and statement.is_alias_def:
+        if isinstance(target := statement.lvalues[0], nodes.NameExpr):
+            scope[target.name] = AliasDefinition(statement.rvalue, scope)
+    elif isinstance(statement, nodes.TypeAliasStmt):
+        scope[statement.name.name] = AliasDefinition(statement.value.expr(), scope)
+    elif isinstance(statement, nodes.ClassDef) and statement.info:
+        scope[statement.name] = statement.info
+    elif isinstance(statement, nodes.ImportFrom) and not statement.relative:
+        scope.update({alias or name: f"{statement.id}.{name}" for name, alias in statement.names})
+    elif isinstance(statement, nodes.Import):
+        for name, alias in statement.ids:
+            package = name.partition(".")[0]
+            scope[alias or package] = name if alias else package
