@@ -2,18 +2,9 @@
 // A span's record is its peak and total in one vector, and then its runs of weighted values.
 #include attention_result
 
-@compute @workgroup_size(${LANES})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) lane: u32,
-) {
-    let index = (id.x + grid.x * (id.y + grid.y * id.z)) * ${LANES}u + lane;
-    let row = index / p.value_runs;
-    let run = index % p.value_runs;
-    if row >= p.rows {
-        return;
-    }
+fn run(task: u32) {
+    let row = task / p.value_runs;
+    let run = task % p.value_runs;
     var peak = -3e38;
     var total = 0.0;
     var sum = vec4f();
@@ -29,3 +20,5 @@ fn main(
     }
     store_run(row, run, normalised(sum, total));
 }
+
+#include invocation

@@ -16,13 +16,11 @@ from hesper_typed.shapes.dtypes import DType
 
 _WIDEST_HEAD: Final = 512
 """A flash kernel keeps a whole query in registers."""
-_WIDEST_VALUES: Final = 128
-"""Wider values are shared between workgroups, each of which computes the scores again."""
 _MOST_PASSES: Final = 60_000
 """Mesa 22 ends an invocation's loops after 65,535 passes in all."""
 _LONG_WORK: Final = 1 << 25
 """Below so many multiplications, a large tile takes longer to compile than it saves (lavapipe)."""
-_MERGE_LANES: Final = 64
+_MERGE_WORKGROUP: Final = 64
 
 
 @rewrites(Attention)
@@ -52,7 +50,7 @@ def _flash(job: Job, variant: Flash) -> None:
     batch, key_heads, _, value_size = job.operands[2].shape
     # Heads are padded to 16, so that a few kernels serve all their sizes.
     key_runs = -(-job.operands[0].shape[3] // 16) * 4
-    value_runs = -(-min(value_size, _WIDEST_VALUES) // 16) * 4
+    value_runs = -(-min(value_size, variant.values) // 16) * 4
     # The tiles are for heads of 64, and shrink so as to keep their registers and workgroup memory.
     runs = key_runs + value_runs
     own_queries = max(variant.queries * 32 // max(runs, 32), 1)
@@ -99,10 +97,12 @@ def _decode(job: Job, variant: Decode) -> None:
     if partial:
         kernel = job.kernel("attention_merge")
         kernel.read("partial", partial, vectors=True)
-        kernel.parameters(rows=rows, spans=spans, value_runs=runs)
+        kernel.parameters(tasks=rows * runs, spans=spans, value_runs=runs)
         stores_vectors = _bind_result(job, kernel)
-        source = render("attention_merge", LANES=_MERGE_LANES, STORES_VECTORS=stores_vectors)
-        _launch(job, kernel, source, -(-rows * runs // _MERGE_LANES), flops=3 * partial.size)
+        source = render(
+            "attention_merge", WORKGROUP=_MERGE_WORKGROUP, STORES_VECTORS=stores_vectors
+        )
+        _launch(job, kernel, source, -(-rows * runs // _MERGE_WORKGROUP), flops=3 * partial.size)
 
 
 def _rows(job: Job) -> int:

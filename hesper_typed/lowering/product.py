@@ -1,6 +1,5 @@
 """Launches a batch of matrix products: picks the tiling, and ties operands and result to it."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -9,7 +8,7 @@ from hesper_typed.lowering.ports import computed_type
 from hesper_typed.lowering.program import spread
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.templates import render
-from hesper_typed.lowering.tuned import Job
+from hesper_typed.lowering.tuned import Job, Kernel
 from hesper_typed.lowering.variants import MATMUL, MATVEC, PackedTiling, Tiling
 
 # In multiplications. Below the first, one plain kernel serves every shape and layout, and below the
@@ -27,6 +26,11 @@ class Placement:
     column_stride: int = 1
     fold: tuple[int, int] | None = None
     """If the columns lie in separate runs, the length of a run and the stride between runs."""
+
+    @property
+    def has_whole_vectors(self) -> bool:
+        """A row, or with `fold` one run of it, is as long as the stride between rows."""
+        return self.column_stride == 1 and self.row_stride % 4 == 0
 
 
 @dataclass(frozen=True)
@@ -105,27 +109,10 @@ def _for_rows(tiling: Tiling, rows: int) -> Tiling:
 def _launch(
     job: Job, name: str, tiling: Tiling, product: Product, first_column: int, right: Operand
 ) -> None:
-    left, placement = product.left, product.placement
-    tile_rows, tile_columns = tiling.rows * tiling.row_lanes, 4 * tiling.runs * tiling.column_lanes
+    left, kernel = product.left, job.kernel(name)
+    tile_rows, tile_columns = tiling.tile_shape
     row_tiles, column_tiles = -(-left.lines // tile_rows), -(-right.lines // tile_columns)
     tiles = -(-product.depth // product.part_depth) * product.batches * row_tiles * column_tiles
-    lanes_per_tile = tiling.row_lanes * tiling.column_lanes * tiling.depth_lanes
-    fold_columns, fold_stride = placement.fold or (product.right.lines, 0)
-
-    # A small product reads scalars, so that a growing length does not keep changing its source.
-    is_tuned = product.work >= _MEDIUM_WORK
-    is_matvec = tiling.template == "matvec"
-    stores_vectors = (
-        is_tuned
-        and not is_matvec
-        and placement.column_stride == 1
-        and math.gcd(fold_columns, placement.row_stride) % 4 == 0
-    )
-    kernel = job.kernel(name)
-    start = first_column * placement.column_stride
-    later_columns = product.right.lines - first_column - right.lines
-    stop = job.node.size - later_columns * placement.column_stride
-    kernel.result(vectors=stores_vectors, span=range(start, stop))
     kernel.parameters(
         batches=product.batches,
         rows=left.lines,
@@ -135,13 +122,12 @@ def _launch(
         tiles=tiles,
         row_tiles=row_tiles,
         column_tiles=column_tiles,
-        result_offset=start,
-        result_part_stride=product.outputs,
-        result_batch_stride=placement.batch_stride,
-        result_row_stride=placement.row_stride,
-        result_column_stride=placement.column_stride,
-        fold_columns=fold_columns,
-        fold_stride=fold_stride,
+    )
+    # A small product uses scalars, so that a growing length does not keep changing its source.
+    is_large, is_matvec = product.work >= _MEDIUM_WORK, tiling.template == "matvec"
+    stores_vectors = is_large and not is_matvec and product.placement.has_whole_vectors
+    _bind_result(
+        job, kernel, product, range(first_column, first_column + right.lines), stores_vectors
     )
     accumulator = computed_type(job.node.dtype)
     body = render(
@@ -158,16 +144,32 @@ def _launch(
         SHARING=tiling.sharing,
         LEFT_ALONG_DEPTH=tiling.sharing == "memory" and left.is_along_depth,
         RIGHT_ALONG_DEPTH=tiling.sharing == "memory" and right.is_along_depth,
-        FOLDS_COLUMNS=placement.fold is not None,
+        FOLDS_COLUMNS=product.placement.fold is not None,
         STORES_VECTORS=stores_vectors,
     )
     readers = (
-        left.bind(kernel, "left", tiling.depths, may_use_vectors=is_tuned),
-        right.bind(kernel, "right", tiling.depths, may_use_vectors=is_tuned or is_matvec),
+        left.bind(kernel, "left", tiling.depths, may_use_vectors=is_large),
+        right.bind(kernel, "right", tiling.depths, may_use_vectors=is_large or is_matvec),
     )
     kernel.launch(
         "\n".join((body, *readers)),
-        spread(-(-tiles * lanes_per_tile // tiling.lanes), job.target),
+        spread(tiling.workgroups(tiles), job.target),
         flops=2 * product.batches * left.lines * right.lines * product.depth,
         accumulator=accumulator.dtype,
     )
+
+
+def _bind_result(job: Job, kernel: Kernel, product: Product, columns: range, vectors: bool) -> None:
+    placement = product.placement
+    start = columns.start * placement.column_stride
+    stop = job.node.size - (product.right.lines - columns.stop) * placement.column_stride
+    kernel.result(vectors=vectors, span=range(start, stop))
+    kernel.parameters(
+        result_offset=start,
+        result_part_stride=product.outputs,
+        result_batch_stride=placement.batch_stride,
+        result_row_stride=placement.row_stride,
+        result_column_stride=placement.column_stride,
+    )
+    if placement.fold:
+        kernel.parameters(fold_columns=placement.fold[0], fold_stride=placement.fold[1])

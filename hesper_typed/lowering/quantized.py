@@ -20,8 +20,8 @@ from hesper_typed.lowering.variants import QUANTIZED, PackedTiling
 from hesper_typed.lowering.views import View
 from hesper_typed.shapes.dtypes import DType
 
-_LONGEST_ROW: Final = 1 << 17
-"""A packed row is summed in one part, which keeps under Mesa 22's limit on loops."""
+_LONGEST_ROW: Final = 56 << 10
+"""A packed row is summed in one part, which for every tiling stays under Mesa 22's limit on loops."""
 _MOST_VECTORS: Final = 3
 """For more, a tile that decodes each weight once beats a matvec for each (lavapipe)."""
 _WORKGROUP: Final = 64

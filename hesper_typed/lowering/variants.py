@@ -45,6 +45,13 @@ class Tiling(Variant):
     depths: int = 4
     """The depths in a block that an invocation loads."""
 
+    @property
+    def tile_shape(self) -> tuple[int, int]:
+        return self.rows * self.row_lanes, 4 * self.runs * self.column_lanes
+
+    def workgroups(self, tiles: int) -> int:
+        return -(-tiles * self.row_lanes * self.column_lanes * self.depth_lanes // self.lanes)
+
 
 @dataclass(frozen=True, kw_only=True)
 class PackedTiling(Tiling):
@@ -63,6 +70,8 @@ class Flash(Variant):
 
     queries: int
     keys: int
+    values: int = 128
+    """Wider values are divided between workgroups, each of which computes the scores again."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,7 +225,8 @@ ATTENTION: Final = Family(
         Flash(name="registers", lanes=8, queries=1, keys=2),
         Flash(name="shuffled_1", lanes=8, sharing="shuffle", queries=1, keys=4),
         Flash(name="shuffled_4", lanes=8, sharing="shuffle", queries=4, keys=2),
-        Flash(name="shared", lanes=64, sharing="memory", queries=1, keys=8),
+        # A query of 128 and 64 values fit a GPU's 255 registers.
+        Flash(name="shared", lanes=64, sharing="memory", queries=1, keys=8, values=64),
         Decode(name="decode_narrow", lanes=8, sharing="memory", span=1024, keys=4, key_lanes=1),
         Decode(name="decode_wide", lanes=128, sharing="memory", span=256, keys=1, key_lanes=8),
     ),

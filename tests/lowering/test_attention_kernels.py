@@ -9,6 +9,7 @@ from hesper_typed.lowering import lower
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.variants import ATTENTION
 from hesper_typed.shapes.dtypes import DType
+from tests.lowering.forcing import forced, kernels
 
 
 def operands(b, heads, kv_heads, t, s, e, f, dtype=np.float32):
@@ -35,7 +36,7 @@ def check(q, k, v, mask=None, *, causal=False, scale=0.3, kernel="attention"):
     shape = (*q.shape[:3], k.shape[2])
     allowed = None if mask is None else build.broadcast(build.from_array(mask), shape)
     node = build.attention(*map(heads_inside, (q, k, v)), allowed, scale=scale, causal=causal)
-    assert lower([node], runtime.target()).launches[0].name.startswith(kernel)
+    assert kernels(node)[0].startswith(kernel)
     tolerance = 3e-3 if q.dtype == np.float16 else 3e-5
     with np.errstate(invalid="ignore"):
         want = attended(q, k, v, mask, causal, scale)
@@ -44,7 +45,7 @@ def check(q, k, v, mask=None, *, causal=False, scale=0.3, kernel="attention"):
 
 @pytest.fixture(params=ATTENTION.variants, ids=lambda variant: variant.name)
 def kernel(request):
-    with runtime.overridden(variants=(("attention", request.param.name),)):
+    with forced(ATTENTION, request.param.name):
         yield f"attention_{request.param.name}"
 
 

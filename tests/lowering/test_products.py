@@ -12,6 +12,7 @@ from hesper_typed.lowering import lower
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.variants import MATMUL, MATVEC
 from hesper_typed.shapes.dtypes import DType
+from tests.lowering.forcing import forced, kernels
 
 
 def noise(*shape, dtype=np.float32):
@@ -34,10 +35,6 @@ def stored(array, layout):
     return build.narrow(build.from_array(padded), array.ndim - 1, start, width, step)
 
 
-def kernels(node, target=None):
-    return [launch.name for launch in lower([node], target or runtime.target()).launches]
-
-
 def check(left, right, layouts=("plain", "plain"), kernel=""):
     node = build.matmul(stored(left, layouts[0]), stored(right, layouts[1]))
     assert kernels(node)[0].startswith(kernel)
@@ -49,17 +46,13 @@ def check(left, right, layouts=("plain", "plain"), kernel=""):
     np.testing.assert_allclose(runtime.read(node), want, rtol=0, atol=tolerance * abs(want).max())
 
 
-def forced(family, variant):
-    return runtime.overridden(variants=((family.name, variant.name),))
-
-
 each_matmul = pytest.mark.parametrize("variant", MATMUL.variants, ids=lambda v: v.name)
 each_matvec = pytest.mark.parametrize("variant", MATVEC.variants, ids=lambda v: v.name)
 
 
 @each_matmul
 def test_each_matmul_variant_at_awkward_sizes(variant):
-    with forced(MATMUL, variant):
+    with forced(MATMUL, variant.name):
         kernel = f"matmul_{variant.name}"
         check(noise(2, 133, 37), noise(2, 37, 131), ("odd", "reversed"), kernel)
         check(noise(130, 67), noise(67, 132), ("aligned", "aligned"), kernel)
@@ -68,21 +61,21 @@ def test_each_matmul_variant_at_awkward_sizes(variant):
 @pytest.mark.parametrize("name", ["registers_4", "shared_64"])
 @pytest.mark.parametrize("layouts", [("alignedT", "alignedT"), ("oddT", "plainT")], ids=str)
 def test_transposed_operands(name, layouts):
-    with runtime.overridden(variants=(("matmul", name),)):
+    with forced(MATMUL, name):
         check(noise(70, 71), noise(71, 69), layouts, f"matmul_{name}")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_large_operands_are_aligned_first(dtype):
     left, right = noise(2, 257, 259, dtype=dtype), noise(2, 259, 261, dtype=dtype)
-    with runtime.overridden(variants=(("matmul", "shuffled_32"),)):
+    with forced(MATMUL, "shuffled_32"):
         check(left, right, ("reversed", "plain"), "align")
 
 
 @each_matvec
 @pytest.mark.parametrize("layout", ["aligned", "alignedT"])
 def test_each_matvec_variant(variant, layout):
-    with forced(MATVEC, variant):
+    with forced(MATVEC, variant.name):
         kernel = f"matvec_{variant.name}"
         check(noise(3, 1, 517), noise(3, 517, 301), ("odd", layout), kernel)
         check(noise(2, 301, 517), noise(2, 517, 1), (layout, "plain"), kernel)
@@ -90,7 +83,7 @@ def test_each_matvec_variant(variant, layout):
 
 @each_matvec
 def test_each_matvec_variant_with_a_few_rows(variant):
-    with forced(MATVEC, variant):
+    with forced(MATVEC, variant.name):
         check(noise(3, 519), noise(519, 303), ("aligned", "oddT"), f"matvec_{variant.name}")
 
 
@@ -106,6 +99,13 @@ def test_other_dtypes(dtype, is_cpu):
     with runtime.overridden(is_cpu=is_cpu):
         for m, k, n in [(5, 7, 3), (1, 68, 37), (67, 68, 72)]:
             check(noise(m, k, dtype=dtype), noise(k, n, dtype=dtype))
+
+
+@pytest.mark.parametrize("is_cpu", [True, False])
+def test_with_no_optional_features(is_cpu):
+    with runtime.overridden(portable=True, is_cpu=is_cpu):
+        check(noise(1, 300), noise(300, 70), ("plain", "plainT"), "matvec")
+        check(noise(68, 72), noise(72, 76), kernel="matmul")
 
 
 def test_seeded_small_shapes():
@@ -159,12 +159,12 @@ def test_nan_and_infinity_reach_only_their_own_row_and_column():
         np.testing.assert_allclose(runtime.read(node), left @ right, atol=1e-4)
 
 
-@pytest.mark.parametrize(("rows", "launches"), [(1, 3), (40, 3)])
-def test_weights_past_one_binding_get_a_launch_for_each_piece(rows, launches):
+@pytest.mark.parametrize("rows", [1, 40])
+def test_weights_past_one_binding_get_a_launch_for_each_piece(rows):
     left, right = noise(rows, 256), noise(256, 700)
     with runtime.overridden(max_binding_bytes=1 << 18):
         node = build.matmul(stored(left, "plain"), stored(right, "plainT"))
-        assert len(kernels(node)) >= launches
+        assert len(kernels(node)) >= 3
         check(left, right, ("plain", "plainT"))
         check(left, right)
 

@@ -9,7 +9,8 @@ from hesper_typed import nn, runtime
 from hesper_typed.graph import build
 from hesper_typed.graph.quantized import Block, from_blocks
 from hesper_typed.lowering import lower
-from hesper_typed.lowering.variants import QUANTIZED
+from hesper_typed.lowering.variants import MATMUL, MATVEC, QUANTIZED
+from tests.lowering.forcing import forced, kernels
 
 BLOCKS = [block for block in Block if block.elements > 1]
 HALVES_AT = {Block.Q4_K: (0, 2), Block.Q5_K: (0, 2), Block.Q6_K: (208,), Block.TQ2_0: (64,)}
@@ -30,10 +31,6 @@ def weights(block, rows, blocks=3):
 
 def noise(*shape):
     return np.random.default_rng(1).standard_normal(shape, np.float32)
-
-
-def kernels(node):
-    return [launch.name for launch in lower([node], runtime.target()).launches]
 
 
 def check(node, want, names, tolerance=1e-5):
@@ -86,7 +83,7 @@ def check_matvec(block, variant):
     packed, values = weights(block, 37, blocks=37 if block.elements == 32 else 5)
     x = noise(2, values.shape[1])
     names = [f"{block.lower()}_matvec_{variant}"]
-    with runtime.overridden(variants=(("quantized", variant),)):
+    with forced(QUANTIZED, variant):
         if variant.endswith("int8"):
             check(linear(x, packed), as_q8_1(x) @ values.T, ["quantize_q8_1", *names])
         else:
@@ -97,27 +94,33 @@ def check_matvec(block, variant):
 def test_prefill_with_each_block(block):
     packed, values = weights(block, 70)
     x = noise(19, values.shape[1])
-    with runtime.overridden(variants=(("matmul", "registers_4"),)):
+    with forced(MATMUL, "registers_4"):
         check(linear(x, packed), x @ values.T, [f"{block.lower()}_matmul_registers_4"])
 
 
 @pytest.mark.parametrize(
     ("family", "variant", "rows"),
     [
-        ("matmul", "shuffled_64", 35),
-        ("matmul", "shared_64", 35),
-        ("matvec", "serial", 4),
-        ("matvec", "subgroup", 7),
+        (MATMUL, "shuffled_64", 35),
+        (MATMUL, "shared_64", 35),
+        (MATVEC, "serial", 4),
+        (MATVEC, "subgroup", 7),
     ],
 )
 def test_prefill_with_other_tilings(family, variant, rows):
     packed, values = weights(Block.Q6_K, 100)
     x = noise(rows, 768)
-    with runtime.overridden(variants=((family, variant),)):
-        check(linear(x, packed), x @ values.T, [f"q6_k_{family}_{variant}"])
+    with forced(family, variant):
+        check(linear(x, packed), x @ values.T, [f"q6_k_{family.name}_{variant}"])
 
 
-def test_other_ways_to_multiply():
+@pytest.fixture
+def floats():
+    with forced(QUANTIZED, "serial"), forced(MATVEC, "serial_wide"):
+        yield
+
+
+def test_other_ways_to_multiply(floats):
     packed, values = weights(Block.Q8_0, 40)
     batch = build.broadcast(build.transpose(packed), (2, 96, 40))
     x = noise(2, 1, 96)
@@ -129,7 +132,7 @@ def test_other_ways_to_multiply():
     check(build.matmul(build.from_array(row), packed), row @ values, names)
 
 
-def test_weights_past_one_binding():
+def test_weights_past_one_binding(floats):
     packed, values = weights(Block.Q8_0, 700)
     x = noise(1, 96)
     with runtime.overridden(max_binding_bytes=1 << 15):
@@ -139,7 +142,7 @@ def test_weights_past_one_binding():
 
 @pytest.fixture
 def integers():
-    with runtime.overridden(variants=(("quantized", "serial_int8"),)):
+    with forced(QUANTIZED, "serial_int8"):
         yield
 
 
