@@ -11,6 +11,7 @@ from typing import Final
 from hesper_typed.shader import expression as e
 from hesper_typed.shader.block import Block, Shader, parts_of
 from hesper_typed.shader.expression import Expr
+from hesper_typed.shader.loops import CountedLoop, Loops
 from hesper_typed.shader.names import Names
 from hesper_typed.shader.program import Origin, Parameter, Program, Uniform
 from hesper_typed.shader.types import BOOL, U32, Type
@@ -74,6 +75,7 @@ class Builder:
         self.workgroup_bytes = 0
         self.ranks: dict[str, int] = {}
         self.functions: dict[Hashable, object] = {}
+        self.loops: list[CountedLoop] = []
         self.frame = self._main = Frame(_MarkedBlock(self), [Flow()])
         self._declarations: list[str] = []
         self._origins: list[Origin] = []
@@ -81,6 +83,7 @@ class Builder:
         self._builtins: dict[str, Expr] = {}
         self._flows: dict[str, Flow] = {}
         self._variables: set[str] = set()
+        self._constants: dict[str, Expr] = {}
         self._barriers: list[tuple[Flow, Origin]] = []
 
     @property
@@ -146,7 +149,10 @@ class Builder:
 
     def let(self, value: Expr, hint: str, varying: str | None = None) -> Expr:
         flow = Flow([self.flow_of(value)], varying)
-        return self.named(self.block.let(value, hint).template, value.type, flow)
+        identifier = self.block.let(value, hint).template
+        if value.type.is_integer:
+            self._constants[identifier] = value
+        return self.named(identifier, value.type, flow)
 
     def var(self, value: Expr, hint: str) -> Expr:
         """A variable that, like Python's, lasts to the end of the function."""
@@ -220,7 +226,17 @@ class Builder:
             frozenset(self.features | ({"shader-f16"} if self.shader.uses_f16 else set())),
             self.ranks,
             {number: self._origins[int(mark)] for number, mark in lines if mark},
+            self._counted_loops(),
         )
+
+    def _counted_loops(self) -> Loops | None:
+        ids = [
+            x.template
+            for builtin, x in self._builtins.items()
+            if builtin.endswith(("_id", "_index"))
+        ]
+        uniforms = [word.template for word in self._uniforms.values()]
+        return Loops(self.loops, self._constants, ids, uniforms) if self.loops else None
 
     def _clear_workgroup_memory(self, invocations: int) -> None:
         """WGSL promises zeros, but wgpu leaves what the last workgroup wrote."""

@@ -310,9 +310,14 @@ def _float_literal(value: float, type: Type) -> Expr:
     return _make(type, text, precedence=precedence, value=float(rounded))
 
 
+def wrapped(value: int, type: Type) -> int:
+    """The integer of `type` that has the same low 32 bits."""
+    lowest = 0 if type.dtype is DType.uint32 else -(2**31)
+    return (value - lowest) % 2**32 + lowest
+
+
 def _integer_literal(value: int, type: Type) -> Expr:
-    lowest = 0 if type == U32 else -(2**31)
-    if not lowest <= value < lowest + 2**32:
+    if wrapped(value, type) != value:
         raise DTypeError(f"{value} does not fit in {type}")
     if value == -(2**31):
         return _make(type, f"i32({value})", value=value)
@@ -418,9 +423,7 @@ _WRAPPING = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 def _simplify(symbol: str, left: Expr, right: Expr) -> Expr | None:
     """Drops the `+ 0` and `* 1` of index arithmetic, and wraps where WGSL's constants may not."""
     if left.value is not None and right.value is not None and symbol in _WRAPPING:
-        lowest = 0 if left.type == U32 else -(2**31)
-        exact = _WRAPPING[symbol](left.value, right.value)
-        return literal((exact - lowest) % 2**32 + lowest, left.type)
+        return literal(wrapped(_WRAPPING[symbol](left.value, right.value), left.type), left.type)
     if (symbol, right.value) in (("+", 0), ("-", 0), ("*", 1), ("/", 1)):
         return left
     if (symbol, left.value) in (("+", 0), ("*", 1)):

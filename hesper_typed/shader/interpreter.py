@@ -15,6 +15,7 @@ from hesper_typed.shader.builder import Builder, KernelError, as_condition
 from hesper_typed.shader.evaluation import OPERATORS, evaluate
 from hesper_typed.shader.expression import Expr
 from hesper_typed.shader.invocation import Range
+from hesper_typed.shader.loops import CountedLoop
 from hesper_typed.shader.program import Origin
 from hesper_typed.shader.scope import ChangedInPlace, Scope, root_name
 from hesper_typed.shader.types import Type
@@ -65,6 +66,13 @@ class _Loop:
     depth: int
     flow: Flow | None
     """Staying in the loop, if it is the device's and not unrolled."""
+    counted: CountedLoop | None = None
+
+    def is_left_at(self, reached: Flow, *, for_good: bool) -> None:
+        if self.flow is not None:
+            self.flow.sources.append(reached)
+        if self.counted is not None:
+            self.counted.may_end_early |= for_good
 
 
 class Interpreter:
@@ -215,7 +223,9 @@ class Interpreter:
         flow = builder.flow_of(start, stop, step)
         i = builder.names.fresh(root_name(node.target))
         header = f"for (var {i} = {{}}; {i} < {{}}; {i} += {{}})"
-        with self._device_loop(builder.block.nested(header, start, stop, step), flow):
+        outer = next((loop.counted for loop in reversed(self._loops) if loop.counted), None)
+        builder.loops.append(counted := CountedLoop((start, stop, step), outer))
+        with self._device_loop(builder.block.nested(header, start, stop, step), flow, counted):
             self._store(node.target, builder.named(i, start.type, flow), self._scope.define)
             self._run(node.body)
         return None
@@ -262,16 +272,21 @@ class Interpreter:
         return None
 
     @contextmanager
-    def _device_loop(self, statement: AbstractContextManager[None], flow: Flow) -> Iterator[None]:
+    def _device_loop(
+        self,
+        statement: AbstractContextManager[None],
+        flow: Flow,
+        counted: CountedLoop | None = None,
+    ) -> Iterator[None]:
         with self._builder.controlled(statement, flow), self._scope.block():
-            self._loops.append(_Loop(self._builder.depth, flow))
+            self._loops.append(_Loop(self._builder.depth, flow, counted))
             yield
             self._loops.pop()
 
     def _leave_pass(self, node: ast.Break | ast.Continue) -> _Jump:
         loop, word = self._loops[-1], ast.unparse(node)
         if loop.flow is not None:
-            loop.flow.sources.append(self._builder.control())
+            loop.is_left_at(self._builder.control(), for_good=isinstance(node, ast.Break))
             self._builder.block.line(f"{word};")
             return _Jump.ON_DEVICE
         if loop.depth != self._builder.depth:
@@ -290,7 +305,6 @@ class Interpreter:
             self.returned.sources += [reached, builder.flow_of(result)]
         builder.frame.returns.append(reached)
         for loop in self._loops:
-            if loop.flow is not None:
-                loop.flow.sources.append(reached)
+            loop.is_left_at(reached, for_good=True)
         builder.block.return_(result)
         return _Jump.ON_DEVICE

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from hesper_typed.shader.loops import Loops
 from hesper_typed.shader.types import Type
 
 
@@ -54,6 +55,7 @@ class Program:
     """The number of axes that the program takes a buffer to have."""
     origins: Mapping[int, Origin] = field(default_factory=dict)
     """The Python that made each line of the WGSL."""
+    loops: Loops | None = None
 
 
 class Compute:

@@ -1,6 +1,7 @@
 """A kernel's names. A device's value becomes a `let` or a `var`, and Python's stay in Python."""
 
 import ast
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -83,6 +84,10 @@ class Scope:
         if isinstance(value, Expr):
             is_constant = self._builder.is_constant(value)
             return value if is_constant else self._builder.let(value, hint)
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+            if any(map(_is_on_device, fields.values())):
+                return dataclasses.replace(value, **self.frozen(fields, hint))
         if isinstance(value, dict):
             return {key: self.frozen(item, hint) for key, item in value.items()}
         if isinstance(value, list | tuple) and not isinstance(value, ChangedInPlace):

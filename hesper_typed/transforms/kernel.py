@@ -9,9 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from hesper_typed import runtime
 from hesper_typed.graph.custom import ClearedDispatch, Dispatch, Result, dispatch
-from hesper_typed.runtime import CompileError, DeviceError, backend
 from hesper_typed.shader.expression import literal
 from hesper_typed.shader.program import Compute, Parameter, Program, Uniform, as_extent, program_of
 from hesper_typed.shapes.dtypes import DType
@@ -22,6 +20,7 @@ from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.operation import at_callers_line
 from hesper_typed.tensor.pointer import node_of
 from hesper_typed.transforms.contract import Contract
+from hesper_typed.transforms.device_limits import check_device
 from hesper_typed.transforms.hints import annotation_of, is_array_hint
 from hesper_typed.transforms.tracer import is_dry_run
 
@@ -105,12 +104,13 @@ def launch_many(
         if parameter.role != "number":
             shapes[parameter.name] = _in_elements(program, parameter, shapes[parameter.name])
     grid = _grid(program, threads, workgroups)
+    words = [_word(program, uniform, values, shapes) for uniform in program.uniforms]
     if not is_dry_run():
-        _check_device(program, grid)
+        check_device(program, grid, words)
     op = (ClearedDispatch if clear else Dispatch)(
         program.name,
         program.wgsl,
-        b"".join(_word(program, uniform, values, shapes) for uniform in program.uniforms),
+        b"".join(words),
         grid,
         tuple(each.role == "output" for each in program.parameters if each.role != "number"),
         tuple(results.values()),
@@ -215,33 +215,3 @@ def _grid(program: Program, threads: object, workgroups: object) -> tuple[int, i
     counts = zip(as_extent(threads, "threads", 0), program.workgroup, strict=True)
     x, y, z = (-(-count // size) for count, size in counts)
     return x, y, z
-
-
-def _check_device(program: Program, grid: tuple[int, int, int]) -> None:
-    """Refuses now what the device would refuse when the result is read, far from this call."""
-    backend.wgpu_executor(f"the kernel {program.name}")
-    target = runtime.target()
-    for feature, is_there in (("shader-f16", target.has_f16), ("subgroup", target.has_subgroups)):
-        if feature in program.features and not is_there:
-            raise DeviceError(f"{program.name} needs the feature {feature}, which the device lacks")
-    invocations = math.prod(program.workgroup or ())
-    buffers = sum(parameter.role != "number" for parameter in program.parameters)
-    for what, needed, limit in (
-        ("workgroups along one axis", max(grid), target.max_workgroups),
-        ("storage buffers", buffers, target.max_storage_buffers),
-        ("bytes of workgroup memory", program.workgroup_bytes, target.max_workgroup_bytes),
-        ("invocations in a workgroup", invocations, target.max_workgroup_invocations),
-    ):
-        if needed > limit:
-            raise DeviceError(
-                f"{program.name} needs {needed:,} {what}; the device's limit is {limit:,}"
-            )
-    try:
-        _compile_once(program.name, program.wgsl)
-    except CompileError as error:
-        if (origin := program.origins.get(error.line or 0)) is None:
-            raise
-        raise CompileError(f"{error}\nmade by {origin}", error.wgsl, error.line) from None
-
-
-_compile_once = functools.lru_cache(maxsize=1024)(runtime.compile_check)

@@ -1,5 +1,6 @@
 """Shaders written in Python, run on the device against what Python or NumPy makes of them."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -59,6 +60,10 @@ def test_control_flow_means_what_it_does_in_python():
 
 
 def test_values_are_read_when_python_would_read_them():
+    @dataclasses.dataclass
+    class Box:
+        value: u32
+
     def swap(array, i, j):
         first = array[i]
         array[i] = array[j]
@@ -67,12 +72,12 @@ def test_values_are_read_when_python_would_read_them():
     @sh.compute(workgroup=1)
     def shader(out: Output[u32]):
         a, b = u32(0), u32(1)
-        before = (a, b)
+        before = (a, Box(b))
         stop = u32(10)
         for _ in sh.range(stop):
             a, b = b, a + b
             stop -= 1
-        out[0], out[1] = a, before[1]
+        out[0], out[1] = a, before[1].value
         swap(out, 0, 1)
         grid = [[u32(0)] * 2 for _ in range(2)]
         for n in sh.range(1, 8, 3):
@@ -260,6 +265,26 @@ def test_barriers_may_follow_what_a_workgroup_agrees_on():
     rows = X[:64].reshape(4, 16)
     expected = rows.sum(1) * (rows[:, 0] >= 0)
     np.testing.assert_allclose(run(shader, X, size=4, threads=64), expected, 1e-5)
+
+
+def test_loops_are_never_cut_short_in_silence():
+    @sh.compute(workgroup=2)
+    def shader(x: Input[f32], repeats: i32, out: Output[f32]):
+        lane, half = sh.local_id().x, x.size // 2
+        for _ in sh.range(repeats):
+            for i in sh.range(lane, 2 * half, 2):
+                out[lane] += x[i]
+        for i in sh.range(4_000_000_000):
+            if i == 3:
+                break
+
+    ones = np.ones(40_001, np.float32)
+    assert run(shader, ones, 3, size=2).tolist() == [60_000] * 2
+    if "Mesa 22." in ht.device().driver and ht.device().kind == "CPU":
+        with pytest.raises(ht.DeviceError, match="loops 80,000 times"):
+            run(shader, ones, 4, size=2)
+    else:
+        assert run(shader, ones, 4, size=2).tolist() == [80_000] * 2
 
 
 HEADER = """
