@@ -19,6 +19,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     if id.x < arrayLength(&größe) { result[id.x] = größe[id.x] * settings.factor; }
 }
 """
+HUGE_TILE = "var<workgroup> tile: array<f32, 1000000>;"
 
 
 @pytest.fixture
@@ -95,6 +96,7 @@ def test_a_compile_error_shows_its_line(mistake):
         (lambda s, b: gpu.Shader(SCALE, "absent"), ht.DeviceError, "absent"),
         (lambda s, b: gpu.Shader(SCALE.replace("p(0)\n", "p(1)\n")), ht.DeviceError, "`result`"),
         (lambda s, b: gpu.Shader(SCALE.replace("(4)", "(4096)")), ht.DeviceError, "4096"),
+        (lambda s, b: gpu.Shader(SCALE + HUGE_TILE), ht.DeviceError, "workgroup memory"),
         (lambda s, b: gpu.Buffer(0), ValueError, "positive"),
         (lambda s, b: gpu.Buffer(1 << 60), ht.DeviceError, "largest buffer"),
         (lambda s, b: b["result"].write(bytes(28)), ValueError, "bytes 0 to 28"),

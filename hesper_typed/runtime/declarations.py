@@ -5,8 +5,8 @@ from typing import Final
 
 from hesper_typed.runtime.errors import CompileError
 from hesper_typed.runtime.pipelines import READ_ONLY, UNIFORM, WRITABLE, Slot
+from hesper_typed.shader.declarations import without_comments
 
-_COMMENT_MARK: Final = re.compile(r"//|/\*|\*/|\n")
 _DECLARATION: Final = re.compile(
     r"((?:@\s*\w+\s*\([^()]*\)\s*){2,3})var\s*(?:<([^>]*)>)?\s*([^\s:]+)"
 )
@@ -37,20 +37,3 @@ def declared_bindings(name: str, wgsl: str) -> dict[str, Slot]:
             )
         slots[variable] = Slot(numbers["binding"], kind)
     return slots
-
-
-def without_comments(wgsl: str) -> str:
-    """Keeps the line ends. Block comments nest."""
-    kept, position, depth, is_in_line = [], 0, 0, False
-    for mark in _COMMENT_MARK.finditer(wgsl):
-        if not depth and not is_in_line:
-            kept.append(wgsl[position : mark.start()] + " ")
-        position = mark.end()
-        if mark[0] == "\n":
-            kept.append("\n")
-            is_in_line = False
-        elif mark[0] == "//":
-            is_in_line = not depth
-        elif not is_in_line:
-            depth = max(depth + (1 if mark[0] == "/*" else -1), 0)
-    return "".join(kept) + ("" if depth or is_in_line else wgsl[position:])

@@ -29,6 +29,8 @@ def wait_for(device: wgpu.GPUDevice) -> None:
 
 def start_reading(buffer: wgpu.GPUBuffer, nbytes: int) -> "wgpu.GPUPromise[None]":
     """Maps a buffer whose commands are submitted. Plain "READ" would make a submit of its own."""
+    if device_of(buffer)._poller is None:  # After `destroy`, wgpu-py would trip over this.
+        raise wgpu.GPUError("Parent device is lost")
     return buffer.map_async("READ_NOSYNC", 0, nbytes)
 
 

@@ -17,7 +17,8 @@ from hesper_typed.runtime.declarations import declared_bindings
 from hesper_typed.runtime.memory import Memory, Stored
 from hesper_typed.runtime.pipelines import UNIFORM, WRITABLE
 from hesper_typed.runtime.pool import Allocation
-from hesper_typed.runtime.program import check_limits, in_one_pass
+from hesper_typed.runtime.program import check_limit, check_limits, in_one_pass
+from hesper_typed.shader.declarations import Declarations
 from hesper_typed.shapes.dtypes import DType
 
 
@@ -115,6 +116,8 @@ class Shader:
         memory = _memory()
         with memory:
             memory.pipelines.module(self._name, wgsl)
+            needed, target = Declarations(wgsl).workgroup_bytes, memory.connection.target
+            check_limit(self._name, "bytes of workgroup memory", needed, target.max_workgroup_bytes)
             self._bindings = declared_bindings(self._name, wgsl)
             self._slots = tuple(self._bindings.values())
             self._pipeline = memory.pipelines.pipeline(self._name, wgsl, self._slots, entry_point)

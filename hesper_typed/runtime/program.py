@@ -188,10 +188,11 @@ def _check_limits(launch: Launch, target: Target) -> None:
 def check_limits(
     name: str, workgroups: Sequence[int], buffers: int, binding_bytes: int, target: Target
 ) -> None:
-    for what, needed, limit in (
-        ("workgroups along one axis", max(workgroups), target.max_workgroups),
-        ("storage buffers", buffers, target.max_storage_buffers),
-        ("bytes in one binding", binding_bytes, target.max_binding_bytes),
-    ):
-        if needed > limit:
-            raise DeviceError(f"{name} needs {needed:,} {what}; the device's limit is {limit:,}")
+    check_limit(name, "workgroups along one axis", max(workgroups), target.max_workgroups)
+    check_limit(name, "storage buffers", buffers, target.max_storage_buffers)
+    check_limit(name, "bytes in one binding", binding_bytes, target.max_binding_bytes)
+
+
+def check_limit(name: str, what: str, needed: int, limit: int) -> None:
+    if needed > limit:
+        raise DeviceError(f"{name} needs {needed:,} {what}; the device's limit is {limit:,}")

@@ -162,7 +162,7 @@ def test_a_refused_allocation_loses_nothing(device_memory, monkeypatch):
         assert (x + 1).tolist() == [2, 3]
     assert large.numpy()[-1] == (4 << 20) - 1
     with pytest.raises(ht.DeviceError, match="out of device memory"):
-        ht.eval(ht.ones((1 << 20, 1 << 20)) + 1)
+        ht.eval(ht.ones((1 << 20, 1 << 10)) + 1)
 
 
 def test_a_gpu_is_asked_for_room_by_allocating(device_memory, monkeypatch):

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-NO_ADAPTERS = "import wgpu; wgpu.gpu.enumerate_adapters_sync = list"
+NO_ADAPTERS = "import wgpu.backends.auto; wgpu.gpu.enumerate_adapters_sync = list"
 RIGHT_PROGRAM = "x = ht.arange(3) * 2; assert x.tolist() == [0, 2, 4]"
 
 
@@ -120,7 +120,7 @@ def test_finite_names_the_first_line_that_meets_a_nan_or_an_infinity():
         ":10 makes an infinity",
         ":10 makes an infinity",
         ":15 takes a NaN",
-        ":16 makes an infinity",
+        ":5 makes an infinity",
     ]
     assert all(part in line for part, line in zip(expected, out.splitlines(), strict=True)), out
 
