@@ -98,7 +98,7 @@ class Tensor(Pointer):
         return self
 
     @operation
-    def astype(self, dtype: DType, /, *, copy: bool = True) -> Tensor:
+    def astype(self, dtype: DType, *, copy: bool = True) -> Tensor:
         """The values in another dtype. Floats become integers by rounding towards zero."""
         return creation.astype(self, dtype, copy=copy)
 

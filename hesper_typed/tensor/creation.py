@@ -98,7 +98,7 @@ def from_dlpack(x: object, /, *, device: object = None, copy: bool | None = None
 
 
 @operation
-def astype(x: Tensor, dtype: DType, /, *, copy: bool = True, device: object = None) -> Tensor:
+def astype(x: Tensor, /, dtype: DType, *, copy: bool = True, device: object = None) -> Tensor:
     """The values in another dtype. Floats become integers by rounding towards zero."""
     standard.check_device(device)
     return Tensor(build.cast(node_of(x), dtype)) if copy or dtype is not x.dtype else x

@@ -27,14 +27,14 @@ def positions(indices: Node, size: int, *, wraps: bool = True) -> Node:
 
 
 @operation
-def take(x: Tensor, indices: Tensor, /, axis: int | None = None) -> Tensor:
+def take(x: Tensor, /, indices: Tensor, axis: int | None = None) -> Tensor:
     """The slices of `x` at `indices` along `axis`, or the elements of the flattened tensor."""
     x, axis = (x.flatten(), 0) if axis is None else (x, as_axis(axis, x.ndim))
     return Tensor(build.gather(node_of(x), positions(node_of(indices), x.shape[axis]), axis))
 
 
 @operation
-def take_along_axis(x: Tensor, indices: Tensor, /, axis: int = -1) -> Tensor:
+def take_along_axis(x: Tensor, /, indices: Tensor, axis: int = -1) -> Tensor:
     """One element of `x` for each of `indices`, which has its rank: PyTorch's `gather`."""
     axis = as_axis(axis, x.ndim)
     return pick_along(x, Tensor(positions(node_of(indices), x.shape[axis])), axis)
@@ -51,7 +51,7 @@ def pick_along(x: Tensor, places: Tensor, axis: int) -> Tensor:
 
 
 @operation
-def index_add(x: Tensor, indices: Tensor, values: Operand, /, axis: int = 0) -> Tensor:
+def index_add(x: Tensor, /, indices: Tensor, values: Operand, axis: int = 0) -> Tensor:
     """`x` with `values` added at `indices` along `axis`. A repeated index adds each time."""
     axis = as_axis(axis, x.ndim)
     places = positions(node_of(indices), x.shape[axis])

@@ -45,7 +45,7 @@ def unstack(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
 
 
 @operation
-def split(x: Tensor, count_or_offsets: Sizes, /, axis: int = 0) -> tuple[Tensor, ...]:
+def split(x: Tensor, /, count_or_offsets: Sizes, axis: int = 0) -> tuple[Tensor, ...]:
     """Cuts `axis` into a number of equal parts, or at a list of positions."""
     axis = as_axis(axis, x.ndim)
     size, offsets = x.shape[axis], count_or_offsets
@@ -56,7 +56,7 @@ def split(x: Tensor, count_or_offsets: Sizes, /, axis: int = 0) -> tuple[Tensor,
 
 
 @operation
-def repeat(x: Tensor, repeats: int | Tensor, /, axis: int | None = None) -> Tensor:
+def repeat(x: Tensor, /, repeats: int | Tensor, axis: int | None = None) -> Tensor:
     """Repeats each element in place, along `axis` or in the flattened tensor.
 
     A tensor gives a count for each element. It is read, since the result's size depends on it.
@@ -80,7 +80,7 @@ def _pick(x: Node, axis: int, positions: NDArray[np.int64]) -> Node:
 
 
 @operation
-def tile(x: Tensor, repetitions: Sizes, /) -> Tensor:
+def tile(x: Tensor, /, repetitions: Sizes) -> Tensor:
     """Lays copies of `x` side by side, as many along each of the last axes as given."""
     counts = as_ints(repetitions)
     counts, sizes = (1,) * (x.ndim - len(counts)) + counts, (1,) * (len(counts) - x.ndim) + x.shape

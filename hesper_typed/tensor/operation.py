@@ -77,7 +77,7 @@ def _key(argument: object) -> Hashable:
     if isinstance(argument, Pointer):
         node = node_of(argument)
         return Pointer, node.shape, node.dtype
-    if isinstance(argument, (tuple, list)):
+    if isinstance(argument, (tuple, list, range)):
         return tuple, *map(_key, argument)
     if isinstance(argument, float | np.floating):
         return (float,)

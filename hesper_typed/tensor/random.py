@@ -36,7 +36,7 @@ state: Final = Tensor(_initial_state(secrets.randbits(64)))
 _drawing: Final = threading.Lock()
 
 
-def seed(n: int, /) -> None:
+def seed(n: int) -> None:
     """Makes the draws from here on the same on every run."""
     assign(state, _initial_state(int(n)))
 
@@ -104,13 +104,13 @@ def _top_word(x: Tensor, factor: int) -> Tensor:
 
 
 @operation
-def permutation(n: int, /) -> Tensor:
+def permutation(n: int) -> Tensor:
     """The integers below `n`, in a random order."""
     return argsort(_bits((int(n),)))
 
 
 @operation
-def categorical(logits: Tensor, /) -> Tensor:
+def categorical(logits: Tensor) -> Tensor:
     """For each row of `*batch classes`, a class drawn with the probabilities `softmax(logits)`."""
     gumbel = -log(abs(log(_open_unit(logits.shape))) + 1e-20)
     return (logits.astype(DType.float32) + gumbel).argmax(-1)

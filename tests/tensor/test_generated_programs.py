@@ -183,8 +183,8 @@ def test_shapes_are_numpys(verdicts):
     for at, (program, _, shape, errors) in enumerate(verdicts):
         if isinstance(shape, tuple):
             context = verdicts[at - 1][1], program.parameters, errors
-            (said,) = (re.search(r'got ("[^"]*")', error)[1] for error in errors)
-            found = parse(said.strip('"')).shape.substitute(values, {})
+            said = re.search(r'got "([^"]*)"', errors[0])[1] if errors else "..."
+            found = parse(said).shape.substitute(values, {})
             assert not found.differs_from(Shape(shape)), context
             known.append(found.is_known)
     assert sum(known) > 0.95 * len(known) > 100

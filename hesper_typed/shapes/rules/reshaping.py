@@ -180,11 +180,11 @@ def expanded(x: TensorType, axis: Shape = _FIRST_AXIS) -> TensorType:
 
 @rule("squeeze", "Tensor.squeeze", x=read_tensor, axis=optional(read_sizes))
 def squeezed(x: TensorType, axis: Shape | None = None) -> TensorType:
-    """With no `axis`, drops every axis of size 1: a name may be one of them."""
+    """With no `axis`, drops each literal 1. If there is none, one of the names must be meant."""
     if axis is None:
-        is_literal = all(isinstance(size, Size) and size.value is not None for size in x.shape)
-        kept = Shape(size for size in x.shape.sizes if size.value != 1)
-        return x.with_shape(kept if is_literal else ANY_SHAPE)
+        kept = Shape(each for each in x.shape if each != Size.of(1))
+        is_meant = kept != x.shape or kept.count.value is not None
+        return x.with_shape(kept if is_meant and kept.is_known else ANY_SHAPE)
     for number in axis.sizes:
         if x.shape[number].differs_from(1):
             raise ShapeError(f"axis {number} of {x.shape} is {x.shape[number]}, not 1")
