@@ -1,6 +1,7 @@
 """Which elements of its operands each primitive reads, and where a write puts its values."""
 
 import math
+from typing import TypeAlias
 
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
@@ -17,7 +18,7 @@ from hesper_typed.lowering.positions import (
 from hesper_typed.lowering.primitives import SAME_POSITION, Pad, Put
 from hesper_typed.lowering.views import slice_strides, view_strides
 
-Access = tuple[Node, Position]
+Access: TypeAlias = tuple[Node, Position]
 
 
 def accesses(node: Node, position: Position) -> list[Access]:

@@ -179,7 +179,10 @@ class Evaluator:
                     operands[-1] = self._opaque(operands[-1])
                 return functions.apply(function, node.inputs[-1].dtype, *operands)
             case p.Cast():
-                return functions.convert(operands[0], node.dtype)
+                value = functions.convert(operands[0], node.dtype)
+                # Or `x * mask` would become a choice between `x` and 0, even where `x` is NaN.
+                is_mask = node.inputs[0].dtype is DType.bool and value.type.is_float
+                return self._opaque(value) if is_mask else value
             case p.CheckIndex() as check:
                 return self._checked(node, check, operands[0])
         return bitcast(operands[0], node.dtype)
@@ -276,9 +279,9 @@ class Evaluator:
                 )
 
     def _port(self, node: Node, position: Position) -> Port:
-        port = self._program.port(self._scope.memory.buffers[node], node.dtype)
-        distinct = math.prod(digit.extent for digit, _ in position.terms)
         reach = bounds(position, self._scope.spans)
+        port = self._program.port(self._scope.memory.buffers[node], node.dtype, reach)
+        distinct = math.prod(digit.extent for digit, _ in position.terms)
         port.reach(reach, position, min(distinct, self._scope.elements))
         return port
 

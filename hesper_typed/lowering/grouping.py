@@ -45,12 +45,6 @@ class _Draft(Group):
     weight: int = 0
 
 
-def inputs_of(stage: Stage) -> list[Node]:
-    """The stored nodes that a stage reads, its base apart."""
-    operands = stage.operands[1:] if stage.base else stage.operands
-    return [*(node for node, _ in stage.reads), *(operand.source for operand in operands)]
-
-
 def make_groups(
     stages: Sequence[Stage], required: Collection[Node], target: Target, fuse: bool
 ) -> list[Group]:
@@ -62,10 +56,6 @@ def make_groups(
     return list(drafts)
 
 
-def _needs(stage: Stage) -> set[Node]:
-    return {*inputs_of(stage), *([stage.base] if stage.base else [])}
-
-
 class _Grouper:
     def __init__(self, stages: Sequence[Stage], required: Iterable[Node], target: Target) -> None:
         self.drafts: dict[Node, _Draft] = {}
@@ -75,11 +65,11 @@ class _Grouper:
         # A node is stored unless all of its readers are in its group.
         self._readers = Counter(required)
         for stage in stages:
-            self._readers.update(_needs(stage))
+            self._readers.update(set(stage.needs()))
 
     def add(self, stage: Stage, *, may_join: bool) -> None:
         draft = self._alone(stage)
-        needed = {self.drafts[node] for node in _needs(stage) if node in self.drafts}
+        needed = {self.drafts[node] for node in set(stage.needs()) if node in self.drafts}
         levels = {other: self._level(stage, other) for other in needed} if may_join else {}
         # A kernel with a shape of its own cannot be taken into another, so it is asked first.
         hosts = sorted(
@@ -104,7 +94,7 @@ class _Grouper:
         draft = _Draft(stage.source.size, [stage], turn=next(self._turns))
         if stage.kind is Kind.REDUCE:
             draft.rows, stage.is_per_row = Rows.of(stage.node), True
-        draft.uses.update(_needs(stage))
+        draft.uses.update(set(stage.needs()))
         draft.weight = 1 + len(stage.inlined)
         self.drafts[stage.node] = draft
         return draft

@@ -79,6 +79,14 @@ class Stage:
     """The stored node that its buffer starts out as."""
     is_per_row: bool = False
     """Whether its group has one value of it for each row, and not for each element."""
+    is_redone: bool = False
+    """Whether it repeats a stage of an earlier group, and so is not stored here."""
+
+    def needs(self) -> list[Node]:
+        """The stored nodes that it reads, and its base."""
+        operands = self.operands[1:] if self.base else self.operands
+        read = [*(node for node, _ in self.reads), *(operand.source for operand in operands)]
+        return [*read, self.base] if self.base else read
 
 
 @dataclass(eq=False, slots=True)
@@ -92,3 +100,8 @@ class Group:
     @property
     def is_tuned(self) -> bool:
         return self.stages[0].kind is Kind.TUNED
+
+    def needs(self) -> list[Node]:
+        """What its stages need from outside it, once for each use."""
+        own = {stage.node for stage in self.stages}
+        return [node for stage in self.stages for node in stage.needs() if node not in own]

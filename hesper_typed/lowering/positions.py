@@ -9,9 +9,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from hesper_typed.graph.build import Ints
 from hesper_typed.graph.node import Node
-
-Ints: TypeAlias = tuple[int, ...]
 
 
 class Counter(NamedTuple):

@@ -1,9 +1,10 @@
 """One launch while it is being written: its WGSL, its parameters and its buffers."""
 
+import functools
 import math
 import struct
 from collections import Counter
-from typing import Final
+from typing import Final, TypeAlias
 
 from hesper_typed.lowering.plan import Binding, Buffer, Cost, Launch, LimitError
 from hesper_typed.lowering.ports import Port
@@ -14,9 +15,9 @@ from hesper_typed.shader.expression import Expr, name
 from hesper_typed.shader.types import Type
 from hesper_typed.shapes.dtypes import DType
 
-Grid = tuple[int, int, int]
+Grid: TypeAlias = tuple[int, int, int]
 
-_LARGEST_FLOAT32: Final = float.fromhex("0x1.ffffffp127")
+_OVERFLOW: Final = float.fromhex("0x1.ffffffp127")
 """The least number that rounds to infinity."""
 
 
@@ -32,6 +33,12 @@ def spread(count: int, target: Target) -> Grid:
     return grid[0], grid[1], grid[2]
 
 
+@functools.lru_cache(maxsize=1024)
+def _shared(text: str) -> str:
+    """An earlier equal string, since remembered launches mostly differ only in parameters."""
+    return text
+
+
 class Program:
     """Gathers what a kernel uses. In WGSL, its parameters are the fields of `p`."""
 
@@ -41,7 +48,7 @@ class Program:
         self.shader = Shader()
         self.flops = 0
         self._fields: dict[str, tuple[Type, bytes]] = {}
-        self._ports: dict[tuple[Buffer, DType], Port] = {}
+        self._ports: dict[tuple[Buffer, DType, int], Port] = {}
         self._numbers: Counter[str] = Counter()
 
     def fresh_name(self, hint: str) -> str:
@@ -51,7 +58,7 @@ class Program:
     def define(self, field: str, value: float, dtype: DType = DType.uint32) -> Expr:
         """The parameter `p.field`. A negative `uint32` wraps, as sums of positions do."""
         if dtype is DType.float32:
-            if abs(value) >= _LARGEST_FLOAT32:
+            if abs(value) >= _OVERFLOW:
                 value = math.copysign(math.inf, value)
             data = struct.pack("<f", value)
         elif not -(1 << 31) <= value < 1 << 32:
@@ -67,12 +74,18 @@ class Program:
         """A new parameter. Equal values never share one: the source would then depend on them."""
         return self.define(self.fresh_name(hint), value, dtype)
 
-    def port(self, buffer: Buffer, dtype: DType) -> Port:
-        port = self._ports.get((buffer, dtype))
-        if port is None:
-            port = Port(f"b{len(self._ports)}", buffer, dtype, self.target)
-            self._ports[buffer, dtype] = port
-        return port
+    def port(self, buffer: Buffer, dtype: DType, reach: tuple[int, int] | None = None) -> Port:
+        """The buffer's port. Reads that `reach` far apart in a huge one each get their own."""
+        region = 0
+        if (
+            reach
+            and buffer.nbytes > self.target.max_binding_bytes * self.target.max_storage_buffers
+        ):
+            region = reach[0] * element_bytes(dtype) // self.target.max_binding_bytes
+        key = buffer, dtype, region
+        if key not in self._ports:
+            self._ports[key] = Port(f"b{len(self._ports)}", buffer, dtype, self.target)
+        return self._ports[key]
 
     @property
     def paged_bytes(self) -> int:
@@ -106,7 +119,7 @@ class Program:
         header = (
             f"struct Parameters {{\n{fields}}}\n@group(0) @binding(0) var<uniform> p: Parameters;"
         )
-        wgsl = "\n".join((header, *declarations, "", self.shader.source()))
+        wgsl = _shared("\n".join((header, *declarations, "", self.shader.source())))
         data = b"".join(data for _, data in self._fields.values())
         data += bytes(-len(data) % GRANULE)
         traffic = sum(port.traffic for port in self._ports.values())

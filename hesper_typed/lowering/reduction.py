@@ -192,8 +192,7 @@ class _RowKernel:
     def _add(self, total: _Total, state: State) -> None:
         joined = total.accumulator.join(total.state, state)
         if len(joined) > 1:
-            both = [self._block.let(part) for part in joined]
-            joined = tuple(both)
+            joined = tuple(map(self._block.let, joined))  # Each depends on the other's old value.
         for variable, value in zip(total.state, joined, strict=True):
             self._block.assign(variable, value)
 

@@ -31,6 +31,12 @@ _LONGEST_SHARED: Final = 65_536
 
 _CHUNK: Final = 1024
 
+# Down the columns of a wide matrix, lavapipe (on Zen 4) misses the cache at every step, unless it
+# takes so few rows at a time that the processor can prefetch each.
+_STREAMS: Final = 16
+_WIDE: Final = 256
+_UNCACHED: Final = 1 << 18
+
 _CPU_WORKGROUP: Final = 16
 _GPU_WORKGROUP: Final = 256
 _STEPS_PER_SHARER: Final = 4
@@ -122,13 +128,23 @@ def widened(x: Node) -> Node:
 def _in_chunks(node: Node, target: Target) -> Node | None:
     assert isinstance(node.op, p.Reduce)
     reduction, axes, (x,) = node.op.reduction, node.op.axes, node.inputs
-    can_share = Rows.of(node).are_reduced[-1] and target.variant("reduce", "") != "serial"
-    if x.size // node.size <= (_LONGEST_SHARED if can_share else _LONGEST_SERIAL):
+    chunk = _chunk(node, reduction, target)
+    if chunk is None:
         return None
     if reduction in (Reduction.ARGMAX, Reduction.ARGMIN):
         return build.reshape(_position_in_chunks(x, reduction, axes), node.shape)
-    whole = build.reduce(partial(widened(x), reduction, axes, _CHUNK), reduction, (0,))
+    whole = build.reduce(partial(widened(x), reduction, axes, chunk), reduction, (0,))
     return build.cast(build.reshape(whole, node.shape), node.dtype)
+
+
+def _chunk(node: Node, reduction: Reduction, target: Target) -> int | None:
+    rows, elements = Rows.of(node), node.inputs[0].size
+    length, runs_along_row = elements // node.size, rows.are_reduced[-1]
+    is_wide = not runs_along_row and rows.sizes[-1] >= _WIDE and elements >= _UNCACHED
+    if target.is_cpu and reduction is Reduction.SUM and is_wide and length > 4 * _STREAMS:
+        return _STREAMS
+    can_share = runs_along_row and target.variant("reduce", "") != "serial"
+    return _CHUNK if length > (_LONGEST_SHARED if can_share else _LONGEST_SERIAL) else None
 
 
 def _position_in_chunks(x: Node, reduction: Reduction, axes: tuple[int, ...]) -> Node:

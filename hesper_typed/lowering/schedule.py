@@ -10,12 +10,13 @@ from hesper_typed.graph.node import Node, in_order
 from hesper_typed.lowering.cutting import cut
 from hesper_typed.lowering.elementwise import copy, lower_elementwise
 from hesper_typed.lowering.evaluator import Memory
-from hesper_typed.lowering.grouping import inputs_of, make_groups
-from hesper_typed.lowering.groups import Group, Stage
+from hesper_typed.lowering.grouping import make_groups
+from hesper_typed.lowering.groups import Group
 from hesper_typed.lowering.inlining import choose, is_given, unreshaped
 from hesper_typed.lowering.lifetimes import Lifetimes, is_leaf, lifetimes
 from hesper_typed.lowering.plan import Buffer, IndexCheck, Launch, Plan
 from hesper_typed.lowering.primitives import Unset
+from hesper_typed.lowering.redoing import redo_steps
 from hesper_typed.lowering.reduction import lower_rows
 from hesper_typed.lowering.reuse import reused_launches, reused_plan
 from hesper_typed.lowering.simplify import Simplifier
@@ -55,6 +56,8 @@ def _plan(order: Sequence[Node], lives: Lifetimes, target: Target, fuse: bool) -
     inlining = choose(private, required, fuse)
     cut(inlining, target)
     groups = make_groups(make_stages(inlining, fuse), required, target, fuse)
+    if fuse:
+        redo_steps(groups, required)
 
     memory = Memory()
     for node in private:
@@ -81,23 +84,27 @@ def _launches(
     groups: Sequence[Group], memory: Memory, protected: set[Node], target: Target
 ) -> Iterator[Launch]:
     """Nodes that are `protected` are stored, and never overwritten."""
-    pending = Counter(node for group in groups for stage in group.stages for node in _uses(stage))
-    for group in groups:
-        now = Counter(node for stage in group.stages for node in _uses(stage))
-        for stage in group.stages:
+    needs = [group.needs() for group in groups]
+    pending = Counter(node for nodes in needs for node in nodes)
+    buffers = memory.buffers
+    for group, needed in zip(groups, needs, strict=True):
+        stored = [
+            stage
+            for stage in group.stages
+            if not stage.is_redone
+            and (stage.base or stage.node in protected or pending[stage.node])
+        ]
+        for stage in stored:
             node, base = stage.node, stage.base
-            if base is None:
-                if node in protected or pending[node] > now[node]:
-                    memory.buffers[node] = _buffer_for(node)
-            elif base not in protected and pending[base] == 1:
-                memory.buffers[node] = memory.buffers[base]
-            else:
-                memory.buffers[node] = _buffer_for(node)
-                if not isinstance(base.op, Unset):
-                    whole = View.contiguous((base.size,), base.dtype, memory.buffers[base])
-                    yield from copy(whole, memory.buffers[node], target)
-        pending.subtract(now)
-        yield from reused_launches(group, memory, target, partial(_write, group, memory, target))
+            is_in_place = base is not None and base not in protected and pending[base] == 1
+            buffers[node] = buffers[base] if base and is_in_place else _buffer_for(node)
+            if base and not is_in_place and not isinstance(base.op, Unset):
+                whole = View.contiguous((base.size,), base.dtype, buffers[base])
+                yield from copy(whole, buffers[node], target)
+        pending.subtract(needed)
+        seen = {node: buffers[node] for node in (*needed, *(stage.node for stage in stored))}
+        own = Memory(seen, memory.reports)
+        yield from reused_launches(group, own, target, partial(_write, group, own, target))
 
 
 def _write(group: Group, memory: Memory, target: Target) -> list[Launch]:
@@ -106,10 +113,6 @@ def _write(group: Group, memory: Memory, target: Target) -> list[Launch]:
         LOWERINGS[type(job.node.op)].lower(job)
         return job.launches
     return (lower_rows if group.rows else lower_elementwise)(group, memory, target)
-
-
-def _uses(stage: Stage) -> list[Node]:
-    return [*inputs_of(stage), stage.base] if stage.base else inputs_of(stage)
 
 
 def _index_checks(

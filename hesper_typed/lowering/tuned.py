@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Final, NamedTuple, TypeAlias
 
+from hesper_typed.graph.build import Ints
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Primitive
 from hesper_typed.lowering import functions
@@ -17,7 +18,7 @@ from hesper_typed.lowering.groups import FLAT, Group, each_of
 from hesper_typed.lowering.naming import kernel_name
 from hesper_typed.lowering.plan import Launch
 from hesper_typed.lowering.ports import computed_type
-from hesper_typed.lowering.positions import Counter, Ints
+from hesper_typed.lowering.positions import Counter
 from hesper_typed.lowering.program import Grid, Program, spread
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.templates import render

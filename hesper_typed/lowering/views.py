@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hesper_typed.graph import primitives as p
-from hesper_typed.graph.build import replaced
+from hesper_typed.graph.build import Ints, replaced
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.plan import Buffer
-from hesper_typed.lowering.positions import Ints, collapsed, row_major
+from hesper_typed.lowering.positions import collapsed, row_major
 from hesper_typed.lowering.storage import array_bytes, element_bytes
 from hesper_typed.lowering.target import Target
 from hesper_typed.shapes.dtypes import DType

@@ -1,4 +1,4 @@
-"""Which kernels a graph becomes, and what they cost. These need no device."""
+"""Which kernels a graph becomes, and what they cost."""
 
 import pytest
 
@@ -7,7 +7,7 @@ from hesper_typed.graph.node import retaining
 from hesper_typed.lowering import lower
 from hesper_typed.lowering.target import Target
 from hesper_typed.shapes.dtypes import DType
-from tests.lowering.graphs import apply, layer_norm, reduce, softmax
+from tests.lowering.graphs import apply, check, layer_norm, normal, reduce, softmax
 
 
 @pytest.fixture(params=[Target(), Target(is_cpu=True)], ids=["gpu", "cpu"])
@@ -92,6 +92,22 @@ def test_bias_activation_and_residual_join_the_matmul(launches):
     x = given(16, 32)
     fused = launches(apply("add", x, gelu(linear(x, 32))))
     assert len(fused) == len(launches(build.matmul(x, build.transpose(given(32, 32)))))
+
+
+def activation_and_gradient(x, weight):
+    hidden = build.matmul(x, weight)
+    square = apply("multiply", hidden, hidden)
+    gate = apply("sigmoid", square)
+    output = build.matmul(apply("multiply", hidden, gate), weight)
+    upstream = apply("multiply", build.matmul(output, weight), hidden)
+    return apply("add", apply("multiply", upstream, gate), square)
+
+
+def test_a_gradient_redoes_an_activation_and_does_not_load_its_steps(launches):
+    first, _, last = launches(activation_and_gradient(given(16, 32), given(32, 32)))
+    assert sum(binding.is_writable for binding in first.bindings) == 2
+    assert len(last.bindings) == 4
+    check([activation_and_gradient(normal(16, 32), normal(32, 32, seed=1))], rtol=1e-3, atol=1e-2)
 
 
 def test_an_optimiser_step_is_one_kernel(launches):

@@ -108,6 +108,7 @@ def test_every_float16_value_survives_a_copy(elements):
 def test_fusing_does_not_cancel_what_would_have_been_nan():
     x, y = array([np.inf, np.nan, 1e30, 0.0, -1.0]), array([1.0, 1.0, 1.0, 1.0, 1.0])
     cancelled = [
+        apply("multiply", x, build.cast(apply("less", y, 0.0), DType.float32)),
         apply("subtract", x, x),
         apply("divide", x, x),
         apply("subtract", apply("add", x, y), x),
@@ -122,6 +123,10 @@ def test_vectors_are_read_from_any_start_and_to_any_end(dtype):
     x = array(np.random.default_rng(0).integers(0, 3, 40_010), dtype)
     for start in range(4):
         check([build.narrow(x, 0, start, 40_001 + start)])
+
+
+def test_the_columns_of_a_wide_matrix_are_summed():
+    check([reduce("sum", normal(1001, 264), 0)], rtol=1e-4, atol=1e-4)
 
 
 def test_an_overlapping_write_shifts_the_old_values():
@@ -217,8 +222,14 @@ def test_an_affine_launch_is_split_so_that_nothing_is_paged():
         assert max(part.nbytes for launch in launches for part in launch.bindings) <= 128 << 20
 
 
-def test_a_table_with_more_pages_than_bindings_is_refused_by_name():
-    table = build.placeholder((1000, 64), DType.float32)
-    picked = build.gather(table, build.placeholder((500,), DType.int32), 0)
-    with pytest.raises(LimitError, match=r"gather needs \d+ bindings"):
-        lower([picked], Target(max_binding_bytes=4096))
+def test_a_table_may_have_more_pages_than_a_kernel_has_bindings():
+    table = normal(1000, 20)
+    ends = apply("add", build.narrow(table, 0, 0, 3), build.narrow(table, 0, 997, 3))
+    picked = build.gather(table, indices([[0, 999, 203], [204, 500, -7]], 1000), 0)
+    check([ends, picked], portable=True, max_binding_bytes=4096)
+
+
+def test_what_needs_too_many_bindings_is_refused_by_name():
+    rows = build.placeholder((2, 20_000), DType.float32)
+    with pytest.raises(LimitError, match=r"sort needs \d+ bindings"):
+        lower([build.argsort(rows)], Target(max_binding_bytes=4096))
