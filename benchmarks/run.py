@@ -16,6 +16,7 @@ SECTIONS: Final = {
     "matmuls": "benchmarks.operations:matmuls",
     "decoding": "benchmarks.decoding:gpt2",
     "quantized": "benchmarks.decoding:quantized",
+    "training": "benchmarks.training:small_gpt",
     "fusion": "benchmarks.overheads:kernels_per_block",
     "host": "benchmarks.overheads:host_time",
 }

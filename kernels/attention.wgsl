@@ -4,7 +4,8 @@
 // The score of a key that the query may not see. It is finite, so that differences are too.
 const HIDDEN = -3e38;
 
-#for NAME, SIZE, VECTORS in (("query", "key_size", QUERY_VECTORS), ("key", "key_size", KEY_VECTORS), ("value", "value_size", VALUE_VECTORS))
+#for NAME, VECTORS in (("query", QUERY_VECTORS), ("key", KEY_VECTORS), ("value", VALUE_VECTORS))
+#let SIZE = "value_size" if NAME == "value" else "key_size"
 fn ${NAME}_start(head: u32) -> u32 {
     let own = head % p.heads${"" if NAME == "query" else " / p.group"};
     return p.${NAME}_offset + head / p.heads * p.${NAME}_batch_stride + own * p.${NAME}_head_stride;

@@ -17,16 +17,7 @@ var<workgroup> sums: array<vec4f, ${LANES}>;
 var<workgroup> totals: array<f32, ${LANES}>;
 #end
 
-@compute @workgroup_size(${LANES})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) lane: u32,
-) {
-    let group = id.x + grid.x * (id.y + grid.y * id.z);
-    if group >= p.groups {
-        return;
-    }
+fn work(group: u32, lane: u32) {
     let row = group / p.spans;
     let head = row / p.queries;
     let query = row % p.queries;
@@ -51,7 +42,8 @@ fn main(
                 #end
                 #for n in range(KEYS)
                 #for d in range(4)
-                products_${n} = fma(query_${d}, key_run(keys, first + j${n}, run + ${d}u), products_${n});
+                let key_${n}_${d} = key_run(keys, first + j${n}, run + ${d}u);
+                products_${n} = fma(query_${d}, key_${n}_${d}, products_${n});
                 #end
                 #end
             }
@@ -114,3 +106,5 @@ fn main(
         }
     }
 }
+
+#include workgroup

@@ -24,16 +24,7 @@ fn store_row(key_head: u32, row: u32, run: u32, values: vec4f) {
     }
 }
 
-@compute @workgroup_size(${LANES})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) lane: u32,
-) {
-    let group = id.x + grid.x * (id.y + grid.y * id.z);
-    if group >= p.groups {
-        return;
-    }
+fn work(group: u32, lane: u32) {
     let first_row = group % p.row_tiles * ${QUERIES * LANES}u;
     let first_run = group / p.row_tiles % p.value_tiles * ${VALUE_RUNS}u;
     let key_head = group / p.row_tiles / p.value_tiles;
@@ -72,7 +63,8 @@ fn main(
 
         #for i in range(QUERIES)
         #for j in range(KEYS)
-        let sees_${i}_${j} = (first + ${j}u < horizon_${i}) & is_allowed(mask_${i}, min(first + ${j}u, last_key));
+        let sees_${i}_${j} = (first + ${j}u < horizon_${i})
+            & is_allowed(mask_${i}, min(first + ${j}u, last_key));
         var score_${i}_${j} = 0.0;
         #end
         #end
@@ -128,3 +120,5 @@ fn main(
     #let STATEMENT = f"store_row(key_head, {ROW}, first_run + n % {VALUE_RUNS}u, run);"
     #include each_register
 }
+
+#include workgroup

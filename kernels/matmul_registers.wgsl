@@ -1,17 +1,11 @@
 // One invocation sums ROWS rows by RUNS runs of four columns in registers, with no barriers.
 //
-// If SHARING is "shuffle", the LANES invocations of a workgroup must lie in one subgroup. They share their
-// rows: each loads four, and the others take those by broadcast. On lavapipe a load is a gather
-// of some 25 cycles, and a broadcast is one shuffle.
+// If SHARING is "shuffle", the LANES invocations of a workgroup must lie in one subgroup. They share
+// their rows: each loads four, and the others take those by broadcast. On lavapipe a load is a
+// gather, many times slower than the one shuffle that a broadcast is.
 #include product
 
-@compute @workgroup_size(${LANES})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) lane: u32,
-) {
-    let group = id.x + grid.x * (id.y + grid.y * id.z);
+fn work(group: u32, lane: u32) {
     #if SHARING == "shuffle"
     #let SHARERS = LANES
     let index = group;
@@ -65,3 +59,5 @@ fn main(
 
     #include store_tile
 }
+
+#include workgroup

@@ -19,16 +19,7 @@ fn share(turn: u32, along_depth: bool) -> vec2u {
     return vec2u(turn % ${WIDTH}u, turn / ${WIDTH}u * 4u);
 }
 
-@compute @workgroup_size(256)
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) lane: u32,
-) {
-    let group = id.x + grid.x * (id.y + grid.y * id.z);
-    if group >= p.tiles {
-        return;
-    }
+fn work(group: u32, lane: u32) {
     let tile = tile_at(group);
     let stages_left = lane < 128u;
     let own = share(lane % 128u, select(${RIGHT_ALONG_DEPTH}, ${LEFT_ALONG_DEPTH}, stages_left));
@@ -74,3 +65,5 @@ fn main(
     let column = tile.column + x * 4u;
     #include store_tile
 }
+
+#include workgroup

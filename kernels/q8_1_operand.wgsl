@@ -8,5 +8,6 @@ fn left_cursor(batch: u32, line: u32) -> vec4u {
 fn left_block(cursor: vec4u, k: u32) -> Piece {
     let group = cursor.x + k / 32u * 3u;
     let header = bitcast<vec4f>(load4_left(group));
-    return Piece(load4_left(group + 1u + k / 16u % 2u), header.x, select(header.y, header.z, k % 32u > 0u));
+    let half = k / 16u % 2u;
+    return Piece(load4_left(group + 1u + half), header.x, select(header.y, header.z, half == 1u));
 }

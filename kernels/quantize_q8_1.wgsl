@@ -20,16 +20,7 @@ fn run_at(row: u32, k: u32, factor: f32) -> vec4f {
     #end
 }
 
-@compute @workgroup_size(${LANES})
-fn main(
-    @builtin(workgroup_id) id: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-    @builtin(local_invocation_index) lane: u32,
-) {
-    let row = id.x + grid.x * (id.y + grid.y * id.z);
-    if row >= p.rows {
-        return;
-    }
+fn work(row: u32, lane: u32) {
     var factor = 1.0;
     #if NORMALISES
     var squares = 0.0;
@@ -75,3 +66,5 @@ fn main(
         #end
     }
 }
+
+#include workgroup

@@ -11,7 +11,8 @@ fn ${NAME}_block(cursor: vec4u, k: u32) -> Block {
     #end
     return Block(
         #for j in range(DEPTHS)
-        select(Run(), Run(${", ".join(f"line_{i}[{j // 4}][{j % 4}]" for i in range(4))}), k + ${j}u < p.depth),
+        #let VALUES = ", ".join(f"line_{i}[{j // 4}][{j % 4}]" for i in range(4))
+        select(Run(), Run(${VALUES}), k + ${j}u < p.depth),
         #end
     );
 }

@@ -42,7 +42,10 @@ fn words(block: u32, byte: u32) -> vec4u {
 #end
 #if INTEGERS
 fn weighted(weights: Piece, vector: Piece) -> f32 {
-    let sum = ${" + ".join(f"dot4I8Packed(weights.levels[{n}], vector.levels[{n}])" for n in range(4))};
+    var sum = 0;
+    #for n in range(4)
+    sum += dot4I8Packed(weights.levels[${n}], vector.levels[${n}]);
+    #end
     #if BLOCK in ("Q4_K", "Q5_K")
     return f32(sum) * weights.scale * vector.scale - weights.minimum * vector.minimum;
     #else
@@ -56,7 +59,8 @@ fn weighted(weights: Piece, vector: Block) -> f32 {
     sum = fma(levels_of(weights.levels[${j // 4}])[${j % 4}], vector[${j}].x, sum);
     #end
     #if BLOCK in ("Q4_K", "Q5_K")
-    return sum * weights.scale - weights.minimum * (${" + ".join(f"vector[{j}].x" for j in range(16))});
+    let total = ${" + ".join(f"vector[{j}].x" for j in range(16))};
+    return sum * weights.scale - weights.minimum * total;
     #else
     return sum * weights.scale;
     #end

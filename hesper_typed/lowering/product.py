@@ -119,6 +119,7 @@ def _launch(
         columns=right.lines,
         depth=product.depth,
         part_depth=product.part_depth,
+        groups=tiling.workgroups(tiles),
         tiles=tiles,
         row_tiles=row_tiles,
         column_tiles=column_tiles,

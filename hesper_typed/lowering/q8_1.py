@@ -66,7 +66,7 @@ def _lower(job: Job) -> None:
     rows, depth = job.operands[0].shape
     normalises = len(job.operands) == 2
     kernel = job.kernel("rms_norm_quantize_q8_1" if normalises else "quantize_q8_1")
-    kernel.parameters(rows=rows, depth=depth, divisor=op.divisor, epsilon=op.epsilon)
+    kernel.parameters(groups=rows, depth=depth, divisor=op.divisor, epsilon=op.epsilon)
     for name, view in zip(("x", "weight"), job.operands, strict=False):
         kernel.read(name, view)
         layout = {"offset": view.offset, "row_stride": view.strides[0], "stride": view.strides[1]}
