@@ -7,6 +7,7 @@ from jaxtyping import Float
 from hesper_typed import tensor as ht
 from hesper_typed.nn._common import initial_bound, per_axis
 from hesper_typed.nn._convolution import (
+    Ints,
     PaddingName,
     Pair,
     Single,
@@ -22,20 +23,16 @@ from hesper_typed.tensor import Tensor
 from hesper_typed.transforms.module import Module
 
 
-class _Convolution(Module):
-    def _initialize(self, channels: tuple[int, int], kernel: tuple[int, ...], groups: int) -> float:
-        """Makes the weight, whose second axis holds one group, and returns its bound."""
-        check_groups(type(self).__name__, Size.of(groups), *map(Size.of, channels))
-        if min(kernel) < 1:
-            raise ShapeError(f"{type(self).__name__} needs kernel_size to be at least 1: {kernel}")
-        shape = (channels[0], channels[1] // groups, *kernel)
-        bound = initial_bound(math.prod(shape[1:]))
-        self.weight = ht.random.uniform(shape, low=-bound, high=bound)
-        self.groups = groups
-        return bound
+def _initial_bound(layer: Module, channels: tuple[int, int], kernel: Ints, groups: int) -> float:
+    """Checks the weight's sizes. Its second axis holds one group of `channels[1]`."""
+    name = type(layer).__name__
+    check_groups(name, Size.of(groups), *map(Size.of, channels))
+    if min(kernel) < 1:
+        raise ShapeError(f"{name} needs kernel_size to be at least 1, got {kernel}")
+    return initial_bound(channels[1] // groups * math.prod(kernel))
 
 
-class Conv1d(_Convolution):
+class Conv1d(Module):
     """`conv1d` with a bias, and a weight `out_channels in_channels//groups k`."""
 
     def __init__(
@@ -51,9 +48,12 @@ class Conv1d(_Convolution):
         dilation: Single = 1,
     ) -> None:
         self.in_channels, self.out_channels = in_channels, out_channels
-        self.kernel_size = per_axis(kernel_size, 1)
+        self.kernel_size = (length,) = per_axis(kernel_size, 1)
         self.stride, self.padding, self.dilation = stride, padding, dilation
-        bound = self._initialize((out_channels, in_channels), self.kernel_size, groups)
+        self.groups = groups
+        bound = _initial_bound(self, (out_channels, in_channels), self.kernel_size, groups)
+        shape = (out_channels, in_channels // groups, length)
+        self.weight = ht.random.uniform(shape, low=-bound, high=bound)
         self.bias = ht.random.uniform((out_channels,), low=-bound, high=bound) if bias else None
 
     def __call__(self, x: Float[Tensor, "b in_channels t"]) -> Float[Tensor, "b out_channels _"]:
@@ -68,7 +68,7 @@ class Conv1d(_Convolution):
         )
 
 
-class Conv2d(_Convolution):
+class Conv2d(Module):
     """`conv2d` with a bias, and a weight `out_channels in_channels//groups kh kw`."""
 
     def __init__(
@@ -84,9 +84,12 @@ class Conv2d(_Convolution):
         dilation: Pair = 1,
     ) -> None:
         self.in_channels, self.out_channels = in_channels, out_channels
-        self.kernel_size = per_axis(kernel_size, 2)
+        self.kernel_size = rows, columns = per_axis(kernel_size, 2)
         self.stride, self.padding, self.dilation = stride, padding, dilation
-        bound = self._initialize((out_channels, in_channels), self.kernel_size, groups)
+        self.groups = groups
+        bound = _initial_bound(self, (out_channels, in_channels), self.kernel_size, groups)
+        shape = (out_channels, in_channels // groups, rows, columns)
+        self.weight = ht.random.uniform(shape, low=-bound, high=bound)
         self.bias = ht.random.uniform((out_channels,), low=-bound, high=bound) if bias else None
 
     def __call__(
@@ -103,7 +106,7 @@ class Conv2d(_Convolution):
         )
 
 
-class ConvTranspose1d(_Convolution):
+class ConvTranspose1d(Module):
     """`conv_transpose1d` with a bias, and a weight `in_channels out_channels//groups k`."""
 
     def __init__(
@@ -120,10 +123,13 @@ class ConvTranspose1d(_Convolution):
         output_padding: Single = 0,
     ) -> None:
         self.in_channels, self.out_channels = in_channels, out_channels
-        self.kernel_size = per_axis(kernel_size, 1)
+        self.kernel_size = (length,) = per_axis(kernel_size, 1)
         self.stride, self.padding, self.dilation = stride, padding, dilation
         self.output_padding = output_padding
-        bound = self._initialize((in_channels, out_channels), self.kernel_size, groups)
+        self.groups = groups
+        bound = _initial_bound(self, (in_channels, out_channels), self.kernel_size, groups)
+        shape = (in_channels, out_channels // groups, length)
+        self.weight = ht.random.uniform(shape, low=-bound, high=bound)
         self.bias = ht.random.uniform((out_channels,), low=-bound, high=bound) if bias else None
 
     def __call__(self, x: Float[Tensor, "b in_channels t"]) -> Float[Tensor, "b out_channels _"]:
@@ -139,7 +145,7 @@ class ConvTranspose1d(_Convolution):
         )
 
 
-class ConvTranspose2d(_Convolution):
+class ConvTranspose2d(Module):
     """`conv_transpose2d` with a bias, and a weight `in_channels out_channels//groups kh kw`."""
 
     def __init__(
@@ -156,10 +162,13 @@ class ConvTranspose2d(_Convolution):
         output_padding: Pair = 0,
     ) -> None:
         self.in_channels, self.out_channels = in_channels, out_channels
-        self.kernel_size = per_axis(kernel_size, 2)
+        self.kernel_size = rows, columns = per_axis(kernel_size, 2)
         self.stride, self.padding, self.dilation = stride, padding, dilation
         self.output_padding = output_padding
-        bound = self._initialize((in_channels, out_channels), self.kernel_size, groups)
+        self.groups = groups
+        bound = _initial_bound(self, (in_channels, out_channels), self.kernel_size, groups)
+        shape = (in_channels, out_channels // groups, rows, columns)
+        self.weight = ht.random.uniform(shape, low=-bound, high=bound)
         self.bias = ht.random.uniform((out_channels,), low=-bound, high=bound) if bias else None
 
     def __call__(

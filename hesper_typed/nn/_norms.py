@@ -9,8 +9,6 @@ from hesper_typed import tensor as ht
 from hesper_typed.nn._common import per_axis, per_channel, widened
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.rules.images import check_groups
-from hesper_typed.shapes.size import Size
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.operation import operation
 from hesper_typed.transforms.module import Module
@@ -104,7 +102,8 @@ class GroupNorm(Module):
     """Normalises each example over groups of its channels, with a learned scale and shift."""
 
     def __init__(self, groups: int, channels: int, eps: float = 1e-5, affine: bool = True) -> None:
-        check_groups("GroupNorm", Size.of(groups), Size.of(channels))
+        if groups < 1 or channels % groups != 0:
+            raise ShapeError(f"GroupNorm cannot split {channels} channels into {groups} groups")
         self.groups = groups
         self.eps = eps
         self.weight = ht.ones((channels,)) if affine else None

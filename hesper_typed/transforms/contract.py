@@ -134,7 +134,7 @@ class Contract:
                         sizes.setdefault(field.name, Given(field.name, int(value), origin))
         for name in self._integers:
             if _is_size(arguments[name]):
-                sizes[name] = Given(name, int(arguments[name]), f"{self.name}.{name}")
+                sizes[name] = Given(name, int(arguments[name]))
         return sizes
 
     @cached_property
@@ -175,7 +175,8 @@ class Contract:
             if name in self._integers and _is_size(arguments[name]):
                 given.append(Given(name, int(arguments[name])))
             elif name in module_sizes:
-                given.append(module_sizes[name])
+                _, value, origin = module_sizes[name]
+                given.append(Given(name, value, origin or f"{self.name.partition('.')[0]}.{name}"))
             elif name.startswith("{"):
                 given += _look_up(name, arguments, module_sizes)
         return tuple(given)

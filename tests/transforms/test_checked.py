@@ -286,7 +286,7 @@ def test_each_class_has_the_sizes_of_its_own_init():
         def columns(self, x: Float[Tensor, " out_features"]) -> None: ...
 
     assert Doubling(3)(zeros(2, 3)).shape == (2, 1)
-    with refuses("out_features is Linear.out_features, 4, not 3"):
+    with refuses("out_features is Inheriting.out_features, 4, not 3"):
         Inheriting(3, 4).columns(zeros(3))
 
 
