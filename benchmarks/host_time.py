@@ -1,14 +1,15 @@
 """The host time of a jitted call for each kernel, and of building a graph for each operation.
 
-Run `python benchmarks/host_time.py`. The tensors are tiny, and only the calling thread's CPU time
-counts, so the device's work is left out. The cost per kernel is what a call takes beyond a bare
-submit through wgpu.
+The tensors are tiny, and only the calling thread's CPU time counts, so the device's work is left
+out. The cost per kernel is what a call takes beyond a bare submit through wgpu.
 """
 
 import time
 from collections.abc import Callable
 
 import hesper_typed as ht
+from benchmarks.race import Settings
+from benchmarks.report import Report, figure
 from hesper_typed import Tensor, gpu, nn
 
 WIDTH = 16
@@ -43,18 +44,17 @@ def bare_submit() -> None:
     gpu.device().queue.submit([encoder.finish()])
 
 
-def report(name: str, call: Callable[[], object]) -> None:
+def row(name: str, call: Callable[[], object]) -> list[str]:
     for _ in range(4):
         call()
     before = ht.stats().dispatches
     call()
     kernels = ht.stats().dispatches - before
     submit, total = microseconds(bare_submit), microseconds(call)
-    each = (total - submit) / kernels
-    print(f"{name:24}{kernels:8}{total:10.0f}{submit:10.0f}{each:12.1f}")
+    return [name, str(kernels), *map(figure, (total, submit, (total - submit) / kernels))]
 
 
-def transformer(blocks: int) -> None:
+def transformer(blocks: int) -> list[list[str]]:
     model = nn.Sequential(*(Block() for _ in range(blocks)))
     x, optimizer = ht.random.normal((1, 4, WIDTH)), ht.optim.AdamW(1e-3)
 
@@ -64,8 +64,8 @@ def transformer(blocks: int) -> None:
         optimizer.step(model, grads)
         return loss
 
-    report(f"{blocks} blocks, forward", ht.jit(lambda: model(x)))
-    report(f"{blocks} blocks, training", train)
+    forward = ht.jit(lambda: model(x))
+    return [row(f"{blocks} blocks, forward", forward), row(f"{blocks} blocks, training", train)]
 
 
 def chain(length: int) -> Tensor:
@@ -75,17 +75,11 @@ def chain(length: int) -> Tensor:
     return x
 
 
-def main() -> None:
-    print(f"{ht.device()}; times in µs")
-    print(f"{'jitted call':24}{'kernels':>8}{'call':>10}{'submit':>10}{'per kernel':>12}")
+def jitted_calls(settings: Settings) -> Report:
+    report = Report("Host time, in microseconds", ["", "kernels", "call", "submit", "per kernel"])
     x = ht.random.normal((WIDTH,))
-    report("one addition", ht.jit(lambda: x + 1.0))
-    for blocks in (2, 12):
-        transformer(blocks)
+    report.rows = [row("one addition", ht.jit(lambda: x + 1.0)), *transformer(2), *transformer(12)]
     for length in (1_000, 10_000, 100_000):
         each = microseconds(lambda length=length: chain(length), 3) / length
-        print(f"building a graph of {length:,} operations: {each:.1f} for each")
-
-
-if __name__ == "__main__":
-    main()
+        report.notes.append(f"Building a graph of {length:,} operations: {figure(each)} for each.")
+    return report

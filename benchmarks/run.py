@@ -17,8 +17,8 @@ SECTIONS: Final = {
     "decoding": "benchmarks.decoding:gpt2",
     "quantized": "benchmarks.decoding:quantized",
     "training": "benchmarks.training:small_gpt",
-    "fusion": "benchmarks.overheads:kernels_per_block",
-    "host": "benchmarks.overheads:host_time",
+    "fusion": "benchmarks.fusion:kernels_per_block",
+    "host": "benchmarks.host_time:jitted_calls",
 }
 CLOCKS: Final = {"wall": time.perf_counter, "cpu": time.process_time}
 
