@@ -87,12 +87,9 @@ class ShapePlugin(Plugin):
     def get_additional_indirect_deps(self, file: nodes.MypyFile) -> set[str]:
         """Called once mypy is done with a file."""
         results = self._results.pop(file.fullname, None)
-        if results is None:
-            return set()
-        if self._records and results.observed:
-            path = Path(self._records, f"{file.fullname}.json")
-            guarded(lambda: results.write_record(path))
-        return results.used_modules
+        if self._records:
+            guarded(partial(_record, results, Path(self._records, f"{file.fullname}.json")))
+        return results.used_modules if results else set()
 
     def _meet_analyzer(self, ctx: AnalyzeTypeContext) -> types.Type:
         assert isinstance(ctx.api, TypeAnalyser) and isinstance(ctx.api.api, SemanticAnalyzer)
@@ -137,6 +134,13 @@ class ShapePlugin(Plugin):
         return (
             int_pow_callback(ctx) if method == "builtins.int.__pow__" else ctx.default_return_type
         )
+
+
+def _record(results: "Results | None", path: Path) -> None:
+    if results is not None and results.observed:
+        results.write_record(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @cache

@@ -81,7 +81,6 @@ class Results:
         tensors = [e for e, analysed in type_map.items() if _is_tensor(analysed) and e.line > 0]
         values = (present(self.observed.get(expression)) for expression in tensors)
         record = {
-            "path": str(Path(self.checker.tree.path).resolve()),
             "tensors": len(tensors),
             "known": sum(
                 isinstance(value, TensorType) and value.shape.is_known for value in values

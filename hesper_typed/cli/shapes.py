@@ -1,0 +1,39 @@
+"""`hesper shapes`: a file's source, with the shape that each line computes."""
+
+import argparse
+import tokenize
+from pathlib import Path
+from typing import Final
+
+from hesper_typed.cli._mypy import run_mypy
+
+HELP: Final = "print the source with each line's inferred shape"
+# A longer line does not push the column of shapes further right.
+MAX_COLUMN: Final = 80
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="FILE", type=Path)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Mistakes go to stderr, and give the status that `hesper check` would."""
+    if arguments.path.is_dir():
+        raise IsADirectoryError(f"{str(arguments.path)!r} is a folder; name one file")
+    status, records = run_mypy([arguments.path], ["--no-error-summary"], quiet=True)
+    if status not in (0, 1):
+        return status
+    with tokenize.open(arguments.path) as source:
+        lines = [line.rstrip("\n") for line in source]
+    shapes = {int(n): rows for record in records for n, rows in record.lines.items() if rows}
+    widths = (len(lines[number - 1]) for number in shapes)
+    column = max((width for width in widths if width <= MAX_COLUMN), default=0)
+    for number, line in enumerate(lines, start=1):
+        print(f"{line:{column}}  # {_comment(shapes[number])}" if number in shapes else line)
+    return status
+
+
+def _comment(rows: list[tuple[str, str]]) -> str:
+    """Names are needed only where the line gives several shapes."""
+    shapes = list(dict.fromkeys(shape for _, shape in rows))
+    return shapes[0] if len(shapes) == 1 else ", ".join(f"{name}: {shape}" for name, shape in rows)

@@ -1,0 +1,96 @@
+"""Runs a case's functions on arguments made up from their annotations."""
+
+import ast
+import inspect
+import types
+import typing
+from collections import abc
+
+import hesper_typed as ht
+from hesper_typed.shapes.shape import Batch
+from hesper_typed.shapes.size import Size
+from hesper_typed.transforms.hints import annotation_of, is_array_hint
+
+# Names get these sizes in turn. A case may assume that one name divides another, in either order.
+SIZES = [
+    [4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26],
+    [48, 24, 12, 6, 2, 4, 8, 16, 10, 14, 18, 20],
+    [2, 4, 8, 16, 32, 64, 6, 12, 24, 10, 14, 18],
+    [6, 10, 16, 4, 2, 8, 12, 14, 18, 20, 22, 24],
+]
+DTYPES = [ht.float32, ht.int32, ht.float16, ht.uint32, ht.bool]
+
+
+def entry_points(module, source):
+    """`main` if there is one, or else each public function. Each comes with its lines."""
+    definitions = [node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)]
+    if any(node.name == "main" for node in definitions):
+        return [(module.main, range(source.count("\n") + 2))]
+    public = (node for node in definitions if not node.name.startswith("_"))
+    return [
+        (getattr(module, node.name), range(node.lineno, node.end_lineno + 1)) for node in public
+    ]
+
+
+def outcomes(function):
+    """For each choice of sizes, the exception that the function raises, or None."""
+    parameters = inspect.signature(function).parameters
+    for sizes in SIZES if parameters else SIZES[:1]:
+        arguments = _Maker(sizes).arguments(function)
+        try:
+            result = ht.checked(function)(**arguments)
+            if inspect.isgenerator(result):
+                list(result)
+        except Exception as error:
+            yield error
+        else:
+            yield None
+
+
+class _Maker(dict):
+    def __init__(self, sizes):
+        self.unused = iter(sizes)
+
+    def get(self, name, default=None):
+        if name not in self:
+            self[name] = Size.of(next(self.unused))
+        return self[name]
+
+    def arguments(self, function):
+        hints = typing.get_type_hints(inspect.unwrap(function), include_extras=True)
+        parameters = inspect.signature(function).parameters
+        for name, parameter in parameters.items():
+            if type(parameter.default) is int:
+                self[name] = Size.of(parameter.default)
+        required = (name for name, p in parameters.items() if p.default is p.empty)
+        return {name: self.value(hints[name], name) for name in required}
+
+    def value(self, hint, name):
+        origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+        if is_array_hint(hint):
+            return self.tensor(annotation_of(hint))
+        if origin in (typing.Union, types.UnionType):
+            return self.value(arguments[0], name)
+        if origin is tuple and ... not in arguments:
+            return tuple(self.value(item, f"{name}{i}") for i, item in enumerate(arguments))
+        if origin in (tuple, list, abc.Sequence, abc.Iterable):
+            items = [self.value(arguments[0], name) for _ in range(3)]
+            return tuple(items) if origin is tuple else items
+        if origin in (dict, abc.Mapping):
+            return {key: self.value(arguments[1], name) for key in "ab"}
+        if hint is int:
+            return self.get(name).value
+        return {bool: True, float: 0.5, str: "a", ht.DType: ht.float32, ht.Tensor: ht.ones((2, 3))}[
+            hint
+        ]
+
+    def tensor(self, annotation):
+        shape = []
+        for axis in annotation.pattern.shape:
+            if isinstance(axis, Batch):
+                shape += [self.get(f"*{axis.name}").value, 3]
+            else:
+                names = {name: self.get(name.strip("{}")) for name in axis.names}
+                size = axis.substitute(names).value
+                shape.append(5 if size is None else size)
+        return ht.ones(tuple(shape), dtype=next(d for d in DTYPES if d in annotation.dtypes))

@@ -1,0 +1,22 @@
+"""Merges attention heads and projects them."""
+
+from jaxtyping import Float
+
+import hesper_typed as ht
+from hesper_typed import Tensor
+
+
+def merge_heads(
+    y: Float[Tensor, "b h t e"], w_out: Float[Tensor, "h*e d"]
+) -> Float[Tensor, "b t d"]:
+    merged = ht.rearrange(y, "b h t e -> b t (h e)")
+    return merged @ w_out
+
+
+def main() -> None:
+    y = ht.random.normal((2, 3, 5, 4))
+    print(merge_heads(y, ht.random.normal((12, 7))).shape)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""Applies half-precision weights to full-precision activations."""
+
+from jaxtyping import Float16, Float32
+
+import hesper_typed as ht
+from hesper_typed import Tensor
+
+
+def project(x: Float32[Tensor, "n d"], w: Float16[Tensor, "d k"]) -> Float32[Tensor, "n k"]:
+    return x @ w.astype(ht.float32)
+
+
+def main() -> None:
+    w = ht.random.normal((3, 5), dtype=ht.float16)
+    print(project(ht.random.normal((2, 3)), w).dtype)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""Turns a feature map into a sequence of tokens."""
+
+from __future__ import annotations
+
+import jaxtyping as jt
+
+import hesper_typed as ht
+
+
+def to_tokens(features: jt.Float[ht.Tensor, "b c h w"]) -> jt.Float[ht.Tensor, "b h*w c"]:
+    b, c, h, w = features.shape
+    flat = features.reshape((b, c, h * w))
+    return ht.permute_dims(flat, (0, 2, 1))
+
+
+def main() -> None:
+    print(to_tokens(ht.zeros((2, 3, 4, 5))).shape)
+
+
+if __name__ == "__main__":
+    main()
