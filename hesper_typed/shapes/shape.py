@@ -94,7 +94,14 @@ class Shape:
         index = self.position(axis)
         if index is not None:
             return Shape((*self.axes[:index], *new, *self.axes[index + 1 :]))
-        return ANY_SHAPE if self.rank is None else unknown_sizes(self.rank - 1 + len(new))
+        if self.rank is not None:
+            return unknown_sizes(self.rank - 1 + len(new))
+        # An axis that the batch hides leaves those that were counted past as they are.
+        number = Size.of(axis).value
+        if number is None:
+            return ANY_SHAPE
+        leading = self.axes[: self.batch_at]
+        return ANY_SHAPE.append(*self.trailing) if number < 0 else Shape((*leading, Batch()))
 
     def positions(self, axes: "Shape") -> list[int] | None:
         """Where distinct axis numbers point, or None if that cannot be told of them all."""

@@ -37,6 +37,8 @@ def reduced(shape: Shape, axis: Shape | None, keepdims: bool | None) -> Shape:
         return Shape() if axis is None else without_axes(shape, axis)
     if axis is None:
         return Shape(Batch() if isinstance(each, Batch) else 1 for each in shape)
+    if axis.rank == 1:
+        return shape.replace(axis[0], 1)
     places = shape.positions(axis)
     if places is None:
         return shape.blurred()

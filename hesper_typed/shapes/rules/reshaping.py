@@ -192,6 +192,8 @@ def squeezed(x: TensorType, axis: Shape | None = None) -> TensorType:
 
 
 def without_axes(shape: Shape, axes: Shape) -> Shape:
+    if axes.rank == 1:
+        return shape.replace(axes[0])
     dropped = shape.positions(axes)
     if dropped is not None:
         return Shape(axis for index, axis in enumerate(shape) if index not in dropped)
