@@ -27,6 +27,8 @@ F = TypeVar("F", bound=Callable[..., object])
 
 MANY_TRACES: Final = 10
 MOST_ENTRIES: Final = 128
+# Other decorators, such as jaxtyping's, read these.
+_FUNCTION_ATTRIBUTES: Final = ("__globals__", "__code__", "__defaults__", "__kwdefaults__")
 
 
 class RetraceWarning(UserWarning):
@@ -149,8 +151,8 @@ class _Jitted:
             self.__wrapped__ = checked(self.__wrapped__)
 
     def __getattr__(self, name: str) -> object:
-        """A jitted module still has its weights and methods."""
-        if name.startswith("__"):
+        """A jitted module still has its weights and methods, and a function its namespace."""
+        if name.startswith("__") and name not in _FUNCTION_ATTRIBUTES:
             raise AttributeError(name)
         return getattr(self.__wrapped__, name)
 

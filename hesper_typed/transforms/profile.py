@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Final, NamedTuple
@@ -18,7 +19,7 @@ from hesper_typed.transforms.trace import Kernel, TensorDesc, Trace, kernel_of, 
 
 # The sides of the square matrices that measure the roof, on a software device and on a GPU.
 _ROOF_SIDES: Final = {"CPU": 1024, "GPU": 4096}
-_MOST_LABELS: Final = 8
+_MOST_NAMES: Final = 7
 
 
 @dataclass(frozen=True)
@@ -56,32 +57,14 @@ class Profile(Trace):
             figures = import_module("matplotlib.figure")
         except ImportError as error:
             raise ImportError("a plot needs `pip install 'hesper-typed[plot]'`") from error
-        peak, bandwidth = roof or _measured_roof()
-        dots = sorted(
-            (kernel for kernel in self.kernels if kernel.flops and kernel.bytes and kernel.seconds),
-            key=lambda kernel: -kernel.seconds,
-        )
-        intensities = [kernel.flops / kernel.bytes for kernel in dots]
-        speeds = [kernel.flops / kernel.seconds / 1e9 for kernel in dots]
-        ridge = peak / bandwidth
-        span = np.array([min([ridge, *intensities]) / 4, ridge, max([ridge, *intensities]) * 4])
-
-        figure = figures.Figure(figsize=(7, 4.5), layout="constrained")
+        figure = figures.Figure(figsize=(9, 4.5), layout="constrained")
         axes = figure.add_subplot(xscale="log", yscale="log")
-        label = f"roof: {peak / 1e9:,.1f} GFLOP/s, {bandwidth / 1e9:,.1f} GB/s"
-        axes.plot(span, np.minimum(peak, span * bandwidth) / 1e9, color="0.3", label=label)
-        areas = [15 + 600 * kernel.seconds / self.seconds for kernel in dots]
-        axes.scatter(intensities, speeds, areas, alpha=0.6)
-        slowest: dict[str, tuple[float, float]] = {}
-        for kernel, intensity, speed in zip(dots, intensities, speeds, strict=True):
-            slowest.setdefault(kernel.name, (intensity, speed))
-        for name, point in list(slowest.items())[:_MOST_LABELS]:
-            axes.annotate(
-                name, point, (8, -12), textcoords="offset points", size=8, parse_math=False
-            )
+        dots = [kernel for kernel in self.kernels if kernel.flops and kernel.seconds]
+        _draw_roof(axes, dots, Roof(*roof) if roof else _roof_over(dots))
+        _draw_kernels(axes, dots)
         axes.set_xlabel("FLOPs per byte (a dot's area is its share of the time)")
         axes.set(ylabel="GFLOP/s", title=str(backend.executor().device))
-        axes.legend(loc="lower right")
+        figure.legend(loc="outside right upper", fontsize=8, labelspacing=1.6, frameon=False)
         if path is not None:
             figure.savefig(path, dpi=150)
         return figure
@@ -120,6 +103,44 @@ def _filled(desc: TensorDesc) -> Node:
 
 def _rate(amount: int, seconds: float) -> str:
     return f"{amount / seconds / 1e9:,.2f}" if seconds else ""
+
+
+def _draw_roof(axes: Any, kernels: Sequence[TimedKernel], roof: Roof) -> None:
+    peak, bandwidth = roof
+    ridge = peak / bandwidth
+    intensities = [ridge, *(kernel.flops / kernel.bytes for kernel in kernels)]
+    span = np.array([min(intensities) / 4, ridge, max(intensities) * 4])
+    label = f"roof: {peak / 1e9:,.1f} GFLOP/s, {bandwidth / 1e9:,.1f} GB/s"
+    axes.plot(span, np.minimum(peak, span * bandwidth) / 1e9, color="0.3", label=label)
+    axes.margins(y=0.12)
+
+
+def _draw_kernels(axes: Any, kernels: Sequence[TimedKernel]) -> None:
+    """The names that take the most time each get a colour."""
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for kernel in kernels:
+        seconds[kernel.name] += kernel.seconds
+    total = sum(seconds.values())
+    for rank, name in enumerate(sorted(seconds, key=seconds.__getitem__, reverse=True)):
+        group = [kernel for kernel in kernels if kernel.name == name]
+        is_named = rank < _MOST_NAMES
+        axes.scatter(
+            [kernel.flops / kernel.bytes for kernel in group],
+            [kernel.flops / kernel.seconds / 1e9 for kernel in group],
+            [15 + 400 * kernel.seconds / total for kernel in group],
+            color=f"C{rank}" if is_named else "0.7",
+            alpha=0.7,
+            label=f"{seconds[name] / total:.0%} {name}" if is_named else None,
+        )
+
+
+def _roof_over(kernels: Sequence[TimedKernel]) -> Roof:
+    """A kernel that beats the measurement shows that the roof is higher."""
+    measured = _measured_roof()
+    return Roof(
+        max([measured.flops_per_second, *(each.flops / each.seconds for each in kernels)]),
+        max([measured.bytes_per_second, *(each.bytes / each.seconds for each in kernels)]),
+    )
 
 
 @functools.cache

@@ -1,6 +1,6 @@
 """A traced call in a form that fits any later call with the same signature."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hesper_typed.graph.build import placeholder
@@ -123,6 +123,7 @@ class _Outcome:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._positions = dict(snapshot.positions)
+        self._earlier = set(map(id, snapshot.others))
         self._first = len(snapshot.objects)
         self._alive: list[object] = []
         self.literals: list[object] = []
@@ -146,6 +147,11 @@ class _Outcome:
             self.add_filling(position, form, keys, list(values))
         elif is_tuple(type(value)):
             self.tuples.append((position, type(value), [self.position_of(x) for x in value]))
+        elif isinstance(value, Iterator | Coroutine) and id(value) not in self._earlier:
+            raise TypeError(
+                f"a traced function cannot hand back a {type(value).__name__}, whose items are "
+                "made after the trace and only once; return a list"
+            )
         else:
             self.literals[-1] = value
         return position

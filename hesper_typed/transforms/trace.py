@@ -15,6 +15,7 @@ from hesper_typed.runtime.planning import plan_for
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.pointer import observing
 from hesper_typed.transforms.module import Module
 from hesper_typed.transforms.recording import Graph, Recording
 from hesper_typed.transforms.snapshot import Snapshot
@@ -138,11 +139,12 @@ def record(
     args = [with_tensors(argument) for argument in args]
     kwargs = {name: with_tensors(argument) for name, argument in kwargs.items()}
     known = [*args, *kwargs.values()]
-    traced = trace_call(function, args, kwargs, known)
-    snapshot = Snapshot()
-    snapshot.add([*known, *traced.captured])
-    graph = Recording(traced, snapshot).graph
-    return graph, graph.operands(snapshot.objects)
+    with observing(None):  # None of this is part of an enclosing trace.
+        traced = trace_call(function, args, kwargs, known)
+        snapshot = Snapshot()
+        snapshot.add([*known, *traced.captured])
+        graph = Recording(traced, snapshot).graph
+        return graph, graph.operands(snapshot.objects)
 
 
 def kernel_of(launch: Launch) -> Kernel:

@@ -2,9 +2,11 @@
 
 import inspect
 import operator
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from types import CellType
+from typing import Any, Final, NamedTuple
 
 from hesper_typed.graph.build import placeholder
 from hesper_typed.graph.node import Node
@@ -15,6 +17,8 @@ from hesper_typed.transforms.captures import captured_by
 from hesper_typed.transforms.containers import Form, Global, form_of
 from hesper_typed.transforms.module import Module, watching
 from hesper_typed.transforms.snapshot import Snapshot
+
+_PLAIN: Final = (CellType, Global, list, deque, dict)
 
 _is_tracing: ContextVar[bool] = ContextVar("is_tracing", default=False)
 is_tracing = _is_tracing.get
@@ -68,15 +72,14 @@ def trace_call(
     tracer = _Tracer()
     tracer.take_in(known)
     tracer.capture(function)
-    for part in captured_by(_innermost(function), is_traced=True):
-        tracer.capture(part)
+    tracer.follow(_innermost(function), is_traced=True)
     token = _is_tracing.set(True)
     try:
         with observing(tracer), watching(tracer.touch):
             result = function(*args, **kwargs)
         tracer.capture_strays(result)
         changes = [now for _, now in tracer.changes()]
-        after = [_plain_signature(root) for root in tracer.captured]
+        after = [tracer.log_signature(root) for root in tracer.captured]
     finally:
         _is_tracing.reset(token)
         for before, _ in tracer.changes():
@@ -85,7 +88,7 @@ def trace_call(
     captured = [
         root
         for root, signature in zip(tracer.captured, after, strict=True)
-        if signature is None or _plain_signature(root) in (None, signature)
+        if signature is None or tracer.log_signature(root) in (None, signature)
     ]
     return Traced(result, captured, list(tracer.stand_ins.values()), tracer.writes(), changes)
 
@@ -97,6 +100,7 @@ class _Tracer:
         self.captured: list[object] = []
         self.stand_ins: dict[int, tuple[Pointer, Node]] = {}
         self._seen = Snapshot()
+        self._operands: set[Hashable] = set()
         self._before: list[Filling] = []
         # These hold their objects, so that no `id` is used twice.
         self._new: dict[int, object] = {}
@@ -132,13 +136,26 @@ class _Tracer:
 
     def capture(self, root: object) -> None:
         """Watches `root` from now on, if nothing that is watched reaches it."""
-        key = (id(root.namespace), root.name) if isinstance(root, Global) else id(root)
+        key = _key_of(root)
         if key not in self._seen.positions and key not in self._followed:
             self._followed[key] = root
             # A function never changes, but the variables that it uses may.
             if isinstance(root, Tensor | tuple) or form_of(type(root)):
                 self.captured.append(root)
             self.take_in([root])
+
+    def follow(self, function: object, *, is_traced: bool = False) -> None:
+        for value, is_operand in captured_by(function, is_traced=is_traced):
+            self.capture(value)
+            if is_operand:
+                self._operands.add(_key_of(value))
+
+    def log_signature(self, root: object) -> Hashable | None:
+        """The signature of what may be a mere counter or log, and None for anything else."""
+        snapshot = Snapshot()
+        signature = snapshot.add([root])
+        is_plain = all(isinstance(each, _PLAIN) for each in snapshot.objects)
+        return signature if is_plain and _key_of(root) not in self._operands else None
 
     def take_in(self, roots: Iterable[object]) -> None:
         seen = self._seen
@@ -147,12 +164,9 @@ class _Tracer:
             seen.add(roots)
         containers = [each for each in seen.objects[object_count:] if not isinstance(each, Tensor)]
         self._before += map(Filling.of, containers)
-        self._followed |= {
-            (id(each.namespace), each.name): each for each in containers if isinstance(each, Global)
-        }
+        self._followed |= {_key_of(each): each for each in containers if isinstance(each, Global)}
         for other in seen.others[other_count:]:
-            for part in captured_by(other):
-                self.capture(part)
+            self.follow(other)
         for container in containers:
             self._follow_method(container, "__call__")
 
@@ -187,8 +201,5 @@ def _innermost(function: Any) -> object:
     return inspect.unwrap(function.__func__) if inspect.ismethod(function) else function
 
 
-def _plain_signature(root: object) -> Hashable | None:
-    """The signature of `root`, unless it reaches a tensor or a module."""
-    snapshot = Snapshot()
-    signature = snapshot.add([root])
-    return None if any(isinstance(x, Tensor | Module) for x in snapshot.objects) else signature
+def _key_of(root: object) -> Hashable:
+    return (id(root.namespace), root.name) if isinstance(root, Global) else id(root)

@@ -8,7 +8,8 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from jaxtyping import Float, TypeCheckError
+from beartype import beartype
+from jaxtyping import Float, TypeCheckError, jaxtyped
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hesper_typed as ht
@@ -207,6 +208,34 @@ def test_captured_variables_are_read_afresh_and_written(monkeypatch):
     assert (weight.item(), TOTAL.item()) == (15, 16)
 
 
+def test_python_state_that_feeds_the_result_advances_but_a_counter_does_not():
+    class Decay:
+        rate = 1.0
+
+    position, traces, decay = 0, 0, Decay()
+
+    @ht.jit
+    def count(x):
+        nonlocal traces
+        traces += 1
+        return x
+
+    @ht.jit
+    def shift(x):
+        nonlocal position
+        position += 1
+        return x + position
+
+    @ht.jit
+    def scale(x):
+        decay.rate /= 2
+        return x * decay.rate
+
+    assert [shift(count(vector(0))).item() for _ in range(3)] == [1, 2, 3]
+    assert [scale(vector(8)).item() for _ in range(3)] == [4, 2, 1]
+    assert (position, traces) == (3, 1)
+
+
 @pytest.mark.parametrize("route", ["argument", "closure", "class", "method", "partial", "itself"])
 def test_a_module_is_read_afresh(route):
     model = nn.Sequential(nn.Linear(3, 2), nn.Dropout(0.5))
@@ -387,6 +416,17 @@ def test_a_jitted_method_is_checked():
         Layer(3)(vector(1, 2))
 
 
+def test_works_under_jaxtypings_own_decorator():
+    @jaxtyped(typechecker=beartype)
+    @ht.jit
+    def add(x: Float[Tensor, "n"], y: Float[Tensor, "n"]) -> Float[Tensor, "n"]:
+        return x + y
+
+    assert add(vector(1, 2), vector(3, 4)).tolist() == [4, 6]
+    with pytest.raises(TypeCheckError):
+        add(vector(1, 2), vector(3))
+
+
 def test_copies_and_pickles():
     assert pickle.loads(pickle.dumps(doubled)) is doubled
     layer = ht.jit(nn.Linear(2, 2))
@@ -396,6 +436,8 @@ def test_copies_and_pickles():
         assert twin(vector(1, 2)).tolist() == expected
 
 
-def test_refuses_what_cannot_be_called():
+def test_refuses_what_cannot_be_replayed():
+    with pytest.raises(TypeError, match="generator"):
+        ht.jit(lambda x: (row for row in x))(vector(1))
     with pytest.raises(TypeError, match="function or a module"):
         ht.jit(vector(1))

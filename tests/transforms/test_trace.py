@@ -54,6 +54,11 @@ def test_changes_nothing(examine):
     assert cache.tolist() == [0, 0]
 
 
+def test_works_inside_jit():
+    count = ht.jit(lambda x: len(ht.trace(lambda y: y + x, x * 2).kernels))
+    assert count(ht.ones((2,))) == 1
+
+
 def test_a_profile_times_each_kernel_and_draws_it(tmp_path):
     desc = ht.TensorDesc((64, 64))
     profile = ht.profile(lambda a, b: nn.softmax(a @ b), desc, b=desc)
@@ -61,7 +66,8 @@ def test_a_profile_times_each_kernel_and_draws_it(tmp_path):
     assert all(0 < kernel.seconds < 60 for kernel in profile.kernels)
     assert "GFLOP/s" in str(profile)
     figure = profile.plot(tmp_path / "roofline.png", roof=(1e10, 1e9))
-    assert len(figure.axes[0].collections[0].get_offsets()) == len(profile.kernels)
+    dots = [dot for group in figure.axes[0].collections for dot in group.get_offsets()]
+    assert len(dots) == sum(kernel.flops > 0 for kernel in profile.kernels)
     assert (tmp_path / "roofline.png").read_bytes().startswith(b"\x89PNG")
     assert ht.profile(lambda x: x, desc).seconds == 0
 
