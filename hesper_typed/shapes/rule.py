@@ -40,7 +40,7 @@ class Rule:
                 return self._for_any_axis(bound)
             return self.function(*bound.args, **bound.kwargs)
         except MISTAKES as mistake:
-            if not str(mistake).startswith(self.name):
+            if not str(mistake).startswith((f"{self.name}:", f"{self.name} ")):
                 mistake.args = (f"{self.name}: {mistake}",)
             raise
 

@@ -32,6 +32,8 @@ def step_count(span: Size, step: Size) -> Size:
     """How many of 0, `step`, 2 * `step`, ... lie below `span`."""
     if span.sign == -1:
         return Size.of(0) if span.value is not None else UNKNOWN
+    if (span % step).value == 0:
+        return span // step
     return (span + step - 1) // step if step.value is not None else (span - 1) // step + 1
 
 

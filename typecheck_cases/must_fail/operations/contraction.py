@@ -10,6 +10,12 @@ def keys_not_transposed(q: Float[Tensor, "b t e"], k: Float[Tensor, "b s e"]) ->
     return q @ k  # error: inner sizes e and s differ; did you mean `.mT` on the right? [shape]
 
 
+def tied_head_not_transposed(
+    x: Float[Tensor, "*batch d"], table: Float[Tensor, "vocab d"]
+) -> object:
+    return x @ table  # error: inner sizes d and vocab differ [shape]
+
+
 def left_not_transposed(x: Float[Tensor, "n d"], y: Float[Tensor, "n e"]) -> object:
     return ht.matmul(x, y)  # error: did you mean `.mT` on the left? [shape]
 

@@ -42,8 +42,8 @@ def arange_is_integer(n: int) -> object:
     return ht.arange(n) / n  # error: expected floating, got int32 "n" [dtype]
 
 
-def arange_one_short(x: Float[Tensor, "n"], n: int) -> object:
-    return x + ht.arange(1, n, dtype=x.dtype)  # error: n is not n-1 [shape]
+def arange_one_more(x: Float[Tensor, "n"], n: int) -> object:
+    return x + ht.arange(-1, n, dtype=x.dtype)  # error: n is not n+1 [shape]
 
 
 def linspace_one_more(x: Float[Tensor, "n"], n: int) -> object:

@@ -296,7 +296,7 @@ def astype_sets_the_dtype(x: Float[Tensor, "n"]) -> Float[Tensor, "n"]:
 
 
 def missing_keepdims(x: Float[Tensor, "n d"]) -> object:
-    # error: d is not n; to line "n" up in front ... `keepdims=True` [shape]
+    # error: d is not n; to line "n" up in front...`keepdims=True` [shape]
     return x / x.sum(axis=-1)
 
 

@@ -50,5 +50,5 @@ def flip_past_the_end(x: Float[Tensor, "h w"]) -> object:
     return ht.flip(x, axis=2)  # error: flip: axis 2 is out of range [shape]
 
 
-def diff_is_shorter(x: Float[Tensor, "t"]) -> object:
-    return x + ht.diff(x)  # error: t is not t-1 [shape]
+def diff_is_shorter(x: Float[Tensor, "t"]) -> Float[Tensor, "t"]:
+    return ht.diff(x)  # error: got "t-1" [shape]

@@ -130,6 +130,6 @@ def conversions(x: Float16[Tensor, "n d"], ids: Int[Tensor, "n"]) -> Tensor:
     return y
 
 
-def unknown_operand(x: Float32[Tensor, "b t d"], other: Float[Tensor, "..."]) -> Tensor:
-    y = x + other  # shape: float32 ... b t d
+def unknown_operand(x: Float32[Tensor, "b t d"]) -> Tensor:
+    y = x + ht.asarray(x.numpy())  # shape: float32 ... b t d
     return y

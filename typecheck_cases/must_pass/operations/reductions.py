@@ -51,7 +51,7 @@ def running(x: Float[Tensor, "b t"]) -> Tensor:
     return y
 
 
-def sorting(x: Float32[Tensor, "b t+k"], k: int) -> Tensor:
+def sorting(x: Float32[Tensor, "b t+k"], t: int, k: int) -> Tensor:
     y = ht.sort(x, descending=True)  # shape: float32 b t+k
     y = ht.argsort(x, axis=0)  # shape: int32 b t+k
     values, indices = ht.topk(x, k)

@@ -20,9 +20,8 @@ def windows(
 ) -> Tensor:
     b, h, w, c = x.shape
     y = x.reshape(b, h // size, size, w // size, size, c)  # shape: b rows size columns size c
-    y = ht.permute_dims(y, (0, 1, 3, 2, 4, 5)).reshape(
-        -1, size * size, c
-    )  # shape: b*rows*columns size*size c
+    y = ht.permute_dims(y, (0, 1, 3, 2, 4, 5))
+    y = y.reshape(-1, size * size, c)  # shape: b*rows*columns size*size c
     return y
 
 
