@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import import_module, metadata, util
+from importlib import import_module, metadata
 from typing import Final
 
 COMMANDS: Final = ("check", "shapes", "generate", "devices", "tune")
@@ -50,8 +50,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
-        if util.find_spec(f"hesper_typed.cli.{name}") is None:
-            continue
         command = import_module(f"hesper_typed.cli.{name}")
         subparser = subparsers.add_parser(name, help=command.HELP, description=command.HELP)
         command.add_arguments(subparser)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar, overload
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeAlias, TypeVar, overload
 
 from hesper_typed.graph.build import identity
 from hesper_typed.graph.gradients import backpropagate
@@ -16,39 +16,49 @@ from hesper_typed.transforms.module import Module
 from hesper_typed.transforms.tree import flatten, rebuild
 
 P = ParamSpec("P")
-M = TypeVar("M", bound=Module)
-T = TypeVar("T", bound=Tensor)
-X = TypeVar("X")
 Aux = TypeVar("Aux")
+Other = TypeVar("Other", covariant=True)
 Named: TypeAlias = dict[str, Tensor]
 
-# A container's gradient is `Any`, since each module in it turns into a dict.
+# The gradient's type follows from the argument of the call, since a lambda declares none. For a
+# container it is `Any`, as each module in it turns into a dict.
+
+
+class _Gradient(Protocol[P]):
+    @overload
+    def __call__(self, x: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor: ...
+    @overload
+    def __call__(self, x: Module, /, *args: P.args, **kwargs: P.kwargs) -> Named: ...
+    @overload
+    def __call__(self, x: object, /, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+
+
+class _GradientFirst(Protocol[P, Other]):
+    @overload
+    def __call__(self, x: Tensor, /, *args: P.args, **kw: P.kwargs) -> tuple[Tensor, Other]: ...
+    @overload
+    def __call__(self, x: Module, /, *args: P.args, **kw: P.kwargs) -> tuple[Named, Other]: ...
+    @overload
+    def __call__(self, x: object, /, *args: P.args, **kw: P.kwargs) -> tuple[Any, Other]: ...
+
+
+class _GradientLast(Protocol[P, Other]):
+    @overload
+    def __call__(self, x: Tensor, /, *args: P.args, **kw: P.kwargs) -> tuple[Other, Tensor]: ...
+    @overload
+    def __call__(self, x: Module, /, *args: P.args, **kw: P.kwargs) -> tuple[Other, Named]: ...
+    @overload
+    def __call__(self, x: object, /, *args: P.args, **kw: P.kwargs) -> tuple[Other, Any]: ...
 
 
 @overload
 def value_and_grad(
-    function: Callable[Concatenate[T, P], Tensor], *, has_aux: Literal[False] = False
-) -> Callable[Concatenate[T, P], tuple[Tensor, Tensor]]: ...
+    function: Callable[Concatenate[Any, P], Tensor], *, has_aux: Literal[False] = False
+) -> _GradientLast[P, Tensor]: ...
 @overload
 def value_and_grad(
-    function: Callable[Concatenate[M, P], Tensor], *, has_aux: Literal[False] = False
-) -> Callable[Concatenate[M, P], tuple[Tensor, Named]]: ...
-@overload
-def value_and_grad(
-    function: Callable[Concatenate[X, P], Tensor], *, has_aux: Literal[False] = False
-) -> Callable[Concatenate[X, P], tuple[Tensor, Any]]: ...
-@overload
-def value_and_grad(
-    function: Callable[Concatenate[T, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
-) -> Callable[Concatenate[T, P], tuple[tuple[Tensor, Aux], Tensor]]: ...
-@overload
-def value_and_grad(
-    function: Callable[Concatenate[M, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
-) -> Callable[Concatenate[M, P], tuple[tuple[Tensor, Aux], Named]]: ...
-@overload
-def value_and_grad(
-    function: Callable[Concatenate[X, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
-) -> Callable[Concatenate[X, P], tuple[tuple[Tensor, Aux], Any]]: ...
+    function: Callable[Concatenate[Any, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
+) -> _GradientLast[P, tuple[Tensor, Aux]]: ...
 def value_and_grad(function: Callable[..., Any], *, has_aux: bool = False) -> Callable[..., Any]:
     """Makes `function` also give the gradient of its result with respect to its first argument.
 
@@ -75,28 +85,12 @@ def value_and_grad(function: Callable[..., Any], *, has_aux: bool = False) -> Ca
 
 @overload
 def grad(
-    function: Callable[Concatenate[T, P], Tensor], *, has_aux: Literal[False] = False
-) -> Callable[Concatenate[T, P], Tensor]: ...
+    function: Callable[Concatenate[Any, P], Tensor], *, has_aux: Literal[False] = False
+) -> _Gradient[P]: ...
 @overload
 def grad(
-    function: Callable[Concatenate[M, P], Tensor], *, has_aux: Literal[False] = False
-) -> Callable[Concatenate[M, P], Named]: ...
-@overload
-def grad(
-    function: Callable[Concatenate[X, P], Tensor], *, has_aux: Literal[False] = False
-) -> Callable[Concatenate[X, P], Any]: ...
-@overload
-def grad(
-    function: Callable[Concatenate[T, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
-) -> Callable[Concatenate[T, P], tuple[Tensor, Aux]]: ...
-@overload
-def grad(
-    function: Callable[Concatenate[M, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
-) -> Callable[Concatenate[M, P], tuple[Named, Aux]]: ...
-@overload
-def grad(
-    function: Callable[Concatenate[X, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
-) -> Callable[Concatenate[X, P], tuple[Any, Aux]]: ...
+    function: Callable[Concatenate[Any, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
+) -> _GradientFirst[P, Aux]: ...
 def grad(function: Callable[..., Any], *, has_aux: bool = False) -> Callable[..., Any]:
     """`value_and_grad` without the value. With `has_aux`, it gives the gradient and the rest."""
     both = value_and_grad(function, has_aux=True) if has_aux else value_and_grad(function)
