@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Final
 
@@ -67,9 +68,12 @@ class Memory:
         self._lock.acquire()
         try:
             self._require_device()
+            # Not at the end of a batch, where a Ctrl-C during the wait would lose its results.
+            if self.connection.submits_under_way >= _MOST_SUBMITS_UNDER_WAY:
+                self.mailbox.deliver()
             self._collect()
-        except BaseException:
-            self._lock.release()
+        except BaseException as error:
+            self.__exit__(type(error), error, None)
             raise
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
@@ -79,8 +83,6 @@ class Memory:
             if not connection.failure:
                 # Also after an error, as nodes were settled on the strength of what is enqueued.
                 connection.submit()
-                if connection.submits_under_way >= _MOST_SUBMITS_UNDER_WAY:
-                    self.mailbox.deliver()
         except wgpu.GPUError as late:
             explained = connection.explain(late)
         finally:
@@ -109,6 +111,15 @@ class Memory:
             raise TracingError
         node.value = stored = self.upload(storage.pack(value).data, storage.device_bytes(node))
         return stored
+
+    def residents(self, nodes: Sequence[Node]) -> list[Stored]:
+        """`resident` for each, with no call in the usual case: a model has hundreds of weights."""
+        return [
+            value
+            if type(value := node.value) is Stored and value.allocation.is_pooled
+            else self.resident(node)
+            for node in nodes
+        ]
 
     def require_usable(self, buffer: wgpu.GPUBuffer) -> None:
         """Other code may have destroyed or mapped a shared buffer, on which a submit aborts."""
@@ -155,4 +166,4 @@ class Memory:
     def _collect(self) -> None:
         if self.pool.collect():
             # We may not destroy another's buffer, so no bind group of ours may keep it alive.
-            self.pipelines.bind_group.cache_clear()
+            self.pipelines.forget_buffers()

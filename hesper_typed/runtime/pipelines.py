@@ -3,6 +3,7 @@
 import functools
 import re
 import time
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final, NamedTuple
 
 import wgpu
@@ -10,10 +11,12 @@ import wgpu
 from hesper_typed.runtime.connection import Connection, cause_of, is_loss
 from hesper_typed.runtime.errors import CompileError
 from hesper_typed.runtime.log import logger
+from hesper_typed.runtime.native import Dispatch
 from hesper_typed.runtime.pool import Allocation
 
 MOST_PIPELINES: Final = 1024
 MOST_BIND_GROUPS: Final = 16_384
+MOST_BOUND_PROGRAMS: Final = 64
 
 UNIFORM: Final = "uniform"
 READ_ONLY: Final = "read-only-storage"
@@ -38,6 +41,22 @@ class Arrangement:
         """The offset and size of each binding."""
 
 
+class Step(NamedTuple):
+    """A dispatch but for its buffers, which `pick` takes from those of the whole program."""
+
+    pipeline: wgpu.GPUComputePipeline
+    arrangement: Arrangement
+    pick: Callable[[Sequence[Allocation]], tuple[Allocation, ...]]
+    workgroups: tuple[int, int, int]
+
+
+class Steps:
+    """All those of one program, hashed by identity."""
+
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self.steps = tuple(steps)
+
+
 class Pipelines:
     def __init__(self, connection: Connection) -> None:
         self._device = connection.device
@@ -46,6 +65,17 @@ class Pipelines:
         self.arrangement = functools.lru_cache(MOST_BIND_GROUPS)(Arrangement)
         self.bind_group = functools.lru_cache(MOST_BIND_GROUPS)(self._create_bind_group)
         self._layout = functools.lru_cache(MOST_PIPELINES)(self._create_layout)
+        self.bind_again = functools.lru_cache(MOST_BOUND_PROGRAMS)(self.bind)
+
+    def bind(self, program: Steps, *allocations: Allocation) -> list[Dispatch]:
+        return [
+            (pipeline, self.bind_group(arrangement, *pick(allocations)), workgroups)
+            for pipeline, arrangement, pick, workgroups in program.steps
+        ]
+
+    def forget_buffers(self) -> None:
+        self.bind_group.cache_clear()
+        self.bind_again.cache_clear()
 
     def module(self, name: str, wgsl: str) -> wgpu.GPUShaderModule:
         if "\0" in wgsl:  # wgpu would take it for the end.

@@ -4,7 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from operator import itemgetter
-from typing import Final, NamedTuple, TypeAlias
+from typing import Final, TypeAlias
 
 import wgpu
 
@@ -13,9 +13,10 @@ from hesper_typed.lowering.plan import Launch, Plan
 from hesper_typed.lowering.target import Target
 from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.index_reports import REPORT_BYTES, Report, Reports, hand_on
+from hesper_typed.runtime.mailbox import Letter
 from hesper_typed.runtime.memory import Memory, Stored
 from hesper_typed.runtime.native import Dispatch, record
-from hesper_typed.runtime.pipelines import READ_ONLY, UNIFORM, WRITABLE, Arrangement, Slot
+from hesper_typed.runtime.pipelines import READ_ONLY, UNIFORM, WRITABLE, Slot, Step, Steps
 from hesper_typed.runtime.pool import Allocation
 from hesper_typed.runtime.schedule import schedule
 
@@ -24,13 +25,7 @@ _PREFETCHED_BYTES: Final = 4096
 _MOST_PREFETCHED: Final = 4
 
 
-class Step(NamedTuple):
-    pipeline: wgpu.GPUComputePipeline
-    arrangement: Arrangement
-    buffers: Callable[[Sequence[Allocation]], tuple[Allocation, ...]]
-    workgroups: tuple[int, int, int]
-
-
+_Copy: TypeAlias = tuple[Allocation, Allocation, int]
 Encode: TypeAlias = Callable[[wgpu.GPUCommandEncoder, Sequence[Dispatch]], None]
 
 
@@ -77,43 +72,32 @@ class DeviceProgram:
         self._posted_bytes += _PREFETCHED_BYTES * len(self._prefetched)
 
         parameters = bytearray()
-        self._steps = [
+        self._steps = Steps(
             self._prepare(launch, [places[each.buffer] for each in launch.bindings], parameters)
             for launch in plan.launches
-        ]
-        self._parameters = [memory.upload(memoryview(parameters), 0)] if parameters else []
+        )
+        self._parameters = memory.upload(memoryview(parameters), 0) if plan.launches else None
+        self._has_run = False
 
     def run(
         self, inputs: Sequence[Node], spent: Container[Node], encode: Encode = in_one_pass
     ) -> list[Stored]:
         """Enqueues the launches on computed `inputs`. Both lists are in the plan's order."""
         memory = self._memory
-        values = [memory.resident(node) for node in inputs]
+        values = memory.residents(inputs)
         allocations = [value.allocation for value in values]
         allocations += memory.pool.take_again(self._sizes, self._histories)
-        allocations += [value.allocation for value in self._parameters]
         copies, consumed = self._copy_on_write(inputs, spent, allocations)
-        bind_group = memory.pipelines.bind_group
-        dispatches = [
-            (pipeline, bind_group(arrangement, *buffers(allocations)), workgroups)
-            for pipeline, arrangement, buffers, workgroups in self._steps
-        ]
         affected = self._inherited_reports(values)
         letters = {position: values[place].letter for position, place in self._unchanged}
-        if dispatches:
-            memory.mailbox.make_room(self._posted_bytes)
-            encoder = memory.connection.device.create_command_encoder()
-            for source, copy, nbytes in copies:
-                encoder.copy_buffer_to_buffer(source.buffer, 0, copy.buffer, 0, nbytes)
-            for _, place, _ in self._checks:
-                encoder.clear_buffer(allocations[place].buffer, 0, REPORT_BYTES)
+        if self._parameters:
+            allocations.append(self._parameters.allocation)
+            # An evaluation that is never repeated would only crowd the cache.
+            bind = memory.pipelines.bind_again if self._has_run else memory.pipelines.bind
+            dispatches, self._has_run = bind(self._steps, *allocations), True
+            encoder = self._begin(allocations, copies)
             encode(encoder, dispatches)
-            for check, place, outputs in self._checks:
-                letter = memory.mailbox.post(encoder, allocations[place].buffer, REPORT_BYTES)
-                affected[frozenset({Report(letter, check.size, check.dtype)})] = outputs
-            for position in self._prefetched:
-                place, nbytes = self._outputs[position]
-                letters[position] = memory.mailbox.post(encoder, allocations[place].buffer, nbytes)
+            self._post(encoder, allocations, affected, letters)
             memory.connection.enqueue(encoder)
             memory.connection.stats.dispatches += len(dispatches)
         for node in consumed:
@@ -126,6 +110,33 @@ class DeviceProgram:
         for position, letter in letters.items():
             results[position].letter = letter
         return results
+
+    def _begin(
+        self, allocations: Sequence[Allocation], copies: Sequence[_Copy]
+    ) -> wgpu.GPUCommandEncoder:
+        self._memory.mailbox.make_room(self._posted_bytes)
+        encoder = self._memory.connection.device.create_command_encoder()
+        for source, copy, nbytes in copies:
+            encoder.copy_buffer_to_buffer(source.buffer, 0, copy.buffer, 0, nbytes)
+        for _, place, _ in self._checks:
+            encoder.clear_buffer(allocations[place].buffer, 0, REPORT_BYTES)
+        return encoder
+
+    def _post(
+        self,
+        encoder: wgpu.GPUCommandEncoder,
+        allocations: Sequence[Allocation],
+        affected: dict[Reports, int],
+        letters: dict[int, Letter | None],
+    ) -> None:
+        """Sends the index checks and the prefetched results to the host, and notes them."""
+        mailbox = self._memory.mailbox
+        for check, place, outputs in self._checks:
+            letter = mailbox.post(encoder, allocations[place].buffer, REPORT_BYTES)
+            affected[frozenset({Report(letter, check.size, check.dtype)})] = outputs
+        for position in self._prefetched:
+            place, nbytes = self._outputs[position]
+            letters[position] = mailbox.post(encoder, allocations[place].buffer, nbytes)
 
     def _prepare(self, launch: Launch, places: Sequence[int], parameters: bytearray) -> Step:
         """Also appends the launch's parameters, whose buffer comes after all the others."""
@@ -144,7 +155,7 @@ class DeviceProgram:
 
     def _copy_on_write(
         self, inputs: Sequence[Node], spent: Container[Node], allocations: list[Allocation]
-    ) -> tuple[list[tuple[Allocation, Allocation, int]], list[Node]]:
+    ) -> tuple[list[_Copy], list[Node]]:
         """Swaps in a copy of each input that is written in place and that others still need."""
         copies, consumed = [], []
         for place, nbytes in self._overwritten:

@@ -30,6 +30,9 @@ class Graph:
         needed = set(ordered)
         stand_ins = [(tensor, node) for tensor, node in traced.stand_ins if node in needed]
         self._sources = [snapshot.positions[id(tensor)] for tensor, _ in stand_ins]
+        self._has_packed = any(
+            stored(node) is not node for node in (node_of(tensor) for tensor, _ in stand_ins)
+        )
         self._constants = [node for node in ordered if node.value is not None]
         written = {id(tensor) for tensor, _ in traced.writes}
         self._written = [i for i, (tensor, _) in enumerate(stand_ins) if id(tensor) in written]
@@ -51,7 +54,8 @@ class Graph:
 
     def operands(self, objects: Sequence[Any]) -> list[Node]:
         """The nodes that the inputs stand for, in a call that has these objects."""
-        return [stored(node_of(objects[source])) for source in self._sources] + self._constants
+        nodes = list(map(node_of, map(objects.__getitem__, self._sources)))
+        return (list(map(stored, nodes)) if self._has_packed else nodes) + self._constants
 
     def spent(self, operands: Sequence[Node]) -> set[Node]:
         """The old values of written tensors that nothing else can see."""
