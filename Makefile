@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+OLDEST_PYTHON := 3.11
+NEWEST_PYTHON := 3.14
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto
 
-.PHONY: demo test lint test-gpt2 test-full bench adapter clean
+.PHONY: demo test lint test-gpt2 test-full test-versions reference bench adapter clean
 
 demo: $(VENV)/.models adapter
 	@echo '$$ hesper check examples/attention_mistake.py'
@@ -29,6 +31,14 @@ test-gpt2: $(VENV)/.compare adapter
 
 test-full: $(VENV)/.compare test
 	$(PYTEST) -m full
+	$(MAKE) test-versions
+
+test-versions: $(VENV)/.compare adapter
+	sh scripts/test-on.sh $(BIN)/uv $(OLDEST_PYTHON) lowest-direct
+	sh scripts/test-on.sh $(BIN)/uv $(NEWEST_PYTHON) highest
+
+reference: $(VENV)/.test
+	$(BIN)/python scripts/write_reference.py
 
 bench: $(VENV)/.bench adapter
 	$(BIN)/python -m benchmarks.run $(ARGS)
@@ -37,7 +47,7 @@ adapter: | $(VENV)/.models
 	@sh scripts/ensure-adapter.sh $(BIN)/python
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) .venv-* build dist *.egg-info .mypy_cache .pytest_cache .ruff_cache
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
