@@ -50,8 +50,10 @@ def scrambled_axes(old: Shape, new: Shape) -> tuple[Size, Size] | None:
     for (a, left), (b, right) in product(before[:-1], after[:-1]):
         ratios = [r for r in (left.divided_by(right), right.divided_by(left)) if r is not None]
         atoms = [atom for ratio in ratios for atom in ratio.atoms]
-        is_named = atoms and all(isinstance(atom, str) for atom in atoms)
-        if is_named and not any(_is_whole(ratio, divisions) for ratio in ratios):
+        if not ratios or not all(isinstance(atom, str) for atom in atoms):
+            continue
+        # A ratio of mere numbers counts only if it cuts across a named axis: `b 6` as `-1 4`.
+        if (atoms or a.names) and not any(_is_whole(ratio, divisions) for ratio in ratios):
             return a, b
     return None
 
@@ -89,4 +91,6 @@ def _is_whole(ratio: Form, divisions: list[tuple[str, Form]]) -> bool:
 
     named = [(term, scale) for term, scale in ratio if any(p > 0 for p in term.powers.values())]
     # The constant of `(t-1)/p` is divided along with the `t`.
-    return bool(named) and all(term_is_whole(term, scale) for term, scale in named)
+    return ratio.is_integral or (
+        bool(named) and all(term_is_whole(term, scale) for term, scale in named)
+    )

@@ -33,9 +33,9 @@ class Rule:
             bound = self.signature.bind(*arguments, **keywords)
         except TypeError:
             return OPAQUE  # mypy and Python report a malformed call themselves.
-        for name, value in bound.arguments.items():
-            bound.arguments[name] = self.readers[name](value)
         try:
+            for name, value in bound.arguments.items():
+                bound.arguments[name] = self.readers[name](value)
             if bound.arguments.get("axis") is OPAQUE:
                 return self._for_any_axis(bound)
             return self.function(*bound.args, **bound.kwargs)

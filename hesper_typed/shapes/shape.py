@@ -211,6 +211,8 @@ def broadcast(left: Shape, right: Shape) -> Shape:
             axes.append(b if a is None else a)
         elif isinstance(a, Batch) or isinstance(b, Batch):
             rests = [Shape(shape.axes[: len(shape.axes) - back + 1]) for shape in (left, right)]
+            if problem := _shifted_batch(*rests) or _shifted_batch(*rests[::-1]):
+                raise ShapeError(f"cannot broadcast {left} with {right}: {problem}")
             return _broadcast_hidden(*rests).append(*reversed(axes))
         elif a.value == 1 or b.value == 1:
             axes.append(b if a.value == 1 else a)
@@ -221,6 +223,15 @@ def broadcast(left: Shape, right: Shape) -> Shape:
         else:
             axes.append(a if a.is_known or a == b else b if b.is_known else UNKNOWN)
     return Shape(reversed(axes))
+
+
+def _shifted_batch(long: Shape, short: Shape) -> str | None:
+    """Says so if `short` ends in a batch that `long` has further forward, as in `*b d` and `*b`."""
+    batch = short.axes[-1] if short.axes else None
+    if not isinstance(batch, Batch) or batch.name is None or batch not in long.axes:
+        return None
+    met = [size for size in long.trailing if size.differs_from(1)]
+    return f"{met[-1]} meets an axis of {batch}" if met else None
 
 
 def _broadcast_hidden(left: Shape, right: Shape) -> Shape:
@@ -237,6 +248,8 @@ def stretch(shape: Shape, target: Shape) -> None:
     """Raises unless `shape` may broadcast to `target` and leave it as it is."""
     if target.rank is not None and len(shape.sizes) > target.rank:
         raise ShapeError(f"cannot broadcast {shape} to {target}, which has fewer axes")
+    if problem := _shifted_batch(target, shape):
+        raise ShapeError(f"cannot broadcast {shape} to {target}: {problem}")
     for back in range(1, len(shape.trailing) + 1):
         size, wanted = shape[-back], target[-back]
         if size.value != 1 and size.differs_from(wanted):

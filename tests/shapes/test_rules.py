@@ -7,6 +7,7 @@ from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.findings import collecting
 from hesper_typed.shapes.pattern import parse
 from hesper_typed.shapes.rule import RULES
+from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.slicing import slice_length
 from hesper_typed.shapes.values import Slice, TensorType
@@ -52,6 +53,9 @@ def findings(name, *arguments):
         ("*batch t d", "-1 d"),
         ("b 1 t", "1 b t 1"),
         ("b 6 4", "b 4 6"),
+        ("b 6", "-1 2"),
+        ("b 6", "-1 12"),
+        ("b t 6 4", "b t 4 6"),
         ("b _ t e", "b t -1"),
         ("b heads t e", "b _ -1"),
     ],
@@ -74,6 +78,7 @@ def test_merging_and_splitting_neighbours_is_in_order(old, new):
         ("b h w c", "b h//2 w//2 4*c"),
         ("b h//s s w//s s c", "-1 s*s c"),
         ("n 3", "3 n"),
+        ("b 3 32 32", "-1 2352"),
         ("*batch t d", "*batch d t"),
     ],
 )
@@ -115,6 +120,14 @@ def test_outer_broadcasts(left, right, is_found):
 def test_slice_lengths(whole, part, length):
     found = slice_length(size(whole), Slice(*map(size, part.split(":"))))
     assert not found.is_known if length == "_" else found.matches(size(length))
+
+
+def test_an_unknown_size_cancels_in_a_reshape():
+    n, c = Size.fresh(), Size.named("c")
+    x = TensorType(Shape([n, 2 * c]))
+    assert RULES["reshape"].apply([x, (n, Size.of(2), c)], {}).shape.rank == 3
+    with pytest.raises(ShapeError, match=r"2\*c elements are not 3\*c"):
+        RULES["reshape"].apply([x, (n, Size.of(3), c)], {})
 
 
 def test_a_window_at_an_unknown_place_keeps_its_length():

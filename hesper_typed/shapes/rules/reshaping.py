@@ -35,21 +35,35 @@ def reshaped(x: TensorType, shape: Shape, *, copy: object = ...) -> TensorType:
         left_over = _left_over(x.shape, shape, rest.count)
         shape = Shape(left_over if axis == _LAST else axis for axis in shape)
     elif counts_differ(x.shape.count, shape.count):
+        old, new = (_known_count(side) for side in (x.shape, shape))
         raise ShapeError(
-            f"cannot reshape {x.shape} to {shape}: {x.shape.count} elements are not {shape.count}",
+            f"cannot reshape {x.shape} to {shape}: {old} elements are not {new}",
             _count_hint(x.shape, shape),
         )
     if axes := scrambled_axes(x.shape, shape):
-        report(
-            "shape-order",
-            f"reshape: {x.shape} to {shape} scrambles the axes, since {axes[0]} and {axes[1]} are"
-            " out of step; move them into order first, with `swapaxes` or `transpose`",
-        )
+        problem = f"reshape: {x.shape} to {shape} scrambles the axes"
+        report("shape-order", f"{problem}, since {_order_reason(x.shape, *axes)}")
     return x.with_shape(shape)
 
 
+def _order_reason(shape: Shape, old: Size, new: Size) -> str:
+    if old.names == new.names and old in shape.axes:
+        rest = Shape(shape.axes[shape.axes.index(old) + 1 :])
+        return f"each of the {old} has {rest.count} elements"
+    return f"{old} and {new} are out of step; move them into order with `swapaxes` or `transpose`"
+
+
 def counts_differ(old: Size, new: Size) -> bool:
+    if not (old.is_known and new.is_known) and old.normal and new.normal:
+        # A size that is not known still cancels against itself.
+        ratio = old.normal.divided_by(new.normal)
+        if ratio is not None and not ratio.atoms:
+            return ratio.constant != 1
     return old.differs_from(new) and unrounded(old) != unrounded(new)
+
+
+def _known_count(shape: Shape) -> Size:
+    return Shape(axis for axis in shape if Shape([axis]).is_known).count
 
 
 def _left_over(old: Shape, new: Shape, given: Size) -> Size:

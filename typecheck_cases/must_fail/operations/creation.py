@@ -68,6 +68,10 @@ def meshgrid_exchanges_axes(
     return ht.meshgrid(rows, columns)[0]  # error: "w h" [shape]
 
 
+def asarray_of_ragged_rows(n: int) -> object:
+    return ht.asarray([[1, n], [3]])  # error: asarray: the rows differ in length [shape]
+
+
 def asarray_of_three(x: Float[Tensor, "n 4"]) -> object:
     return x * ht.asarray([1.0, 2.0, 3.0])  # error: 4 is not 3 [shape]
 

@@ -300,6 +300,10 @@ def missing_keepdims(x: Float[Tensor, "n d"]) -> object:
     return x / x.sum(axis=-1)
 
 
+def missing_keepdims_in_a_batch(x: Float[Tensor, "*batch d"]) -> object:
+    return x - x.mean(-1)  # error: d meets an axis of *batch...`keepdims=True` [shape]
+
+
 def half_with_single(x: Float16[Tensor, "n"], y: Float32[Tensor, "n"]) -> object:
     return x + y  # error: convert the float16 one with `.astype(ht.float32)` [dtype]
 

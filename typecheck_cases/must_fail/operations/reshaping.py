@@ -36,6 +36,10 @@ def channels_last_by_reshape(x: Float[Tensor, "b 3 h w"], b: int, h: int, w: int
     return x.reshape(b, h * w, 3)  # error: scrambles the axes [shape-order]
 
 
+def flatten_of_another_image(x: Float[Tensor, "b 3 32 32"]) -> object:
+    return x.reshape(-1, 3 * 28 * 28)  # error: each of the b has 3072 elements [shape-order]
+
+
 def flatten_backwards(x: Float[Tensor, "b t d"]) -> object:
     return ht.flatten(x, 2, 1)  # error: axis 2 of "b t d" comes after axis 1 [shape]
 
