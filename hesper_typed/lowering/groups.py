@@ -84,8 +84,7 @@ class Stage:
 
     def needs(self) -> list[Node]:
         """The stored nodes that it reads, and its base."""
-        operands = self.operands[1:] if self.base else self.operands
-        read = [*(node for node, _ in self.reads), *(operand.source for operand in operands)]
+        read = [*(node for node, _ in self.reads), *(operand.source for operand in self.operands)]
         return [*read, self.base] if self.base else read
 
 

@@ -120,7 +120,8 @@ def _start(node: Node, inlining: Inlining) -> _Demand:
     if base := base_of(node):
         inlining.once.add(base)
     if type(node.op) in LOWERINGS:
-        operands = inlining.operands[node] = tuple(map(_strided_operand, node.inputs))
+        operands = tuple(map(_strided_operand, node.inputs[1:] if base else node.inputs))
+        inlining.operands[node] = operands
         inlining.once.update(operand.source for operand in operands)
     elif not (is_given(node) or type(node.op) in POINTWISE | REDUCTIONS | WRITES):
         raise NotImplementedError(f"{type(node.op).__name__} has no kernel")

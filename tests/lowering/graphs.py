@@ -96,8 +96,10 @@ class RandomGraph:
             if 0 < made.size <= largest and 0 < made.ndim <= 5:
                 self.nodes.append(made)
 
-    def outputs(self):
-        chosen = list(dict.fromkeys([self.nodes[-1], self.pick(self.nodes), self.pick(self.nodes)]))
+    def outputs(self, count=3):
+        chosen = list(
+            dict.fromkeys([self.nodes[-1], *(self.pick(self.nodes) for _ in range(count - 1))])
+        )
         self.nodes.clear()
         return chosen
 

@@ -129,6 +129,11 @@ def test_the_columns_of_a_wide_matrix_are_summed():
     check([reduce("sum", normal(1001, 264), 0)], rtol=1e-4, atol=1e-4)
 
 
+def test_a_view_can_be_added_into():
+    base = build.transpose(normal(3, 4))
+    check([build.scatter(base, indices([2, 2], 4), normal(2, 3), 0, adds=True)], **CLOSE)
+
+
 def test_an_overlapping_write_shifts_the_old_values():
     x = apply("add", array(np.arange(5000)), 1.0)
     runtime.evaluate([x])

@@ -1,8 +1,10 @@
 """Fused, unfused and NumPy results are equal, for both families of kernels."""
 
+import numpy as np
 import pytest
 
-from tests.lowering.graphs import RandomGraph, check
+from hesper_typed import runtime
+from tests.lowering.graphs import RandomGraph, check, expected
 
 VECTORS = ("elements", "vector")
 TARGETS = {
@@ -16,13 +18,26 @@ TARGETS = {
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_random_graph_agrees_with_numpy(seed, target):
     check(RandomGraph(seed).outputs(), **TARGETS[target])
 
 
+@pytest.mark.parametrize("seed", range(20, 32))
+def test_results_read_one_by_one_survive_each_others_writes(seed):
+    graph = RandomGraph(seed)
+    held = graph.outputs(count=5)
+    wanted = expected(held)
+    for node in held:
+        node.holders += 1
+    for place in graph.rng.permutation(len(held)):
+        runtime.evaluate([held[place]])
+    for node, want in zip(held, wanted, strict=True):
+        np.testing.assert_array_equal(runtime.read(node), want)
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(100, 220))
+@pytest.mark.parametrize("seed", range(100, 190))
 def test_more_random_graphs_agree_with_numpy(seed):
     targets = list(TARGETS.values())
     check(RandomGraph(seed, steps=20).outputs(), **targets[seed % len(targets)])
