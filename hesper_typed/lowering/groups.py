@@ -84,7 +84,8 @@ class Stage:
 
     def needs(self) -> list[Node]:
         """The stored nodes that it reads, and its base."""
-        read = [*(node for node, _ in self.reads), *(operand.source for operand in self.operands)]
+        operands = self.operands[1:] if self.base else self.operands
+        read = [*(node for node, _ in self.reads), *(operand.source for operand in operands)]
         return [*read, self.base] if self.base else read
 
 

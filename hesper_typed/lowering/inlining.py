@@ -121,6 +121,8 @@ def _start(node: Node, inlining: Inlining) -> _Demand:
         inlining.once.add(base)
     if type(node.op) in LOWERINGS:
         operands = tuple(map(_strided_operand, node.inputs[1:] if base else node.inputs))
+        if base:
+            operands = (Operand(base, View.contiguous(node.shape, node.dtype)), *operands)
         inlining.operands[node] = operands
         inlining.once.update(operand.source for operand in operands)
     elif not (is_given(node) or type(node.op) in POINTWISE | REDUCTIONS | WRITES):

@@ -53,7 +53,7 @@ def _last_uses(indices: Node, size: int) -> Node:
 
 @lowers(SortedAdd, has_epilogue=False, updates_first=True)
 def _lower(job: Job) -> None:
-    values, ascending, order = job.operands
+    _, values, ascending, order = job.operands
     _, count, inner = values.shape
     vectors = values.is_aligned(-1) and wants_vectors(values.size, job.target)
     type = computed_type(values.dtype, 4 if vectors else 1)

@@ -65,9 +65,8 @@ def lowers(
     """Registers the function that writes a primitive's launches.
 
     With an epilogue it stores through `Kernel.result`, and otherwise into `Job.output`. If it
-    `updates_first`, that output starts out as the first operand, which `Job.operands` leaves out.
-    The launches are remembered, so they may depend only on the primitive, shapes, dtypes, the
-    operands' views and the target.
+    `updates_first`, that output starts out as the first operand. The launches are remembered, so
+    they may depend only on the primitive, shapes, dtypes, the operands' views and the target.
     """
 
     def register(lowering: Lowering) -> Lowering:
