@@ -43,6 +43,8 @@ def asarray(
     dtype = dtype or _KEPT_DTYPES.get((kind, data.itemsize), _DTYPE_OF_KIND[kind])
     if dtype in INTEGER and data.size and not np.can_cast(data.dtype, dtype.value):
         _check_range(data, dtype)
+    if copy is False and not (data.dtype == dtype.value and data.flags.c_contiguous):
+        raise ValueError(f"asarray: cannot make row-major {dtype} of this data without a copy")
     with np.errstate(over="ignore", invalid="ignore"):
         array = np.array(data, dtype.value, order="C", copy=copy is not False)
     return Tensor(build.from_array(array))
@@ -65,6 +67,10 @@ def _stacked(item: Any, dtype: DType | None, default: DType) -> Tensor:
 
 
 def _numbers(obj: Any) -> NDArray[Any]:
+    if type(obj).__name__ == "MaskedArray" and obj.mask.any():
+        raise DTypeError(
+            "asarray: a tensor has no masked elements", "give them a value with `filled`"
+        )
     try:
         is_foreign = hasattr(obj, "__dlpack__") and not hasattr(obj, "__array__")
         data = np.from_dlpack(obj) if is_foreign else np.asarray(obj)

@@ -144,8 +144,12 @@ def _check_types(rule: Rule, arguments: tuple[Any, ...], keywords: dict[str, Any
 
 def _wrong_type(rule: Rule, name: str, key: Any) -> ArgumentError:
     given = _describe(key)
-    is_data = "ndarray" in given or rule.readers.get(name) in (read_tensor, read_operand)
+    is_data = key is not None and rule.readers.get(name) in (read_tensor, read_operand)
     hint = "; make a tensor of data with `ht.asarray`" if is_data else ""
+    if name == "dtype":
+        hint = (
+            "; a shape is one tuple" if isinstance(key, int) else "; write `ht.float32` or the like"
+        )
     return ArgumentError(f"{rule.name}: `{name}` cannot be {given}{hint}")
 
 

@@ -1,6 +1,7 @@
 """Random tensors, drawn on the device from a counter-based generator."""
 
 import math
+import operator
 import secrets
 import threading
 from typing import Final
@@ -11,6 +12,7 @@ from hesper_typed.graph import build
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Function
 from hesper_typed.shapes.dtypes import DType
+from hesper_typed.shapes.errors import DTypeError
 from hesper_typed.tensor.binary import minimum
 from hesper_typed.tensor.core import Tensor
 from hesper_typed.tensor.creation import arange
@@ -18,6 +20,7 @@ from hesper_typed.tensor.operands import Sizes, as_ints
 from hesper_typed.tensor.operation import operation
 from hesper_typed.tensor.pointer import assign, node_of
 from hesper_typed.tensor.sorting import argsort
+from hesper_typed.tensor.standard import finfo
 from hesper_typed.tensor.unary import cos, log, sqrt
 
 __all__ = ["categorical", "normal", "permutation", "randint", "seed", "state", "uniform"]
@@ -38,7 +41,7 @@ _drawing: Final = threading.Lock()
 
 def seed(n: int) -> None:
     """Makes the draws from here on the same on every run."""
-    assign(state, _initial_state(int(n)))
+    assign(state, _initial_state(operator.index(n)))
 
 
 def _bits(shape: tuple[int, ...]) -> Tensor:
@@ -64,6 +67,8 @@ def uniform(
 ) -> Tensor:
     """Floats from `low` up to, and never equal to, `high`."""
     dtype = dtype or DType.float32
+    if not max(abs(low), abs(high)) <= finfo(dtype).max:
+        raise DTypeError(f"uniform: the range from {low} to {high} does not fit in {dtype}")
     values = (_open_unit(as_ints(shape)) * (high - low) + low).astype(dtype)
     if low >= high:
         return values

@@ -36,6 +36,7 @@ def test_asarray_chooses_a_dtype_that_holds_the_data(data, dtype):
         ([1e10], ht.int32, ht.DTypeError, "does not fit in int32"),
         ([np.nan], ht.int32, ht.DTypeError, "nan does not fit in int32"),
         ([[1], [2, 3]], None, ht.ShapeError, "rows differ in length"),
+        (np.ma.array([1, 2], mask=[0, 1]), None, ht.DTypeError, "no masked elements"),
         ("text", None, ht.DTypeError, "expected real numbers"),
         (None, None, ht.DTypeError, "expected real numbers"),
         ([1j], None, ht.DTypeError, "complex128"),
