@@ -8,7 +8,11 @@ from typing import Final
 
 import huggingface_hub
 from huggingface_hub import errors
-from huggingface_hub.utils.tqdm import disable_progress_bars
+from huggingface_hub.utils.tqdm import (
+    are_progress_bars_disabled,
+    disable_progress_bars,
+    enable_progress_bars,
+)
 
 _SMALL_FILES: Final = [
     "config.json",
@@ -25,7 +29,7 @@ _SMALL_FILES: Final = [
 
 def download_description(repository: str) -> Path:
     """A folder with the model's configuration and tokenizer, but not yet its weights."""
-    with _plain_errors(repository), disable_progress_bars():
+    with _plain_errors(repository), _no_progress():
         return Path(huggingface_hub.snapshot_download(repository, allow_patterns=_SMALL_FILES))
 
 
@@ -33,6 +37,19 @@ def download(repository: str, file: str, revision: str | None = None) -> Path:
     """One file. A terminal shows the progress, unless the file is in the cache."""
     with _plain_errors(f"{repository}/{file}"):
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
+
+
+@contextmanager
+def _no_progress() -> Iterator[None]:
+    """A snapshot draws its bar even when every file is in the cache."""
+    if are_progress_bars_disabled():
+        yield
+        return
+    disable_progress_bars()
+    try:
+        yield
+    finally:
+        enable_progress_bars()
 
 
 @contextmanager
