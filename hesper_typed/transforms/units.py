@@ -1,6 +1,6 @@
 """Counts that mypy keeps apart. They compare with integers, and `int()` gives the number."""
 
-from typing import Literal, Self, overload
+from typing import Self, overload
 
 
 class _Count:
@@ -42,7 +42,7 @@ class _Count:
     def __add__(self, other: Self) -> Self:
         return type(self)(self._value + self._alike(other, "add"))
 
-    def __radd__(self, other: Literal[0]) -> Self:
+    def __radd__(self, other: int) -> Self:
         """`sum` starts from 0."""
         return self if other == 0 else NotImplemented
 
@@ -58,6 +58,9 @@ class _Count:
     def __truediv__(self, other: "_Count | float") -> float:
         """A ratio, such as FLOPs per byte or bytes per second."""
         return self._value / float(other)
+
+    def __rtruediv__(self, other: float) -> float:
+        return other / self._value
 
     def __format__(self, specification: str) -> str:
         return format(self._value, specification)

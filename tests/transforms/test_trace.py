@@ -77,7 +77,7 @@ def test_units_stay_apart():
     assert repr(FlopsPerElement(2) * Elements(3)) == "Flops(6)"
     assert repr(sum([Bytes(1), 2 * Bytes(2)]) - Bytes(1)) == "Bytes(4)"
     assert 3 < Bytes(4) <= Bytes(4) == 4
-    assert Flops(6) / Bytes(24) == 0.25
+    assert Flops(6) / Bytes(24) == 6 / Bytes(24) == 0.25
     assert Bytes(4) != Flops(4)
     for mistake in (
         lambda: Bytes(1) + Flops(1),

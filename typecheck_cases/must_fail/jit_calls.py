@@ -10,4 +10,4 @@ def _apply(x: Float[Tensor, "n d"], weight: Float[Tensor, "d e"]) -> Float[Tenso
 
 
 def main() -> None:
-    _apply(ht.ones((2, 5)), ht.ones((4, 3)))  # error: weight [shape]
+    _apply(ht.ones((2, 5)), ht.ones((4, 3)))  # error: d is 5, not 4 [shape]

@@ -24,5 +24,5 @@ def main() -> None:
     again = ht.jit(Projection(3))(projected)  # shape: 2 3
     desc = ht.TensorDesc((2, 5), ht.float32)
     moved: ht.Bytes = desc.elements * desc.itemsize + ht.trace(_gram, desc).bytes
-    work = sum((kernel.flops for kernel in ht.trace(_gram, again).kernels), ht.Flops(0))
+    work = sum(kernel.flops for kernel in ht.trace(_gram, again).kernels)
     assert moved > 0 and work / moved > 0
