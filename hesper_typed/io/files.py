@@ -5,7 +5,6 @@ import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Final
 
@@ -84,10 +83,8 @@ def read_contents(path: Path) -> Contents:
     try:
         if start.startswith(b"GGUF"):
             with optional_packages("reading GGUF"):
-                # By name, so that mypy does not analyse the package in every user's run.
-                reader = import_module("hesper_typed.io.gguf_file")
-            contents: Contents = reader.read(path)
-            return contents
+                from hesper_typed.io import gguf_file
+            return gguf_file.read(path)
         if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             return npz_file.read(path)
         if start.startswith(b"{", safetensors_file.LENGTH_BYTES):

@@ -3,15 +3,18 @@
 import math
 import struct
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
-import gguf
 import numpy as np
 from numpy.typing import DTypeLike
 
 from hesper_typed.graph.quantized import Block
 from hesper_typed.io.stored import Array, Contents, Stored
+
+# By name, so that mypy does not analyse the package in every user's run.
+gguf: Any = import_module("gguf")
 
 _PLAIN_TYPES: Final = ("F32", "F16", "F64", "I8", "I16", "I32", "I64")
 _SUPPORTED: Final = ", ".join(["F32", *Block])
@@ -30,7 +33,7 @@ def read(path: Path) -> Contents:
     )
 
 
-def _stored(tensor: gguf.ReaderTensor) -> Stored:
+def _stored(tensor: Any) -> Stored:
     kind, data = tensor.tensor_type.name, np.asarray(tensor.data)
     if kind not in _PLAIN_TYPES:
         return Stored.of_blocks(data, Block(kind))
@@ -38,7 +41,7 @@ def _stored(tensor: gguf.ReaderTensor) -> Stored:
     return replace(Stored.of(data), stays_mapped=needs_no_conversion)
 
 
-class _Reader(gguf.GGUFReader):
+class _Reader(gguf.GGUFReader):  # type: ignore[misc]
     """The package's reader, which on its own trusts every size and is slow on vocabularies."""
 
     def _require(self, offset: int, nbytes: int) -> None:
@@ -54,21 +57,19 @@ class _Reader(gguf.GGUFReader):
         dtype: DTypeLike,
         count: int = 1,
         override_order: Literal["I", "S", "<"] | None = None,
-    ) -> Array:
+    ) -> Any:
         self._require(offset, int(count) * np.dtype(dtype).itemsize)
         return super()._get(offset, dtype, count, override_order)
 
-    def _build_fields(self, offs: int, count: int) -> int:
+    def _build_fields(self, offs: int, count: int) -> Any:
         self._require(offs, int(count))
         return super()._build_fields(offs, count)
 
-    def _build_tensor_info(self, offs: int, count: int) -> tuple[int, list[gguf.ReaderField]]:
+    def _build_tensor_info(self, offs: int, count: int) -> Any:
         self._require(offs, int(count))
         return super()._build_tensor_info(offs, count)
 
-    def _get_field_parts(
-        self, orig_offs: int, raw_type: int
-    ) -> tuple[int, list[Array], list[int], list[gguf.GGUFValueType]]:
+    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
         if raw_type != gguf.GGUFValueType.ARRAY:
             return super()._get_field_parts(orig_offs, raw_type)
         item_type = gguf.GGUFValueType(self._get(orig_offs, np.uint32)[0])
@@ -97,7 +98,7 @@ class _Reader(gguf.GGUFReader):
             strings.append(data[start:offset])
         return strings, offset
 
-    def _build_tensors(self, start_offs: int, fields: list[gguf.ReaderField]) -> None:
+    def _build_tensors(self, start_offs: int, fields: list[Any]) -> None:
         for field in fields:
             *_, sizes, (number,), (offset,) = field.parts
             kind = _TYPE_NAMES.get(int(number), f"number {number}")
