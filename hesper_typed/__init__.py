@@ -21,6 +21,8 @@ else:
         return globals()
 
     def __getattr__(name: str) -> object:
+        if name == "shapes":  # `from hesper_typed import shapes` asks here first.
+            return _import_module("hesper_typed.shapes")
         if not _is_public(name) or name not in _load():
             raise AttributeError(f"module 'hesper_typed' has no attribute {name!r}")
         return globals()[name]

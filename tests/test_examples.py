@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import hesper_typed as ht
+from tests.mypy_plugin.harness import Checker
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
@@ -32,14 +33,17 @@ def run(*arguments, cwd=ROOT):
     )
 
 
-def test_mypy_finds_the_one_mistake_and_nothing_else():
-    lines = (EXAMPLES / "attention_mistake.py").read_text().splitlines()
-    number = next(n for n, line in enumerate(lines, 1) if "q @ k " in line)
-    (error,) = [x for x in run("-m", "mypy", "examples").stdout.splitlines() if ": error:" in x]
-    assert error.startswith(f"{Path('examples/attention_mistake.py')}:{number}: error:")
+def test_mypy_finds_the_one_mistake_that_running_finds(tmp_path):
+    wrong = EXAMPLES / "attention_mistake.py"
+    errors = Checker(tmp_path, base=EXAMPLES).check(sorted(EXAMPLES.glob("*.py"))).errors
+    assert list(errors) == [wrong.resolve()]
+    (error,) = errors[wrong.resolve()]
+    assert "q @ k " in wrong.read_text().splitlines()[error.line - 1]
+    assert error.text in (ROOT / "README.md").read_text(encoding="utf-8").replace("\n    ", " ")
 
-    message = error.split(": error: ")[1].removesuffix("  [shape]")
-    assert message.split(":")[0] in run(EXAMPLES / "attention_mistake.py").stderr.splitlines()[-1]
+    traceback = run(wrong).stderr
+    assert f"line {error.line}" in traceback
+    assert "inner sizes 16 and 10 differ" in traceback
     right = run(EXAMPLES / "attention.py")
     assert (right.stdout.startswith("(2, 10, 64) on"), right.stderr) == (True, "")
 

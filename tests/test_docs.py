@@ -1,0 +1,52 @@
+"""The manual's examples run, its mistakes are caught, and its links lead somewhere."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from tests.mypy_plugin.harness import Checker, differences
+
+ROOT = Path(__file__).parent.parent
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+BLOCK = re.compile(r"^(<!-- not run -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def blocks(page):
+    return [code for skip, code in BLOCK.findall(page.read_text(encoding="utf-8")) if not skip]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def test_the_examples_run(page, tmp_path, monkeypatch, capfd):
+    program = tmp_path / "page.py"
+    right = [code for code in blocks(page) if "# error:" not in code]
+    program.write_text("\n".join(right), encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(program), run_name="__main__")
+    assert capfd.readouterr().err == ""
+
+
+def test_mypy_says_of_each_mistake_what_the_page_says(tmp_path):
+    files = []
+    for page in PAGES:
+        for number, code in enumerate(blocks(page)):
+            if "# error:" in code:
+                files.append(tmp_path / f"{page.stem.lower().replace('-', '_')}_{number}.py")
+                files[-1].write_text(code, encoding="utf-8")
+    findings = Checker(tmp_path / "mypy", base=tmp_path).check(files)
+    assert files
+    assert [problem for file in files for problem in differences(file, findings)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_records_every_public_name_and_signature():
+    script = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))
+    recorded = script["PAGE"].read_text(encoding="utf-8")
+    assert script["render"]().splitlines() == recorded.splitlines(), "run `make reference`"
