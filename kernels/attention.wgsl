@@ -6,22 +6,24 @@ const HIDDEN = -3e38;
 
 #for NAME, VECTORS in (("query", QUERY_VECTORS), ("key", KEY_VECTORS), ("value", VALUE_VECTORS))
 #let SIZE = "value_size" if NAME == "value" else "key_size"
+#let ROWS = "queries" if NAME == "query" else "keys"
 fn ${NAME}_start(head: u32) -> u32 {
     let own = head % p.heads${"" if NAME == "query" else " / p.group"};
     return p.${NAME}_offset + head / p.heads * p.${NAME}_batch_stride + own * p.${NAME}_head_stride;
 }
 
-// Zeros past the end of the row.
+// Zeros past the end of a row, and past the last row.
 fn ${NAME}_run(start: u32, row: u32, run: u32) -> vec4f {
-    let at = start + row * p.${NAME}_row_stride;
+    let at = start + min(row, p.${ROWS} - 1u) * p.${NAME}_row_stride;
+    let length = select(0u, p.${SIZE}, row < p.${ROWS});
     #if VECTORS
     let loaded = load4_${NAME}(at / 4u + min(run, p.${SIZE} / 4u - 1u));
-    return select(vec4f(), loaded, run * 4u < p.${SIZE});
+    return select(vec4f(), loaded, run * 4u < length);
     #else
     let wanted = run * 4u + vec4u(0u, 1u, 2u, 3u);
     let i = at + min(wanted, vec4u(p.${SIZE} - 1u)) * p.${NAME}_item_stride;
     let loaded = vec4f(${", ".join(f"load_{NAME}(i.{lane})" for lane in "xyzw")});
-    return select(vec4f(), loaded, wanted < vec4u(p.${SIZE}));
+    return select(vec4f(), loaded, wanted < vec4u(length));
     #end
 }
 
@@ -42,10 +44,15 @@ fn mask_start(head: u32, query: u32) -> u32 {
 
 fn is_allowed(start: u32, key: u32) -> bool {
     #if MASKED
-    return load_mask(start + key * p.mask_item_stride);
+    return load_mask(start + min(key, p.keys - 1u) * p.mask_item_stride);
     #else
     return true;
     #end
+}
+
+// A weight of zero would not hide a value that is NaN or infinite.
+fn add_if_seen(is_seen: bool, weight: f32, value: vec4f, sum: vec4f) -> vec4f {
+    return select(sum, fma(vec4f(weight), value, sum), is_seen);
 }
 
 fn add_products(a: vec4f, b: vec4f, sum: f32) -> f32 {

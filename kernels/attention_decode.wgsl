@@ -9,6 +9,15 @@
 #end
 #let RUN_LANES = LANES // KEY_LANES
 
+// In place of the weight of a key that the query may not see.
+const UNSEEN = -1.0;
+
+// By the bits, since a driver may find a NaN equal to anything.
+fn is_marked(x: f32, mark: f32) -> bool {
+    return bitcast<u32>(x) == bitcast<u32>(mark);
+}
+
+// Each key's score, and later its weight.
 var<workgroup> weights: array<f32, ${SPAN}>;
 // What each invocation saw: its greatest score, minus its first key, and one past its last.
 var<workgroup> extremes: array<vec3f, ${LANES}>;
@@ -65,8 +74,7 @@ fn work(group: u32, lane: u32) {
     let start = u32(-seen.y);
     let end = u32(seen.z);
     for (var j = start + lane; j < end; j += ${LANES}u) {
-        let is_hidden = bitcast<u32>(weights[j]) == bitcast<u32>(f32(HIDDEN));
-        weights[j] = select(exp2(weights[j] - peak), 0.0, is_hidden);
+        weights[j] = select(exp2(weights[j] - peak), UNSEEN, is_marked(weights[j], HIDDEN));
     }
     workgroupBarrier();
 
@@ -78,9 +86,10 @@ fn work(group: u32, lane: u32) {
         for (var base = start + turn; base < end; base += ${KEYS * KEY_LANES}u) {
             #for n in range(KEYS)
             let j${n} = base + ${n * KEY_LANES}u;
-            let weight_${n} = select(0.0, weights[min(j${n}, end - 1u)], j${n} < end);
-            sum = fma(vec4f(weight_${n}), value_run(values, first + min(j${n}, end - 1u), run), sum);
-            total += weight_${n};
+            let weight_${n} = weights[min(j${n}, end - 1u)];
+            let sees_${n} = (j${n} < end) & !is_marked(weight_${n}, UNSEEN);
+            sum = add_if_seen(sees_${n}, weight_${n}, value_run(values, first + j${n}, run), sum);
+            total += select(0.0, weight_${n}, sees_${n});
             #end
         }
         #if KEY_LANES > 1

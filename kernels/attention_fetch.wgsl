@@ -1,18 +1,18 @@
-        // Run ${d} of each of these ${NAME}s.
+            // Run ${d} of each of these ${NAME}s.
 #for j in range(KEYS)
 #if SHARING == "memory"
-        let ${NAME}_${j}_${d} = staged_${NAME}s[${j * RUNS + d}];
+            let ${NAME}_${j}_${d} = staged_${NAME}s[${j * RUNS + d}];
 #elif SHARING == "shuffle"
 #let n = d * KEYS + j
 #if n % LANES == 0
-        let ${NAME}s_${n // LANES} = ${NAME}_run(
-            ${NAME}s,
-            min(first + (${n}u + lane) % ${KEYS}u, last_key),
-            ${FIRST} + (${n}u + lane) / ${KEYS}u,
-        );
+            let ${NAME}s_${n // LANES} = ${NAME}_run(
+                ${NAME}s,
+                first + (${n}u + lane) % ${KEYS}u,
+                ${FIRST} + (${n}u + lane) / ${KEYS}u,
+            );
 #end
-        let ${NAME}_${j}_${d} = subgroupBroadcast(${NAME}s_${n // LANES}, ${n % LANES}u);
+            let ${NAME}_${j}_${d} = subgroupBroadcast(${NAME}s_${n // LANES}, ${n % LANES}u);
 #else
-        let ${NAME}_${j}_${d} = ${NAME}_run(${NAME}s, min(first + ${j}u, last_key), ${FIRST} + ${d}u);
+            let ${NAME}_${j}_${d} = ${NAME}_run(${NAME}s, first + ${j}u, ${FIRST} + ${d}u);
 #end
 #end

@@ -30,7 +30,6 @@ fn work(group: u32, lane: u32) {
     let key_head = group / p.row_tiles / p.value_tiles;
     let keys = key_start(key_head * p.group);
     let values = value_start(key_head * p.group);
-    let last_key = p.keys - 1u;
 
     #for i in range(QUERIES)
     let row_${i} = min(first_row + ${i * LANES}u + lane, p.rows - 1u);
@@ -54,8 +53,7 @@ fn work(group: u32, lane: u32) {
         workgroupBarrier();
         #for NAME, RUNS, FIRST in PARTS
         for (var n = lane; n < ${KEYS * RUNS}u; n += ${LANES}u) {
-            let row = min(first + n / ${RUNS}u, last_key);
-            staged_${NAME}s[n] = ${NAME}_run(${NAME}s, row, ${FIRST} + n % ${RUNS}u);
+            staged_${NAME}s[n] = ${NAME}_run(${NAME}s, first + n / ${RUNS}u, ${FIRST} + n % ${RUNS}u);
         }
         #end
         workgroupBarrier();
@@ -63,51 +61,53 @@ fn work(group: u32, lane: u32) {
 
         #for i in range(QUERIES)
         #for j in range(KEYS)
-        let sees_${i}_${j} = (first + ${j}u < horizon_${i})
-            & is_allowed(mask_${i}, min(first + ${j}u, last_key));
+        let sees_${i}_${j} = (first + ${j}u < horizon_${i}) & is_allowed(mask_${i}, first + ${j}u);
         var score_${i}_${j} = 0.0;
         #end
         #end
         #if MASKED
         let sees_any = ${" | ".join(f"sees_{i}_{j}" for i in range(QUERIES) for j in range(KEYS))};
-        if !${"subgroupAny(sees_any)" if SHARING == "shuffle" else "sees_any"} {
-            continue;
+        #else
+        let sees_any = true;
+        #end
+
+        // Not `continue`, after which the invocations need not meet again before the next barrier.
+        if ${"subgroupAny(sees_any)" if MASKED and SHARING == "shuffle" else "sees_any"} {
+            #let NAME, RUNS, FIRST = PARTS[0]
+            #for d in range(RUNS)
+            #include attention_fetch
+            #for j in range(KEYS)
+            #for i in range(QUERIES)
+            score_${i}_${j} = add_products(query_${i}_${d}, key_${j}_${d}, score_${i}_${j});
+            #end
+            #end
+            #end
+
+            #for i in range(QUERIES)
+            var next_${i} = peak_${i};
+            #for j in range(KEYS)
+            next_${i} = max(next_${i}, select(HIDDEN, score_${i}_${j}, sees_${i}_${j}));
+            #end
+            let keep_${i} = exp2(peak_${i} - next_${i});
+            #for j in range(KEYS)
+            let weight_${i}_${j} = select(0.0, exp2(score_${i}_${j} - next_${i}), sees_${i}_${j});
+            #end
+            peak_${i} = next_${i};
+            total_${i} = total_${i} * keep_${i} + (${" + ".join(f"weight_{i}_{j}" for j in range(KEYS))});
+            #end
+
+            #let NAME, RUNS, FIRST = PARTS[1]
+            #for d in range(RUNS)
+            #include attention_fetch
+            #for i in range(QUERIES)
+            sum_${i}_${d} *= keep_${i};
+            #for j in range(KEYS)
+            #let IS_SEEN = f"sees_{i}_{j}" if MASKED or CAUSAL else "true"
+            sum_${i}_${d} = add_if_seen(${IS_SEEN}, weight_${i}_${j}, value_${j}_${d}, sum_${i}_${d});
+            #end
+            #end
+            #end
         }
-        #end
-
-        #let NAME, RUNS, FIRST = PARTS[0]
-        #for d in range(RUNS)
-        #include attention_fetch
-        #for j in range(KEYS)
-        #for i in range(QUERIES)
-        score_${i}_${j} = add_products(query_${i}_${d}, key_${j}_${d}, score_${i}_${j});
-        #end
-        #end
-        #end
-
-        #for i in range(QUERIES)
-        var next_${i} = peak_${i};
-        #for j in range(KEYS)
-        next_${i} = max(next_${i}, select(HIDDEN, score_${i}_${j}, sees_${i}_${j}));
-        #end
-        let keep_${i} = exp2(peak_${i} - next_${i});
-        #for j in range(KEYS)
-        let weight_${i}_${j} = select(0.0, exp2(score_${i}_${j} - next_${i}), sees_${i}_${j});
-        #end
-        peak_${i} = next_${i};
-        total_${i} = total_${i} * keep_${i} + (${" + ".join(f"weight_{i}_{j}" for j in range(KEYS))});
-        #end
-
-        #let NAME, RUNS, FIRST = PARTS[1]
-        #for d in range(RUNS)
-        #include attention_fetch
-        #for i in range(QUERIES)
-        sum_${i}_${d} *= keep_${i};
-        #for j in range(KEYS)
-        sum_${i}_${d} = fma(vec4f(weight_${i}_${j}), value_${j}_${d}, sum_${i}_${d});
-        #end
-        #end
-        #end
     }
 
     #for i in range(QUERIES)

@@ -5,11 +5,12 @@
 fn run(task: u32) {
     let row = task / p.value_runs;
     let run = task % p.value_runs;
-    var peak = -3e38;
+    let first = row * p.spans * (p.value_runs + 1u);
+    var peak = load4_partial(first).x;
     var total = 0.0;
     var sum = vec4f();
     for (var span = 0u; span < p.spans; span++) {
-        let record = (row * p.spans + span) * (p.value_runs + 1u);
+        let record = first + span * (p.value_runs + 1u);
         let header = load4_partial(record);
         let next = max(peak, header.x);
         let keep = exp2(peak - next);

@@ -5,8 +5,8 @@
     for (var first = 0u; first < ${len(REGISTERS)}u; first += ${SIZE}u) {
         #for j in range(SIZE)
         var held_${j} = ${REGISTERS[j]};
-        #for first in range(SIZE, len(REGISTERS), SIZE)
-        held_${j} = select(held_${j}, ${REGISTERS[first + j]}, first == ${first}u);
+        #for later in range(SIZE, len(REGISTERS), SIZE)
+        held_${j} = select(held_${j}, ${REGISTERS[later + j]}, first == ${later}u);
         #end
         #end
         for (var j = 0u; j < ${SIZE}u; j++) {

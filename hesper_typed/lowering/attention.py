@@ -18,32 +18,50 @@ _WIDEST_HEAD: Final = 512
 """A flash kernel keeps a whole query in registers."""
 _MOST_PASSES: Final = 60_000
 """Mesa 22 ends an invocation's loops after 65,535 passes in all."""
+_MOST_KEYS: Final = _MOST_PASSES * min(v.span for v in ATTENTION.variants if isinstance(v, Decode))
+"""The merge takes a pass for each span."""
 _LONG_WORK: Final = 1 << 25
 """Below so many multiplications, a large tile takes longer to compile than it saves (lavapipe)."""
-_MERGE_WORKGROUP: Final = 64
+_FEW_QUERIES: Final = 1024
+_MANY_KEYS: Final = 512
+"""Flash has an invocation for each query, so few queries of many keys would leave a GPU idle."""
 
 
 @rewrites(Attention)
-def _decompose_wide_heads(node: Node, target: Target) -> Node | None:
+def _decompose_the_largest(node: Node, target: Target) -> Node | None:
     widest = max(node.inputs[0].shape[-1], node.shape[-1])
-    return decompose(node) if widest > _WIDEST_HEAD else None
+    keys = node.inputs[1].shape[2]
+    return decompose(node) if widest > _WIDEST_HEAD or keys > _MOST_KEYS else None
 
 
 @lowers(Attention)
 def _lower(job: Job) -> None:
-    rows, keys = _rows(job), job.operands[1].shape[2]
-    if rows < (3 if job.target.is_cpu else 32):
-        problem = "decode"
-    else:
-        problem = "long" if rows >= 32 and _work(job) >= _LONG_WORK else "short"
-    variant = ATTENTION.choose(problem, job.target)
-    if isinstance(variant, Flash) and job.target.is_cpu and keys > _MOST_PASSES * variant.keys:
+    variant = ATTENTION.choose(_problem(job), job.target)
+    if isinstance(variant, Flash) and job.target.is_cpu and _passes(job, variant) > _MOST_PASSES:
         variant = next(v for v in ATTENTION.variants if isinstance(v, Decode))
     if isinstance(variant, Flash):
         _flash(job, variant)
     else:
         assert isinstance(variant, Decode)
         _decode(job, variant)
+
+
+def _problem(job: Job) -> str:
+    rows, queries, keys = _rows(job), math.prod(job.node.shape[:3]), job.operands[1].shape[2]
+    if job.target.is_cpu:
+        is_decoding = rows < 3
+    else:
+        is_decoding = rows < 32 or (queries < _FEW_QUERIES and keys > _MANY_KEYS)
+    if is_decoding:
+        return "decode"
+    return "long" if rows >= 32 and _work(job) >= _LONG_WORK else "short"
+
+
+def _passes(job: Job, variant: Flash) -> int:
+    """At most how many times an invocation goes round its loops."""
+    keys = job.operands[1].shape[2]
+    # Staging the widest heads takes up to three passes for each key.
+    return 4 * keys if variant.sharing == "memory" else keys // variant.keys
 
 
 def _flash(job: Job, variant: Flash) -> None:
@@ -65,6 +83,7 @@ def _flash(job: Job, variant: Flash) -> None:
         "attention_flash",
         LANES=variant.lanes,
         SHARING=variant.sharing,
+        CAUSAL=_attention(job).causal,
         QUERIES=own_queries,
         KEYS=step,
         KEY_RUNS=key_runs,
@@ -72,7 +91,7 @@ def _flash(job: Job, variant: Flash) -> None:
         STORES_VECTORS=_bind_result(job, kernel),
         **_bind_operands(job, kernel),
     )
-    _launch(job, kernel, source, groups, flops=2 * _work(job))
+    _launch(job, kernel, source, groups)
 
 
 def _decode(job: Job, variant: Decode) -> None:
@@ -93,16 +112,23 @@ def _decode(job: Job, variant: Decode) -> None:
         STORES_VECTORS=not partial and _bind_result(job, kernel),
         **_bind_operands(job, kernel),
     )
-    _launch(job, kernel, source, rows * spans, flops=2 * _work(job))
+    _launch(job, kernel, source, rows * spans)
     if partial:
         kernel = job.kernel("attention_merge")
         kernel.read("partial", partial, vectors=True)
-        kernel.parameters(tasks=rows * runs, spans=spans, value_runs=runs)
-        stores_vectors = _bind_result(job, kernel)
-        source = render(
-            "attention_merge", WORKGROUP=_MERGE_WORKGROUP, STORES_VECTORS=stores_vectors
+        kernel.parameters(spans=spans, value_runs=runs)
+        kernel.launch_tasks(
+            "attention_merge",
+            rows * runs,
+            flops=3 * partial.size,
+            accumulator=DType.float32,
+            STORES_VECTORS=_bind_result(job, kernel),
         )
-        _launch(job, kernel, source, -(-rows * runs // _MERGE_WORKGROUP), flops=3 * partial.size)
+
+
+def _attention(job: Job) -> Attention:
+    assert isinstance(job.node.op, Attention)
+    return job.node.op
 
 
 def _rows(job: Job) -> int:
@@ -119,8 +145,7 @@ def _work(job: Job) -> int:
 
 def _bind_operands(job: Job, kernel: Kernel) -> dict[str, Hashable]:
     """Gives `kernel` what `attention.wgsl` reads, and returns that template's constants."""
-    op = job.node.op
-    assert isinstance(op, Attention)
+    op = _attention(job)
     q, k, v, *mask = job.operands
     (_, heads, queries, key_size), keys = q.shape, k.shape[2]
     kernel.parameters(
@@ -152,5 +177,6 @@ def _bind_result(job: Job, kernel: Kernel) -> bool:
     return value_size % 4 == 0
 
 
-def _launch(job: Job, kernel: Kernel, source: str, groups: int, flops: int) -> None:
+def _launch(job: Job, kernel: Kernel, source: str, groups: int) -> None:
+    flops = 2 * _work(job)
     kernel.launch(source, spread(groups, job.target), flops=flops, accumulator=DType.float32)

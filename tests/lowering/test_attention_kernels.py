@@ -1,5 +1,7 @@
 """Every attention variant against NumPy, at awkward sizes."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -32,10 +34,14 @@ def heads_inside(array):
     return build.permute(build.from_array(array.swapaxes(1, 2).copy()), (0, 2, 1, 3))
 
 
-def check(q, k, v, mask=None, *, causal=False, scale=0.3, kernel="attention"):
+def attention(q, k, v, mask=None, *, causal=False, scale=0.3):
     shape = (*q.shape[:3], k.shape[2])
     allowed = None if mask is None else build.broadcast(build.from_array(mask), shape)
-    node = build.attention(*map(heads_inside, (q, k, v)), allowed, scale=scale, causal=causal)
+    return build.attention(*map(heads_inside, (q, k, v)), allowed, scale=scale, causal=causal)
+
+
+def check(q, k, v, mask=None, *, causal=False, scale=0.3, kernel="attention"):
+    node = attention(q, k, v, mask, causal=causal, scale=scale)
     assert kernels(node)[0].startswith(kernel)
     tolerance = 3e-3 if q.dtype == np.float16 else 3e-5
     with np.errstate(invalid="ignore"):
@@ -69,6 +75,26 @@ def test_nan_reaches_the_queries_that_see_it(kernel):
     check(q, k, v, causal=True, kernel=kernel)
 
 
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_hidden_keys_and_values_may_hold_anything(kernel, special):
+    q, k, v = operands(1, 2, 2, 34, 45, 7, 5)
+    mask = np.random.default_rng(1).random((34, 45)) < 0.5
+    spoilt = [0, 13, 22, 44]
+    mask[::2, spoilt] = False
+    want = attended(q, k, v, mask, False, 0.3)
+    k[:, :, spoilt] = v[:, :, spoilt] = special
+    got = runtime.read(attention(q, k, v, mask))
+    np.testing.assert_allclose(got[:, :, ::2], want[:, :, ::2], atol=3e-5)
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_an_infinite_value_reaches_only_the_results_that_sum_it(kernel, causal):
+    q, k, v = operands(1, 2, 1, 11, 11, 12, 8)
+    want = attended(q, k, v, None, causal, 0.3)
+    v[0, 0, 10, 3] = want[0, :, 10 * causal :, 3] = np.inf
+    np.testing.assert_allclose(runtime.read(attention(q, k, v, causal=causal)), want, atol=3e-5)
+
+
 def test_masks_with_odd_head_sizes(kernel):
     rng = np.random.default_rng(1)
     q, k, v = operands(3, 2, 2, 34, 45, 7, 5)
@@ -92,9 +118,11 @@ def test_float16_and_values_wider_than_a_tile(is_cpu, t):
         check(*operands(1, 2, 1, t, 21, 16, 132, np.float16), causal=True)
 
 
-def test_more_keys_than_a_loop_may_pass_over():
-    q, k, v = operands(1, 1, 1, 8, 300_000, 4, 4)
-    check(q, k, v + np.linspace(0, 1, 300_000, dtype=np.float32)[:, None])
+@pytest.mark.parametrize(("name", "keys"), [("registers", 300_000), ("shared", 200_000)])
+def test_more_keys_than_a_loop_may_pass_over(name, keys):
+    q, k, v = operands(1, 1, 1, 8, keys, 4, 4)
+    with forced(ATTENTION, name):
+        check(q, k, v + np.linspace(0, 1, keys, dtype=np.float32)[:, None])
 
 
 def test_heads_too_wide_for_registers_and_no_keys():
@@ -107,6 +135,17 @@ def test_heads_too_wide_for_registers_and_no_keys():
 def planned(target, t, s):
     q, k, v = (build.placeholder((1, 4, length, 64), DType.float32) for length in (t, s, s))
     return lower([build.attention(q, k, v, None, scale=1.0, causal=True)], target)
+
+
+def test_few_queries_of_a_long_cache_fill_a_gpu():
+    assert math.prod(planned(Target(), 40, 32_768).launches[0].workgroups) >= 1000
+
+
+def test_more_spans_than_a_merge_may_pass_over_take_plain_kernels():
+    q, k = (build.placeholder((1, 1, length, 1), DType.float32) for length in (1, 70_000_000))
+    node = build.attention(q, k, k, None, scale=1.0, causal=False)
+    target = Target(is_cpu=True, max_storage_buffers=32)
+    assert not any(name.startswith("attention") for name in kernels(node, target))
 
 
 each_family = pytest.mark.parametrize("target", [Target(), Target(is_cpu=True)], ids=["gpu", "cpu"])
