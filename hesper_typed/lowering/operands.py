@@ -8,14 +8,12 @@ from typing import Final, Protocol
 from hesper_typed.graph.primitives import Convolution
 from hesper_typed.lowering.ports import computed_type
 from hesper_typed.lowering.positions import collapsed
-from hesper_typed.lowering.program import spread
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.templates import render
 from hesper_typed.lowering.tuned import Job, Kernel
 from hesper_typed.lowering.views import View
 
 _BATCH_AXES: Final = ("outer", "middle", "inner")
-_WORKGROUP: Final = 64
 
 
 class Operand(Protocol):
@@ -91,13 +89,11 @@ class Strided:
         *batch, lines, depth = view.shape
         line_blocks, runs = -(-lines // 4), -(-depth // 4)
         copy = job.scratch((*batch, 4 * line_blocks, 4 * runs), view.dtype)
-        tasks = copy.size // 16
         kernel = job.kernel("align")
-        kernel.parameters(tasks=tasks, runs=runs, line_blocks=line_blocks, depth=depth)
+        kernel.parameters(runs=runs, line_blocks=line_blocks, depth=depth)
         kernel.write("aligned", copy, vectors=True)
-        body = render("align", SCALAR=str(computed_type(view.dtype)), WORKGROUP=_WORKGROUP)
-        reader = self.bind(kernel, "source", 4, may_use_vectors=False)
-        kernel.launch(body + reader, spread(-(-tasks // _WORKGROUP), job.target))
+        kernel.program.shader.declare(self.bind(kernel, "source", 4, may_use_vectors=False))
+        kernel.launch_tasks("align", copy.size // 16, SCALAR=str(computed_type(view.dtype)))
         return Strided(copy.narrow(-2, 0, lines).narrow(-1, 0, depth))
 
     @property

@@ -6,6 +6,7 @@ from typing import Self
 
 from hesper_typed.graph.quantized import Block
 from hesper_typed.lowering.operands import Strided
+from hesper_typed.lowering.plan import LimitError
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.templates import render
 from hesper_typed.lowering.tuned import Job, Kernel
@@ -54,6 +55,8 @@ class Packed:
 
     def bind_rows(self, kernel: Kernel) -> dict[str, Hashable]:
         """Gives `kernel` what `quantized_rows.wgsl` reads, and returns its constants."""
+        if self.words.bounds[1] >= 1 << 31:  # Positions count pairs of bytes, in 32 bits.
+            raise LimitError(f"a {self.block.value} tensor can take at most 8 GiB")
         holds_blocks = self.matvec is not None and self.matvec.holds_blocks
         kernel.read("packed", self.words, vectors=holds_blocks)
         kernel.parameters(

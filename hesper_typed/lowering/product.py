@@ -15,6 +15,8 @@ from hesper_typed.lowering.variants import MATMUL, MATVEC, PackedTiling, Tiling
 # second, a large tile takes longer to compile than it saves (lavapipe, Mesa 22 and 26).
 _MEDIUM_WORK: Final = 1 << 18
 _LARGE_WORK: Final = 1 << 25
+_MOSTLY_PADDING: Final = 64 * 64 // 8
+"""A matrix of so few outputs fills at most an eighth of a GPU's smallest shared tile."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ def _tiling(product: Product, target: Target) -> tuple[str, Tiling]:
     elif target.is_cpu:
         wastes_columns = -columns % 64 >= max(32, columns // 8)
         size = "medium" if product.work < _LARGE_WORK or wastes_columns else "large"
+    elif rows * columns <= _MOSTLY_PADDING:
+        size = "small"
     else:
         # A GPU needs a few workgroups for each of its cores before a larger tile pays.
         size = "large" if product.outputs >= 1 << 21 and min(rows, columns) >= 128 else "medium"

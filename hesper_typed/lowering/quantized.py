@@ -12,19 +12,16 @@ from hesper_typed.lowering.operands import Operand, Strided
 from hesper_typed.lowering.packed import Packed, Rounded
 from hesper_typed.lowering.primitives import VIEWS
 from hesper_typed.lowering.product import Placement, Product, launch_product, launch_tiled
-from hesper_typed.lowering.program import spread
 from hesper_typed.lowering.target import Target
-from hesper_typed.lowering.templates import render
 from hesper_typed.lowering.tuned import Job, lowers, rewrites
 from hesper_typed.lowering.variants import QUANTIZED, PackedTiling
 from hesper_typed.lowering.views import View
 from hesper_typed.shapes.dtypes import DType
 
 _LONGEST_ROW: Final = 56 << 10
-"""A packed row is summed in one part, which for every tiling stays under Mesa 22's limit on loops."""
+"""A packed row is summed in one part, which in any tiling stays under Mesa 22's limit on loops."""
 _MOST_VECTORS: Final = 3
 """For more, a tile that decodes each weight once beats a matvec for each (lavapipe)."""
-_WORKGROUP: Final = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,14 +117,13 @@ def _lower_dequantize(job: Job) -> None:
         kernel = job.kernel(f"{op.block.lower()}_dequantize")
         span = range(first * length, (first + rows.lines) * length)
         kernel.result(vectors=stores_vectors, span=span)
-        kernel.parameters(tasks=rows.lines * runs, runs=runs, length=length, first_line=first)
-        source = render(
+        kernel.parameters(runs=runs, length=length, first_line=first)
+        kernel.launch_tasks(
             "dequantize",
-            WORKGROUP=_WORKGROUP,
+            rows.lines * runs,
+            flops=len(span),
+            accumulator=None,
             DEPTHS=4,
             STORES_VECTORS=stores_vectors,
             **rows.bind_rows(kernel),
-        )
-        kernel.launch(
-            source, spread(-(-rows.lines * runs // _WORKGROUP), job.target), flops=len(span)
         )

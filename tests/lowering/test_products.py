@@ -193,6 +193,11 @@ def test_a_growing_length_does_not_change_the_source(target):
     assert len({sources(length) for length in range(2, 200)}) == 1
 
 
+def test_many_tiny_matrices_do_not_each_take_a_gpu_workgroup():
+    node = build.matmul(*[build.placeholder((10_000, 12, 12), DType.float32)] * 2)
+    assert kernels(node, Target()) == ["matmul_registers_4"]
+
+
 def test_an_unknown_variant_is_refused_and_an_unsupported_one_passed_over():
     node = build.matmul(*[build.placeholder((256, 256), DType.float32)] * 2)
     with pytest.raises(ValueError, match="no variant 'fastest': it has registers_4"):

@@ -7,9 +7,13 @@ import pytest
 import hesper_typed as ht
 from hesper_typed import nn, runtime
 from hesper_typed.graph import build
-from hesper_typed.graph.quantized import Block, from_blocks
+from hesper_typed.graph.node import Node
+from hesper_typed.graph.quantized import Block, Dequantize, from_blocks
 from hesper_typed.lowering import lower
+from hesper_typed.lowering.plan import LimitError
+from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.variants import MATMUL, MATVEC, QUANTIZED
+from hesper_typed.shapes.dtypes import DType
 from tests.lowering.forcing import forced, kernels
 
 BLOCKS = [block for block in Block if block.elements > 1]
@@ -164,3 +168,12 @@ def test_rms_norm_and_q8_1_are_one_kernel(integers):
     normalised = x / np.sqrt((x * x).mean(-1, keepdims=True) + 0.5) * gain
     want = as_q8_1(normalised) @ weight.numpy().T
     np.testing.assert_allclose(layer(ht.asarray(x)).numpy(), want, atol=1e-4)
+
+
+def test_a_matrix_whose_positions_would_wrap_is_refused():
+    rows, depth = 1 << 20, 8192
+    words = build.placeholder((rows, depth // 2), DType.uint32)
+    packed = Node(Dequantize(Block.BF16), (words,), (rows, depth), DType.float32)
+    node = build.matmul(build.placeholder((1, depth), DType.float32), build.transpose(packed))
+    with pytest.raises(LimitError, match="at most 8 GiB"):
+        lower([node], Target(max_binding_bytes=1 << 31, max_buffer_bytes=1 << 36))
