@@ -53,7 +53,7 @@ class Embedding(Module):
             self.weight[padding_idx] = 0.0
 
     def __call__(self, indices: Integer[Tensor, "*batch"]) -> Float[Tensor, "*batch dim"]:
-        rows = in_range(indices, self.num_embeddings)
+        rows = in_range(indices, len(self.weight))
         vectors = Tensor(build.gather(node_of(self.weight), node_of(rows), axis=0))
         if self.padding_idx is None:
             return vectors

@@ -187,3 +187,10 @@ def test_sequential():
     close(model[:3](ht.asarray(X)), abs(first(ht.asarray(X)).numpy()))
     with pytest.raises(TypeError, match=r"write Identity\(\.\.\.\)"):
         nn.Sequential(nn.Identity)
+
+
+def test_an_embedding_checks_indices_against_the_table_it_has_now():
+    layer = nn.Embedding(5, 2)
+    layer.weight = layer.weight[:3]
+    with pytest.raises(IndexError):
+        layer(ht.asarray(4)).numpy()

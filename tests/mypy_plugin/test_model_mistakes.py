@@ -1,0 +1,29 @@
+"""One-line mistakes, model-written, put into the programs in typecheck_cases/must_pass/models.
+
+One that is marked `missed` depends on a size that the checker does not know.
+"""
+
+import json
+
+import pytest
+
+from tests.mypy_plugin.harness import ROOT, Checker
+
+MODELS = ROOT / "typecheck_cases/must_pass/models"
+MISTAKES = json.loads((ROOT / "typecheck_cases/must_fail/model_mistakes.json").read_bytes())
+
+
+@pytest.mark.full
+def test_mypy_finds_every_mistake_that_is_not_known_to_be_missed(tmp_path):
+    mutants = {}
+    for number, mistake in enumerate(MISTAKES):
+        source = (MODELS / f"{mistake['program']}.py").read_text("utf-8")
+        assert source.count(mistake["old"]) == 1, mistake
+        if not mistake.get("missed"):
+            path = (tmp_path / f"{mistake['program']}_{number}.py").resolve()
+            path.write_text(source.replace(mistake["old"], mistake["new"]), "utf-8")
+            mutants[path] = mistake
+    errors = Checker(tmp_path / "mypy", base=tmp_path.resolve()).check(list(mutants)).errors
+    codes = {"shape", "dtype", "shape-order"}
+    caught = {path for path in mutants if codes & {error.code for error in errors[path]}}
+    assert [mistake for path, mistake in mutants.items() if path not in caught] == []
