@@ -14,8 +14,8 @@ from .domain.values import Reference, Value
 from .guard import guarded
 from .interpreter import summarising
 from .interpreter.frame import Diagnostic, File, Frame
-from .interpreter.functions import Naming, symbolic_instance
 from .interpreter.machine import Interpreter
+from .interpreter.parameters import written_self
 from .symbols import Symbols
 from .syntax import analysed, configs
 from .syntax.annotations import AnnotationReader
@@ -98,12 +98,12 @@ class Analysis:
         if analysed.access_of(function) is Access.CLASS_METHOD:
             receiver = Reference(function.info.fullname)
         elif frame.receiver:
-            receiver = symbolic_instance(frame, function.info.fullname, Naming.WRITTEN)
+            receiver = written_self(frame, function.info.fullname)
         frame.check(receiver)
         self.frames.append(frame)
 
     def _summarise(self, name: str, owner: str, last: str) -> None:
-        """Each stage is stored, so that a definition which uses itself sees what is known so far."""
+        """Each stage is stored, so that a definition that uses itself sees what is known."""
         index, file = self.file.index, self.file
         if name in index.classes and self._is_of_use(name):
             self._summarise_class(index.classes[name])

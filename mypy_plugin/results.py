@@ -76,7 +76,7 @@ class Results:
         }
 
     def write_record(self, path: Path) -> None:
-        """Counts by mypy's types, so that a tensor which the interpreter missed counts against it."""
+        """Counts by mypy's types, so that a tensor that the interpreter missed is counted too."""
         type_map = self.checker._type_maps[0]
         tensors = [e for e, analysed in type_map.items() if _is_tensor(analysed) and e.line > 0]
         values = (present(self.observed.get(expression)) for expression in tensors)

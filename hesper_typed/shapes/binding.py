@@ -43,6 +43,8 @@ class Bindings:
     sizes: dict[str, Size] = field(default_factory=dict)
     batches: dict[str, Shape] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
+    binders: dict[str, str] = field(default_factory=dict)
+    """The subject of the claim that bound each name."""
 
     def copy(self) -> "Bindings":
         return Bindings(dict(self.sizes), dict(self.batches), self.origins)
@@ -57,6 +59,7 @@ class Bindings:
             _check_dtype(claim)
             for position, given in pairs:
                 self._verify(claim, position, given)
+            self._verify_batch_position(claim)
 
     def resolve(self, annotation: Annotation) -> TensorType:
         """The tensor that an annotation describes. A name that nothing bound is `_`."""
@@ -72,7 +75,7 @@ class Bindings:
         if isinstance(given, Size):
             is_free = name not in self.sizes or (given.is_known and not self.sizes[name].is_known)
             if is_free and not (may_stretch and (given.value == 1 or not given.is_known)):
-                self.sizes[name] = given
+                self.sizes[name], self.binders[name] = given, claim.subject
         elif name not in self.batches or (given.is_known and not self.batches[name].is_known):
             self.batches[name] = given
         elif may_stretch:
@@ -89,17 +92,35 @@ class Bindings:
         elif isinstance(written, Size) and isinstance(given, Size):
             wanted = written.substitute(self.sizes)
             if wanted.differs_from(given) and not (may_stretch and given.value == 1):
-                raise claim.broken(self._explain(written, wanted, given))
+                raise claim.broken(self._explain(claim, written, wanted, given))
 
-    def _explain(self, written: Size, wanted: Size, given: Size) -> str:
-        origin = self.origins.get(written.name or "")
+    def _verify_batch_position(self, claim: Claim) -> None:
+        """A batch hides the axes beside it, but `4 *batch` is still not `*batch 4`."""
+        given = claim.tensor.shape
+        if given.batch_at is not None and not claim.annotation.pattern.broadcasts:
+            wanted = self.resolve(claim.annotation).shape
+            is_known = wanted.batch_at is not None and wanted.is_known and given.is_known
+            if (
+                is_known
+                and wanted.batch_at != given.batch_at
+                and given.axes[given.batch_at] in wanted
+            ):
+                raise claim.broken(f"{given.axes[given.batch_at]} is in another place")
+
+    def _explain(self, claim: Claim, written: Size, wanted: Size, given: Size) -> str:
+        name = written.name or ""
+        origin = self.origins.get(name)
+        if written == wanted:
+            return f"{given} is not {wanted}" + (f" ({origin})" if origin else _hint(wanted, given))
+        if origin is not None and wanted.value is None:
+            return f"{origin} is {wanted}, not {given}"
         if origin is not None:
             return f"{written} is {origin}, {wanted}, not {given}"
-        return (
-            f"{given} is not {wanted}"
-            if written == wanted
-            else f"{written} is {wanted}, not {given}"
-        )
+        if (
+            name in self.binders and name in given.names and self.binders[name] != claim.subject
+        ):  # The caller's name is another size.
+            return f"{self.binders[name]} made {written} {wanted}, not {given}"
+        return f"{written} is {wanted}, not {given}"
 
 
 def known_of(promised: Shape, found: Shape) -> Shape:
@@ -112,6 +133,14 @@ def known_of(promised: Shape, found: Shape) -> Shape:
         return promised
     pairs = zip(promised, found, strict=True)
     return Shape(b if isinstance(a, Size) and not a.is_known else a for a, b in pairs)
+
+
+def _hint(wanted: Size, given: Size) -> str:
+    """A lone name opposite arithmetic in others is probably meant to be that arithmetic."""
+    for name, other in [(wanted, given), (given, wanted)]:
+        if name.name and len(other.names) > 1 and name.name not in other.names:
+            return f"; write `{other}` for `{name}`, or assert that they are equal"
+    return ""
 
 
 def _align(claim: Claim) -> Iterator[tuple[int, Size | Shape]]:

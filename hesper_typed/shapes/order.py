@@ -13,7 +13,7 @@ from typing import Final
 
 from hesper_typed.shapes.polynomial import Monomial, Polynomial
 from hesper_typed.shapes.shape import Batch, Shape
-from hesper_typed.shapes.size import Atom, Form, Operation, Size
+from hesper_typed.shapes.size import Atom, Form, Operation, Size, owner_of
 
 # Bounds the search over divisors, whose cost is exponential in this number.
 _MOST_DIVIDED_NAMES: Final = 6
@@ -42,6 +42,8 @@ def _unrounded_atom(atom: Atom) -> Form:
 
 def scrambled_axes(old: Shape, new: Shape) -> tuple[Size, Size] | None:
     """An old and a new axis that end out of step, if the names prove that there are any."""
+    if any(map(owner_of, (*old.count.names, *new.count.names))):
+        return None  # Any other name may be meant by one such as cfg.t.
     if old.count.value is not None or not (old.count.is_known and new.count.is_known):
         return None
     is_even = old.count.matches(new.count)

@@ -124,6 +124,8 @@ class Size:
         gap = self.normal - other.normal
         if not gap or any(isinstance(atom, Operation) for atom in gap.atoms):
             return False
+        if len({owner_of(name) for name in _deciding(self, other, gap)}) > 1:
+            return False
         # A name that cancels, as the k of "same" padding does in t + 2*(k//2) - k + 1, may be odd.
         remaining = {*self.normal.atoms, *other.normal.atoms}
         names = {name: Size.named(name) for name in (*self.names, *other.names)}
@@ -213,6 +215,11 @@ class Size:
         quotient = self.exact.divided_by(other.exact)
         if quotient is not None and quotient.is_integral:
             return Size(quotient) if name == "//" else _literal(0)
+        if other.value is not None and quotient is not None:
+            varying = quotient - Polynomial.number(quotient.constant)
+            if varying.is_integral:  # (2*t+1)//2 is t.
+                rest = _literal(int(self.exact.constant))._apply(name, other)
+                return Size(varying) + rest if name == "//" else rest
         if name == "//" and quotient is not None:
             return _from_atom(Operation(name, *_lowest_terms(quotient)))
         return _from_atom(Operation(name, self, other))
@@ -255,6 +262,17 @@ def product(sizes: Iterable[Size]) -> Size:
 @lru_cache(maxsize=4096)
 def _literal(value: int) -> Size:
     return Size(Polynomial.number(value))
+
+
+def owner_of(name: str) -> str:
+    """The `cfg` of `cfg.d`. No annotation can spell such a size, so any other may be meant."""
+    return name.partition(".")[0] if "." in name and not name.startswith("{") else ""
+
+
+def _deciding(left: Size, right: Size, gap: Form) -> list[str]:
+    """The names that two sizes do not share, with "" for a literal."""
+    literals = [""] * (not (left.names and right.names))
+    return [*(atom for atom in gap.atoms if isinstance(atom, str)), *literals]
 
 
 def _from_atom(atom: Atom) -> Size:
@@ -315,7 +333,7 @@ def _show_sum(form: Form) -> str:
 
 def _show_atom(atom: Atom, stands_alone: bool) -> str:
     if not isinstance(atom, Operation):
-        return str(atom)
+        return f"prod({str(atom)[1:]})" if str(atom).startswith("*") else str(atom)
     if atom.operator in ("min", "max"):
         return f"{atom.operator}({atom.left},{atom.right})"
     left = f"({atom.left})" if len(atom.left.exact or ()) > 1 else str(atom.left)

@@ -11,6 +11,7 @@ from mypy.nodes import ArgKind
 from hesper_typed.shapes.binding import Annotation
 from hesper_typed.shapes.dtypes import ANY_DTYPE
 from hesper_typed.shapes.pattern import Pattern, parse
+from hesper_typed.shapes.shape import Axis
 
 
 class Plain(Enum):
@@ -100,6 +101,13 @@ class Parameter:
     kind: ArgKind
     declared: Declared
 
+    @property
+    def whole(self) -> Declared:
+        """The type of the variable, which for `*args: T` is a tuple."""
+        if self.kind is ArgKind.ARG_STAR:
+            return SeriesOf(self.declared)
+        return TableOf(self.declared) if self.kind is ArgKind.ARG_STAR2 else self.declared
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -147,6 +155,13 @@ def names_in(*types: Declared) -> tuple[str, ...]:
             sizes = (size for pattern in patterns_in(declared) for size in pattern.shape.sizes)
             names += (name for size in sizes for name in size.names)
     return tuple(dict.fromkeys(names))
+
+
+def binders_in(*types: Declared) -> list[Axis]:
+    """The axes that are a name and nothing more."""
+    patterns = (pattern for declared in types for pattern in patterns_in(declared))
+    axes = (axis for pattern in patterns for axis in pattern.shape)
+    return [axis for axis in axes if axis.name and not axis.name.startswith("{")]
 
 
 def is_shaped(declared: Declared) -> bool:

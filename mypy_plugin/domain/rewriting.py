@@ -120,6 +120,8 @@ class Rewriter:
 
     def of_condition(self, condition: Condition) -> Condition:
         sides = (condition.when_true, condition.when_false)
+        if not any(sides):
+            return condition  # The same object, by which two names are known to be one flag.
         return Condition(*(tuple(map(self.of_fact, facts)) for facts in sides))
 
     def of_fact(self, fact: Fact) -> Fact:

@@ -1,1 +1,1 @@
-"""An abstract interpreter over mypy's tree. It follows values; `hesper_typed.shapes` judges them."""
+"""An abstract interpreter over mypy's tree. It follows values, and the rules judge them."""

@@ -1,16 +1,26 @@
 """Assignment to names, attributes, subscripts and tuples of them."""
 
+from typing import Final
+
 from mypy import nodes
 
 from hesper_typed.shapes.errors import MISTAKES, ShapeError
-from hesper_typed.shapes.shape import Batch
+from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain.declared import Declared
 from ..domain.joining import join, length_of
-from ..domain.rewriting import erased, substitution, under, without_arguments, without_contents
-from ..domain.series import unpacked
+from ..domain.rewriting import (
+    Rewriter,
+    erased,
+    substitution,
+    tensors_in,
+    under,
+    without_arguments,
+    without_contents,
+)
+from ..domain.series import as_shape, unpacked
 from ..domain.values import Instance, Series, Value, present
 from . import containers
 from .conditions import spell_batch
@@ -19,11 +29,16 @@ from .matching import Matcher, refine
 from .objects import declared_attribute, is_dataclass, matcher_within
 from .state import path_of
 
+# Each unknown size of a variable at least equals itself.
+_IDENTIFYING: Final = Rewriter(
+    lambda size: Size.fresh() if size == UNKNOWN else size, lambda batch: Shape([batch])
+)
+
 
 def assign(frame: Frame, target: nodes.Expression, value: Value, is_declared: bool = True) -> None:
     """`is_declared` is false for a comprehension's variables, which hide the function's."""
-    if isinstance(value, Size) and value == UNKNOWN:
-        value = Size.fresh()
+    if isinstance(value, Size | TensorType):
+        value = _IDENTIFYING(value)
     with frame.reporting():
         match target:
             case nodes.NameExpr(name=name):
@@ -109,15 +124,15 @@ def _unpack(frame: Frame, targets: list[nodes.Expression], value: Value) -> list
 
 def _check_count(value: Value, length: Size, count: int, is_open: bool) -> None:
     """mypy counts the items of the tuples that it knows, which a shape or a split is not."""
-    is_ours = isinstance(value, TensorType) or (isinstance(value, Series) and value.is_computed)
+    if length.value is None or length.value == count or (is_open and length.value > count):
+        return
+    if isinstance(value, TensorType):
+        raise ShapeError(f"cannot unpack the {length} rows of {value.shape} into {count} names")
+    if isinstance(value, Series) and value.is_computed and (shape := as_shape(value)):
+        raise ShapeError(f"cannot unpack the shape {shape} into {count} names")
     if (
-        is_ours
-        and length.value is not None
-        and (length.value < count or (length.value > count and not is_open))
+        isinstance(value, Series)
+        and (value.is_computed or value.identity)
+        and any(tensors_in(value))
     ):
-        what = (
-            f"the {length} rows of {value.shape}"
-            if isinstance(value, TensorType)
-            else f"{length} values"
-        )
-        raise ShapeError(f"cannot unpack {what} into {count} names")
+        raise ShapeError(f"cannot unpack {length} tensors into {count} names")

@@ -14,7 +14,6 @@ from hesper_typed.shapes.values import OPAQUE, TensorType
 from ..domain import names
 from ..domain.declared import (
     CallableOf,
-    Declared,
     Parameter,
     Plain,
     SeriesOf,
@@ -127,7 +126,7 @@ def construct(frame: Frame, class_name: str, arguments: Arguments) -> Instance:
     _require(frame, summary.constructor.requirements, filled_with(bound))
     changing = frame.file.writes.top_level.other_attributes
     known = {
-        parameter.name: refine(matcher.describe(whole(parameter)), bound[parameter.name])
+        parameter.name: refine(matcher.describe(parameter.whole), bound[parameter.name])
         for parameter in signature.parameters
         if parameter.name in bound and not (is_record and parameter.name in summary.rebound)
     }
@@ -211,14 +210,7 @@ def _check(
         return f"{noun} {name} of {title}" if name.isdigit() else f'{noun} "{name}" of {title}'
 
     parameters = (parameter for parameter in signature.parameters if parameter.name in bound)
-    matcher.check(*((subject(p.name), whole(p), bound[p.name]) for p in parameters))
-
-
-def whole(parameter: Parameter) -> Declared:
-    """The type of `args` in `*args: T`."""
-    if parameter.kind is nodes.ARG_STAR:
-        return SeriesOf(parameter.declared)
-    return TableOf(parameter.declared) if parameter.kind is nodes.ARG_STAR2 else parameter.declared
+    matcher.check(*((subject(p.name), p.whole, bound[p.name]) for p in parameters))
 
 
 def _require(frame: Frame, requirements: tuple[Requirement, ...], filled: Rewriter) -> None:

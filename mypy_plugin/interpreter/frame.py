@@ -69,6 +69,7 @@ class File:
 
 @dataclass
 class Loop:
+    ignores_failures: bool = False
     breaks: list[State] = field(default_factory=list)
     continues: list[State] = field(default_factory=list)
 
@@ -82,6 +83,8 @@ class Frame(ABC):
     """The innermost expression or statement being interpreted, where a mistake is reported."""
     function: nodes.FuncDef | None = None
     signature: Signature = _NO_SIGNATURE
+    is_checking: bool = False
+    """Whether it runs to find mistakes, and not to summarise."""
     receiver: str | None = None
     """The name of `self`."""
     state: State = field(default_factory=State)
@@ -177,6 +180,7 @@ class Frame(ABC):
         return value
 
     def report_mistake(self, mistake: Exception) -> None:
+        self.state.has_failed |= any(loop.ignores_failures for loop in self.loops)
         self.diagnostics.append(Diagnostic.of(self.node, mistake, self.doubt))
 
     def call_method(self, owner: Value, name: str, *arguments: Value) -> Value:

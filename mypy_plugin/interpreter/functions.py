@@ -1,137 +1,78 @@
 """A function seen from inside: its parameters on entry, and what it returns and yields."""
 
-from enum import Enum, auto
-from typing import Final
-
 from mypy import nodes
 
-from hesper_typed.shapes.binding import Annotation
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.facts import Doubt, Fact, Spelling
-from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape
-from hesper_typed.shapes.size import UNKNOWN, Size
-from hesper_typed.shapes.values import TensorType
+from hesper_typed.shapes.shape import Batch, Shape
+from hesper_typed.shapes.size import Size
 
-from ..domain import names
 from ..domain.declared import (
     Declared,
-    InstanceOf,
-    Parameter,
     Plain,
     SeriesOf,
     Signature,
     TupleOf,
-    UnionOf,
+    binders_in,
+    is_shaped,
     may_be_int,
     patterns_in,
-    without_none,
 )
 from ..domain.joining import item_of
 from ..domain.rewriting import erased, without_contents
 from ..domain.series import exact_items
 from ..domain.summaries import filled_with
-from ..domain.values import Condition, Instance, OneOf, Series, Value
+from ..domain.values import Instance, Series, Value, present
 from ..syntax.statements import statements_in
-from .calls import whole
 from .frame import Frame
 from .matching import Matcher, refine
-from .objects import is_dataclass, matcher_for
-
-# A config in a config in a module's arguments is the deepest that a summary follows.
-MAX_PATH: Final = 3
+from .objects import matcher_for
+from .parameters import written_parameter
 
 
-class Naming(Enum):
-    """How the sizes in parameters are named."""
-
-    WRITTEN = auto()
-    """As the user did, to check the function. What has no name of its own is `_`."""
-    PATHS = auto()
-    """By the way to them, to summarise the function."""
-
-
-def symbolic_arguments(
-    frame: Frame, signature: Signature, naming: Naming, prefix: str = "", is_module: bool = False
-) -> dict[str, Value]:
-    """Values that stand for any arguments. Tensors are left to `enter`, unless named by paths."""
-    arguments: dict[str, Value] = {}
-    taken = {p.name for p in signature.parameters if may_be_int(p.declared)}
-    for parameter in signature.parameters:
-        name, declared = parameter.name, whole(parameter)
-        if naming is Naming.PATHS:
-            arguments[name] = _by_path(frame, declared, prefix + name)
-        elif without_none(declared) is Plain.INT:
-            arguments[name] = _optional(declared, Size.named(name), [Doubt(Size.named(name))])
-        elif is_module and isinstance(config := without_none(declared), InstanceOf):
-            arguments[name] = _optional(declared, _config(frame, config.class_name, taken), [])
-    return arguments
-
-
-def symbolic_instance(frame: Frame, class_name: str, naming: Naming, prefix: str = "") -> Instance:
-    summary = frame.symbols.class_summary(class_name)
-    is_module = frame.symbols.is_subclass(class_name, names.MODULE)
-    if summary is None or (naming is Naming.WRITTEN and not is_module):
-        return Instance(class_name)
-    signature = summary.constructor.overloads[0]
-    return Instance(class_name, symbolic_arguments(frame, signature, naming, prefix, is_module))
-
-
-def enter(frame: Frame, arguments: dict[str, Value], receiver: Value, naming: Naming) -> None:
-    """Assigns the parameters, and binds each free name in their annotations to itself."""
+def enter(frame: Frame, arguments: dict[str, Value], receiver: Value) -> None:
+    """Assigns the parameters. Those that `arguments` lacks are what their annotations say."""
     signature = frame.signature
-    mentioned = Signature(signature.parameters, TupleOf((signature.result, *_annotations(frame))))
-    matcher = matcher_for(frame, mentioned, arguments, receiver, receiver)
-    bindings = matcher.bindings
-    for parameter in signature.parameters:
-        if (
-            may_be_int(parameter.declared)
-            and not parameter.kind.is_star()
-            and naming is Naming.WRITTEN
-        ):
-            bindings.sizes[parameter.name] = Size.named(parameter.name)
-    bindings.sizes = {**frame.names.sizes, **bindings.sizes}
-    bindings.batches = dict(frame.names.batches)
-    frame.given = {**frame.given, **{name: bindings.sizes[name] for name in matcher.given}}
-    matcher.given = frame.given
-    for axis in _binders(*(parameter.declared for parameter in signature.parameters)):
-        if isinstance(axis, Batch):
-            bindings.batches.setdefault(
-                axis.name or "", Shape([axis]) if naming is Naming.WRITTEN else ANY_SHAPE
-            )
-        else:
-            bindings.sizes.setdefault(
-                axis.name or "", axis if naming is Naming.WRITTEN else UNKNOWN
-            )
-    frame.names = bindings
+    everything = Signature(signature.parameters, TupleOf((signature.result, *_locals(frame))))
+    matcher = matcher_for(frame, everything, arguments, receiver, receiver)
+    frame.given = matcher.given = {**frame.given, **matcher.given}
+    if frame.is_checking:
+        _name_sizes(frame, matcher)
+    frame.names = matcher.bindings
     if frame.receiver:
         frame.state.assign((frame.receiver,), receiver)
     for parameter in signature.parameters:
-        value = (
-            arguments[parameter.name]
-            if parameter.name in arguments
-            else _parameter(matcher, signature, parameter)
-        )
+        value = arguments.get(parameter.name) or written_parameter(matcher, signature, parameter)
         frame.state.assign((parameter.name,), value)
-    if isinstance(receiver, Instance) and not frame.state.building:
-        _assume_asserts(frame, receiver, naming)
+    if frame.is_checking:
+        for value in (*arguments.values(), None if frame.state.building else receiver):
+            _assume_asserts(frame, present(value))
 
 
 def check_names(frame: Frame) -> None:
     """Every name in a parameter's or the result's arithmetic must be bound by something."""
     signature = frame.signature
     everything = (*(parameter.declared for parameter in signature.parameters), signature.result)
-    parameters = {frame.receiver, *(parameter.name for parameter in signature.parameters)}
-    bound = {*frame.names.sizes, *(axis.name for axis in _binders(signature.result))}
+    roots = {frame.receiver, *frame.names.sizes, *(p.name for p in signature.parameters)}
+    bound = {*frame.names.sizes, *(axis.name for axis in binders_in(signature.result))}
     for pattern in (pattern for declared in everything for pattern in patterns_in(declared)):
         for name in (name for size in pattern.shape.sizes for name in size.names):
-            root = name.strip("{}").partition(".")[0]
-            if name.startswith("{") and root not in parameters and root not in frame.names.sizes:
+            if name.startswith("{") and (root := name.strip("{}").partition(".")[0]) not in roots:
                 raise ShapeError(f"cannot bind {name} in {pattern}: there is no parameter {root!r}")
             if name not in bound:
                 raise ShapeError(
                     f"cannot bind {name} in {pattern}",
-                    hint="a name in arithmetic must also be an axis of its own, or an `int` parameter",
+                    hint="a name in arithmetic must be an `int` parameter or an axis of its own",
                 )
+
+
+def check_defaults(frame: Frame, function: nodes.FuncDef) -> None:
+    declared = {parameter.name: parameter.declared for parameter in frame.signature.parameters}
+    for argument in function.arguments:
+        name = argument.variable.name
+        if argument.initializer and is_shaped(declared.get(name, Plain.ANY)):
+            default = frame.evaluate(argument.initializer)
+            with frame.reporting():
+                Matcher(frame).check((f'the default of "{name}"', declared[name], default))
 
 
 def give_back(frame: Frame, value: Value) -> None:
@@ -166,6 +107,23 @@ def capturable(frame: Frame) -> dict[str, Value]:
     return captured
 
 
+def _name_sizes(frame: Frame, matcher: Matcher) -> None:
+    """Each free name stands for itself, unless an enclosing function has bound it."""
+    bindings, parameters = matcher.bindings, frame.signature.parameters
+    for parameter in parameters:
+        if may_be_int(parameter.whole):
+            frame.given[parameter.name] = bindings.sizes[parameter.name] = Size.named(
+                parameter.name
+            )
+    bindings.sizes = {**frame.names.sizes, **bindings.sizes}
+    bindings.batches = dict(frame.names.batches)
+    for axis in binders_in(*(parameter.declared for parameter in parameters)):
+        if isinstance(axis, Batch):
+            bindings.batches.setdefault(axis.name or "", Shape([axis]))
+        else:
+            bindings.sizes.setdefault(axis.name or "", axis)
+
+
 def _check_result(frame: Frame, noun: str, declared: Declared, value: Value) -> None:
     """Each item of a tuple is checked by itself, since a name that is free matches any size."""
     subjects = [(f"{noun} of {frame.title}", declared, value)]
@@ -177,77 +135,21 @@ def _check_result(frame: Frame, noun: str, declared: Declared, value: Value) -> 
         Matcher(frame, frame.bindings(), frame.given).check(subject)
 
 
-def _annotations(frame: Frame) -> list[Declared]:
-    """Those of the function's locals, whose names may also be the module's."""
-    body = statements_in(frame.function.body.body) if frame.function else ()
-    written = (s.unanalyzed_type for s in body if isinstance(s, nodes.AssignmentStmt))
-    return [frame.file.annotations.read(hint, frame.scope) for hint in written if hint]
-
-
-def _binders(*types: Declared) -> list[Size | Batch]:
-    """The axes that are a name and nothing more."""
-    axes = (
-        axis for declared in types for pattern in patterns_in(declared) for axis in pattern.shape
+def _locals(frame: Frame) -> list[Declared]:
+    """The annotations in the body, whose names may also be the module's."""
+    if frame.function is None:
+        return []
+    body = frame.function.body
+    hints = (
+        s.unanalyzed_type for s in statements_in(body.body) if isinstance(s, nodes.AssignmentStmt)
     )
-    return [axis for axis in axes if axis.name and not axis.name.startswith("{")]
+    return [frame.file.annotations.read(hint, frame.scope) for hint in hints if hint]
 
 
-def _parameter(matcher: Matcher, signature: Signature, parameter: Parameter) -> Value:
-    """Where an optional tensor is None, the names that only it binds are free."""
-    value = matcher.describe(whole(parameter))
-    if not isinstance(value, OneOf) or None not in value.options:
-        return value
-    others = _binders(
-        *(p.declared for p in signature.parameters if not isinstance(p.declared, UnionOf))
-    )
-    own = [
-        a for a in _binders(parameter.declared) if a not in others and a.name not in matcher.given
-    ]
-    doubts = [Doubt(a) if isinstance(a, Size) else Spelling(a.name or "", ANY_SHAPE) for a in own]
-    return OneOf(value.options, Condition((), tuple(doubts)))
-
-
-def _optional(declared: Declared, value: Value, when_absent: list[Fact]) -> Value:
-    if isinstance(declared, UnionOf):
-        return OneOf((value, None), Condition((), tuple(when_absent)))
-    return value
-
-
-def _config(frame: Frame, class_name: str, taken: set[str]) -> Instance:
-    """A dataclass whose `int` fields go by their own names, unless something else has them."""
-    summary = frame.symbols.class_summary(class_name)
-    if summary is None or not is_dataclass(frame, Instance(class_name)):
-        return Instance(class_name)
-    fields = symbolic_arguments(frame, summary.constructor.overloads[0], Naming.WRITTEN)
-    named = {name: value for name, value in fields.items() if name not in taken}
-    taken.update(named)
-    return Instance(class_name, named)
-
-
-def _by_path(frame: Frame, declared: Declared, path: str) -> Value:
-    match without_none(declared):
-        case Plain.INT:
-            return _optional(declared, Size.named(path), [])
-        case InstanceOf(class_name, _) if path.count(".") < MAX_PATH:
-            return _optional(
-                declared, symbolic_instance(frame, class_name, Naming.PATHS, f"{path}."), []
-            )
-        case TupleOf(items):
-            parts = (_by_path(frame, item, f"{path}.{i}") for i, item in enumerate(items))
-            return _optional(declared, Series(tuple(parts)), [])
-        case Annotation(pattern, dtypes) if pattern.shape.rank is not None:
-            sizes = enumerate(pattern.shape.sizes)
-            shape = Shape(Size.named(f"{path}.{i}") if s.value is None else s for i, s in sizes)
-            return _optional(declared, TensorType(shape, dtypes), [])
-    return Matcher(frame).describe(declared)
-
-
-def _assume_asserts(frame: Frame, receiver: Instance, naming: Naming) -> None:
-    """What `__init__` asserted of the module, and of its configs, holds in every method."""
-    for instance in (receiver, *receiver.arguments.values()):
-        if isinstance(instance, Instance) and naming is Naming.WRITTEN:
-            summary = frame.symbols.class_summary(instance.class_name)
-            for requirement in summary.constructor.requirements if summary else ():
-                frame.state.assume(
-                    [requirement.rewritten(filled_with(instance.arguments)).comparison]
-                )
+def _assume_asserts(frame: Frame, value: Value) -> None:
+    """What `__init__` asserted of an object, and of the configs in it, still holds."""
+    if isinstance(value, Instance) and (summary := frame.symbols.class_summary(value.class_name)):
+        for requirement in summary.constructor.requirements:
+            frame.state.assume([requirement.rewritten(filled_with(value.arguments)).comparison])
+        for argument in value.arguments.values():
+            _assume_asserts(frame, present(argument))

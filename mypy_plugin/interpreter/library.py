@@ -23,6 +23,7 @@ from ..syntax import analysed
 from .containers import layers_of
 from .frame import Arguments, Frame
 from .matching import Matcher
+from .objects import module_sizes
 from .operations import apply_rule
 from .standard_library import ANY_NUMBER, model
 
@@ -153,6 +154,9 @@ def expect(frame: Frame, tensor: TensorType, text: Value) -> Value:
     annotation = Annotation(parse(text), ANY_DTYPE)
     bindings = frame.bindings()
     mentioned = [name for size in annotation.pattern.shape.sizes for name in size.names]
+    if isinstance(module := frame.state.variables.get((frame.receiver or "",)), Instance):
+        for name, size, _ in module_sizes(frame, module, tuple(mentioned)):
+            bindings.sizes.setdefault(name, frame.state.facts.of_size(size))
     for name in mentioned:
         if name.startswith("{"):
             root, *path = name.strip("{}").split(".")

@@ -33,6 +33,7 @@ MAX_UNROLLED: Final = 12
 MAX_REPETITION: Final = 200
 MAX_PASSES: Final = 6
 MAX_NESTING: Final = 5
+TYPICAL_PASSES: Final = 3
 
 
 def run_for(frame: Frame, statement: nodes.ForStmt) -> None:
@@ -47,7 +48,7 @@ def run_for(frame: Frame, statement: nodes.ForStmt) -> None:
         breaks = _unroll(frame, exact, one_pass)
     elif parts:
         entry, item = frame.state.copy(), item_of(parts)
-        breaks, first = _settle(frame, lambda: one_pass(item))
+        breaks, first = _settle(frame, lambda: one_pass(item), length_of(parts))
         if not breaks:
             _count_appends(frame, statement.body, entry, first, length_of(parts))
     else:
@@ -133,50 +134,74 @@ def _unroll(
     passes: list[list[Diagnostic]] = []
     for value in values:
         if frame.state.is_reachable:
-            found, loop = _pass(frame, lambda: one_pass(value), len(values))  # noqa: B023
+            found, loop = _pass(frame, lambda: one_pass(value), Loop(), len(values))  # noqa: B023
             passes.append([replace(d, doubt=d.doubt + bool(breaks)) for d in found])
             breaks += loop.breaks
-    for diagnostic in (diagnostic for found in passes for diagnostic in found):
-        is_constant = all(any(other.node is diagnostic.node for other in found) for found in passes)
-        if diagnostic.doubt <= doubt or is_constant:
-            frame.diagnostics.append(diagnostic)
+    everywhere = set.intersection(*({d.node for d in found} for found in passes)) if passes else ()
+    lines: set[int] = set()
+    for found in passes:
+        standing = [d for d in found if d.doubt <= doubt or d.node in everywhere]
+        frame.diagnostics += [d for d in standing if d.node.line not in lines]
+        lines |= {d.node.line for d in standing}
     return breaks
 
 
-def _settle(frame: Frame, one_pass: Callable[[], None]) -> tuple[list[State], State]:
+def _settle(
+    frame: Frame, one_pass: Callable[[], None], passes: Size = UNKNOWN
+) -> tuple[list[State], State]:
     """Leaves the state at the top of any pass. Gives the breaks, and the end of the first pass."""
-    head, doubt, first = frame.state, frame.doubt, frame.state
-    returns, stores = len(frame.returns), dict(frame.stores)
+    head, doubt = frame.state, frame.doubt
+    returns, stores = len(frame.returns), frame.stores
+
+    def attempt(start: State, ignores_failures: bool = True) -> tuple[list[Diagnostic], Loop]:
+        frame.state, frame.stores = start.copy(), dict(stores)
+        del frame.returns[returns:]
+        return _pass(frame, one_pass, Loop(ignores_failures), TYPICAL_PASSES)
+
     if frame.repetition > MAX_REPETITION:
         head.variables = dict.fromkeys(head.variables, OPAQUE)
+    found, loop = attempt(head)
+    first = end = frame.state
+    certain = [diagnostic for diagnostic in found if diagnostic.doubt <= doubt]
+    is_repeated = (
+        passes.is_known and passes.value != 1 and not (loop.breaks or frame.returns[returns:])
+    )
+    if is_repeated and not certain and _widened(head, end, MAX_NESTING):
+        with frame.unobserved():
+            certain = [d for d in attempt(first)[0] if d.doubt <= doubt]
     for number in itertools.count():
-        frame.state = head.copy()
-        del frame.returns[returns:]
-        frame.stores = dict(stores)
-        found, loop = _pass(frame, one_pass, 3)
-        if number == 0:
-            first = frame.state
-            frame.diagnostics += [diagnostic for diagnostic in found if diagnostic.doubt <= doubt]
-        frame.state = merge([head, frame.state])
-        changed = [
-            path for path, old in head.variables.items() if frame.state.variables.get(path) != old
-        ]
-        if not changed:
+        if (wider := _widened(head, end, MAX_NESTING if number < MAX_PASSES else 0)) is None:
             break
-        head = replace(
-            frame.state,
-            variables={p: v for p, v in frame.state.variables.items() if p in head.variables},
-        )
-        for path in (path for path in changed if path in head.variables):
-            head.variables[path] = limited(
-                head.variables[path], MAX_NESTING if number < MAX_PASSES else 0
-            )
-    frame.diagnostics += found
+        head = wider
+        found, loop = attempt(head)
+        end = frame.state
+    lines = {diagnostic.node.line for diagnostic in certain}
+    frame.diagnostics += certain + [later for later in found if later.node.line not in lines]
+    if any(diagnostic.code != "note" for diagnostic in found):
+        _, loop = attempt(head, ignores_failures=False)  # What follows a mistake is unknown.
+        end = frame.state
+    frame.state = merge([head, end])
     return loop.breaks, first
 
 
-def _pass(frame: Frame, one_pass: Callable[[], None], weight: int) -> tuple[list[Diagnostic], Loop]:
-    doubt, repetition, loop = frame.doubt, frame.repetition, Loop()
+def _widened(head: State, end: State, depth: int) -> State | None:
+    """The top of the loop once a pass that ends so comes round, or None if that is no different."""
+    merged = merge([head, end])
+    variables = {
+        path: merged.variables[path] for path in head.variables if path in merged.variables
+    }
+    if variables == head.variables:
+        return None
+    for path, value in variables.items():
+        if value != head.variables[path]:
+            variables[path] = limited(value, depth)
+    return replace(merged, variables=variables)
+
+
+def _pass(
+    frame: Frame, one_pass: Callable[[], None], loop: Loop, weight: int
+) -> tuple[list[Diagnostic], Loop]:
+    doubt, repetition = frame.doubt, frame.repetition
     frame.loops.append(loop)
     frame.repetition *= weight
     with frame.withholding() as found:
@@ -193,7 +218,7 @@ def _count_appends(
     """A list that the body appends to once, and changes in no other way, gains an item a pass."""
     if any(isinstance(statement, nodes.ContinueStmt) for statement in statements_in(body.body)):
         return
-    for path in map(appended_to, body.body):
+    for path in map(_appended_to, body.body):
         before, after = entry.variables.get(path or ()), frame.state.variables.get(path or ())
         once = first.variables.get(path or ())
         if (
@@ -202,7 +227,7 @@ def _count_appends(
             and isinstance(after, Series)
             and isinstance(once, Series)
         ):
-            is_only_change = sum(mentions_change(s, path) for s in statements_in(body.body)) == 1
+            is_only_change = sum(_changes(s, path) for s in statements_in(body.body)) == 1
             if (
                 is_only_change
                 and once.identity == before.identity == after.identity
@@ -216,7 +241,7 @@ def _count_appends(
                 frame.mutate(after, grown)
 
 
-def appended_to(statement: nodes.Statement) -> Path | None:
+def _appended_to(statement: nodes.Statement) -> Path | None:
     match statement:
         case nodes.ExpressionStmt(
             expr=nodes.CallExpr(callee=nodes.MemberExpr(name="append") as method)
@@ -225,7 +250,7 @@ def appended_to(statement: nodes.Statement) -> Path | None:
     return None
 
 
-def mentions_change(statement: nodes.Statement, path: Path) -> bool:
+def _changes(statement: nodes.Statement, path: Path) -> bool:
     changed = changed_container(statement)
     return any(target and path_of(target) == path for target in (changed, *targets_of(statement)))
 

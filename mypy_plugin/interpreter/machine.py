@@ -10,7 +10,7 @@ from hesper_typed.shapes.errors import MISTAKES
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain import names
-from ..domain.declared import InstanceOf, Parameter, Plain, Signature
+from ..domain.declared import InstanceOf, Parameter, Plain, Signature, binders_in
 from ..domain.rewriting import erased
 from ..domain.series import exact_items
 from ..domain.summaries import Access, filled_with
@@ -31,8 +31,8 @@ from ..syntax.decorators import keeps_signature
 from ..syntax.statements import Writes, functions_in
 from . import calls, containers, expressions, functions, library, objects, statements
 from .frame import Arguments, File, Frame
-from .functions import Naming
 from .operations import first_success
+from .parameters import written_integers
 from .standard_library import MODELS, NotModelledError, replace_fields
 from .state import Path, State
 
@@ -143,7 +143,13 @@ class Interpreter(Frame):
             is_plain = not isinstance(statement, nodes.OverloadedFuncDef) and keeps_signature(
                 statement
             )
-            known = Typed(inner.signature, self.given, function.name) if is_plain else OPAQUE
+            own = {
+                axis.name for axis in binders_in(*(p.declared for p in inner.signature.parameters))
+            }
+            outer = {name: size for name, size in self.bindings().sizes.items() if name not in own}
+            known = (
+                Typed(inner.signature, self.given | outer, function.name) if is_plain else OPAQUE
+            )
             self.state.assign((function.name,), known)
 
     def check(self, receiver: Value) -> None:
@@ -151,17 +157,17 @@ class Interpreter(Frame):
         assert self.function is not None
         if self.function.is_dynamic() and not self.file.checks_untyped:
             return
-        is_building_module = (
-            isinstance(receiver, Instance)
-            and self.function.name == "__init__"
-            and self.symbols.is_subclass(receiver.class_name, names.MODULE)
+        self.is_checking = True
+        info = self.function.info
+        names_fields = (
+            self.function.name == "__init__" and bool(info) and info.has_base(names.MODULE)
         )
-        arguments = functions.symbolic_arguments(
-            self, self.signature, Naming.WRITTEN, is_module=is_building_module
+        functions.enter(
+            self, written_integers(self, self.signature, names_fields=names_fields), receiver
         )
-        functions.enter(self, arguments, receiver, Naming.WRITTEN)
         with self.reporting():
             functions.check_names(self)
+        functions.check_defaults(self, self.function)
         self.run(self.function.body.body)
 
     def inherit(self, parent: Instance) -> None:

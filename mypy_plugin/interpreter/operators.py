@@ -7,6 +7,7 @@ from typing import Final
 from mypy.operators import op_methods, reverse_op_methods, unary_op_methods
 
 from hesper_typed.shapes.facts import Comparison, Relation, equal_shapes, weakened
+from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, Slice, TensorType
 
@@ -43,7 +44,7 @@ def binary(frame: Frame, sign: str, left: Value, right: Value) -> Value:
     left, right = present(left), present(right)
     match left, right:
         case (TensorType(), _):
-            return frame.call_method(left, op_methods[sign], right)
+            return frame.call_method(left, op_methods[sign], as_operand(right))
         case (OneOf(options), _):
             return first_success(options, lambda option: binary(frame, sign, option, right))
         case (_, OneOf(options)):
@@ -57,7 +58,7 @@ def binary(frame: Frame, sign: str, left: Value, right: Value) -> Value:
                 else OPAQUE
             )
         case (_, TensorType()):
-            return frame.call_method(right, reverse_op_methods[op_methods[sign]], left)
+            return frame.call_method(right, reverse_op_methods[op_methods[sign]], as_operand(left))
         case (Series(parts, identity), Series()) if sign == "+":
             return (list_of if identity else tuple_of)((*parts, *right.parts))
         case (Series(parts, identity), _) | (_, Series(parts, identity)) if sign in "+*":
@@ -121,6 +122,11 @@ def negated(condition: bool | Condition) -> bool | Condition:
     return condition.negated() if isinstance(condition, Condition) else not condition
 
 
+def as_operand(value: Value) -> Value:
+    """Beside a tensor, a rule asks only whether a value is a `bool`, and not which."""
+    return True if isinstance(value, Condition) else value
+
+
 def slice_of(*parts: Value) -> Slice:
     return Slice(*(part if part is None or isinstance(part, Size) else UNKNOWN for part in parts))
 
@@ -164,7 +170,7 @@ def _equal(left: Value, right: Value) -> bool | Condition | None:
     match left, right:
         case (Series(), Series()):
             ours, theirs = as_shape(left), as_shape(right)
-            return Condition(equal_shapes(ours, theirs)) if ours and theirs else Condition()
+            return _equal_shapes(ours, theirs) if ours and theirs else Condition()
         case (str(), str()) | (bool(), bool()):
             return left == right
         case (frozenset(), frozenset()) if not left & right or len(left | right) == 1:
@@ -174,6 +180,14 @@ def _equal(left: Value, right: Value) -> bool | Condition | None:
             if isinstance(ours_, Size) and isinstance(theirs_, Size):
                 return Condition((Comparison(ours_, "==", theirs_),))
     return None
+
+
+def _equal_shapes(left: Shape, right: Shape) -> bool | Condition:
+    facts = equal_shapes(left, right)
+    is_false = any(isinstance(fact, Comparison) and fact.truth is False for fact in facts)
+    if is_false or (None not in (left.rank, right.rank) and left.rank != right.rank):
+        return False
+    return Condition(facts)
 
 
 def _contains(container: Value, item: Value) -> bool | Condition:

@@ -10,7 +10,7 @@ from hesper_typed.shapes.shape import Batch
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, Slice, TensorType
 
-from ..domain.joining import item_of, length_of
+from ..domain.joining import item_of, join, length_of
 from ..domain.rewriting import erased, map_children
 from ..domain.series import (
     MAX_ITEMS,
@@ -232,6 +232,16 @@ def _map(frame: Frame, values: list[Value], _: Arguments) -> Value:
         return Run(result, row.length) if isinstance(row, Run) else result
 
     return list_of(map(applied, zipped([items(frame, value) for value in values[1:]])))
+
+
+@model("functools.reduce", takes=range(2, 4))
+def _reduce(frame: Frame, values: list[Value], _: Arguments) -> Value:
+    parts = (*values[2:], *items(frame, values[1]))
+    if known := exact_items(parts):
+        return reduce(lambda left, right: frame.call(values[0], Arguments((left, right))), known)
+    first, item = item_of(parts[:1]), item_of(parts[bool(values[2:]) :])
+    once = frame.call(values[0], Arguments((first, item)))
+    return first if once == first else join(erased(first), erased(once))
 
 
 @model("dict", "collections.OrderedDict", takes=range(2))

@@ -34,6 +34,8 @@ class State:
     """What the way here has established, in order. `facts` is the same, solved."""
     facts: Facts = field(default_factory=Facts)
     is_reachable: bool = True
+    has_failed: bool = False
+    """Whether the way here passes a mistake, so that a loop should not learn from its values."""
     building: str | None = None
     """In an `__init__`, its `self`: there, an attribute exists only once it is assigned."""
 
@@ -59,7 +61,8 @@ class State:
 def merge(states: Iterable[State]) -> State:
     """The state where paths meet. A single reachable one is returned as it is."""
     found = list(states)
-    return reduce(_merge_two, [state for state in found if state.is_reachable] or found[:1])
+    reachable = [state for state in found if state.is_reachable]
+    return reduce(_merge_two, [s for s in reachable if not s.has_failed] or reachable or found[:1])
 
 
 def either(left: State, right: State) -> State:
@@ -80,7 +83,13 @@ def _shared_facts(left: State, right: State) -> tuple[Fact, ...]:
 def _merge_two(left: State, right: State) -> State:
     shared = _shared_facts(left, right)
     which = Condition(left.assumed[len(shared) :], right.assumed[len(shared) :])
-    merged = State({}, shared, left.facts.common(right.facts), building=left.building)
+    merged = State(
+        {},
+        shared,
+        left.facts.common(right.facts),
+        has_failed=left.has_failed,
+        building=left.building,
+    )
     for path, value in {**right.variables, **left.variables}.items():
         if path not in left.variables or path not in right.variables:
             if left.is_definition(path):

@@ -4,6 +4,7 @@ from mypy import nodes
 from mypy.operators import op_methods
 from mypy.server.subexpr import get_subexpressions
 
+from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.facts import Doubt, Fact, Spelling
 from hesper_typed.shapes.shape import ANY_SHAPE, Batch
 from hesper_typed.shapes.size import Size
@@ -37,7 +38,7 @@ def execute(frame: Frame, statement: nodes.Statement) -> None:
         case nodes.WhileStmt():
             loops.run_while(frame, statement)
         case nodes.AssertStmt(expr=expression):
-            frame.state = split(frame, expression).if_true
+            _assert(frame, expression)
         case nodes.RaiseStmt():
             frame.state.is_reachable = False
         case nodes.BreakStmt() if frame.loops:
@@ -81,7 +82,7 @@ def _update(frame: Frame, statement: nodes.OperatorAssignmentStmt) -> None:
     sign = statement.op
     old, operand = present(frame.evaluate(statement.lvalue)), frame.evaluate(statement.rvalue)
     if isinstance(old, TensorType) and sign != "@":
-        frame.call_method(old, f"__i{op_methods[sign][2:]}", operand)
+        frame.call_method(old, f"__i{op_methods[sign][2:]}", operators.as_operand(operand))
     elif isinstance(old, Series) and old.identity and sign == "+":
         containers.series_method(frame, old, "extend", Arguments((operand,)))
     else:
@@ -89,6 +90,22 @@ def _update(frame: Frame, statement: nodes.OperatorAssignmentStmt) -> None:
         with frame.reporting():
             new = operators.binary(frame, sign, old, operand)
         assign(frame, statement.lvalue, new)
+
+
+def _assert(frame: Frame, expression: nodes.Expression) -> None:
+    """One about a tensor's shape that cannot pass is a mistake."""
+    before = frame.state.copy()
+    frame.state = split(frame, expression).if_true
+    if frame.state.is_reachable:
+        return
+    for part in get_subexpressions(expression):
+        if (
+            isinstance(part, nodes.MemberExpr)
+            and part.name in ("shape", "ndim")
+            and isinstance(tensor := frame.latest.get(part.expr), TensorType)
+        ):
+            frame.state = before
+            raise ShapeError(f"this assert always fails: the shape is {tensor.shape}")
 
 
 def _jump(frame: Frame, destination: list[State]) -> None:

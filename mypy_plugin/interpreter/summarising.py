@@ -21,8 +21,8 @@ from ..syntax.decorators import keeps_signature
 from ..syntax.statements import functions_in, statements_in
 from . import functions
 from .frame import Arguments, File
-from .functions import Naming
 from .machine import Interpreter
+from .parameters import arguments_by_path, instance_by_path
 from .state import State, merge
 
 MAX_DEPTH: Final = 8
@@ -67,9 +67,9 @@ def with_result(
     if summary.access is Access.CLASS_METHOD:
         receiver = Reference(function.info.fullname)
     elif frame.receiver:
-        receiver = functions.symbolic_instance(frame, function.info.fullname, Naming.PATHS, "self.")
-    arguments = functions.symbolic_arguments(frame, frame.signature, Naming.PATHS)
-    functions.enter(frame, arguments, receiver, Naming.PATHS)
+        receiver = instance_by_path(frame, function.info.fullname, "self.")
+    arguments = arguments_by_path(frame, frame.signature)
+    functions.enter(frame, arguments, receiver)
     frame.run(function.body.body)
     result = join_all(value for value, _ in frame.returns)
     if frame.diagnostics or any(tensors_in(result)) or (result == receiver and frame.receiver):
@@ -150,8 +150,8 @@ def with_later_stores(
     attributes, info = dict(summary.attributes), definition.info
     for method in _rebinding(file, definition):
         frame = Interpreter.inside(file, method)
-        receiver = functions.symbolic_instance(frame, info.fullname, Naming.PATHS)
-        functions.enter(frame, {}, receiver, Naming.PATHS)
+        receiver = instance_by_path(frame, info.fullname)
+        functions.enter(frame, {}, receiver)
         frame.run(method.body.body)
         for name in frame.writes.own_attributes & frame.stores.keys():
             value = frame.stores[name]
@@ -187,9 +187,9 @@ def _build(
         else Interpreter.inside_class(file, definition)
     )
     frame.state.building = frame.receiver = frame.receiver or SELF
-    arguments = functions.symbolic_arguments(frame, signature, Naming.PATHS)
+    arguments = arguments_by_path(frame, signature)
     receiver = Instance(info.fullname, arguments)
-    functions.enter(frame, {} if _is_record(info) else arguments, receiver, Naming.PATHS)
+    functions.enter(frame, {} if _is_record(info) else arguments, receiver)
     if _is_record(info):
         # A `__post_init__` from another file may have changed any field.
         is_hidden = owner is not None and function is None
@@ -316,7 +316,7 @@ def _castable(value: Value) -> Value:
 
 
 def _lasting(value: Value) -> Value:
-    """A container that is empty or holds None is there to be filled, by code that we may not see."""
+    """A container that is empty or holds None is there to be filled, perhaps out of our sight."""
     if isinstance(value, Series | Table) and value.identity:
         contents = value.parts if isinstance(value, Series) else tuple(value.entries.values())
         if not contents or any(

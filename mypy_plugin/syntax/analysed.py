@@ -66,6 +66,8 @@ def of_class(info: nodes.TypeInfo, arguments: Sequence[Declared]) -> Declared:
             return SeriesOf(first, info.has_base("typing.MutableSequence"))
         if info.name in _TABLES:
             return TableOf(second, info.has_base("typing.MutableMapping"))
+    if info.has_base("numpy.floating") or info.has_base("numpy.integer"):
+        return Plain.FLOAT if info.has_base("numpy.floating") else Plain.INT
     if info.is_newtype:
         return of_type(info.bases[0])
     return InstanceOf(info.fullname)

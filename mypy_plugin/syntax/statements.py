@@ -137,7 +137,7 @@ def _absorb(outer: Writes, inner: Writes, mutated: set[str]) -> None:
 def targets_of(statement: nodes.Statement) -> Sequence[nodes.Expression | None]:
     if isinstance(statement, nodes.AssignmentStmt):
         is_declaration = isinstance(statement.rvalue, nodes.TempNode)
-        return () if is_declaration else statement.lvalues
+        return () if is_declaration or _ties_weights(statement) else statement.lvalues
     if isinstance(statement, nodes.OperatorAssignmentStmt):
         return [statement.lvalue]
     if isinstance(statement, nodes.ForStmt):
@@ -145,6 +145,16 @@ def targets_of(statement: nodes.Statement) -> Sequence[nodes.Expression | None]:
     if isinstance(statement, nodes.WithStmt):
         return statement.target
     return [statement.expr] if isinstance(statement, nodes.DelStmt) else ()
+
+
+def _ties_weights(statement: nodes.AssignmentStmt) -> bool:
+    """`a.head.weight = a.embed.weight` keeps the shape, or the layer could not be called."""
+    match statement.lvalues, statement.rvalue:
+        case [nodes.MemberExpr(name="weight", expr=nodes.MemberExpr())], nodes.MemberExpr(
+            name="weight"
+        ):
+            return True
+    return False
 
 
 def _note_target(

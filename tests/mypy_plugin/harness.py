@@ -80,7 +80,7 @@ class Checker:
         done = subprocess.run(
             command, cwd=self.base, env=environment, capture_output=True, encoding="utf-8"
         )
-        assert done.returncode in (0, 1) and not done.stderr, done.stdout + done.stderr
+        assert done.returncode in (0, 1) and not done.stderr, done.stdout[-3000:] + done.stderr
         return done.stdout
 
     def _findings(self, files, output):

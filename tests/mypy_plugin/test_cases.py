@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 
 import pytest
-from jaxtyping import TypeCheckError
+from jaxtyping import AnnotationError, TypeCheckError
 
 from hesper_typed.shapes.errors import MISTAKES
 from tests.mypy_plugin.harness import ROOT, Checker, differences, expected_errors
@@ -17,7 +17,7 @@ MUST_PASS = sorted((FOLDER / "must_pass").rglob("*.py"))
 MUST_FAIL = sorted((FOLDER / "must_fail").rglob("*.py"))
 CASES = MUST_PASS + MUST_FAIL
 # Python itself refuses an assert or an unpacking, and jaxtyping a malformed annotation.
-RAISED = (*MISTAKES, TypeCheckError, AssertionError, ValueError)
+RAISED = (*MISTAKES, AnnotationError, TypeCheckError, AssertionError, ValueError)
 
 
 def each(cases):

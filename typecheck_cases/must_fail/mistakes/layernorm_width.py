@@ -15,7 +15,7 @@ class NormedMLP(nn.Module):
         self.down = nn.Linear(4 * dim, dim)
 
     def __call__(self, x: Float[Tensor, "b t dim"]) -> Float[Tensor, "b t dim"]:
-        # error: dim is LayerNorm.dim, dim, not 4*dim [shape]
+        # error: 4*dim is not dim (LayerNorm.dim) [shape]
         hidden = self.norm(nn.gelu(self.up(x)))
         return x + self.down(hidden)
 

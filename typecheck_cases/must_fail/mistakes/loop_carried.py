@@ -15,7 +15,7 @@ class Recurrent(nn.Module):
         state: Float[Tensor, "b hidden"] = ht.zeros((xs.shape[0], self.hidden))
         for step in range(xs.shape[1]):
             joined = ht.concat([xs[:, step], state], axis=1)
-            # error: hidden is Recurrent.hidden, hidden, not d [shape]
+            # error: d is not hidden (Recurrent.hidden) [shape]
             state = ht.tanh(self.cell(joined))
         return state
 
