@@ -21,7 +21,7 @@ from mypy.plugins.default import int_pow_callback
 from mypy.semanal import SemanticAnalyzer
 from mypy.typeanal import TypeAnalyser
 
-from hesper_typed import shapes
+import hesper_typed.shapes
 
 from . import codes, trigger  # noqa: F401  (importing the codes registers them)
 from .domain import names
@@ -145,6 +145,6 @@ def _record(results: "Results | None", path: Path) -> None:
 
 @cache
 def _source_hash() -> str:
-    folders = (Path(__file__).parent, Path(shapes.__file__).parent)
+    folders = (Path(__file__).parent, Path(hesper_typed.shapes.__file__).parent)
     files = sorted(file for folder in folders for file in folder.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

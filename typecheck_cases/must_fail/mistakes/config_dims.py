@@ -20,7 +20,7 @@ class FeedForward(nn.Module):
         self.down = nn.Linear(cfg.d_model, cfg.d_model)
 
     def __call__(self, x: Float[Tensor, "b t d_model"]) -> Float[Tensor, "b t d_model"]:
-        # error: in_features is Linear.in_features, d_model, not d_ff [shape]
+        # error: Linear.in_features is d_model, not d_ff [shape]
         return self.down(nn.gelu(self.up(x)))
 
 

@@ -14,7 +14,7 @@ class Tower(nn.Module):
     def __call__(self, x: Float[Tensor, "n d"]) -> Float[Tensor, "n width"]:
         x = self.stem(x)
         for layer in self.layers:
-            x = nn.silu(layer(x))  # error: in_features is Linear.in_features, d, not width [shape]
+            x = nn.silu(layer(x))  # error: Linear.in_features is d, not width [shape]
         return x
 
 

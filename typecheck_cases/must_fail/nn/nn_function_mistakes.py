@@ -127,7 +127,7 @@ def key_width(q: Float[Tensor, "b h t e"], k: Float[Tensor, "b h s f"]) -> objec
 
 
 def value_length(q: Float[Tensor, "b h t e"], v: Float[Tensor, "b h s e"]) -> object:
-    # error: s is t, not s [shape]
+    # error: argument "k" made s t, not s [shape]
     return nn.attention(q, q, v)
 
 
