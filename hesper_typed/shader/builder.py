@@ -143,6 +143,10 @@ class Builder:
             for condition in self.frame.conditions
         )
 
+    def is_sure_to_run(self) -> bool:
+        """Whether the present line is in the shader's own function, under no `if` or `return`."""
+        return self.frame is self._main and not self.frame.conditions and not self.frame.returns
+
     def control(self) -> Flow:
         """Reaching the present line."""
         return Flow((*self.frame.controls, *self.frame.returns))
@@ -183,15 +187,18 @@ class Builder:
             yield
         self.frame.controls.pop()
 
-    @contextmanager
-    def if_(self, condition: Expr) -> Iterator[None]:
-        self.frame.conditions.append(condition)
-        with self.controlled(self.block.if_(condition), self.flow_of(condition)):
-            yield
-        self.frame.conditions.pop()
+    def if_(self, condition: Expr) -> AbstractContextManager[None]:
+        return self._branch(self.block.if_(condition), condition)
 
     def else_(self, condition: Expr) -> AbstractContextManager[None]:
-        return self.controlled(self.block.else_(), self.flow_of(condition))
+        return self._branch(self.block.else_(), ~condition)
+
+    @contextmanager
+    def _branch(self, statement: AbstractContextManager[None], condition: Expr) -> Iterator[None]:
+        self.frame.conditions.append(condition)
+        with self.controlled(statement, self.flow_of(condition)):
+            yield
+        self.frame.conditions.pop()
 
     @contextmanager
     def function(self, reached: Flow) -> Iterator[Block]:
@@ -258,10 +265,14 @@ class Builder:
     def _check_barriers(self) -> None:
         for reached, origin in self._barriers:
             if cause := reached.cause_of_variation():
-                raise KernelError(
-                    "a barrier is under non-uniform control flow: every invocation of a workgroup "
-                    f"has to reach it, but a branch, loop or `return` depends on {cause}\n{origin}"
-                )
+                raise divergent_barrier(cause, str(origin))
+
+
+def divergent_barrier(cause: str, line: str) -> KernelError:
+    return KernelError(
+        "a barrier is under non-uniform control flow: every invocation of a workgroup "
+        f"has to reach it, but a branch, loop or `return` depends on {cause}\n{line}"
+    )
 
 
 def as_condition(value: Expr) -> Expr:

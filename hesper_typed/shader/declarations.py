@@ -17,10 +17,21 @@ class Declarations:
         self.code = without_comments(source)
 
     @property
+    def workgroup_variables(self) -> list[tuple[str, str]]:
+        """The name and type of each."""
+        return re.findall(r"\bvar\s*<\s*workgroup\s*>\s*(\w+)\s*:([^;]*);", self.code)
+
+    @property
     def workgroup_bytes(self) -> int:
         """At least this much workgroup memory is declared. wgpu does not check it."""
-        shared = re.findall(r"\bvar\s*<\s*workgroup\s*>\s*\w+\s*:([^;]*);", self.code)
-        return sum(-(-self._bytes_of(type) // 16) * 16 for type in shared)
+        return sum(-(-self._bytes_of(type) // 16) * 16 for _, type in self.workgroup_variables)
+
+    def without_alias(self, type: str) -> str:
+        """The type that `type` stands for, without spaces."""
+        aliases = dict(re.findall(r"\balias\s+(\w+)\s*=([^;]*);", self.code))
+        while type.strip() in aliases:
+            type = aliases.pop(type.strip())
+        return re.sub(r"\s", "", type)
 
     def fields(self, struct: str) -> list[tuple[str, str]]:
         """The name and type of each field, or nothing if there is no such struct."""
@@ -43,13 +54,14 @@ class Declarations:
 
     def _bytes_of(self, type: str, seen: frozenset[str] = frozenset()) -> int:
         """At least this many: padding, and whatever is not understood, count for nothing."""
-        type = re.sub(r"\s", "", type)
+        type = self.without_alias(type)
+        if type in seen:
+            return 0
         if array := re.fullmatch(r"array<(.+),([^,>]+),?>", type):
-            return self._bytes_of(array[1], seen) * self.integer(array[2])
+            return self._bytes_of(array[1], seen | {type}) * self.integer(array[2])
         if known := type_named(re.sub(r"atomic<(\w+)>", r"\1", type)):
             return known.dtype.itemsize * (known.lanes + (known.lanes == 3))
-        fields = [] if type in seen else self.fields(type)
-        return sum(self._bytes_of(kind, seen | {type}) for _, kind in fields)
+        return sum(self._bytes_of(kind, seen | {type}) for _, kind in self.fields(type))
 
 
 def type_named(text: str) -> Type | None:

@@ -18,7 +18,7 @@ from hesper_typed.shader.invocation import Range
 from hesper_typed.shader.loops import CountedLoop
 from hesper_typed.shader.program import Origin
 from hesper_typed.shader.scope import ChangedInPlace, Scope, root_name
-from hesper_typed.shader.types import Type
+from hesper_typed.shader.types import I32, Type
 from hesper_typed.shader.uniformity import Flow
 
 MOST_UNROLLED: Final = 4096
@@ -73,6 +73,14 @@ class _Loop:
             self.flow.sources.append(reached)
         if self.counted is not None:
             self.counted.may_end_early |= for_good
+
+
+def _continues(counter: str, step: Expr) -> str:
+    """The condition of a loop like Python's `range`, with `{1}` for its stop and `{2}` its step."""
+    up, down = f"{counter} < {{1}}", f"{counter} > {{1}}"
+    if step.value is not None:
+        return up if step.value > 0 else down
+    return f"({{2}} > 0 && {up}) || ({{2}} < 0 && {down})" if step.type == I32 else up
 
 
 class Interpreter:
@@ -222,9 +230,10 @@ class Interpreter:
         start, stop, step = items.start, frozen(items.stop, "stop"), frozen(items.step, "step")
         flow = builder.flow_of(start, stop, step)
         i = builder.names.fresh(root_name(node.target))
-        header = f"for (var {i} = {{}}; {i} < {{}}; {i} += {{}})"
+        header = f"for (var {i} = {{0}}; {_continues(i, step)}; {i} += {{2}})"
         outer = next((loop.counted for loop in reversed(self._loops) if loop.counted), None)
-        builder.loops.append(counted := CountedLoop((start, stop, step), outer))
+        counted = CountedLoop((start, stop, step), outer, not builder.is_sure_to_run())
+        builder.loops.append(counted)
         with self._device_loop(builder.block.nested(header, start, stop, step), flow, counted):
             self._store(node.target, builder.named(i, start.type, flow), self._scope.define)
             self._run(node.body)

@@ -75,9 +75,12 @@ def range(  # type: ignore[overload-overlap]  # With only `int`s, it counts in `
 @overload
 def range(a: i32 | int, b: i32 | int = ..., step: i32 | int = 1, /) -> Iterable[i32]: ...
 def range(a: Any, b: Any = None, step: Any = 1, /) -> Any:
-    """A loop on the device, which counts up. A loop over Python's `range` is unrolled instead."""
-    if isinstance(step, int) and step <= 0:
-        raise ValueError(f"`shader.range` counts up, so its step cannot be {step}; use `while`")
+    """A loop on the device. A loop over Python's `range` is unrolled instead."""
+    if isinstance(step, int) and step == 0:
+        raise ValueError("the step of `shader.range` cannot be 0")
+    is_signed = any(isinstance(bound, i32) for bound in (a, b))
+    if isinstance(step, int) and step < 0 and not is_signed:
+        raise ValueError(f"a u32 cannot count in steps of {step}; make a bound an `i32`")
     bounds = [0, a, step] if b is None else [a, b, step]
     if not any(isinstance(bound, Expr) for bound in bounds):
         bounds[0] = u32(bounds[0])

@@ -24,6 +24,7 @@ class CountedLoop:
 
     bounds: tuple[Expr, Expr, Expr]
     outer: "CountedLoop | None"
+    may_be_skipped: bool
     may_end_early: bool = False
 
 
@@ -37,12 +38,14 @@ class Loops:
     uniforms: list[str]
 
     def passes(self, words: list[int]) -> int:
-        """The passes of the first invocation's longest nest of loops, given the uniforms' words."""
+        """The passes that the first invocation's loops make in all, given the uniforms' words."""
         known = dict.fromkeys(self.ids, 0) | dict(zip(self.uniforms, words, strict=True))
         for name, value in self.constants.items():
             if (number := _integer(value, known)) is not None:
                 known[name] = number
-        return max((_passes(loop, known) for loop in self.loops), default=0)
+        counts = [(_passes(loop, known), loop.may_be_skipped) for loop in self.loops]
+        certain = sum(count for count, may_be_skipped in counts if not may_be_skipped)
+        return max([certain, *(count for count, _ in counts)])
 
 
 def _passes(loop: CountedLoop, known: Mapping[str, int]) -> int:

@@ -1,21 +1,26 @@
 """WGSL that a user wrote, read just far enough to launch it."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Final
 
-from hesper_typed.shader.builder import KernelError
+from hesper_typed.shader.builder import KernelError, divergent_barrier
 from hesper_typed.shader.declarations import Declarations, type_named
 from hesper_typed.shader.names import identifier
 from hesper_typed.shader.program import Compute, Parameter, Program, Uniform
+from hesper_typed.shader.raw_barriers import find_divergent_barrier
+from hesper_typed.shader.raw_memory import CLEAR, clearing_function
 from hesper_typed.shader.types import F32, I32, U32
 
 _ATTRIBUTES: Final = r"(?:@\s*\w+\s*(?:\([^@{;]*\)\s*)?)+"
 _BINDING: Final = re.compile(rf"({_ATTRIBUTES})var\s*<([^>]*)>\s*(\w+)\s*:\s*([^;]*);")
 _FUNCTION: Final = re.compile(rf"({_ATTRIBUTES})fn\s+(\w+)")
+_SIGNATURE: Final = re.compile(r"\s*\(([^{]*)\{")
+_BUILTIN: Final = re.compile(r"@\s*builtin\s*\(\s*(\w+)[\s,]*\)\s*(\w+)")
 
 
-def wgsl(source: str, *, name: str = "wgsl") -> Compute:
+def wgsl(source: str, *, name: str = "raw_shader") -> Compute:
     """Makes a shader of a WGSL module with one `@compute` function.
 
     `ht.launch` passes a tensor for each `var<storage>` and a number for each field of the
@@ -38,7 +43,11 @@ class _Module:
 
     def program(self) -> Program:
         parameters = tuple(self._parameters())
-        workgroup = self._entry_point()
+        entry = self._entry_point()
+        workgroup = self._workgroup(entry[1])
+        if signature := _SIGNATURE.match(self._code, entry.end()):
+            self._check_barriers(signature)
+            self._clear_workgroup_memory(signature, math.prod(workgroup or ()))
         text = self._source
         for start, end, replacement in sorted(self._edits, reverse=True):
             text = text[:start] + replacement + text[end:]
@@ -76,15 +85,44 @@ class _Module:
                 )
             yield Parameter(field, "number", scalar)
 
-    def _entry_point(self) -> tuple[int, int, int] | None:
-        """Names it `main`, and gives the size of its workgroup."""
+    def _entry_point(self) -> re.Match[str]:
+        """Also names it `main`."""
         found = [x for x in _FUNCTION.finditer(self._code) if re.search(r"@\s*compute\b", x[1])]
         if len(found) != 1:
             raise KernelError(f"{self._name} needs one `@compute` function, and has {len(found)}")
         self._edits.append((*found[0].span(2), "main"))
-        written = re.search(r"workgroup_size\s*\(([^()]*?)[,\s]*\)", found[0][1])
+        return found[0]
+
+    def _workgroup(self, attributes: str) -> tuple[int, int, int] | None:
+        written = re.search(r"workgroup_size\s*\(([^()]*?)[,\s]*\)", attributes)
         sizes = (
             [self._declarations.integer(size) for size in written[1].split(",")] if written else [0]
         )
         x, y, z, *_ = (*sizes, 1, 1)
         return (x, y, z) if all(sizes) else None
+
+    def _check_barriers(self, signature: re.Match[str]) -> None:
+        ids = (name for builtin, name in _BUILTIN.findall(signature[1]) if "invocation" in builtin)
+        if found := find_divergent_barrier(self._code, signature.end(), ids):
+            position, name = found
+            line = self._code.count("\n", 0, position)
+            text = self._source.split("\n")[line].strip()
+            raise divergent_barrier(f"`{name}`", f"{self._name}, line {line + 1}: {text}")
+
+    def _clear_workgroup_memory(self, signature: re.Match[str], invocations: int) -> None:
+        if not self._declarations.workgroup_variables:
+            return
+        if (index := self._local_index(signature[1])) is None:
+            index, first = "hesper_index", signature.start(1)
+            self._edits.append((first, first, f"@builtin(local_invocation_index) {index}: u32, "))
+        self._edits.append((signature.end(), signature.end(), f" {CLEAR}({index});"))
+        function = clearing_function(self._declarations, invocations)
+        self._edits.append((len(self._source), len(self._source), f"\n{function}\n"))
+
+    def _local_index(self, parameters: str) -> str | None:
+        """The parameter, or the field of one, that has it. A builtin can be asked for only once."""
+        places = dict(_BUILTIN.findall(parameters))
+        for name, type in re.findall(r"(\w+)\s*:\s*(\w+)", parameters):
+            for field, _ in self._declarations.fields(self._declarations.without_alias(type)):
+                places |= {builtin: f"{name}.{each}" for builtin, each in _BUILTIN.findall(field)}
+        return places.get("local_invocation_index")

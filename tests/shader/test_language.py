@@ -281,10 +281,38 @@ def test_loops_are_never_cut_short_in_silence():
     ones = np.ones(40_001, np.float32)
     assert run(shader, ones, 3, size=2).tolist() == [60_000] * 2
     if "Mesa 22." in ht.device().driver and ht.device().kind == "CPU":
-        with pytest.raises(ht.DeviceError, match="loops 80,000 times"):
+        with pytest.raises(ht.DeviceError, match="loops 80,005 times"):
             run(shader, ones, 4, size=2)
     else:
         assert run(shader, ones, 4, size=2).tolist() == [80_000] * 2
+
+
+def test_loops_in_a_row_share_the_limit():
+    @sh.compute(workgroup=1)
+    def shader(x: Input[f32], out: Output[f32]):
+        for _ in range(2):
+            for i in sh.range(x.size):
+                out[0] += x[i]
+
+    ones = np.ones(40_000, np.float32)
+    if "Mesa 22." in ht.device().driver and ht.device().kind == "CPU":
+        with pytest.raises(ht.DeviceError, match="loops 80,000 times"):
+            run(shader, ones, size=1)
+    else:
+        assert run(shader, ones, size=1).tolist() == [80_000]
+
+
+@pytest.mark.parametrize("bounds", [(5, -2, -2), (-2, 5, 3), (5, 0, 1), (0, 5, -1)])
+def test_a_signed_range_counts_either_way(bounds):
+    @sh.compute(workgroup=1)
+    def shader(start: i32, stop: i32, step: i32, out: Output[i32]):
+        for i in sh.range(start, stop, step):
+            out[0] = out[0] * 10 + i
+        for i in sh.range(start, stop, -1):
+            out[1] += i
+
+    digits = sum(i * 10**place for place, i in enumerate(reversed(range(*bounds))))
+    assert run(shader, *bounds, size=2, threads=1).tolist() == [digits, sum(range(*bounds[:2], -1))]
 
 
 HEADER = """
