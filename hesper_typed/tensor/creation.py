@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from hesper_typed.graph import build
 from hesper_typed.graph.primitives import Function
-from hesper_typed.shapes.dtypes import FLOATING, INTEGER, DType
+from hesper_typed.shapes.dtypes import INTEGER, DType
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.tensor import binary, joining, standard
 from hesper_typed.tensor.core import Operand, Tensor
-from hesper_typed.tensor.operands import Sizes, as_ints, as_node, shared_dtype
+from hesper_typed.tensor.operands import Sizes, as_ints, as_node, check_positions, shared_dtype
 from hesper_typed.tensor.operation import at_callers_line, check, operation
 from hesper_typed.tensor.pointer import node_of
 
@@ -38,7 +38,7 @@ def asarray(
         if copy is False and dtype not in (None, obj.dtype):
             raise ValueError(f"asarray: cannot convert {obj.dtype} to {dtype} without a copy")
         return astype(obj, dtype or obj.dtype, copy=bool(copy))
-    data = _numbers(obj)
+    data = _numbers(obj, dtype)
     kind = data.dtype.kind
     dtype = dtype or _KEPT_DTYPES.get((kind, data.itemsize), _DTYPE_OF_KIND[kind])
     if dtype in INTEGER and data.size and not np.can_cast(data.dtype, dtype.value):
@@ -66,7 +66,7 @@ def _stacked(item: Any, dtype: DType | None, default: DType) -> Tensor:
     )
 
 
-def _numbers(obj: Any) -> NDArray[Any]:
+def _numbers(obj: Any, dtype: DType | None) -> NDArray[Any]:
     if type(obj).__name__ == "MaskedArray" and obj.mask.any():
         raise DTypeError(
             "asarray: a tensor has no masked elements", "give them a value with `filled`"
@@ -78,9 +78,13 @@ def _numbers(obj: Any) -> NDArray[Any]:
         if "inhomogeneous" not in str(error):
             raise
         raise ShapeError("asarray: the rows differ in length") from None
+    if data.dtype.kind == "O" and all(isinstance(item, int | float) for item in data.flat):
+        # NumPy keeps an integer past 64 bits as an object, and a float may still hold it.
+        dtype = dtype or shared_dtype(*data.flat)
+        if dtype in INTEGER and data.size:
+            _check_range(data, dtype)
+        return data.astype(np.int32 if dtype is DType.int32 else np.float64)
     if data.dtype.kind not in _DTYPE_OF_KIND:
-        if data.dtype.kind == "O" and all(isinstance(item, int) for item in data.flat):
-            _check_range(data, DType.int32)
         raise DTypeError(
             f"asarray: expected real numbers, got {type(obj).__name__} of {data.dtype}"
         )
@@ -178,21 +182,32 @@ def arange(
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0:
         raise ShapeError("arange: the step cannot be 0")
-    if shared_dtype(start, stop, step) in FLOATING:
-        steps = Tensor(build.iota(max(0, math.ceil((stop - start) / step))))
-        return (steps.astype(DType.float32) * step + start).astype(dtype or DType.float32)
-    numbers, dtype = range(int(start), int(stop), int(step)), dtype or DType.int32
+    if not all(map(math.isfinite, (start, stop, step))):
+        raise ShapeError(f"arange: cannot count from {start} to {stop} in steps of {step}")
+    dtype = dtype or shared_dtype(start, stop, step)
+    if start % 1 or step % 1:
+        count = math.ceil((float(stop) - float(start)) / float(step))
+        return _range_on_host(start, step, count, dtype)
+    numbers = range(int(start), math.ceil(stop) if step > 0 else math.floor(stop), int(step))
+    if not numbers:
+        return zeros(0, dtype)
+    ends = (numbers[0], numbers[-1])
+    if dtype in INTEGER:
+        _check_range(np.array(ends), dtype, "arange")
+    elif max(map(abs, ends)) >= 2**31:
+        return _range_on_host(start, step, len(numbers), dtype)
+    check_positions(len(numbers))
+    # Both ends fit, so arithmetic that wraps around gives every value exactly.
+    start, step = ((int(n) + 2**31) % 2**32 - 2**31 for n in (start, step))
     values = Tensor(build.iota(len(numbers)))
-    if dtype in FLOATING:
-        values = values.astype(DType.float32)
-    elif numbers:
-        _check_range(np.array([numbers[0], numbers[-1]]), dtype, "arange")
-        # Both ends fit, so arithmetic that wraps around gives every value exactly.
-        start, step = ((int(n) + 2**31) % 2**32 - 2**31 for n in (start, step))
-    if numbers:
-        values = values if step == 1 else values * step
-        values = values if start == 0 else values + start
-    return values.astype(dtype)
+    values = values if step == 1 else values * step
+    return (values if start == 0 else values + start).astype(dtype)
+
+
+def _range_on_host(start: float, step: float, count: int, dtype: DType) -> Tensor:
+    """Counts in 64 bits, which the device lacks, so that each value is rounded once."""
+    check_positions(count)
+    return asarray(np.arange(count) * float(step) + float(start), dtype)
 
 
 @operation

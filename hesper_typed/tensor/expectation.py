@@ -1,6 +1,9 @@
 """`x.expect("n 784")` at run time, with the names bound as mypy binds them."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import reduce
 from types import CodeType, FrameType
@@ -27,6 +30,19 @@ class _Record:
     after: dict[int, Bindings] = field(default_factory=dict)
 
 
+_running: ContextVar[tuple[CodeType, Bindings] | None] = ContextVar("running", default=None)
+
+
+@contextmanager
+def names_bound(code: CodeType, bindings: Bindings) -> Iterator[None]:
+    """Meanwhile, `expect` in the function with this code knows what its signature has bound."""
+    token = _running.set((code, bindings))
+    try:
+        yield
+    finally:
+        _running.reset(token)
+
+
 def check_shape(shape: tuple[int, ...], dtype: DType, text: str) -> None:
     caller = sys._getframe()
     while caller.f_back and caller.f_globals.get("__package__") in _WRAPPING_PACKAGES:
@@ -37,11 +53,17 @@ def check_shape(shape: tuple[int, ...], dtype: DType, text: str) -> None:
         record = variables[_RECORD] = _Record(caller.f_code)
     # A loop that comes round again binds afresh.
     record.after = {at: bound for at, bound in record.after.items() if at < caller.f_lasti}
-    earlier = record.after[max(record.after)] if record.after else Bindings()
-    bindings = Bindings(earlier.sizes | _given_sizes(pattern, caller), dict(earlier.batches))
+    earlier = record.after[max(record.after)] if record.after else _bound_on_entry(caller)
+    bindings = earlier.copy()
+    bindings.sizes |= _given_sizes(pattern, caller)
     tensor = TensorType(Shape(shape), exactly(dtype))
     bindings.check([Claim("expect", Annotation(pattern, ANY_DTYPE), tensor)])
     record.after[caller.f_lasti] = bindings
+
+
+def _bound_on_entry(caller: FrameType) -> Bindings:
+    running = _running.get()
+    return running[1] if running and running[0] is caller.f_code else Bindings()
 
 
 def _given_sizes(pattern: Pattern, caller: FrameType) -> dict[str, Size]:

@@ -10,13 +10,14 @@ from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import OutOfRangeError
 from hesper_typed.tensor import binary
 from hesper_typed.tensor.core import Operand, Tensor
-from hesper_typed.tensor.operands import as_axis, as_node
+from hesper_typed.tensor.operands import as_axis, as_node, check_positions
 from hesper_typed.tensor.operation import operation
 from hesper_typed.tensor.pointer import node_of
 
 
 def positions(indices: Node, size: int, *, wraps: bool = True) -> Node:
     """`indices` as positions in `range(size)`. Data that is still on the host is checked now."""
+    check_positions(size)
     if indices.size and size == 0:
         raise OutOfRangeError("every index is out of range for an axis of size 0")
     if indices.size and isinstance(known := indices.value, np.ndarray):
@@ -42,6 +43,7 @@ def take_along_axis(x: Tensor, /, indices: Tensor, axis: int = -1) -> Tensor:
 
 def pick_along(x: Tensor, places: Tensor, axis: int) -> Tensor:
     """`take_along_axis`, for `int32` places that are known to be in range."""
+    check_positions(x.size)
     offsets = places * math.prod(x.shape[axis + 1 :]) if axis < x.ndim - 1 else places
     for other, size in enumerate(x.shape):
         if other != axis and size != 1:
@@ -73,6 +75,7 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
 
 def true_offsets(mask: Tensor) -> Tensor:
     """The positions in the flattened `mask` at which it is true."""
+    check_positions(mask.size)
     flat = mask.flatten()
     ranks = flat.cumsum()
     count = int(ranks[-1]) if flat.size else 0

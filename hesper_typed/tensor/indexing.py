@@ -15,7 +15,7 @@ from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.tensor import binary, creation, gathering
 from hesper_typed.tensor.core import Entry, Index, Operand, Tensor
-from hesper_typed.tensor.operands import as_node
+from hesper_typed.tensor.operands import as_node, check_positions
 from hesper_typed.tensor.operation import ArgumentError, check
 from hesper_typed.tensor.pointer import assign, node_of
 
@@ -65,6 +65,7 @@ class _Selection:
 
     def offsets(self) -> Node:
         """The picks as positions along the merged axis."""
+        check_positions(math.prod(self.shape[axis] for axis in self.picks))
         (_, total), *others = self.picks.items()
         for axis, places in others:
             _check_late("indexing", "add", total, places)

@@ -12,7 +12,7 @@ from hesper_typed.graph.node import Node
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.tensor import reshaping
 from hesper_typed.tensor.core import Operand, Tensor
-from hesper_typed.tensor.operands import Sizes, as_axes, as_axis, as_ints, as_node
+from hesper_typed.tensor.operands import Sizes, as_axes, as_axis, as_ints, as_node, check_positions
 from hesper_typed.tensor.operation import operation
 from hesper_typed.tensor.pointer import node_of
 
@@ -76,6 +76,7 @@ def repeat(x: Tensor, /, repeats: int | Tensor, axis: int | None = None) -> Tens
 
 
 def _pick(x: Node, axis: int, positions: NDArray[np.int64]) -> Node:
+    check_positions(x.shape[axis])
     return build.gather(x, build.from_array(positions.astype(np.int32)), axis)
 
 

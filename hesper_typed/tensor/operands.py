@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 
@@ -10,10 +10,23 @@ from hesper_typed.graph import build
 from hesper_typed.graph.build import Ints
 from hesper_typed.graph.node import Node
 from hesper_typed.shapes.dtypes import FLOATING, DType
+from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.tensor.pointer import Pointer, node_of
 
 Scalar: TypeAlias = bool | int | float | np.integer[Any] | np.floating[Any] | np.bool_
 Sizes: TypeAlias = int | Sequence[int]
+
+_MOST_POSITIONS: Final = 2**31 - 1
+
+
+def check_positions(count: int) -> None:
+    """Refuses to number more elements than an `int32` can, since the positions would wrap."""
+    if count > _MOST_POSITIONS:
+        raise ShapeError(
+            f"cannot number {count:,} elements: positions are int32, which ends at "
+            f"{_MOST_POSITIONS:,}",
+            "work on slices of the tensor",
+        )
 
 
 def as_ints(sizes: Sizes) -> Ints:

@@ -67,8 +67,10 @@ def uniform(
 ) -> Tensor:
     """Floats from `low` up to, and never equal to, `high`."""
     dtype = dtype or DType.float32
-    if not max(abs(low), abs(high)) <= finfo(dtype).max:
+    if not all(abs(bound) <= finfo(dtype).max for bound in (low, high)):
         raise DTypeError(f"uniform: the range from {low} to {high} does not fit in {dtype}")
+    if not abs(high - low) <= finfo(DType.float32).max:
+        raise DTypeError(f"uniform: the distance from {low} to {high} does not fit in float32")
     values = (_open_unit(as_ints(shape)) * (high - low) + low).astype(dtype)
     if low >= high:
         return values
@@ -109,13 +111,13 @@ def _top_word(x: Tensor, factor: int) -> Tensor:
 
 
 @operation
-def permutation(n: int) -> Tensor:
+def permutation(n: int, *, dtype: DType | None = None) -> Tensor:
     """The integers below `n`, in a random order."""
-    return argsort(_bits((int(n),)))
+    return argsort(_bits((int(n),))).astype(dtype or DType.int32)
 
 
 @operation
-def categorical(logits: Tensor) -> Tensor:
+def categorical(logits: Tensor, *, dtype: DType | None = None) -> Tensor:
     """For each row of `*batch classes`, a class drawn with the probabilities `softmax(logits)`."""
     gumbel = -log(abs(log(_open_unit(logits.shape))) + 1e-20)
-    return (logits.astype(DType.float32) + gumbel).argmax(-1)
+    return (logits.astype(DType.float32) + gumbel).argmax(-1).astype(dtype or DType.int32)

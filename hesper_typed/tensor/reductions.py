@@ -8,7 +8,7 @@ from hesper_typed.graph.primitives import Reduction
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.tensor import binary, unary
 from hesper_typed.tensor.core import Tensor
-from hesper_typed.tensor.operands import Sizes, as_axes, as_axis
+from hesper_typed.tensor.operands import Sizes, as_axes, as_axis, check_positions
 from hesper_typed.tensor.operation import operation
 from hesper_typed.tensor.pointer import node_of
 
@@ -113,6 +113,7 @@ def argmin(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> 
 def _position(x: Tensor, reduction: Reduction, axis: int | None, keepdims: bool) -> Tensor:
     if axis is None:
         return _position(x.flatten(), reduction, 0, False).reshape((1,) * x.ndim * keepdims)
+    check_positions(x.shape[axis])
     return _reduce(_as_numbers(x, None), reduction, axis, keepdims)
 
 

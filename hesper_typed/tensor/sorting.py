@@ -9,7 +9,7 @@ from hesper_typed.tensor.core import Operand, Tensor
 from hesper_typed.tensor.creation import full
 from hesper_typed.tensor.gathering import pick_along, true_offsets
 from hesper_typed.tensor.joining import diff, pad
-from hesper_typed.tensor.operands import as_axis, shared_dtype
+from hesper_typed.tensor.operands import as_axis, check_positions, shared_dtype
 from hesper_typed.tensor.operation import at_callers_line, check, operation
 from hesper_typed.tensor.pointer import node_of
 from hesper_typed.tensor.reshaping import moveaxis
@@ -21,6 +21,7 @@ def argsort(
     x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
     """The positions that sort `axis`. Equal elements keep their order, and NaN is the largest."""
+    check_positions(x.shape[axis])
     keys = moveaxis(x.astype(DType.int32) if x.dtype is DType.bool else x, axis, -1)
     return moveaxis(Tensor(build.argsort(node_of(keys), descending=bool(descending))), -1, axis)
 
@@ -51,6 +52,8 @@ def searchsorted(
     """Where each of `x2` belongs in the sorted vector `x1`: left or right of its equals."""
     table = x1 if sorter is None else x1[sorter]
     wanted = x2 if isinstance(x2, Tensor) else full((), x2, x1.dtype)
+    # The search adds two positions.
+    check_positions(2 * table.size)
     found = full(wanted.shape, 0)
     # A binary search, which settles one bit of each position at a time.
     for bit in reversed(range(table.size.bit_length())):

@@ -79,6 +79,28 @@ def test_arange_at_the_ends_of_its_dtype():
         ht.arange(2**31 - 2, 2**31 + 1)
 
 
+def test_arange_rounds_each_value_once():
+    assert ht.arange(-20_000_001, 3, dtype=ht.float32)[-4:].tolist() == [-1, 0, 1, 2]
+    for bounds in ((-1, 1, 0.1), (0, 5e9, 1e9), (3.0, -1.5, -2), (0.5, 0)):
+        np.testing.assert_allclose(ht.arange(*bounds), np.arange(*bounds), rtol=1e-7, atol=1e-15)
+    with pytest.raises(ht.DTypeError, match="4000000000 does not fit in int32"):
+        ht.arange(0, 5e9, 1e9, dtype=ht.int32)
+    with pytest.raises(ht.ShapeError, match="cannot count from 0 to inf"):
+        ht.arange(ht.inf)
+
+
+def test_a_float_holds_an_integer_past_64_bits():
+    assert ht.asarray([2**70], dtype=ht.float32).item() == 2.0**70
+    assert ht.asarray([1.5, 2**70]).tolist() == [1.5, 2.0**70]
+
+
+def test_draws_of_positions_take_a_dtype():
+    assert ht.random.permutation(3, dtype=ht.uint32).dtype is ht.uint32
+    assert ht.random.categorical(ht.zeros((2, 3)), dtype=ht.uint32).dtype is ht.uint32
+    with pytest.raises(ht.DTypeError, match="`dtype` has to be integer, not float32"):
+        ht.random.permutation(3, dtype=ht.float32)
+
+
 def test_linspace_and_eye():
     np.testing.assert_array_equal(ht.linspace(1e-4, 2, 7), np.linspace(1e-4, 2, 7, dtype="f4"))
     np.testing.assert_array_equal(ht.linspace(0, 1, 4, endpoint=False), [0, 0.25, 0.5, 0.75])

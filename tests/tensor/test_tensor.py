@@ -95,6 +95,8 @@ def _write(x, index, value):
         (lambda x: x.astype("float16"), TypeError, "`dtype` cannot be 'float16'"),
         (lambda x: ht.zeros(2, 3), TypeError, "a shape is one tuple"),
         (lambda x: ht.random.uniform(2, 0, 1e6, dtype=ht.float16), TypeError, "does not fit"),
+        (lambda x: ht.random.uniform(2, -3e38, 3e38), TypeError, "distance .* does not fit"),
+        (lambda x: ht.random.uniform(2, 0, ht.nan), TypeError, "does not fit"),
         (lambda x: x[0.5], TypeError, "an index cannot be a float"),
         (lambda x: x[: 3 / 2], TypeError, "a slice cannot have a float"),
         (lambda x: x[x > 0, [0, 1]], ht.ShapeError, "3 axes are indexed"),

@@ -3,8 +3,8 @@
 from functools import reduce
 from typing import Final
 
-from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER, NUMERIC, DTypes
-from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER, NUMERIC, DTypes, describe
+from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.promotion import FLOAT32, INT32, common_dtypes, default_dtypes, require
 from hesper_typed.shapes.rule import (
     optional,
@@ -32,6 +32,13 @@ def new_shape(shape: Shape) -> Shape:
     if any(size.value is not None and size.value < 0 for size in shape.sizes):
         raise ShapeError(f"{shape} has a negative size")
     return shape
+
+
+def _asked(dtype: DTypes, allowed: DTypes) -> DTypes:
+    """The argument `dtype`, narrowed to those that the operation can make."""
+    if not dtype & allowed:
+        raise DTypeError(f"`dtype` has to be {describe(allowed)}, not {describe(dtype)}")
+    return dtype & allowed
 
 
 def read_data(value: Value) -> TensorType:
@@ -120,7 +127,7 @@ def counted(
     if isinstance(step, Size) and step.value == 0:
         raise ShapeError("the step cannot be 0")
     if dtype is not None:
-        require(TensorType(Shape([UNKNOWN]), dtype), NUMERIC)
+        _asked(dtype, NUMERIC)
     if isinstance(first, Size) and isinstance(end, Size) and isinstance(step, Size):
         length = step_count((end - first) * step.sign, step * step.sign) if step.sign else UNKNOWN
         return TensorType(Shape([length]), dtype or INT32)
@@ -146,7 +153,7 @@ def spaced(
     device: object = ...,
     endpoint: object = ...,
 ) -> TensorType:
-    return require(filled(Shape([num]), dtype), NUMERIC)
+    return filled(Shape([num]), _asked(dtype or FLOAT32, NUMERIC))
 
 
 @rule("eye", n_rows=read_size, n_cols=optional(read_size), k=read_size, dtype=_DTYPE, device=unread)
@@ -192,7 +199,7 @@ def grids(*arrays: tuple[TensorType, ...] | Many, indexing: str | None = "xy") -
 def normal(
     shape: Shape = _SCALAR, dtype: DTypes | None = None, *, mean: object = ..., std: object = ...
 ) -> TensorType:
-    return require(filled(shape, dtype), FLOATING)
+    return filled(shape, _asked(dtype or FLOAT32, FLOATING))
 
 
 @rule("uniform", shape=read_sizes, low=_read_number, high=_read_number, dtype=_DTYPE)
@@ -208,18 +215,18 @@ def integers(
 ) -> TensorType:
     if (high - low).value is not None and (high - low).sign != 1:
         raise ShapeError(f"there is no integer from {low} and below {high}")
-    result = filled(shape, dtype or INT32)
+    result = filled(shape, _asked(dtype or INT32, INTEGER))
     return result.with_dtypes(common_dtypes((result, low, high - 1), INTEGER))
 
 
-@rule("permutation", n=read_size)
-def permutation(n: Size) -> TensorType:
-    return filled(Shape([n]), INT32)
+@rule("permutation", n=read_size, dtype=_DTYPE)
+def permutation(n: Size, *, dtype: DTypes | None = None) -> TensorType:
+    return filled(Shape([n]), _asked(dtype or INT32, INTEGER))
 
 
-@rule("categorical", logits=read_tensor)
-def categories(logits: TensorType) -> TensorType:
+@rule("categorical", logits=read_tensor, dtype=_DTYPE)
+def categories(logits: TensorType, *, dtype: DTypes | None = None) -> TensorType:
     batch, (classes,) = require(logits, FLOATING).shape.split_last(1)
     if classes.value == 0:
         raise ShapeError(f"{logits.shape} has no class to draw")
-    return TensorType(batch, INT32)
+    return TensorType(batch, _asked(dtype or INT32, INTEGER))

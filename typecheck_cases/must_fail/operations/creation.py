@@ -81,7 +81,7 @@ def from_dlpack_keeps_the_shape(x: Float[Tensor, "n d"]) -> object:
 
 
 def normal_integers(n: int) -> object:
-    return ht.random.normal((n,), dtype=ht.int32)  # error: normal: expected floating [dtype]
+    return ht.random.normal((n,), dtype=ht.int32)  # error: `dtype` has to be floating [dtype]
 
 
 def uniform_is_single(x: Float16[Tensor, "n"]) -> object:
