@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 from jaxtyping import TypeCheckError
 
 from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.tensor.expectation import names_bound
 from hesper_typed.transforms.contract import Contract
 from hesper_typed.transforms.sightings import INIT_SIZES
 
@@ -36,12 +37,18 @@ def checked(function: F) -> F:
     contract = Contract(function)
     if not contract.is_annotated:
         return function
+    code = getattr(contract.function, "__code__", None)
+    expecting = code if code and "expect" in code.co_names else None
 
     @functools.wraps(function)
     def check(*args: Any, **kwargs: Any) -> object:
         try:
             call = contract.check_arguments(args, kwargs)
-            result = function(*args, **kwargs)
+            if expecting:
+                with names_bound(expecting, contract.bindings_in_body(call)):
+                    result = function(*args, **kwargs)
+            else:
+                result = function(*args, **kwargs)
             contract.check_result(call, result)
         except _MISTAKES as mistake:
             _end_at_caller(mistake)

@@ -107,7 +107,7 @@ class Contract:
                 # `x: Tensor = None` and sentinels are the function's own business.
                 if value is not self._defaults.get(name, found) or hasattr(value, "shape"):
                     expectation(value, subject, found)
-            call = Call(arguments, tuple(found), self._given(arguments))
+            call = Call(arguments, tuple(found), self._given(arguments, self._names))
             bind_names(call.sightings, call.given)
         except (WrongTypeError, ShapeError, DTypeError) as error:
             raise _as_type_check_error(error) from None
@@ -121,6 +121,11 @@ class Contract:
                 _verify_result(sighting, call.sightings, call.given)
         except (WrongTypeError, ShapeError, DTypeError) as error:
             raise _as_type_check_error(error) from None
+
+    def bindings_in_body(self, call: Call) -> Bindings:
+        """The call's bindings, and the module's sizes that its signature does not mention."""
+        names = sorted({*self._names, *self._module_sizes(call.arguments)})
+        return bind_names(call.sightings, self._given(call.arguments, names))
 
     def sizes_of(self, arguments: Mapping[str, Any]) -> dict[str, Given]:
         """What an `__init__` called with `arguments` leaves for the module's other methods."""
@@ -168,10 +173,10 @@ class Contract:
         sizes = (size for hint in hints for size in annotation_of(hint).pattern.shape.sizes)
         return sorted({name for size in sizes for name in size.names})
 
-    def _given(self, arguments: dict[str, Any]) -> tuple[Given, ...]:
+    def _given(self, arguments: dict[str, Any], names: list[str]) -> tuple[Given, ...]:
         module_sizes = self._module_sizes(arguments)
         given = []
-        for name in self._names:
+        for name in names:
             if name in self._integers and _is_size(arguments[name]):
                 given.append(Given(name, int(arguments[name])))
             elif name in module_sizes:

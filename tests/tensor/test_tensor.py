@@ -4,6 +4,7 @@ import traceback
 
 import numpy as np
 import pytest
+from jaxtyping import Float
 
 import hesper_typed as ht
 from hesper_typed.graph.node import in_order
@@ -134,6 +135,26 @@ def test_expect_binds_names_for_one_call_of_a_function():
         load(ht.ones((2, 4)), ht.ones(3), 4)
     with pytest.raises(ht.ShapeError, match="width is 5, not 4"):
         load(ht.ones((2, 4)), ht.ones(2), 5)
+
+
+def test_expect_knows_the_names_of_a_checked_signature_and_of_the_module():
+    class Lookup(ht.nn.Module):
+        def __init__(self, width: int) -> None:
+            self.width = width
+
+        def __call__(self, x: Float[ht.Tensor, "*batch n"], outside):
+            (lambda: outside.expect("n ..."))()  # Another function has its own names.
+            return outside.expect("*batch n width")
+
+    lookup, x = Lookup(4), ht.ones((2, 3))
+    assert lookup(x, ht.ones((2, 3, 4))).shape == (2, 3, 4)
+    for shape, message in [
+        ((2, 5, 4), "n is 3, not 5"),
+        ((1, 3, 4), "batch is"),
+        ((2, 3, 5), "width is Lookup.width, 4, not 5"),
+    ]:
+        with pytest.raises(ht.ShapeError, match=message):
+            lookup(x, ht.ones(shape))
 
 
 def test_expect_binds_afresh_in_each_pass_of_a_loop():
