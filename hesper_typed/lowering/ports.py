@@ -7,7 +7,7 @@ too large it is bound as several pages, and each access chooses one.
 from collections.abc import Hashable, Iterator
 from typing import Final, NamedTuple
 
-from hesper_typed.lowering.plan import Binding, Buffer
+from hesper_typed.lowering.plan import Binding, Buffer, LimitError
 from hesper_typed.lowering.storage import element_bytes
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.templates import render
@@ -112,6 +112,8 @@ class Port:
 
     def reach(self, bounds: tuple[int, int], access: Hashable, elements: int) -> None:
         """Notes that `access` touches so many elements, all within `bounds`."""
+        if bounds[1] >= 1 << 32:
+            raise LimitError(f"a kernel counts in 32 bits, and cannot reach element {bounds[1]:,}")
         self._lowest = min(self._lowest, bounds[0])
         self._highest = max(self._highest, bounds[1])
         self._touched[access] = elements

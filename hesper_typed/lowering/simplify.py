@@ -7,6 +7,7 @@ import numpy as np
 
 from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
+from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.lowering.primitives import VIEWS, Pad, Unset
 from hesper_typed.lowering.target import Target
@@ -120,6 +121,8 @@ def _without_empty_operands(node: Node) -> Node | None:
             # Every index is out of range, and has to be looked at for that to be reported.
             table = build.constant(0, build.replaced(first.shape, axis, 1), first.dtype)
             return build.gather(table, node.inputs[1], axis)
+        case p.Attention() if node.inputs[2].size:
+            return decompose(node)  # Queries of no elements weigh every key alike.
         case op if isinstance(op, _ZERO_IF_AN_OPERAND_IS_EMPTY):
             return build.constant_like(0, node)
     return None

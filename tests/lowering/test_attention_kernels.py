@@ -161,3 +161,8 @@ def test_memory_is_linear_in_the_sequence(target):
 def test_a_new_cache_length_does_not_change_the_source(target):
     sources = {launch.wgsl for s in range(1, 3000, 37) for launch in planned(target, 1, s).launches}
     assert len(sources) == 3  # One span; several; and their merge.
+
+
+def test_queries_of_no_elements_weigh_every_key_alike():
+    q, k, v = operands(1, 1, 1, 2, 3, 0, 2)
+    check(q, k, v, kernel="")

@@ -9,6 +9,7 @@ from hesper_typed import runtime
 from hesper_typed.graph import build
 from hesper_typed.graph.primitives import Convolution, Function
 from hesper_typed.lowering import lower
+from hesper_typed.lowering.plan import LimitError
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.variants import MATMUL, MATVEC
 from hesper_typed.shapes.dtypes import DType
@@ -254,3 +255,10 @@ def test_convolution_in_float16():
     check_convolution(
         noise(3, 3, 5, 5, dtype=np.float16), noise(5, 3, 3, 3, dtype=np.float16), SAME
     )
+
+
+def test_an_operand_whose_positions_would_wrap_is_refused():
+    left, right = (build.placeholder(s, DType.float16) for s in [(1, 8192), (8192, 600_000)])
+    target = Target(max_binding_bytes=1 << 31, max_buffer_bytes=1 << 36, max_storage_buffers=32)
+    with pytest.raises(LimitError, match="32 bits"):
+        kernels(build.matmul(left, right), target)
