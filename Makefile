@@ -4,9 +4,10 @@ OLDEST_PYTHON := 3.11
 NEWEST_PYTHON := 3.14
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST := $(BIN)/python -m pytest --numprocesses auto
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist loadfile
+KERNEL_TESTS := tests/lowering tests/shader
 
-.PHONY: demo test lint test-gpt2 test-full test-versions reference bench adapter clean
+.PHONY: demo test lint test-gpt2 test-full test-adapters test-versions reference bench adapter clean
 
 demo: $(VENV)/.models adapter
 	@echo '$$ hesper check examples/attention_mistake.py'
@@ -31,7 +32,11 @@ test-gpt2: $(VENV)/.compare adapter
 
 test-full: $(VENV)/.compare test
 	$(PYTEST) -m full
-	$(MAKE) test-versions
+	$(MAKE) test-adapters test-versions
+
+test-adapters: $(VENV)/.test adapter
+	HESPER_TARGET=portable $(PYTEST) $(KERNEL_TESTS)
+	HESPER_ADAPTER=opengl $(PYTEST) $(KERNEL_TESTS)
 
 test-versions: $(VENV)/.compare adapter
 	sh scripts/test-on.sh $(BIN)/uv $(OLDEST_PYTHON) lowest-direct

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import loss_curve
 from jaxtyping import Float, Int
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits  # type: ignore[import-untyped]
 
 import hesper_typed as ht
 from hesper_typed import Tensor, nn

@@ -15,5 +15,5 @@ if ! python=$("$uv" python find --system --no-project "$version" 2>/dev/null); t
 fi
 
 "$uv" venv -q --clear --python "$python" "$environment"
-"$uv" pip install -q --python "$environment" --resolution "$resolution" --editable '.[test]'
-"$environment/bin/python" -m pytest --numprocesses auto "$@"
+"$uv" pip install -q --compile-bytecode --python "$environment" --resolution "$resolution" --editable '.[test]'
+"$environment/bin/python" -m pytest --numprocesses auto --dist loadfile "$@"

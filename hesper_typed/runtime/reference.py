@@ -156,4 +156,6 @@ _FUNCTIONS: Final[dict[Function, Callable[..., Array]]] = {
     Function.ERF: np.vectorize(math.erf, otypes=[np.float64]),
     Function.SIGMOID: _sigmoid,
     Function.POW: _power,
+    # Before 2.5, NumPy gave the first of two equal `float16` zeros.
+    Function.NEXTAFTER: lambda x, toward: np.where(x == toward, toward, np.nextafter(x, toward)),
 }

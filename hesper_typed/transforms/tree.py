@@ -32,21 +32,23 @@ def children(value: object) -> list[tuple[Any, object]] | None:
 def flatten(tree: object, leaf_types: tuple[type, ...] = ()) -> tuple[list[object], Structure]:
     """The leaves in order, and what `rebuild` needs. Instances of `leaf_types` are kept whole."""
     leaves: list[object] = []
-    ancestors: set[int] = set()
+    return leaves, _flatten(tree, leaf_types, leaves, set())
 
-    def visit(value: object) -> Structure:
-        items = None if isinstance(value, leaf_types) else children(value)
-        if items is None:
-            leaves.append(value)
-            return _LEAF
-        if id(value) in ancestors:
-            raise ValueError(f"cannot walk a {type(value).__name__} that contains itself")
-        ancestors.add(id(value))
-        branches = tuple(visit(child) for _, child in items)
-        ancestors.remove(id(value))
-        return Structure(type(value), tuple(key for key, _ in items), branches)
 
-    return leaves, visit(tree)
+# A recursive closure would be a reference cycle, and keep the leaves' device memory.
+def _flatten(
+    value: object, leaf_types: tuple[type, ...], leaves: list[object], ancestors: set[int]
+) -> Structure:
+    items = None if isinstance(value, leaf_types) else children(value)
+    if items is None:
+        leaves.append(value)
+        return _LEAF
+    if id(value) in ancestors:
+        raise ValueError(f"cannot walk a {type(value).__name__} that contains itself")
+    ancestors.add(id(value))
+    branches = tuple(_flatten(child, leaf_types, leaves, ancestors) for _, child in items)
+    ancestors.remove(id(value))
+    return Structure(type(value), tuple(key for key, _ in items), branches)
 
 
 def rebuild(structure: Structure, leaves: Iterable[object]) -> Any:

@@ -1,3 +1,4 @@
+import gc
 from typing import NamedTuple
 
 import numpy as np
@@ -82,7 +83,15 @@ def test_the_function_may_read_values_and_then_overwrite_them():
     np.testing.assert_allclose(ht.grad(loss)(ht.asarray([1.0, 2.0])).numpy(), [0, np.exp(2)], 1e-6)
 
 
-def test_reading_values_keeps_no_history():
+@pytest.fixture
+def no_collector():
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_reading_values_keeps_no_history(no_collector):
     def loss(x):
         value = (x * x).sum()
         value.item()
