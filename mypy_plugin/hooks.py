@@ -58,8 +58,10 @@ class ShapePlugin(Plugin):
         self._records = os.environ.get(RECORDS_VARIABLE)
 
     def set_modules(self, modules: dict[str, nodes.MypyFile]) -> None:
+        """The daemon calls this again for each update."""
         super().set_modules(modules)
-        self._trees, self._imports = modules, Imports(modules)
+        if modules is not self._trees:
+            self._trees, self._imports, self._project = modules, Imports(modules), None
 
     def report_config_data(self, ctx: ReportConfigContext) -> object:
         """mypy hashes only the plugin's first file, so a changed rule would leave stale errors."""

@@ -12,7 +12,7 @@ from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain import names
 from ..domain.declared import Declared, InstanceOf, Parameter, Plain, Signature, is_shaped, parts_of
-from ..domain.joining import join, join_all, limited
+from ..domain.joining import join, join_all, limited, values_of
 from ..domain.rewriting import erased, map_children, substitution, tensors_in, without_contents
 from ..domain.summaries import UNKNOWN_FUNCTION, Access, ClassSummary, FunctionSummary, Requirement
 from ..domain.values import Instance, Reference, Run, Series, Table, Value
@@ -318,7 +318,7 @@ def _castable(value: Value) -> Value:
 def _lasting(value: Value) -> Value:
     """A container that is empty or holds None is there to be filled, perhaps out of our sight."""
     if isinstance(value, Series | Table) and value.identity:
-        contents = value.parts if isinstance(value, Series) else tuple(value.entries.values())
+        contents = value.parts if isinstance(value, Series) else values_of(value)
         if not contents or any(
             part is None or (isinstance(part, Run) and part.item is None) for part in contents
         ):

@@ -220,3 +220,17 @@ class Tied(nn.Module):
 
 def tied_weights() -> Tensor:
     return Tied(5, 3).embed.weight  # shape: 5 3
+
+
+class Named(nn.Module):
+    def __init__(self, d: int, depth: int) -> None:
+        self.layers = {f"layer{i}": nn.Linear(d, d) for i in range(depth)}
+
+    def __call__(self, x: Float[Tensor, "b d"]) -> Float[Tensor, "b d"]:
+        for layer in self.layers.values():
+            x = layer(x)
+        return x  # shape: b d
+
+
+def a_dict_of_layers() -> None:
+    Named(3, 2)(ht.ones((1, 3)))
