@@ -94,6 +94,36 @@ def test_sizes_past_the_limits_of_one_launch(name, way):
 
 
 @each_way
+def test_a_tensor_may_be_larger_than_one_binding(way):
+    def ends(places):
+        x = ht.arange(2**25 + 3)
+        x[places] = -1
+        return x[::-1][:4] + x[:4]
+
+    with runtime.overridden(max_binding_bytes=2**27):
+        result = computed(way, ends, [[1, -1]])
+    assert result.tolist() == [-1, 2**25, 2**25 + 2, 2**25 + 2]
+
+
+@each_way
+def test_thousands_of_chained_operations(way):
+    def chain(x):
+        for _ in range(1000):
+            x = (x + x) // 2 + 1
+        return x
+
+    assert computed(way, chain, [[0, 5]]).tolist() == [1000, 1005]
+
+
+@each_way
+def test_empty_and_scalar_tensors(way):
+    def totals(empty, scalar):
+        return ht.stack([empty.sum(), empty.prod(), (empty.T @ empty).max(), scalar.mean()])
+
+    assert computed(way, totals, [np.zeros((0, 3)), 2.5]).tolist() == [0, 1, 0, 2.5]
+
+
+@each_way
 @pytest.mark.parametrize(
     "use",
     [
