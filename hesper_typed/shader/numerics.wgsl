@@ -62,7 +62,7 @@ fn np_nextafter_half(x: F, toward: F) -> F {
     let inside = np_nextafter(start, toward);
     let gap = max(np_float(bitcast<U>(inside) & U(0x7f800000u)) * 0x1p-10, F(0x1p-24));
     let moved = np_copysign(np_round_half(start + select(-gap, gap, x < toward)), inside);
-    return select(select(moved, x, x == toward), np_nan(), np_unordered(x, toward));
+    return select(select(moved, toward, x == toward), np_nan(), np_unordered(x, toward));
 }
 
 // What does not fit becomes the lowest integer, as in NumPy on x86.
