@@ -4,6 +4,9 @@ The tensors are tiny, and only the calling thread's CPU time counts, so the devi
 out. The cost per kernel is what a call takes beyond a bare submit through wgpu.
 """
 
+import gc
+import itertools
+import math
 import time
 from collections.abc import Callable
 
@@ -14,6 +17,8 @@ from hesper_typed import Tensor, gpu, nn
 
 WIDTH = 16
 CALLS = 200
+LENGTHS = (1_000, 10_000, 100_000)
+ROUNDS = 2
 
 
 class Block(nn.Module):
@@ -75,11 +80,36 @@ def chain(length: int) -> Tensor:
     return x
 
 
+def building_cost(length: int, *, is_collected: bool) -> float:
+    """Microseconds for each operation, over the same number of them whatever the length."""
+    if not is_collected:
+        gc.disable()
+    try:
+        started = time.thread_time()
+        for _ in range(max(LENGTHS) // length):
+            chain(length)
+        return (time.thread_time() - started) / max(LENGTHS) * 1e6
+    finally:
+        gc.enable()
+
+
+def building_costs() -> list[tuple[float, float]]:
+    """For each length, with the collector and without: the best of interleaved rounds."""
+    best = dict.fromkeys(itertools.product(LENGTHS, (True, False)), math.inf)
+    for _ in range(ROUNDS):
+        for (length, is_collected), before in best.items():
+            cost = building_cost(length, is_collected=is_collected)
+            best[length, is_collected] = min(before, cost)
+    return [(best[length, True], best[length, False]) for length in LENGTHS]
+
+
 def jitted_calls(settings: Settings) -> Report:
     report = Report("Host time, in microseconds", ["", "kernels", "call", "submit", "per kernel"])
     x = ht.random.normal((WIDTH,))
     report.rows = [row("one addition", ht.jit(lambda: x + 1.0)), *transformer(2), *transformer(12)]
-    for length in (1_000, 10_000, 100_000):
-        each = microseconds(lambda length=length: chain(length), 3) / length
-        report.notes.append(f"Building a graph of {length:,} operations: {figure(each)} for each.")
+    for length, (each, uncollected) in zip(LENGTHS, building_costs(), strict=True):
+        report.notes.append(
+            f"Building a graph of {length:,} operations: {figure(each)} for each, "
+            f"or {figure(uncollected)} with Python's cycle collector off."
+        )
     return report
