@@ -6,8 +6,9 @@ import itertools
 import pkgutil
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any, Final, TypeAlias, TypeVar, cast
@@ -30,6 +31,8 @@ MOST_ENTRIES: Final = 128
 # Other decorators, such as jaxtyping's, read these.
 _FUNCTION_ATTRIBUTES: Final = ("__globals__", "__code__", "__defaults__", "__kwdefaults__")
 
+_is_inlining: ContextVar[bool] = ContextVar("is_inlining", default=False)
+
 
 class RetraceWarning(UserWarning):
     """A jitted function keeps meeting new signatures, and so gains little from `jit`."""
@@ -49,6 +52,16 @@ def jit(function: F) -> F:
     if not callable(function):
         raise TypeError(f"jit takes a function or a module, not a {type(function).__name__}")
     return cast(F, _Jitted(function))
+
+
+@contextmanager
+def inlining() -> Iterator[None]:
+    """Jitted functions run as plain ones meanwhile, for a caller that needs to see their graph."""
+    token = _is_inlining.set(True)
+    try:
+        yield
+    finally:
+        _is_inlining.reset(token)
 
 
 @dataclass(eq=False, slots=True)
@@ -76,7 +89,7 @@ class _Jitted:
 
     def __call__(self, /, *args: object, **kwargs: object) -> object:
         # An enclosing transformation, or the check of each operation, has to see inside.
-        if is_tracing() or is_retaining() or finite.is_enabled:
+        if is_tracing() or is_retaining() or _is_inlining.get() or finite.is_enabled:
             return self.__wrapped__(*args, **kwargs)
         snapshot = Snapshot()
         known = [args, tuple(kwargs), *kwargs.values()]
