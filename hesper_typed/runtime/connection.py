@@ -53,7 +53,7 @@ class Connection:
 
     def enqueue(self, encoder: wgpu.GPUCommandEncoder) -> None:
         """Validates the commands, and keeps them for the next submit."""
-        self._commands.append(encoder.finish())
+        self._commands.append(native.finish(encoder))
 
     def write(self, buffer: wgpu.GPUBuffer, data: memoryview, offset: int = 0) -> None:
         """Takes effect before any command that is not yet submitted. The tail is zero-padded."""

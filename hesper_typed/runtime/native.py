@@ -4,22 +4,51 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 import wgpu
-from wgpu.backends.wgpu_native import ffi, lib
+from wgpu.backends.wgpu_native import GPUCommandBuffer, GPUCommandEncoder, ffi, lib
+from wgpu.backends.wgpu_native._api import libf
 
 Dispatch: TypeAlias = tuple[wgpu.GPUComputePipeline, wgpu.GPUBindGroup, tuple[int, int, int]]
 
 
+def new_encoder(device: wgpu.GPUDevice) -> wgpu.GPUCommandEncoder:
+    """Like `finish`, this leaves out the descriptor, which takes longer to build than the call."""
+    handle = libf.wgpuDeviceCreateCommandEncoder(device._internal, ffi.NULL)
+    return GPUCommandEncoder("", handle, device)
+
+
+def finish(encoder: wgpu.GPUCommandEncoder) -> wgpu.GPUCommandBuffer:
+    handle = libf.wgpuCommandEncoderFinish(encoder._internal, ffi.NULL)
+    return GPUCommandBuffer("", handle, encoder._device)
+
+
+def in_one_pass(encoder: wgpu.GPUCommandEncoder, dispatches: Iterable[Dispatch]) -> None:
+    """Adds a compute pass, without a Python object for it."""
+    handle = libf.wgpuCommandEncoderBeginComputePass(encoder._internal, ffi.NULL)
+    try:
+        _fill_pass(handle, dispatches)
+    finally:
+        lib.wgpuComputePassEncoderRelease(handle)
+
+
 def record(compute_pass: wgpu.GPUComputePassEncoder, dispatches: Iterable[Dispatch]) -> None:
-    """Fills and ends a pass, in a third of the time. Its errors surface when the encoder ends."""
-    handle, no_offsets = compute_pass._internal, ffi.NULL
+    """Fills and ends a pass that the caller began."""
+    _fill_pass(compute_pass._internal, dispatches)
+
+
+def _fill_pass(handle: object, dispatches: Iterable[Dispatch]) -> None:
+    """Unchecked calls take a third of the time. Their errors surface when the encoder ends."""
+    no_offsets = ffi.NULL
     set_pipeline = lib.wgpuComputePassEncoderSetPipeline
     set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
     dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+    current = None
     for pipeline, bind_group, (x, y, z) in dispatches:
-        set_pipeline(handle, pipeline._internal)
+        if pipeline is not current:
+            set_pipeline(handle, pipeline._internal)
+            current = pipeline
         set_bind_group(handle, 0, bind_group._internal, 0, no_offsets)
         dispatch(handle, x, y, z)
-    compute_pass.end()
+    libf.wgpuComputePassEncoderEnd(handle)
 
 
 def wait_for(device: wgpu.GPUDevice) -> None:

@@ -17,7 +17,7 @@ from hesper_typed.runtime.declarations import declared_bindings
 from hesper_typed.runtime.memory import Memory, Stored
 from hesper_typed.runtime.pipelines import UNIFORM, WRITABLE
 from hesper_typed.runtime.pool import Allocation
-from hesper_typed.runtime.program import check_limit, check_limits, in_one_pass
+from hesper_typed.runtime.program import check_limit, check_limits
 from hesper_typed.shader.declarations import Declarations
 from hesper_typed.shapes.dtypes import DType
 
@@ -143,7 +143,7 @@ class Shader:
             arrangement = pipelines.arrangement(self._slots, tuple((0, size) for size in sizes))
             group = pipelines.bind_group(arrangement, *(each._value.allocation for each in bound))
             encoder = memory.connection.device.create_command_encoder()
-            in_one_pass(encoder, [(self._pipeline, group, counts)])
+            native.in_one_pass(encoder, [(self._pipeline, group, counts)])
             memory.connection.enqueue(encoder)
             memory.connection.stats.dispatches += 1
 

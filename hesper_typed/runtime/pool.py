@@ -1,7 +1,8 @@
 """Device buffers, kept for reuse: a new one costs a clear, and new bind groups."""
 
-from collections import OrderedDict, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Final
 
 import wgpu
@@ -66,8 +67,9 @@ class Pool:
         """One entry for each user that has gone. Any thread may add to it at any moment."""
         # Or a tensor in a garbage cycle would take its buffer's finalizer along, as it returns it.
         self._all: set[Allocation] = set()
-        self._idle_since: OrderedDict[Allocation, int] = OrderedDict()
-        self._idle_by_size: defaultdict[int, dict[Allocation, None]] = defaultdict(dict)
+        self._idle: defaultdict[int, dict[Allocation, int]] = defaultdict(dict)
+        """By size, the idle buffers and the batch since which each has been, oldest first."""
+        self._none_idle_before = 0
         self._idle_bytes = 0
         self._taken: list[Allocation] = []
         self._batch = 0
@@ -76,9 +78,9 @@ class Pool:
 
     def take(self, nbytes: int) -> Allocation:
         size = max(nbytes, min(size_class(nbytes), self._largest))
-        if candidates := self._idle_by_size.get(size):
-            allocation = next(reversed(candidates))
-            self._remove_idle(allocation)
+        if candidates := self._idle.get(size):
+            allocation, _ = candidates.popitem()
+            self._idle_bytes -= size
         else:
             allocation = Allocation(self._allocate(size))
             self._all.add(allocation)
@@ -93,7 +95,7 @@ class Pool:
         self, sizes: Sequence[int], histories: Sequence[list[Allocation]]
     ) -> list[Allocation]:
         """For each size, a buffer that served before if one is idle: its bind groups are cached."""
-        found = [self._take_any(history) for history in histories]
+        found = list(map(self._take_any, histories))
         self._demand += sum(sizes)
         return [
             allocation or self._take_new(size, history)
@@ -148,21 +150,30 @@ class Pool:
 
     def trim(self, most_bytes: int) -> None:
         """Frees the longest idle buffers: those past `most_bytes`, and those long unused."""
-        while self._idle_since:
-            allocation, since = next(iter(self._idle_since.items()))
-            if self._idle_bytes <= most_bytes and self._batch - since < _MOST_IDLE_BATCHES:
-                break
-            self._remove_idle(allocation)
-            # A cached bind group may keep the object alive, but not the memory.
-            allocation.buffer.destroy()
-            self._all.remove(allocation)
-            self._stats.reserved_bytes -= allocation.size
-            logger.debug("freed %d bytes", allocation.size)
+        stale = self._batch - _MOST_IDLE_BATCHES
+        if self._idle_bytes <= most_bytes and self._none_idle_before > stale:
+            return
+        idle = (each for of_size in self._idle.values() for each in of_size.items())
+        for allocation, since in sorted(idle, key=itemgetter(1)):
+            if self._idle_bytes <= most_bytes and since > stale:
+                self._none_idle_before = since
+                return
+            self._free(allocation)
+        self._none_idle_before = self._batch
+
+    def _free(self, allocation: Allocation) -> None:
+        del self._idle[allocation.size][allocation]
+        self._idle_bytes -= allocation.size
+        # A cached bind group may keep the object alive, but not the memory.
+        allocation.buffer.destroy()
+        self._all.remove(allocation)
+        self._stats.reserved_bytes -= allocation.size
+        logger.debug("freed %d bytes", allocation.size)
 
     def _take_any(self, history: list[Allocation]) -> Allocation | None:
         for allocation in history:
-            if allocation in self._idle_since:
-                self._remove_idle(allocation)
+            if self._idle[allocation.size].pop(allocation, None) is not None:
+                self._idle_bytes -= allocation.size
                 self._taken.append(allocation)
                 return allocation
         return None
@@ -173,13 +184,8 @@ class Pool:
         return history[-1]
 
     def _add_idle(self, allocation: Allocation) -> None:
-        self._idle_since[allocation] = self._batch
-        self._idle_by_size[allocation.size][allocation] = None
+        self._idle[allocation.size][allocation] = self._batch
         self._idle_bytes += allocation.size
-
-    def _remove_idle(self, allocation: Allocation) -> None:
-        del self._idle_since[allocation], self._idle_by_size[allocation.size][allocation]
-        self._idle_bytes -= allocation.size
 
     def _allocate(self, size: int) -> wgpu.GPUBuffer:
         stats = self._stats

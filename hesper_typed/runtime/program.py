@@ -15,7 +15,7 @@ from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.index_reports import REPORT_BYTES, Report, Reports, hand_on
 from hesper_typed.runtime.mailbox import Letter
 from hesper_typed.runtime.memory import Memory, Stored
-from hesper_typed.runtime.native import Dispatch, record
+from hesper_typed.runtime.native import Dispatch, in_one_pass, new_encoder
 from hesper_typed.runtime.pipelines import READ_ONLY, UNIFORM, WRITABLE, Slot, Step, Steps
 from hesper_typed.runtime.pool import Allocation
 from hesper_typed.runtime.schedule import schedule
@@ -27,10 +27,6 @@ _MOST_PREFETCHED: Final = 4
 
 _Copy: TypeAlias = tuple[Allocation, Allocation, int]
 Encode: TypeAlias = Callable[[wgpu.GPUCommandEncoder, Sequence[Dispatch]], None]
-
-
-def in_one_pass(encoder: wgpu.GPUCommandEncoder, dispatches: Sequence[Dispatch]) -> None:
-    record(encoder.begin_compute_pass(), dispatches)
 
 
 class DeviceProgram:
@@ -115,7 +111,7 @@ class DeviceProgram:
         self, allocations: Sequence[Allocation], copies: Sequence[_Copy]
     ) -> wgpu.GPUCommandEncoder:
         self._memory.mailbox.make_room(self._posted_bytes)
-        encoder = self._memory.connection.device.create_command_encoder()
+        encoder = new_encoder(self._memory.connection.device)
         for source, copy, nbytes in copies:
             encoder.copy_buffer_to_buffer(source.buffer, 0, copy.buffer, 0, nbytes)
         for _, place, _ in self._checks:

@@ -1,6 +1,8 @@
 """Everything that a call can see, as a signature and a list of its tensors and containers."""
 
-from collections.abc import Hashable, Iterable
+import functools
+from collections.abc import Callable, Hashable, Iterable
+from types import FunctionType
 from typing import Any, Final
 
 import numpy as np
@@ -14,7 +16,6 @@ from hesper_typed.transforms.sightings import INIT_SIZES
 
 _EXACT: Final = frozenset({int, bool, str, type(None)})
 _SEEN: Final = "seen"
-_NO_SIZES: Final[dict[type, object]] = {}
 
 
 class Snapshot:
@@ -34,13 +35,16 @@ class Snapshot:
         """Takes in all that `roots` reach, and returns its signature. This runs on every call."""
         objects, positions = self.objects, self.positions
         signature: list[Any] = []
+        # These seldom tell two calls apart, and hashing them would take as long as the walk.
+        unhashed: list[object] = []
         pending: list[Any] = list(roots)
         for value in pending:
             kind = type(value)
+            signature.append(kind)
             if kind in _EXACT:
-                signature += kind, value
+                signature.append(value)
             elif kind is float:
-                signature += kind, value.hex()  # So that -0.0 is not 0.0, and NaN is itself.
+                signature.append(value.hex())  # So that -0.0 is not 0.0, and NaN is itself.
             elif (identity := id(value)) in positions:
                 signature += _SEEN, positions[identity]
             elif isinstance(value, Tensor):
@@ -50,29 +54,45 @@ class Snapshot:
                 signature += node.dtype._value_, node.shape
                 if type(node.op) is Dequantize:
                     signature.append(node.op)
-            elif isinstance(value, Module) and not hasattr(kind, "__slots__"):
+            elif _is_plain_module(kind):
                 # A shortcut for the commonest container. Its form would do as well.
                 positions[identity] = len(objects)
                 objects.append(value)
                 attributes = value.__dict__.copy()
-                # These never change, and walking them would take as long as all the rest.
-                for sizes in attributes.pop(INIT_SIZES, _NO_SIZES).values():
-                    signature.append(tuple(sizes.values()))
-                signature += kind, tuple(attributes)
+                unhashed.append(attributes.pop(INIT_SIZES, None))  # These never change.
+                unhashed += attributes
+                signature.append(len(attributes))
                 pending += attributes.values()
             elif form := form_of(kind):
                 positions[identity] = len(objects)
                 objects.append(value)
                 keys, values = form.read(value)
-                signature += kind, keys
+                signature.append(keys)
                 pending += values
             elif is_tuple(kind):
-                signature += kind, len(value)
+                signature.append(len(value))
                 pending += value
             else:
                 self.others.append(value)
-                signature += kind, _token(value)
+                signature.append(_token(value))
+        if unhashed:
+            signature.append(_Unhashed(unhashed))
         return tuple(signature)
+
+
+# Cached, as a `hasattr` that fails is slow.
+_is_plain_module: Final[Callable[[type], bool]] = functools.lru_cache(1024)(
+    lambda kind: issubclass(kind, Module) and not hasattr(kind, "__slots__")
+)
+
+
+class _Unhashed(tuple[object, ...]):
+    """Part of a key that only counts for equality."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        return 0
 
 
 class _Identity:
@@ -91,6 +111,8 @@ class _Identity:
 
 
 def _token(value: object) -> Hashable:
+    if type(value) is FunctionType:
+        return value
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.str, value.shape, hash(value.tobytes())
     if isinstance(value, set | bytearray):

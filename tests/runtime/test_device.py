@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 import hesper_typed as ht
 from hesper_typed import gpu, nn, runtime
 from hesper_typed.runtime import backend, connection, mailbox, memory, native
+from hesper_typed.runtime.pool import Pool
 from hesper_typed.tensor.pointer import node_of
 
 
@@ -247,3 +248,21 @@ def test_set_verbose_works_at_any_time(caplog):
     caplog.clear()
     gpu.Buffer(16)
     assert caplog.text == ""
+
+
+def test_the_pool_frees_the_longest_idle_first_and_whatever_is_long_unused(device_memory):
+    pool = Pool(device_memory.connection)
+
+    def batch(nbytes):
+        pool.collect()
+        allocation = pool.take(nbytes)
+        pool.end_batch()
+        return allocation
+
+    oldest, older, newest = batch(1024), batch(256), batch(512)
+    pool.trim(1024)
+    assert batch(256) is older
+    assert batch(1024) is not oldest
+    assert all(batch(256) is older for _ in range(100))
+    assert batch(512) is not newest
+    pool.trim(0)

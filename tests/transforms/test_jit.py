@@ -16,7 +16,7 @@ import hesper_typed as ht
 from hesper_typed import Tensor, nn, runtime
 from hesper_typed.runtime import backend
 from hesper_typed.runtime.numpy_executor import NumpyExecutor
-from hesper_typed.transforms.jit import MANY_TRACES, MOST_ENTRIES, RetraceWarning
+from hesper_typed.transforms.jit import MANY_TRACES, MOST_ENTRIES, RetraceWarning, inlining
 
 SCALE = 2.0
 TOTAL = None
@@ -441,3 +441,24 @@ def test_refuses_what_cannot_be_replayed():
         ht.jit(lambda x: (row for row in x))(vector(1))
     with pytest.raises(TypeError, match="function or a module"):
         ht.jit(vector(1))
+
+
+def test_inlining_runs_the_function_itself():
+    calls = []
+    logged = ht.jit(lambda x: calls.append(None) or x + 1)
+    with inlining():
+        assert [logged(ht.asarray(1.0)).item() for _ in range(2)] == [2, 2]
+    assert len(calls) == 2
+    assert [logged(ht.asarray(1.0)).item() for _ in range(2)] == [2, 2]
+    assert len(calls) == 3
+
+
+def test_modules_that_differ_only_in_their_attributes_names_are_told_apart():
+    class Pair(nn.Module):
+        def __init__(self, **tensors):
+            vars(self).update(tensors)
+
+    difference = ht.jit(lambda pair: pair.left - pair.right)
+    one, three = ht.asarray(1.0), ht.asarray(3.0)
+    assert difference(Pair(left=one, right=three)).item() == -2
+    assert difference(Pair(right=one, left=three)).item() == 2
