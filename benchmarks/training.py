@@ -1,6 +1,8 @@
 """A training step of the small GPT in `examples/`: beside tinygrad's, and its own forward pass."""
 
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -70,7 +72,9 @@ def small_gpt(settings: Settings) -> Report:
     trained = [loss for (_, workload), loss in losses.items() if workload == step]
     if trained and not np.allclose(trained, trained[0], rtol=1e-3):
         report.failures.append("Our loss is not tinygrad's.")
-    report.notes.append(_memory(replace(step, batch=2, context=16, d=32)))
+    # In a new process, whose pool holds nothing from other sections.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        report.notes.append(pool.submit(_memory, replace(step, batch=2, context=16, d=32)).result())
     return report
 
 

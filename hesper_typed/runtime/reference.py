@@ -143,6 +143,11 @@ def _sigmoid(x: Array) -> Array:
     return np.asarray(np.exp(-np.logaddexp(0, -_widened(x))))
 
 
+def _nextafter(x: Array, toward: Array) -> Array:
+    """Before 2.5, NumPy gave the first of two equal `float16` zeros."""
+    return np.where(x == toward, toward, np.nextafter(x, toward))
+
+
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind != "i":
         return np.asarray(base**exponent)
@@ -156,6 +161,5 @@ _FUNCTIONS: Final[dict[Function, Callable[..., Array]]] = {
     Function.ERF: np.vectorize(math.erf, otypes=[np.float64]),
     Function.SIGMOID: _sigmoid,
     Function.POW: _power,
-    # Before 2.5, NumPy gave the first of two equal `float16` zeros.
-    Function.NEXTAFTER: lambda x, toward: np.where(x == toward, toward, np.nextafter(x, toward)),
+    Function.NEXTAFTER: _nextafter,
 }

@@ -14,6 +14,7 @@ from hesper_typed.tensor import Tensor, asarray
 from hesper_typed.tensor.operands import shared_shape
 from hesper_typed.tensor.operation import check
 from hesper_typed.tensor.pointer import node_of
+from hesper_typed.transforms.jit import inlining
 
 _AT_EACH_POSITION: Final = (p.Elementwise, p.Cast, p.Bitcast, p.Identity, p.CheckIndex)
 
@@ -52,7 +53,8 @@ def map(function: Callable[..., Tensor], /, *operands: Tensor) -> Tensor:
     shape = shared_shape(*operands)
     scalars = [build.placeholder((), operand.dtype) for operand in operands]
     try:
-        result = function(*[Tensor(scalar) for scalar in scalars])
+        with inlining():
+            result = function(*[Tensor(scalar) for scalar in scalars])
     except TracingError as error:
         raise BranchError().with_traceback(error.__traceback__) from None
     if not isinstance(result, Tensor | int | float):

@@ -63,3 +63,14 @@ def test_changing_a_scalar_leaves_the_operand():
 def test_mistakes(function, others, error, message):
     with pytest.raises(error, match=message):
         ht.map(function, ht.ones((3,)), *others)
+
+
+def test_map_sees_inside_a_jitted_function():
+    square = ht.jit(lambda x: x * x + 1)
+    x = ht.asarray([1.0, 2.0, 3.0])
+    np.testing.assert_array_equal(ht.map(square, x).numpy(), [2, 5, 10])
+    assert square(ht.asarray(4.0)).item() == 17
+    np.testing.assert_array_equal(ht.map(lambda a: square(a + 1), x).numpy(), [5, 10, 17])
+    np.testing.assert_array_equal(ht.map(lambda a: ht.jit(lambda: a * 2)(), x).numpy(), [2, 4, 6])
+    with pytest.raises(ht.TracingError, match="map: the function is traced once"):
+        ht.map(ht.jit(lambda a: a if a > 0 else -a), x)
