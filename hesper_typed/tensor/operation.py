@@ -13,7 +13,7 @@ import hesper_typed.shapes.rules  # noqa: F401
 from hesper_typed.runtime import finite
 from hesper_typed.shapes.dtypes import DType, exactly
 from hesper_typed.shapes.errors import MISTAKES
-from hesper_typed.shapes.rule import RULES, Rule, read_operand, read_tensor
+from hesper_typed.shapes.rule import RULES, Rule, read_operand, read_tensor, read_tensors
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, Many, Opaque, Slice, TensorType, Value
@@ -144,7 +144,8 @@ def _check_types(rule: Rule, arguments: tuple[Any, ...], keywords: dict[str, Any
 
 def _wrong_type(rule: Rule, name: str, key: Any) -> ArgumentError:
     given = _describe(key)
-    is_data = key is not None and rule.readers.get(name) in (read_tensor, read_operand)
+    readers_of_data = (read_tensor, read_tensors, read_operand)
+    is_data = key is not None and rule.readers.get(name) in readers_of_data
     hint = "; make a tensor of data with `ht.asarray`" if is_data else ""
     if name == "dtype":
         hint = (
