@@ -1,5 +1,6 @@
 """The analysis of one file: its top level, the summary of each definition, and its functions."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -73,7 +74,8 @@ class Analysis:
             *index.classes,
             *index.functions,
         ):
-            self._summaries[name] = self.summary(name)
+            summary = self.summary(name)
+            self._summaries[name] = summary
         return {name: found for name, found in sorted(self._summaries.items()) if found is not None}
 
     def check(self) -> None:
@@ -124,15 +126,13 @@ class Analysis:
         for constant, value in summarising.class_constants(file, definition).items():
             self._summaries[f"{name}.{constant}"] = Constant(value)
         self._summaries[name] = summary = summarising.declarations(file, definition)
+        settled = set(self._summaries)
         self._summaries[name] = summary = summarising.with_attributes(file, definition, summary)
-        for rounds in range(
-            summarising.MAX_ROUNDS + len(summary.rebound) if summary.rebound else 0
-        ):
-            earlier, summary = (
-                summary,
-                summarising.with_later_stores(file, definition, summary, rounds),
-            )
-            self._summaries[name] = summary
+        for rounds in itertools.count() if summary.rebound else ():
+            earlier = summary
+            summary = summarising.with_later_stores(file, definition, earlier, rounds)
+            # A property that was summarised meanwhile took the attributes so far for final.
+            self._summaries = {key: self._summaries[key] for key in settled} | {name: summary}
             if summary == earlier:
                 break
 

@@ -5,13 +5,12 @@ boundaries and splitting adds them, so of an old and a new offset one always div
 """
 
 from collections.abc import Iterator
-from fractions import Fraction
 from functools import reduce
 from itertools import accumulate, product
 from operator import mul
 from typing import Final
 
-from hesper_typed.shapes.polynomial import Monomial, Polynomial
+from hesper_typed.shapes.polynomial import Coefficient, Monomial, Polynomial
 from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import Atom, Form, Operation, Size, owner_of
 
@@ -74,7 +73,7 @@ def _divisions(size: Size) -> Iterator[tuple[str, Form]]:
             yield from (*_divisions(atom.left), *_divisions(atom.right))
             for term, scale in _unrounded_atom(atom):
                 below = Monomial({name: -p for name, p in term.powers.items() if p < 0})
-                divisor = Polynomial([(below, Fraction(scale.denominator))])
+                divisor = Polynomial([(below, scale.denominator)])
                 names = [str(name) for name, power in term.powers.items() if power > 0]
                 yield from ((name, divisor) for name in names)
 
@@ -85,7 +84,7 @@ def _is_whole(ratio: Form, divisions: list[tuple[str, Form]]) -> bool:
     for name, divisor in dict.fromkeys(divisions):
         divisors.setdefault(name, []).append(divisor)
 
-    def term_is_whole(term: Monomial[Atom], scale: Fraction) -> bool:
+    def term_is_whole(term: Monomial[Atom], scale: Coefficient) -> bool:
         spare = [name for name, power in term.powers.items() for _ in range(power)]
         choices = [divisors[name] for name in spare if name in divisors][:_MOST_DIVIDED_NAMES]
         start = Polynomial([(term, scale)])

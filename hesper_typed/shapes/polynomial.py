@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from fractions import Fraction
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 A = TypeVar("A", bound=Hashable)
+Coefficient: TypeAlias = int | Fraction
+"""An `int` until something is divided, since a `Fraction` is ten times as slow."""
 
 
 class Monomial(Generic[A]):
@@ -41,25 +43,25 @@ class Polynomial(Generic[A]):
 
     __slots__ = ("_key", "terms")
 
-    def __init__(self, terms: Iterable[tuple[Monomial[A], Fraction]] = ()) -> None:
-        total: dict[Monomial[A], Fraction] = {}
+    def __init__(self, terms: Iterable[tuple[Monomial[A], Coefficient]] = ()) -> None:
+        total: dict[Monomial[A], Coefficient] = {}
         for monomial, coefficient in terms:
             total[monomial] = total.get(monomial, 0) + coefficient
         self.terms = {monomial: value for monomial, value in total.items() if value}
         self._key = frozenset(self.terms.items())
 
     @classmethod
-    def number(cls, value: int | Fraction) -> "Polynomial[A]":
-        return cls([(Monomial({}), Fraction(value))])
+    def number(cls, value: Coefficient) -> "Polynomial[A]":
+        return cls([(Monomial({}), value)])
 
     @classmethod
     def atom(cls, atom: A) -> "Polynomial[A]":
-        return cls([(Monomial({atom: 1}), Fraction(1))])
+        return cls([(Monomial({atom: 1}), 1)])
 
     @property
-    def constant(self) -> Fraction:
+    def constant(self) -> Coefficient:
         """The term with no atoms."""
-        return self.terms.get(Monomial({}), Fraction(0))
+        return next((value for monomial, value in self.terms.items() if not monomial.powers), 0)
 
     @property
     def atoms(self) -> list[A]:
@@ -73,7 +75,7 @@ class Polynomial(Generic[A]):
             for monomial, coefficient in self
         )
 
-    def __iter__(self) -> Iterator[tuple[Monomial[A], Fraction]]:
+    def __iter__(self) -> Iterator[tuple[Monomial[A], Coefficient]]:
         return iter(self.terms.items())
 
     def __len__(self) -> int:
@@ -93,7 +95,9 @@ class Polynomial(Generic[A]):
         if not divisor:
             return None
         if len(divisor) == 1:
-            return self * Polynomial((term.inverse(), 1 / value) for term, value in divisor)
+            return self * Polynomial(
+                (term.inverse(), 1 / Fraction(value)) for term, value in divisor
+            )
         order = (self + divisor * divisor).atoms + divisor.atoms
         quotient: Polynomial[A] = Polynomial()
         rest = self
@@ -102,11 +106,11 @@ class Polynomial(Generic[A]):
             if not rest:
                 break
             (a, x), (b, y) = rest._leading(order), divisor._leading(order)
-            step = Polynomial([(a * b.inverse(), x / y)])
+            step = Polynomial([(a * b.inverse(), Fraction(x) / y)])
             quotient, rest = quotient + step, rest - step * divisor
         return None if rest else quotient
 
-    def _leading(self, order: list[A]) -> tuple[Monomial[A], Fraction]:
+    def _leading(self, order: list[A]) -> tuple[Monomial[A], Coefficient]:
         return max(self, key=lambda term: [term[0].powers.get(atom, 0) for atom in order])
 
     def __eq__(self, other: object) -> bool:

@@ -8,17 +8,19 @@ comes to if names are large and divide evenly, and decides whether two sizes dif
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import cached_property, lru_cache
-from typing import Final, Literal, TypeAlias
+from functools import cached_property, lru_cache, reduce
+from typing import Final, Literal, TypeAlias, TypeVar, cast
 
 from hesper_typed.shapes.polynomial import Monomial, Polynomial
 
 # A larger expression becomes unknown, so that no program can make the arithmetic blow up.
 MAX_WEIGHT: Final = 200
 MAX_EXPONENT: Final = 64
+MAX_REMEMBERED: Final = 20_000
+
+T = TypeVar("T")
 
 Operator: TypeAlias = Literal["//", "%", "min", "max"]
 _ON_INTEGERS: Final[dict[Operator, Callable[[int, int], int]]] = {
@@ -28,6 +30,7 @@ _ON_INTEGERS: Final[dict[Operator, Callable[[int, int], int]]] = {
     "max": max,
 }
 _serial_numbers = itertools.count()
+_results: dict[Hashable, tuple[object, "Size", "Size"]] = {}
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,24 @@ class Size:
     def __init__(self, exact: Form | None) -> None:
         self.weight: int = 0 if exact is None else _weight(exact)
         self.exact = exact if self.weight <= MAX_WEIGHT else None
-        is_literal = self.exact is not None and not self.exact.atoms
-        self.value: int | None = int(exact.constant) if exact is not None and is_literal else None
+        atoms = [] if self.exact is None else self.exact.atoms
+        self._leaves = _leaves(atoms)
+        self.names = tuple(leaf for leaf in self._leaves if isinstance(leaf, str))
+        self.is_known = self.exact is not None and len(self.names) == len(self._leaves)
+        self.value = None if self.exact is None or atoms else int(self.exact.constant)
+        self.name = (
+            self.names[0]
+            if self.names and self.weight == 1 and exact == Polynomial.atom(self.names[0])
+            else None
+        )
+        """The name, if the size is nothing more."""
 
     @staticmethod
     def of(value: "Size | int") -> "Size":
         return value if isinstance(value, Size) else _literal(value)
 
     @staticmethod
+    @lru_cache(maxsize=4096)
     def named(name: str) -> "Size":
         return Size(Polynomial.atom(name))
 
@@ -71,19 +84,6 @@ class Size:
     def fresh() -> "Size":
         """A size that behaves as `_` but cancels against itself: `x[i : i + t]` has `t` rows."""
         return Size(Polynomial.atom(Nameless(next(_serial_numbers))))
-
-    @cached_property
-    def is_known(self) -> bool:
-        return self.exact is not None and not any(isinstance(a, Nameless) for a in self._leaves)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(leaf for leaf in self._leaves if isinstance(leaf, str))
-
-    @property
-    def name(self) -> str | None:
-        """The name, if the size is nothing more."""
-        return next((name for name in self.names if self == Size.named(name)), None)
 
     @property
     def sign(self) -> int | None:
@@ -112,14 +112,18 @@ class Size:
         other = Size.of(other)
         if self.value is not None and other.value is not None:
             return self.value == other.value
-        return self.normal is not None and self.normal == other.normal
+        return self.exact is not None and (self is other or self.normal == other.normal)
 
     def differs_from(self, other: "Size | int") -> bool:
         """Whether the two are known to differ. `_` differs from nothing."""
         other = Size.of(other)
         if self.value is not None and other.value is not None:
             return self.value != other.value
-        if self.normal is None or other.normal is None or not (self.is_known and other.is_known):
+        is_comparable = self is not other and self.is_known and other.is_known
+        return is_comparable and _remembered(Size._differs_from, self, other)
+
+    def _differs_from(self, other: "Size") -> bool:
+        if self.normal is None or other.normal is None:
             return False
         gap = self.normal - other.normal
         if not gap or any(isinstance(atom, Operation) for atom in gap.atoms):
@@ -136,6 +140,8 @@ class Size:
         """Replaces all names at once. One that is not in `values` becomes `_`."""
         if self.exact is None or self.value is not None:
             return self
+        if self.name is not None:
+            return values.get(self.name, UNKNOWN)
 
         def replaced(atom: Atom) -> Size:
             if isinstance(atom, Operation):
@@ -144,7 +150,12 @@ class Size:
             return values.get(atom, UNKNOWN) if isinstance(atom, str) else _from_atom(atom)
 
         return total(
-            product(replaced(atom) ** power for atom, power in monomial.powers.items()) * int(value)
+            product(
+                [
+                    *(replaced(atom) ** n for atom, n in monomial.powers.items()),
+                    _literal(int(value)),
+                ]
+            )
             for monomial, value in self.exact
         )
 
@@ -177,7 +188,7 @@ class Size:
         exponent = Size.of(other).value
         if exponent is None or not 0 <= exponent <= MAX_EXPONENT:
             return UNKNOWN
-        return product([self] * exponent)
+        return self if exponent == 1 else product([self] * exponent)
 
     def __floordiv__(self, other: "Size | int") -> "Size":
         return self._apply("//", Size.of(other))
@@ -202,6 +213,12 @@ class Size:
             return _literal(on_integers(self.value, other.value))
         if self.exact is None or other.exact is None:
             return UNKNOWN
+        if other.value == 1 and on_forms is operator.mul:
+            return self
+        return _remembered(Size._combine_forms, self, other, on_forms)
+
+    def _combine_forms(self, other: "Size", on_forms: Callable[[Form, Form], Form]) -> "Size":
+        assert self.exact is not None and other.exact is not None
         return Size(on_forms(self.exact, other.exact))
 
     def _apply(self, name: Operator, other: "Size") -> "Size":
@@ -210,7 +227,11 @@ class Size:
             return UNKNOWN
         if self.value is not None and other.value is not None:
             return _literal(_ON_INTEGERS[name](self.value, other.value))
-        if not divides:
+        return _remembered(Size._apply_to_forms, self, other, name)
+
+    def _apply_to_forms(self, other: "Size", name: Operator) -> "Size":
+        assert self.exact is not None and other.exact is not None
+        if name in ("min", "max"):
             return self if self == other else _from_atom(Operation(name, self, other))
         quotient = self.exact.divided_by(other.exact)
         if quotient is not None and quotient.is_integral:
@@ -224,39 +245,49 @@ class Size:
             return _from_atom(Operation(name, *_lowest_terms(quotient)))
         return _from_atom(Operation(name, self, other))
 
-    @cached_property
-    def _leaves(self) -> tuple[str | Nameless, ...]:
-        found: list[str | Nameless] = []
-        for atom in self.exact.atoms if self.exact else ():
-            if isinstance(atom, Operation):
-                found += (*atom.left._leaves, *atom.right._leaves)
-            else:
-                found.append(atom)
-        return tuple(dict.fromkeys(found))
-
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Size) and self.exact == other.exact
+        return self is other or (isinstance(other, Size) and self.exact == other.exact)
 
     def __hash__(self) -> int:
         return hash(self.exact)
 
     def __repr__(self) -> str:
         """The size as a shape string spells it."""
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         return _show_sum(self.exact) if self.exact is not None and self.is_known else "_"
 
 
-UNKNOWN: Final = Size(None)
-
-
 def total(sizes: Iterable[Size]) -> Size:
-    return sum(sizes, start=_literal(0))
+    return reduce(operator.add, list(sizes) or [_literal(0)])
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result = _literal(1)
-    for size in sizes:
-        result *= size
-    return result
+    return reduce(operator.mul, list(sizes) or [_literal(1)])
+
+
+def _remembered(compute: Callable[..., T], left: Size, right: Size, *more: Hashable) -> T:
+    """A program computes with the same few sizes throughout.
+
+    They are told apart by identity, since equal ones may be spelled in different orders.
+    """
+    key = (compute, id(left), id(right), *more)
+    if (entry := _results.get(key)) is None:
+        if len(_results) >= MAX_REMEMBERED:
+            _results.clear()
+        entry = _results[key] = (compute(left, right, *more), left, right)
+    return cast(T, entry[0])
+
+
+def _leaves(atoms: list[Atom]) -> tuple[str | Nameless, ...]:
+    found: list[str | Nameless] = []
+    for atom in atoms:
+        found += (
+            (*atom.left._leaves, *atom.right._leaves) if isinstance(atom, Operation) else [atom]
+        )
+    return tuple(dict.fromkeys(found))
 
 
 @lru_cache(maxsize=4096)
@@ -294,7 +325,7 @@ def _lowest_terms(quotient: Form) -> tuple[Size, Size]:
     """The numerator and denominator, so that `b*t*d // (b*t*heads)` reads `d//heads`."""
     powers = {a: -min(0, *(term.powers.get(a, 0) for term, _ in quotient)) for a in quotient.atoms}
     scale = math.lcm(*(value.denominator for _, value in quotient))
-    denominator = Polynomial([(Monomial(powers), Fraction(scale))])
+    denominator = Polynomial([(Monomial(powers), scale)])
     return Size(quotient * denominator), Size(denominator)
 
 
@@ -340,3 +371,6 @@ def _show_atom(atom: Atom, stands_alone: bool) -> str:
     is_simple = atom.right.name is not None or atom.right.value is not None
     text = f"{left}{atom.operator}{atom.right if is_simple else f'({atom.right})'}"
     return text if stands_alone else f"({text})"
+
+
+UNKNOWN: Final = Size(None)

@@ -1,9 +1,7 @@
 """Summaries as JSON, for mypy's cache. Equal summaries give equal text."""
 
 import dataclasses
-from collections.abc import Mapping
 from enum import Enum
-from fractions import Fraction
 from typing import Any, Final, TypeAlias
 
 from mypy.nodes import ArgKind
@@ -37,6 +35,8 @@ def encode(thing: object) -> Json:
             return thing
         case Size() if thing.value is not None:
             return ["literal", thing.value]
+        case Size() if thing.name is not None:
+            return ["name", thing.name]
         case Size() if thing.exact is not None and thing.is_known:
             terms = [(int(factor), tuple(term.powers.items())) for term, factor in thing.exact]
             return ["size", *map(encode, terms)]
@@ -50,7 +50,7 @@ def encode(thing: object) -> Json:
             return ["tuple", *map(encode, thing)]
         case frozenset():
             return ["dtypes", *sorted(dtype.name for dtype in thing)]
-        case Mapping():
+        case dict():
             return {key: encode(item) for key, item in thing.items()}
         case Enum():
             return [type(thing).__name__, thing.name]
@@ -75,8 +75,10 @@ def decode(data: Json) -> Any:
     match tag:
         case "literal":
             return Size.of(*contents)
+        case "name":
+            return Size.named(*contents)
         case "size":
-            return Size(Polynomial((Monomial(dict(term)), Fraction(k)) for k, term in contents))
+            return Size(Polynomial((Monomial(dict(term)), k) for k, term in contents))
         case "unknown":
             return UNKNOWN
         case "shape":

@@ -21,7 +21,7 @@ from ..domain.rewriting import (
     without_contents,
 )
 from ..domain.series import as_shape, unpacked
-from ..domain.values import Instance, Series, Value, present
+from ..domain.values import Instance, Series, Table, Value, present
 from . import containers
 from .conditions import spell_batch
 from .frame import Frame
@@ -50,6 +50,7 @@ def assign(frame: Frame, target: nodes.Expression, value: Value, is_declared: bo
                 _assign_attribute(frame, target, value)
             case nodes.IndexExpr(base=base, index=index):
                 containers.store(frame, frame.evaluate(base), frame.evaluate(index), value)
+                check_contents(frame, base)
             case nodes.TupleExpr(items=targets) | nodes.ListExpr(items=targets):
                 for inner, item in zip(targets, _unpack(frame, targets, value), strict=True):
                     assign(
@@ -62,11 +63,24 @@ def assign(frame: Frame, target: nodes.Expression, value: Value, is_declared: bo
                     )
 
 
+def check_contents(frame: Frame, container: nodes.Expression) -> None:
+    """Holds a list or dict that has just been changed to its variable's annotation."""
+    path = path_of(container)
+    if path in frame.declared and isinstance(
+        value := frame.state.variables.get(path), Series | Table
+    ):
+        matcher = Matcher(frame, frame.bindings(), frame.given)
+        subject = f'variable "{".".join(path)}"'
+        frame.state.variables[path] = _enforce(
+            matcher, subject, frame.declared[path], under(frame.state.facts, value)
+        )
+
+
 def _enforce(matcher: Matcher, subject: str, declared: Declared, value: Value) -> Value:
     """After a mistake the value is unknown, so that it causes no second one."""
     described = matcher.describe(declared)
     with matcher.frame.reporting():
-        matcher.check((subject, declared, value))
+        matcher.check_each(subject, declared, value)
         return refine(described, value)
     return erased(value)
 

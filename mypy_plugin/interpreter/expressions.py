@@ -21,8 +21,9 @@ from ..domain.values import (
     Value,
     new_identity,
 )
+from ..syntax.statements import MUTATORS
 from . import conditions, containers, functions, operators
-from .assignment import assign
+from .assignment import assign, check_contents
 from .frame import Arguments, Frame
 from .loops import comprehend
 from .objects import value_of
@@ -183,7 +184,10 @@ def _call(frame: Frame, expression: nodes.CallExpr) -> Value:
     arguments = _arguments(frame, expression)
     if isinstance(callee, Typed) and (path := path_of(expression.callee)):
         callee = Typed(callee.signature, callee.sizes, ".".join(path))
-    return under(frame.state.facts, frame.call(callee, arguments))
+    result = frame.call(callee, arguments)
+    if isinstance(method := expression.callee, nodes.MemberExpr) and method.name in MUTATORS:
+        check_contents(frame, method.expr)
+    return under(frame.state.facts, result)
 
 
 def _arguments(frame: Frame, call: nodes.CallExpr) -> Arguments:

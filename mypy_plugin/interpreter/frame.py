@@ -172,7 +172,8 @@ class Frame(ABC):
 
     def observe(self, expression: nodes.Expression, value: Value) -> None:
         self.latest[expression] = value
-        self.observed[expression] = join(self.observed.get(expression, value), value)
+        if (earlier := self.observed.setdefault(expression, value)) is not value:
+            self.observed[expression] = join(earlier, value)
 
     def reveal(self, value: Value) -> Value:
         if any(tensors_in(value)) or isinstance(value, Size | Series | Instance):

@@ -49,16 +49,15 @@ def enter(frame: Frame, arguments: dict[str, Value], receiver: Value) -> None:
 
 
 def check_names(frame: Frame) -> None:
-    """Every name in a parameter's or the result's arithmetic must be bound by something."""
-    signature = frame.signature
-    everything = (*(parameter.declared for parameter in signature.parameters), signature.result)
-    roots = {frame.receiver, *frame.names.sizes, *(p.name for p in signature.parameters)}
-    bound = {*frame.names.sizes, *(axis.name for axis in binders_in(signature.result))}
-    for pattern in (pattern for declared in everything for pattern in patterns_in(declared)):
+    """A name in a parameter's arithmetic must be bound, and one in braces be a parameter."""
+    parameters = frame.signature.parameters
+    roots = {frame.receiver, *frame.names.sizes, *(parameter.name for parameter in parameters)}
+    given = [pattern for parameter in parameters for pattern in patterns_in(parameter.declared)]
+    for pattern in (*given, *patterns_in(frame.signature.result)):
         for name in (name for size in pattern.shape.sizes for name in size.names):
             if name.startswith("{") and (root := name.strip("{}").partition(".")[0]) not in roots:
                 raise ShapeError(f"cannot bind {name} in {pattern}: there is no parameter {root!r}")
-            if name not in bound:
+            if name not in frame.names.sizes and pattern in given:
                 raise ShapeError(
                     f"cannot bind {name} in {pattern}",
                     hint="a name in arithmetic must be an `int` parameter or an axis of its own",
@@ -125,14 +124,8 @@ def _name_sizes(frame: Frame, matcher: Matcher) -> None:
 
 
 def _check_result(frame: Frame, noun: str, declared: Declared, value: Value) -> None:
-    """Each item of a tuple is checked by itself, since a name that is free matches any size."""
-    subjects = [(f"{noun} of {frame.title}", declared, value)]
-    items = exact_items(value.parts) if isinstance(value, Series) else None
-    if isinstance(declared, TupleOf) and items and len(items) == len(declared.items):
-        rows = enumerate(zip(declared.items, items, strict=True))
-        subjects = [(f"item {i} of {subjects[0][0]}", *row) for i, row in rows]
-    for subject in subjects:
-        Matcher(frame, frame.bindings(), frame.given).check(subject)
+    matcher = Matcher(frame, frame.bindings(), frame.given)
+    matcher.check_each(f"{noun} of {frame.title}", declared, value)
 
 
 def _locals(frame: Frame) -> list[Declared]:

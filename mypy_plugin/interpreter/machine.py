@@ -209,6 +209,8 @@ class Interpreter(Frame):
             return containers.table_method(self, receiver, name, arguments)
         if isinstance(receiver, TensorType) and name == "expect":
             return library.expect(self, receiver, first)
+        if name == "__setattr__" and receiver == Reference("builtins.object"):
+            return self._call_named("builtins.setattr", arguments)
         if name == "__init__" and owner is not None:
             if isinstance(receiver, Reference):
                 owner, arguments = (
@@ -244,8 +246,11 @@ class Interpreter(Frame):
             return OPAQUE
         outer = self.state
         variables: dict[Path, Value] = {(name,): value for name, value in closure.captured.items()}
-        if closure.frame == self.identity:
-            variables.update(outer.variables)
+        if closure.frame == self.identity and not self.active_lambdas:
+            settled = {name for name in closure.captured if self.writes.counts[name] <= 1}
+            settled -= self.writes.mutated
+            live = outer.variables.items()
+            variables |= {path: v for path, v in live if len(path) > 1 or path[0] not in settled}
         self.state = replace(outer, variables=variables)
         for parameter in signature.parameters:
             self.state.assign((parameter.name,), bound.get(parameter.name, OPAQUE))

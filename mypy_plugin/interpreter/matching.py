@@ -69,6 +69,11 @@ class Matcher:
     def check(self, *subjects: tuple[str, Declared, Value]) -> None:
         self.bindings.check([claim for row in subjects for claim in self._claims(*row)])
 
+    def check_each(self, subject: str, declared: Declared, value: Value) -> None:
+        """For a result or a variable, where a free name matches any size in each tensor anew."""
+        for claim in self._claims(subject, declared, value):
+            self.bindings.copy().check([claim])
+
     def describe(self, declared: Declared) -> Value:
         """What is known of any value of this type."""
         match declared:
@@ -190,8 +195,8 @@ class Matcher:
             raise type(mistake)(
                 f"{subject} cannot be called as its annotation says: {mistake}"
             ) from None
-        Matcher(self.frame).check(
-            (f"the result of {subject}", declared.result, without_sizes(result))
+        Matcher(self.frame).check_each(
+            f"the result of {subject}", declared.result, without_sizes(result)
         )
 
 

@@ -264,10 +264,13 @@ def _attribute(frame: Frame, values: list[Value], _: Arguments) -> Value:
 
 @model("setattr", takes=range(3, 4))
 def _set_attribute(frame: Frame, values: list[Value], _: Arguments) -> Value:
-    """Whichever field it is, the object is no longer what it was built as."""
-    for path, value in frame.state.variables.items():
-        if value == values[0] and path != (frame.state.building,):
-            frame.state.variables[path] = erased(value)
+    """Once it is built, an object is no longer what it was built as, whichever field changes."""
+    owner, name, assigned = values
+    variables, building = frame.state.variables, frame.state.building
+    if building is None or owner != variables.get((building,)):
+        variables.update({path: erased(held) for path, held in variables.items() if held == owner})
+    elif isinstance(name, str):
+        frame.state.assign((building, name), assigned)
     return None
 
 

@@ -121,3 +121,9 @@ def the_second_pass_of_any_loop(
 
 def an_assert_that_cannot_pass(x: Float[Tensor, "n 3"]) -> None:
     assert x.sum(axis=0).shape == (2,)  # error: this assert always fails: the shape is "3" [shape]
+
+
+def an_item_for_an_annotated_list(x: Float[Tensor, "n d"]) -> list[Float[Tensor, " d"]]:
+    rows: list[Float[Tensor, " d"]] = []
+    rows.append(x[:, 0])  # error: item 0 of variable "rows": expected "d", got "n" [shape]
+    return rows
