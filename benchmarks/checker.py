@@ -71,9 +71,8 @@ def main() -> None:
             ]
             plain, plugin = map(min, zip(*runs, strict=True))
             with_plugin.append(plugin)
-            print(
-                f"{copies * lines:6} {edited * lines:6} {plain:7.2f}s {plugin:7.2f}s {plugin / plain:6.2f}"
-            )
+            times = f"{plain:7.2f}s {plugin:7.2f}s {plugin / plain:6.2f}"
+            print(f"{copies * lines:6} {edited * lines:6} {times}")
         print(f"Ten times the code takes {with_plugin[-1] / with_plugin[0]:.1f} times as long")
 
 

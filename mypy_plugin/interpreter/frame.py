@@ -170,6 +170,9 @@ class Frame(ABC):
         """Binds a name, or a `*name` to a tensor's shape, for the rest of the function."""
         self.state.variables[_EXPECTED + name,] = value
 
+    def remembered(self) -> set[Path]:
+        return {path for path in self.state.variables if path[0].startswith(_EXPECTED)}
+
     def observe(self, expression: nodes.Expression, value: Value) -> None:
         self.latest[expression] = value
         if (earlier := self.observed.setdefault(expression, value)) is not value:

@@ -202,6 +202,7 @@ def _pass(
     frame: Frame, one_pass: Callable[[], None], loop: Loop, weight: int
 ) -> tuple[list[Diagnostic], Loop]:
     doubt, repetition = frame.doubt, frame.repetition
+    expected = frame.remembered()
     frame.loops.append(loop)
     frame.repetition *= weight
     with frame.withholding() as found:
@@ -209,6 +210,8 @@ def _pass(
     frame.loops.pop()
     frame.doubt, frame.repetition = doubt, repetition
     frame.state = merge([frame.state, *loop.continues])
+    for path in frame.remembered() - expected:
+        del frame.state.variables[path]  # `expect` binds afresh in each pass.
     return found, loop
 
 

@@ -224,3 +224,8 @@ def a_walrus(x: Float[Tensor, "n d"]) -> Tensor:
     if (rows := len(x)) > 0:
         return ht.zeros((rows, 2))  # shape: n 2
     return x
+
+
+def expect_binds_afresh_in_each_pass() -> None:
+    for rows in (2, 3):
+        ht.ones((rows, 4)).expect("n 4")  # shape: _ 4

@@ -1,11 +1,14 @@
 """Objects and closures whose contents change after they are made."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from jaxtyping import Float
 
 import hesper_typed as ht
 from hesper_typed import Tensor, nn
+
+Step = Callable[[Tensor], Tensor]
 
 
 class Cache:
@@ -58,6 +61,6 @@ def a_pyramid(x: Float[Tensor, "b n"]) -> list[Float[Tensor, "b level"]]:
 
 def hidden_variables(x: Float[Tensor, "n d"]) -> list[Tensor]:
     w = x.T
-    project = lambda rows: rows @ w  # noqa: E731
-    twice = lambda w: project(w) * 2  # noqa: E731
-    return [twice(x), *[project(w) for w in (x, x[1:])]]  # type: ignore[no-untyped-call]
+    project: Step = lambda rows: rows @ w  # noqa: E731
+    twice: Step = lambda w: project(w) * 2  # noqa: E731
+    return [twice(x), *[project(w) for w in (x, x[1:])]]
