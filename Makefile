@@ -5,6 +5,7 @@ NEWEST_PYTHON := 3.14
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist loadfile
+GENERATE := generate distilbert/distilgpt2 --prompt "Once upon a time, in a small village," --tokens 16
 KERNEL_TESTS := tests/lowering tests/shader
 
 .PHONY: demo test lint test-gpt2 test-full test-adapters test-versions reference bench adapter clean
@@ -16,8 +17,8 @@ demo: $(VENV)/.models adapter
 	@echo '$$ hesper check examples/attention.py'
 	@$(BIN)/hesper check examples/attention.py
 	@echo
-	@echo '$$ hesper generate distilbert/distilgpt2 --prompt "The best way to learn is" --tokens 20'
-	@$(BIN)/hesper generate distilbert/distilgpt2 --prompt "The best way to learn is" --tokens 20
+	@echo '$$ hesper $(GENERATE)'
+	@$(BIN)/hesper $(GENERATE)
 
 test: lint adapter
 	$(PYTEST)
