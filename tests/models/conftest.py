@@ -14,7 +14,7 @@ def transformers():
     return transformers
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def torch():
     import torch
 
