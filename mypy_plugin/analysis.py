@@ -29,7 +29,7 @@ S = TypeVar("S", bound=Summary)
 class Analysis:
     """Everything is worked out when it is first asked for, since files in a cycle ask each other.
 
-    Of a file without tensors, only what a model may take from it is read: constants and configs.
+    Of a file without tensors, only what a model may take from it is read: see `configs`.
     """
 
     def __init__(
@@ -109,10 +109,12 @@ class Analysis:
         index, file = self.file.index, self.file
         if name in index.classes and self._is_of_use(name):
             self._summarise_class(index.classes[name])
-        elif name in index.functions and self._is_of_use(owner):
-            signature = summarising.signature_summary(file, index.functions[name])
-            self._summaries[name] = signature
-            self._summaries[name] = summarising.with_result(file, index.functions[name], signature)
+        elif (statement := index.functions.get(name)) and (
+            self._is_of_use(owner) or (owner not in index.classes and configs.is_helper(statement))
+        ):
+            self._summaries[name] = summary = summarising.signature_summary(file, statement)
+            self._summaries[name] = summary = summarising.with_effects(file, statement, summary)
+            self._summaries[name] = summarising.with_result(file, statement, summary)
         elif owner in index.classes:
             self.summary(owner)
         elif isinstance(alias := index.top_level.get(last), AliasDefinition) and self._has_tensors:

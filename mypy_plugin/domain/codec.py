@@ -13,7 +13,7 @@ from hesper_typed.shapes.polynomial import Monomial, Polynomial
 from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Operation, Size
 
-from . import declared, summaries, values
+from . import checks, declared, summaries, values
 
 Json: TypeAlias = Any
 
@@ -21,6 +21,7 @@ _CLASSES: Final[dict[str, Any]] = {
     candidate.__name__: candidate
     for candidate in [
         *(ArgKind, Batch, DType, Operation, binding.Annotation),
+        *(checks.Check, checks.Step, checks.Term),
         *(x for m in (declared, facts, rule_values, summaries, values) for x in vars(m).values()),
     ]
     if isinstance(candidate, type)

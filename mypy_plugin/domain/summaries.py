@@ -14,6 +14,7 @@ from hesper_typed.shapes.facts import Comparison
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
+from .checks import Check
 from .declared import Declared, Parameter, Plain, Signature
 from .rewriting import Rewriter, substitution
 from .series import exact_items
@@ -68,6 +69,9 @@ class FunctionSummary:
     access: Access = Access.FUNCTION
     result: Value = OPAQUE
     requirements: tuple[Requirement, ...] = ()
+    checks: tuple[Check, ...] = ()
+    assigns: tuple[str, ...] = ()
+    """The attributes that it assigns on objects other than its own."""
 
 
 _ANYTHING: Final = (

@@ -38,6 +38,7 @@ from ..domain.values import (
     options_of,
     present,
 )
+from .checks import assume_passed
 from .frame import Arguments, Frame
 from .matching import Matcher, refine
 from .objects import as_base, is_dataclass, matcher_for
@@ -191,6 +192,8 @@ def _call_summary(
         if not name.startswith(("builtins.", *names.WITH_RULES)):
             _release(matcher, signature, bound)
             _forget_rebound_attributes(frame)
+            _forget_assigned_attributes(frame, {*summary.assigns})
+            assume_passed(frame, summary.checks, {"self": receiver, **bound})
         if all(overload.result is Plain.NEVER for overload in summary.overloads):
             frame.state.is_reachable = False
         results.append(result)
@@ -256,6 +259,16 @@ def _forget_rebound_attributes(frame: Frame) -> None:
             variables[path] = erased(variables[path])
         elif f".{path[-1]}" in writes.top_level.mutated_within:
             variables[path] = without_contents(variables[path])
+
+
+def _forget_assigned_attributes(frame: Frame, assigned: set[str]) -> None:
+    """Those that this file assigns itself are unknown already."""
+    if assigned := assigned - frame.file.writes.top_level.other_attributes:
+        frame.assigned_by_calls |= assigned
+        variables = frame.state.variables
+        for path, value in variables.items():
+            is_assigned = not assigned.isdisjoint(path[1:])
+            variables[path] = erased(value) if is_assigned else without_arguments(value, assigned)
 
 
 def _with_input_dtype(result: Value, arguments: Arguments) -> Value:

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from mypy import nodes
 
-from hesper_typed.shapes.facts import Fact, Spelling
+from hesper_typed.shapes.facts import Doubt, Fact, Spelling
 from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
@@ -16,7 +16,9 @@ from ..domain.values import (
     Condition,
     Instance,
     OneOf,
+    Part,
     Reference,
+    Run,
     Series,
     Value,
     options_of,
@@ -26,7 +28,7 @@ from ..syntax import analysed
 from . import operators
 from .frame import Frame
 from .matching import Matcher
-from .state import State, either, merge, path_of
+from .state import State, either, evidence_of, merge, path_of
 
 
 class Split(NamedTuple):
@@ -93,6 +95,22 @@ def evaluate_comparison(frame: Frame, expression: nodes.ComparisonExpr) -> Value
 
 def spell_batch(batch: Batch, count: int) -> Fact:
     return Spelling(batch.name or "", Shape(Size.fresh() for _ in range(count)))
+
+
+def doubts_about(value: Part) -> list[Fact]:
+    """For a value that is tested in a way that the checker does not follow."""
+    match value:
+        case Size():
+            return [Doubt(value)]
+        case Batch(name) if name:
+            return [Spelling(name, ANY_SHAPE)]
+        case TensorType(shape):
+            return [f for axis in shape if isinstance(axis, Batch) for f in doubts_about(axis)]
+        case Run(item):
+            return doubts_about(item)
+        case Series(parts):
+            return [fact for part in parts for fact in doubts_about(part)]
+    return []
 
 
 def _split_chain(frame: Frame, expression: nodes.OpExpr) -> Split:
@@ -208,8 +226,9 @@ def _narrow_class(frame: Frame, subject: nodes.Expression, kinds: Value, result:
                     else option
                 )
     _set(frame, subject, result, lambda _: join_all(passing), lambda _: join_all(failing))
-    result.if_true.is_reachable &= bool(passing)
-    result.if_false.is_reachable &= bool(failing)
+    for state, options in [(result.if_true, passing), (result.if_false, failing)]:
+        state.is_reachable &= bool(options)
+        state.assume(evidence_of(options))
 
 
 def _is_instance(frame: Frame, value: Value, info: nodes.TypeInfo | None) -> bool | None:

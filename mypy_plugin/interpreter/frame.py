@@ -102,6 +102,8 @@ class Frame(ABC):
     jumps: int = 0
     repetition: int = 1
     """How many times the enclosing loops multiply the work of interpreting a statement."""
+    check_depth: int = 0
+    """How many calls are having their checks replayed."""
     active_lambdas: list[nodes.LambdaExpr] = field(default_factory=list)
     uncalled_lambdas: dict[nodes.LambdaExpr, Closure] = field(default_factory=dict)
 
@@ -114,6 +116,8 @@ class Frame(ABC):
     stores: dict[str, Value] = field(default_factory=dict)
     """What has been assigned to each attribute of `self`."""
     requirements: list[Requirement] = field(default_factory=list)
+    assigned_by_calls: set[str] = field(default_factory=set)
+    """The attributes that the functions called so far assign from outside their classes."""
 
     @abstractmethod
     def evaluate(self, expression: nodes.Expression) -> Value:

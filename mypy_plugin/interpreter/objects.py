@@ -148,9 +148,9 @@ def _size(name: str, value: Value, class_name: str) -> Iterator[tuple[str, Size,
 
 
 def _distrusted(frame: Frame, value: Value, name: str) -> Value:
-    """An attribute that this file changes from outside its class may hold anything."""
+    """An attribute that this file, or a call, changes from outside its class may hold anything."""
     writes = frame.file.writes.top_level
-    if name in writes.other_attributes:
+    if name in writes.other_attributes or name in frame.assigned_by_calls:
         return erased(value)
     is_mutated = f".{name}" in writes.mutated or f".{name}" in writes.mutated_within
     return without_contents(value) if is_mutated else value

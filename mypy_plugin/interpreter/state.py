@@ -1,9 +1,9 @@
 """What is known at one point of a function."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from mypy import nodes
 
@@ -11,10 +11,13 @@ from hesper_typed.shapes.facts import Fact, Facts, weakened
 
 from ..domain.joining import join
 from ..domain.rewriting import under
-from ..domain.values import Condition, OneOf, Value, options_of
+from ..domain.values import Condition, Instance, OneOf, Value, options_of
 
 Path: TypeAlias = tuple[str, ...]
 """A variable, then any attributes: `("self", "cache")`."""
+
+_EVIDENCE: Final = "<evidence>"
+"""A hidden argument of an object: what held on the one branch that made an object of its class."""
 
 
 def path_of(expression: nodes.Expression) -> Path | None:
@@ -74,6 +77,13 @@ def either(left: State, right: State) -> State:
     return merged
 
 
+def evidence_of(options: Sequence[Value]) -> tuple[Fact, ...]:
+    """What follows from a value being one of these options."""
+    found = (option.arguments.get(_EVIDENCE) for option in options if isinstance(option, Instance))
+    facts = tuple(fact for each in found if isinstance(each, Condition) for fact in each.when_true)
+    return facts if len(options) == 1 else weakened(facts)
+
+
 def _shared_facts(left: State, right: State) -> tuple[Fact, ...]:
     pairs = enumerate(zip(left.assumed, right.assumed, strict=False))
     count = next((i for i, (a, b) in pairs if a != b), min(len(left.assumed), len(right.assumed)))
@@ -113,7 +123,7 @@ def _reconcile(left: Value, left_facts: Facts, right: Value, right_facts: Facts)
 
 
 def _correlate(joined: Value, left: Value, right: Value, which: Condition) -> Value:
-    """A flag or a None that tells which branch ran brings back what that branch established."""
+    """A flag, None or class that tells which branch ran brings back what it established."""
     if isinstance(left, bool) and isinstance(right, bool) and left != right:
         return which if left else which.negated()
     if isinstance(joined, OneOf):
@@ -121,4 +131,15 @@ def _correlate(joined: Value, left: Value, right: Value, which: Condition) -> Va
             return OneOf(joined.options, which)
         if left is None and None not in options_of(right):
             return OneOf(joined.options, which.negated())
+        options = (_with_evidence(option, left, right, which) for option in joined.options)
+        return OneOf(tuple(options), joined.presence)
     return joined
+
+
+def _with_evidence(option: Value, left: Value, right: Value, which: Condition) -> Value:
+    if isinstance(option, Instance) and _EVIDENCE not in option.arguments:
+        for other, facts in [(right, which.when_true), (left, which.when_false)]:
+            classes = (o.class_name for o in options_of(other) if isinstance(o, Instance))
+            if option.class_name not in classes and Facts().assuming(facts):
+                return replace(option, arguments={**option.arguments, _EVIDENCE: Condition(facts)})
+    return option

@@ -5,17 +5,14 @@ from mypy.operators import op_methods
 from mypy.server.subexpr import get_subexpressions
 
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.facts import Doubt, Fact, Spelling
-from hesper_typed.shapes.shape import ANY_SHAPE, Batch
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain.declared import Plain
-from ..domain.joining import item_of
 from ..domain.values import Series, Value, present
 from . import containers, functions, loops, operators
 from .assignment import assign
-from .conditions import split
+from .conditions import doubts_about, split
 from .frame import Arguments, Frame
 from .state import State, merge, path_of
 
@@ -167,22 +164,13 @@ def _match(frame: Frame, statement: nodes.MatchStmt) -> None:
         statement.patterns, statement.guards, statement.bodies, strict=True
     ):
         frame.state = before.copy()
-        frame.state.assume(fact for value in (subject, *tested) for fact in _doubts(value))
+        frame.state.assume(fact for value in (subject, *tested) for fact in doubts_about(value))
         if (path := path_of(statement.subject)) and not isinstance(subject, Size | TensorType):
             frame.state.assign(path, OPAQUE)
         for name in _captures(pattern):
             assign(frame, name, OPAQUE)
         ends.append(_run(frame, split(frame, guard).if_true if guard else frame.state, body))
     frame.state = merge(ends)
-
-
-def _doubts(value: Value) -> list[Fact]:
-    if isinstance(value, Size):
-        return [Doubt(value)]
-    if isinstance(value, TensorType):
-        return [Spelling(a.name, ANY_SHAPE) for a in value.shape if isinstance(a, Batch) and a.name]
-    parts = value.parts if isinstance(value, Series) else ()
-    return [fact for part in parts for fact in _doubts(item_of([part]))]
 
 
 def _captures(pattern: nodes.Node) -> list[nodes.NameExpr]:

@@ -12,11 +12,12 @@ from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain import names
 from ..domain.declared import Declared, InstanceOf, Parameter, Plain, Signature, is_shaped, parts_of
-from ..domain.joining import join, join_all, limited, values_of
+from ..domain.joining import join, limited, values_of
 from ..domain.rewriting import erased, map_children, substitution, tensors_in, without_contents
 from ..domain.summaries import UNKNOWN_FUNCTION, Access, ClassSummary, FunctionSummary, Requirement
 from ..domain.values import Instance, Reference, Run, Series, Table, Value
 from ..syntax import analysed
+from ..syntax.checks import checks_of
 from ..syntax.decorators import keeps_signature
 from ..syntax.statements import functions_in, statements_in
 from . import functions
@@ -51,6 +52,22 @@ def signature_summary(file: File, statement: nodes.Statement) -> FunctionSummary
     return FunctionSummary(tuple(map(file.annotations.signature, overloads)), defaults, access)
 
 
+def with_effects(
+    file: File, statement: nodes.Statement, summary: FunctionSummary
+) -> FunctionSummary:
+    """Adds what a call checks and changes. The library says that in its rules and annotations."""
+    function = functions_in(statement)[0]
+    if (
+        len(summary.overloads) > 1
+        or function.name == "__init__"
+        or function.fullname.startswith(names.LIBRARY)
+    ):
+        return summary
+    checks = checks_of(function, file.annotations.signature(function), file.symbols)
+    assigns = tuple(sorted(file.writes.by_function[function].other_attributes))
+    return replace(summary, checks=checks if keeps_signature(statement) else (), assigns=assigns)
+
+
 def with_result(
     file: File, statement: nodes.Statement, summary: FunctionSummary
 ) -> FunctionSummary:
@@ -71,7 +88,7 @@ def with_result(
     arguments = arguments_by_path(frame, frame.signature)
     functions.enter(frame, arguments, receiver)
     frame.run(function.body.body)
-    result = join_all(value for value, _ in frame.returns)
+    result = _returned(frame)
     if frame.diagnostics or any(tensors_in(result)) or (result == receiver and frame.receiver):
         return summary
     requirements = _requirements(frame, frame.title)
@@ -282,6 +299,12 @@ def _annotated_attributes(file: File, definition: nodes.ClassDef) -> dict[str, D
         if isinstance(target := statement.lvalues[0], nodes.MemberExpr)
         and method in file.index.scopes
     }
+
+
+def _returned(frame: Interpreter) -> Value:
+    """The values pass through a variable, to be joined as those of an `if` are."""
+    ends = [replace(state, variables={("<result>",): value}) for value, state in frame.returns]
+    return merge(ends).variables["<result>",] if ends else OPAQUE
 
 
 def _requirements(frame: Interpreter, owner: str) -> tuple[Requirement, ...]:

@@ -1,6 +1,8 @@
-"""What a model may take from a file without tensors: integer constants, and configs."""
+"""What a model may take from a file without tensors: integer constants, configs and helpers."""
 
-from mypy import nodes
+from mypy import nodes, types
+
+from .statements import statements_in, targets_of
 
 
 def holds_any(tree: nodes.MypyFile) -> bool:
@@ -8,7 +10,7 @@ def holds_any(tree: nodes.MypyFile) -> bool:
     return any(
         is_config(statement.info)
         if isinstance(statement, nodes.ClassDef)
-        else may_be_constant(statement)
+        else may_be_constant(statement) or is_helper(statement)
         for statement in tree.defs
     )
 
@@ -17,6 +19,19 @@ def is_config(info: nodes.TypeInfo) -> bool:
     """A dataclass or `NamedTuple`."""
     return bool(info) and any(
         "dataclass" in base.metadata or base.is_named_tuple for base in info.mro
+    )
+
+
+def is_helper(statement: nodes.Statement) -> bool:
+    """A function that returns None, and may check sizes or change a config."""
+    if not isinstance(statement, nodes.FuncDef):
+        return False
+    signature = statement.type
+    result = signature.ret_type if isinstance(signature, types.CallableType) else None
+    return isinstance(types.get_proper_type(result), types.NoneType) and any(
+        isinstance(inner, nodes.AssertStmt | nodes.RaiseStmt)
+        or any(isinstance(target, nodes.MemberExpr) for target in targets_of(inner))
+        for inner in statements_in(statement.body.body)
     )
 
 
