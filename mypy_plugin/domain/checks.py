@@ -17,10 +17,11 @@ class Step(Enum):
     INDEX = "container, index"
     SLICE = "start, stop, step"
     TUPLE = "items"
-    ARITHMETIC = "sign, left, right"
+    ARITHMETIC = "operator, left, right"
     CALL = "callee, arguments"
     EACH = "container, whose items the term stands for in turn"
-    ASSUME = "sign, left, right, of a comparison that holds"
+    COMPARE = "sign, left, right"
+    ASSUME = "condition, how it comes out"
     DOUBT = "values that are compared in a way that is not followed"
 
 
@@ -36,6 +37,12 @@ class Term:
     def weight(self) -> int:
         parts = (*self.operands, *self.keywords.values())
         return 1 + sum(part.weight for part in parts if isinstance(part, Term))
+
+    @property
+    def has_doubt(self) -> bool:
+        return self.step is Step.DOUBT or any(
+            part.has_doubt for part in self.operands if isinstance(part, Term)
+        )
 
 
 @dataclass(frozen=True)

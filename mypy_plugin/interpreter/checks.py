@@ -69,9 +69,10 @@ def _apply(frame: Frame, step: Step, operands: Sequence[Value], named: dict[str,
             return operators.binary(frame, sign, left, right)
         case Step.CALL, [callee, *positional]:
             return frame.call(callee, Arguments(tuple(positional), named))
-        case Step.ASSUME, [str(sign), left, right]:
-            if isinstance(found := operators.compare(frame, sign, left, right), Condition):
-                frame.state.assume(found.when_true)
+        case Step.COMPARE, [str(sign), left, right]:
+            return operators.compare(frame, sign, left, right)
+        case Step.ASSUME, [Condition(when_true, when_false), holds]:
+            frame.state.assume(when_true if holds else when_false)
         case Step.DOUBT, _:
             frame.state.assume(fact for value in operands for fact in doubts_about(value))
     return OPAQUE

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from mypy import nodes
 
-from hesper_typed.shapes.facts import Doubt, Fact, Spelling
+from hesper_typed.shapes.facts import Doubt, Fact, Spelling, weakened
 from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
@@ -169,6 +169,12 @@ def _ranked(expression: nodes.Expression) -> nodes.Expression | None:
 
 def _narrow(frame: Frame, expression: nodes.Expression, result: Split) -> None:
     match expression:
+        case nodes.ComparisonExpr(
+            operands=[nodes.CallExpr(callee=nodes.NameExpr(name="type"), args=[subject]), _]
+        ):
+            doubts = weakened(evidence_of(options_of(frame.latest.get(subject, OPAQUE))))
+            result.if_true.assume(doubts)
+            result.if_false.assume(doubts)
         case nodes.ComparisonExpr(operators=["is" | "is not" as sign], operands=[subject, other]):
             if frame.latest.get(other, OPAQUE) is None:
                 sides = result if sign == "is" else result.negated()

@@ -106,11 +106,18 @@ def _evaluate_rarer(frame: Frame, expression: nodes.Expression) -> Value:
             functions.check_yield(frame, Series((frame.evaluate(source),)))
         case nodes.YieldFromExpr(expr=source):
             functions.check_yield(frame, Series(containers.items(frame, frame.evaluate(source))))
-        case nodes.AwaitExpr(expr=source) | nodes.SetComprehension(generator=source):
+        case nodes.AwaitExpr(expr=source):
             frame.evaluate(source)
+        case nodes.SetComprehension(generator=generator):
+            _compare_in_set(frame, frame.evaluate(generator))
         case nodes.SetExpr(items=items):
-            _display(frame, items)
+            _compare_in_set(frame, tuple_of(_display(frame, items)))
     return OPAQUE
+
+
+def _compare_in_set(frame: Frame, items: Value) -> None:
+    """`len({x.shape, y.shape}) == 1` asks whether the shapes are equal."""
+    frame.state.assume(conditions.doubts_about(items))
 
 
 def _name(frame: Frame, expression: nodes.NameExpr) -> Value:

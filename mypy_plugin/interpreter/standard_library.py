@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import Final, TypeAlias
 
+from hesper_typed.shapes.facts import weakened
 from hesper_typed.shapes.shape import Batch
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, Slice, TensorType
@@ -252,9 +253,32 @@ def _dict(frame: Frame, values: list[Value], arguments: Arguments) -> Value:
     return table
 
 
-@model("all", "any")
-def _quantifier(frame: Frame, values: list[Value], _: Arguments) -> Value:
-    return Condition()
+@model("all")
+def _all(frame: Frame, values: list[Value], _: Arguments) -> Value:
+    return _conjunction(_conditions_in(values[0]))
+
+
+@model("any")
+def _any(frame: Frame, values: list[Value], _: Arguments) -> Value:
+    return _conjunction([each.negated() for each in _conditions_in(values[0])]).negated()
+
+
+def _conditions_in(value: Value) -> list[Condition]:
+    """A run may be empty, so what its items would establish is only in doubt."""
+    found = []
+    for part in value.parts if isinstance(value, Series) else ():
+        if isinstance(part, Condition):
+            found.append(part)
+        elif isinstance(part, Run) and isinstance(item := part.item, Condition):
+            found.append(Condition(weakened(item.when_true), weakened(item.when_false)))
+    return found
+
+
+def _conjunction(conditions: list[Condition]) -> Condition:
+    return Condition(
+        tuple(fact for each in conditions for fact in each.when_true),
+        tuple(fact for each in conditions for fact in weakened(each.when_false)),
+    )
 
 
 @model("getattr", takes=range(2, 3))

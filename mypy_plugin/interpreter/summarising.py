@@ -19,7 +19,7 @@ from ..domain.values import Instance, Reference, Run, Series, Table, Value
 from ..syntax import analysed
 from ..syntax.checks import checks_of
 from ..syntax.decorators import keeps_signature
-from ..syntax.statements import functions_in, statements_in
+from ..syntax.statements import functions_in, may_return, statements_in
 from . import functions
 from .frame import Arguments, File
 from .machine import Interpreter
@@ -63,7 +63,12 @@ def with_effects(
         or function.fullname.startswith(names.LIBRARY)
     ):
         return summary
-    checks = checks_of(function, file.annotations.signature(function), file.symbols)
+    signature, body = file.annotations.signature(function), function.body.body
+    ends_by_raising = body and isinstance(body[-1], nodes.RaiseStmt) and not may_return(body)
+    # A method that only raises is there to be overridden.
+    if ends_by_raising and summary.overloads[0].result is Plain.NONE and not function.info:
+        return replace(summary, overloads=(replace(signature, result=Plain.NEVER),))
+    checks = checks_of(function, signature, file.symbols)
     assigns = tuple(sorted(file.writes.by_function[function].other_attributes))
     return replace(summary, checks=checks if keeps_signature(statement) else (), assigns=assigns)
 

@@ -1,7 +1,7 @@
 """Finds the equalities that a function asserts, or raises without, on its caller's behalf."""
 
 from collections.abc import Iterator, Sequence
-from typing import Final
+from typing import Final, TypeAlias
 
 from mypy import nodes
 
@@ -10,24 +10,20 @@ from hesper_typed.shapes.values import OPAQUE
 
 from ..domain.checks import Check, Step, Term
 from ..domain.declared import InstanceOf, Plain, Signature, without_none
-from ..domain.summaries import FunctionSummary
+from ..domain.summaries import UNKNOWN_FUNCTION, FunctionSummary
 from ..domain.values import Value
 from ..symbols import Symbols
-from .statements import blocks_in, statements_in, targets_of
+from .statements import blocks_in, changed_container, may_return, statements_in, targets_of
+
+Comprehension: TypeAlias = nodes.GeneratorExpr | nodes.DictionaryComprehension
 
 # A longer term is unknown, since writing out variables can double its length with each line.
 MAX_WEIGHT: Final = 64
-_SIGNS_THAT_HOLD: Final = {
-    ("==", True): "==",
-    ("!=", False): "==",
-    ("in", True): "in",
-    ("not in", False): "in",
-}
+_EQUALITIES: Final = (("==", True), ("!=", False), ("in", True), ("not in", False))
 
 
 def checks_of(function: nodes.FuncDef, signature: Signature, symbols: Symbols) -> tuple[Check, ...]:
-    """Uncertain checks cost the caller what it knew, so they count only in a function that has
-    nothing else to give."""
+    """An uncertain check costs the caller a size, so it counts only where nothing is computed."""
     reader = _Reader(function, signature, symbols)
     body = function.body.body
     if function.is_generator or not any(map(reader.may_check, statements_in(body))):
@@ -51,7 +47,8 @@ class _Reader:
 
     def may_check(self, statement: nodes.Statement) -> bool:
         return (
-            isinstance(statement, nodes.AssertStmt | nodes.RaiseStmt)
+            isinstance(statement, nodes.AssertStmt)
+            or self._raises(statement)
             or (self._is_predicate and isinstance(statement, nodes.ReturnStmt))
             or self._delegates(statement)
         )
@@ -65,22 +62,23 @@ class _Reader:
                 yield from self.block(block.body, False)
                 changed = (name for name in before if self._variables[name] is not before[name])
                 self._variables |= dict.fromkeys(changed, OPAQUE)
-            is_certain &= not any(
-                isinstance(inner, nodes.ReturnStmt) for inner in statements_in([statement])
-            )
+            is_certain &= not may_return([statement])
 
     def _own_checks(self, statement: nodes.Statement, is_certain: bool) -> Iterator[Check]:
         match statement:
             case nodes.AssertStmt(expr=test):
                 yield from self._equalities(test, True, is_certain)
-            case nodes.IfStmt(expr=[test], body=[nodes.Block(body=[*_, nodes.RaiseStmt()])]):
-                returns = (isinstance(s, nodes.ReturnStmt) for s in statements_in([statement]))
-                yield from self._equalities(test, False, is_certain and not any(returns))
-            case nodes.IfStmt(expr=[test], else_body=nodes.Block(body=[nodes.RaiseStmt()])):
-                yield from self._equalities(test, True, is_certain)
-            case nodes.IfStmt(expr=[test], body=[nodes.Block(body=[nodes.ReturnStmt()])]):
-                yield from self._equalities(test, True, False)
-                yield from self._equalities(test, False, False) if self._is_predicate else ()
+            case nodes.IfStmt(expr=[test], body=[taken], else_body=otherwise) if taken.body:
+                is_certain &= not may_return([statement])
+                if self._raises(taken.body[-1]):
+                    yield from self._equalities(test, False, is_certain)
+                elif otherwise and otherwise.body and self._raises(otherwise.body[-1]):
+                    yield from self._equalities(test, True, is_certain)
+                else:
+                    # A match may skip the raise, and a mismatch may be noted for a later one.
+                    is_skip = isinstance(taken.body[-1], nodes.ReturnStmt | nodes.ContinueStmt)
+                    yield from self._equalities(test, False, False)
+                    yield from self._equalities(test, True, False) if is_skip else ()
             case nodes.ReturnStmt(expr=test) if test and self._is_predicate:
                 yield from self._equalities(test, True, False)
                 yield from self._equalities(test, False, False)
@@ -99,27 +97,36 @@ class _Reader:
                         side, holds, is_certain and holds == (sign == "and")
                     )
             case nodes.ComparisonExpr(operators=signs):
-                for written, left, right in test.pairwise():
-                    if found := _SIGNS_THAT_HOLD.get((written, holds)):
-                        term = Term(Step.ASSUME, (found, self._read(left), self._read(right)))
-                        yield Check(term, is_certain and (holds or len(signs) == 1))
+                for sign, left, right in test.pairwise():
+                    term = Term(Step.COMPARE, (sign, self._read(left), self._read(right)))
+                    if (sign, holds) in _EQUALITIES or term.has_doubt:
+                        is_forced = is_certain and (holds or len(signs) == 1)
+                        yield Check(Term(Step.ASSUME, (term, holds)), is_forced)
+            case nodes.NameExpr() if isinstance(flag := self._read(test), Term):
+                yield Check(Term(Step.ASSUME, (flag, holds)), is_certain)
             case nodes.CallExpr(
                 callee=nodes.NameExpr(name="all" | "any"), args=[nodes.GeneratorExpr() as generator]
             ):
                 outer = self._enter(generator)
                 yield from self._equalities(generator.left_expr, holds, False)
                 self._variables = outer
-            case nodes.CallExpr(callee=callee) if self._has_checks(callee):
+            case nodes.CallExpr(callee=callee) if self._summary(callee).checks:
                 if isinstance(call := self._read(test), Term):
                     yield Check(call, False)
+
+    def _raises(self, statement: nodes.Statement) -> bool:
+        match statement:
+            case nodes.ExpressionStmt(expr=nodes.CallExpr(callee=callee)):
+                return self._summary(callee).overloads[0].result is Plain.NEVER
+        return isinstance(statement, nodes.RaiseStmt)
 
     def _delegates(self, statement: nodes.Statement) -> bool:
         match statement:
             case nodes.ExpressionStmt(expr=nodes.CallExpr(callee=callee)):
-                return self._has_checks(callee)
+                return bool(self._summary(callee).checks)
         return False
 
-    def _has_checks(self, callee: nodes.Expression) -> bool:
+    def _summary(self, callee: nodes.Expression) -> FunctionSummary:
         name = callee.fullname if isinstance(callee, nodes.RefExpr) else ""
         if isinstance(callee, nodes.MemberExpr) and isinstance(callee.expr, nodes.NameExpr):
             declared = self._declared.get(callee.expr.name)
@@ -127,9 +134,10 @@ class _Reader:
             if info and (owner := info.get_containing_type_info(callee.name)):
                 name = f"{owner.fullname}.{callee.name}"
         summary = self._symbols.summary(name)
-        return isinstance(summary, FunctionSummary) and bool(summary.checks)
+        return summary if isinstance(summary, FunctionSummary) else UNKNOWN_FUNCTION
 
     def _assign(self, statement: nodes.Statement) -> None:
+        self._bind(changed_container(statement), OPAQUE)
         for target in targets_of(statement):
             value: Term | Value = OPAQUE
             if isinstance(statement, nodes.AssignmentStmt):
@@ -143,6 +151,8 @@ class _Reader:
             case nodes.NameExpr(name=name):
                 is_long = isinstance(value, Term) and value.weight > MAX_WEIGHT
                 self._variables[name] = OPAQUE if is_long else value
+            case nodes.IndexExpr(base=container):
+                self._bind(container, OPAQUE)
             case nodes.TupleExpr(items=items) | nodes.ListExpr(items=items):
                 offset = 0
                 for index, item in enumerate(items):
@@ -152,7 +162,7 @@ class _Reader:
                     else:
                         self._bind(item, Term(Step.INDEX, (value, Size.of(index - offset))))
 
-    def _enter(self, generator: nodes.GeneratorExpr) -> dict[str, Term | Value]:
+    def _enter(self, generator: Comprehension) -> dict[str, Term | Value]:
         """Binds a comprehension's variables, and gives those outside it."""
         outer = dict(self._variables)
         for index, sequence in zip(generator.indices, generator.sequences, strict=True):
@@ -183,6 +193,10 @@ class _Reader:
             case nodes.OpExpr(op="+" | "-" | "*" | "//" | "%" | "**" as sign):
                 sides = (self._read(expression.left), self._read(expression.right))
                 return Term(Step.ARITHMETIC, (sign, *sides))
+            case nodes.ComparisonExpr(operators=[sign], operands=[left, right]):
+                return Term(Step.COMPARE, (sign, self._read(left), self._read(right)))
+            case nodes.DictionaryComprehension(value=item):
+                return self._doubt(expression, item)
             case nodes.CallExpr() if not any(kind.is_star() for kind in expression.arg_kinds):
                 named = list(
                     zip(expression.arg_names, map(self._read, expression.args), strict=True)
@@ -196,7 +210,10 @@ class _Reader:
                 | nodes.ListComprehension(generator=generator)
                 | (nodes.GeneratorExpr() as generator)
             ):
-                outer = self._enter(generator)
-                element, self._variables = self._read(generator.left_expr), outer
-                return Term(Step.DOUBT, (element,))
+                return self._doubt(generator, generator.left_expr)
         return OPAQUE
+
+    def _doubt(self, comprehension: Comprehension, element: nodes.Expression) -> Term:
+        outer = self._enter(comprehension)
+        term, self._variables = Term(Step.DOUBT, (self._read(element),)), outer
+        return term

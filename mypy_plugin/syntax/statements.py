@@ -52,6 +52,10 @@ def statements_in(body: Iterable[nodes.Statement]) -> Iterator[nodes.Statement]:
             yield from statements_in(block.body)
 
 
+def may_return(body: Iterable[nodes.Statement]) -> bool:
+    return any(isinstance(statement, nodes.ReturnStmt) for statement in statements_in(body))
+
+
 def functions_in(statement: nodes.Statement) -> list[nodes.FuncDef]:
     """The functions that a statement defines: several, for overloads or a settable property."""
     if isinstance(statement, nodes.FuncDef):

@@ -52,6 +52,57 @@ def _check_recursively(tensors: list[Tensor]) -> None:
         _check_recursively(tensors[1:])
 
 
+def _require(holds: bool) -> None:
+    if not holds:
+        _fail("the sizes differ")
+
+
+def _fail(why: str) -> None:
+    raise ValueError(why)
+
+
+def _check_named(**tensors: Tensor) -> None:
+    shapes = {name: tensor.shape for name, tensor in tensors.items()}
+    if len(set(shapes.values())) > 1:
+        raise ValueError(f"the shapes differ: {shapes}")
+
+
+def _check_axes(x: Tensor, sizes: list[int]) -> None:
+    problems = []
+    for axis, size in enumerate(sizes):
+        if x.shape[axis] != size:
+            problems.append(axis)
+    assert not problems
+
+
+def _check_column(x: Tensor, column: Tensor) -> None:
+    wanted = list(x.shape)
+    wanted[-1] = 1
+    assert list(column.shape) == wanted
+
+
+def _by_a_changed_list(x: Float[Tensor, "n d"], column: Float[Tensor, "n 1"]) -> Tensor:
+    _check_column(x, column)
+    return x  # shape: n d
+
+
+def _by_a_flag(x: Float[Tensor, " a"], y: Float[Tensor, " b"], z: Float[Tensor, " c"]) -> Tensor:
+    _require(len(x) == len(y))
+    if len(y) != len(z):
+        _fail("the lengths differ")
+    return x + y + z  # shape: c
+
+
+def _by_name(x: Float[Tensor, " n"], y: Float[Tensor, " m"]) -> Float[Tensor, " n"]:
+    _check_named(x=x, y=y)
+    return x + y
+
+
+def _by_axis(x: Float[Tensor, " n"], y: Float[Tensor, " m"]) -> Float[Tensor, " n"]:
+    _check_axes(x, [len(y)])
+    return x + y
+
+
 def _whole(x: Float[Tensor, "a b"], y: Float[Tensor, "c d"]) -> Float[Tensor, "a d"]:
     _check_same(x, y)
     return x + y  # shape: c d
@@ -161,5 +212,9 @@ def main() -> None:
     _by_a_predicate(vector, vector[1:])
     _by_recursion(vector, vector)
     _elsewhere(vector, vector, vector)
+    _by_a_flag(vector, vector, vector)
+    _by_name(vector, vector)
+    _by_a_changed_list(square, square[:, :1])
+    _by_axis(vector, vector)
     _Validated(4, 2, 2)(square)
     _Configured(_TiedConfig(4, 2, 2, 4))(square)

@@ -44,6 +44,9 @@ class _Block(nn.Module):
             x = self.made(x)
         return x
 
+    def by_type(self, x: Float[Tensor, "b c_in"]) -> Float[Tensor, "b c_out"]:
+        return x if type(self.skip) is nn.Identity else self.skip(x)
+
     def by_none(self, x: Float[Tensor, "b c_in"]) -> Float[Tensor, "b c_out"]:
         return x if self.project is None else self.project(x)
 
@@ -55,4 +58,5 @@ def main() -> None:
         block.by_class(x)
         block.by_the_other_class(x)
         block.from_a_factory(x)
+        block.by_type(x)
         block.by_none(x)

@@ -52,6 +52,16 @@ def _among(x: Float[Tensor, "n d"], bias: Float[Tensor, "m d"]) -> Float[Tensor,
     return x + bias
 
 
+def _in_a_set(x: Float[Tensor, " n"], y: Float[Tensor, " m"]) -> Float[Tensor, " n"]:
+    assert len({x.shape, y.shape}) == 1
+    return x + y
+
+
+def _for_all(x: Float[Tensor, " n"], y: Float[Tensor, " m"]) -> Float[Tensor, " n"]:
+    assert all(len(each) == len(x) for each in (x, y))
+    return x + y
+
+
 def _flagged(x: Float[Tensor, " n"], y: Float[Tensor, " m"], add: bool) -> Float[Tensor, " n"]:
     if add:
         assert x.shape == y.shape
@@ -174,6 +184,8 @@ def uses() -> None:
     _unsolvable(square, 2, 8)
     _either(square, square[:1])
     _among(square, square[:1])
+    _in_a_set(vector, vector)
+    _for_all(vector, vector)
     _flagged(vector, vector[1:], add=False)
     _optional(vector, None)
     _cached(square, square)  # shape: 8 4
