@@ -1,9 +1,26 @@
-"""A function in a third file changes a module or a config in place."""
+"""A function in another file changes a module or a config in place."""
+
+from dataclasses import dataclass
+
+from jaxtyping import Float
 
 import hesper_typed as ht
-from typecheck_cases.must_pass.checker.changed_from_outside import Config, Model
+from hesper_typed import Tensor, nn
 from typecheck_cases.must_pass.checker.helpers import set_classes
 from typecheck_cases.must_pass.checker.helpers_without_tensors import widen
+
+
+@dataclass
+class Config:
+    d: int = 4
+
+
+class Model(nn.Module):
+    def __init__(self, config: Config) -> None:
+        self.head = nn.Linear(config.d, 10)
+
+    def __call__(self, x: Float[Tensor, "b d"]) -> Float[Tensor, "b classes"]:
+        return self.head(x)
 
 
 def a_module() -> None:

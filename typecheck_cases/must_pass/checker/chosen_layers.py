@@ -37,18 +37,24 @@ class _Block(nn.Module):
         return self.linear(x) + self.skip(x)  # shape: b c_out
 
     def by_the_other_class(self, x: Float[Tensor, "b c_in"]) -> Float[Tensor, "b c_out"]:
-        return self.replaced(x) if isinstance(self.replaced, nn.Linear) else x
+        if isinstance(self.replaced, nn.Linear):
+            return self.replaced(x)
+        return x
 
     def from_a_factory(self, x: Float[Tensor, "b c_in"]) -> Float[Tensor, "b c_out"]:
         if not isinstance(self.made, nn.Identity):
-            x = self.made(x)
+            return self.made(x)
         return x
 
     def by_type(self, x: Float[Tensor, "b c_in"]) -> Float[Tensor, "b c_out"]:
-        return x if type(self.skip) is nn.Identity else self.skip(x)
+        if type(self.skip) is nn.Identity:
+            return x
+        return self.skip(x)
 
     def by_none(self, x: Float[Tensor, "b c_in"]) -> Float[Tensor, "b c_out"]:
-        return x if self.project is None else self.project(x)
+        if self.project is None:
+            return x
+        return self.project(x)
 
 
 def main() -> None:
