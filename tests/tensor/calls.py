@@ -353,6 +353,8 @@ REFERENCES = {
     "__getitem__": operator.getitem,
     "__setitem__": _setitem,
     "flatten": _flatten,
+    # NumPy 2.1 gives a Python int.
+    "count_nonzero": lambda *x, **how: np.asarray(np.count_nonzero(*x, **how)),
     "logsumexp": lambda x, **how: np.log(np.sum(np.exp(x), **how)),
     "unique_values": np.unique,
     "index_add": _added_at,
