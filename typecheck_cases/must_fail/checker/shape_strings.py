@@ -12,11 +12,15 @@ def commas() -> None:
     # error: invalid shape string 'b, d': axes are separated by spaces, not commas [shape]
     def f(x: Float[Tensor, "b, d"]) -> None: ...
 
+    f(ht.ones((2, 3)))
+
 
 def two_batches() -> None:
     @ht.checked
     # error: invalid shape string '*a *b': it has more than one `*name` or `...` [shape]
     def f(x: Float[Tensor, "*a *b"]) -> None: ...
+
+    f(ht.ones((2, 3)))
 
 
 def python_is_not_evaluated() -> None:
