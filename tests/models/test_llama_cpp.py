@@ -29,8 +29,12 @@ def smollm2(tmp_path_factory):
 def their_perplexity(path, text, context, chunks):
     (file := path.with_name("text.txt")).write_text(text, "utf-8")
     sizes = ("-c", context, "-b", context, "--chunks", chunks)
-    _, log = llama_cpp.run("llama-perplexity", "-m", path, "-f", file, *sizes, "-dev", "none")
-    return float(re.search(r"Final estimate: PPL = ([\d.]+)", log)[1])
+    # Now and then it exits successfully without the last line of its log.
+    for _ in range(3):
+        _, log = llama_cpp.run("llama-perplexity", "-m", path, "-f", file, *sizes, "-dev", "none")
+        if estimate := re.search(r"Final estimate: PPL = ([\d.]+)", log):
+            return float(estimate[1])
+    raise RuntimeError(f"llama-perplexity gave no estimate:\n{log[-2000:]}")
 
 
 def our_perplexity(path, text, context, chunks):
