@@ -44,6 +44,8 @@ class Dispatch(Primitive):
     """For each storage binding, whether it takes the next result, and not the next input."""
     results: tuple[Result, ...]
     flops: int
+    failure: str | None = None
+    """If set, one more storage binding follows, and a non-zero word 0 there raises this."""
 
     @property
     def offsets(self) -> list[int]:
