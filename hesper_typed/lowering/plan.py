@@ -65,6 +65,8 @@ class IndexCheck:
     dtype: DType
     affects: frozenset[Node]
     """The outputs of the plan that depend on the index."""
+    failure: str | None = None
+    """If set, word 0 reports no index but this failure of a user's kernel, a `DeviceError`."""
 
 
 @dataclass

@@ -111,7 +111,7 @@ def reused_plan(
 
 
 def _affecting(check: IndexCheck, affects: frozenset[Node]) -> IndexCheck:
-    return IndexCheck(check.buffer, check.size, check.dtype, affects)
+    return IndexCheck(check.buffer, check.size, check.dtype, affects, check.failure)
 
 
 def reused_launches(

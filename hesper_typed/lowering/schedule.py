@@ -6,6 +6,7 @@ from functools import partial
 
 import hesper_typed.lowering.catalog  # noqa: F401
 from hesper_typed.graph import primitives as p
+from hesper_typed.graph.custom import Dispatch
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.lowering.cutting import cut
 from hesper_typed.lowering.elementwise import copy, lower_elementwise
@@ -63,7 +64,9 @@ def _plan(order: Sequence[Node], lives: Lifetimes, target: Target, fuse: bool) -
     for node in private:
         if is_given(node):
             memory.buffers[node] = _buffer_for(node)
-        elif isinstance(node.op, p.CheckIndex):
+        elif isinstance(node.op, p.CheckIndex) or (
+            isinstance(node.op, Dispatch) and node.op.failure
+        ):
             memory.reports[node] = Buffer(GRANULE)
     inputs = {leaves[node]: buffer for node, buffer in memory.buffers.items() if node in leaves}
     protected = required | {leaf for leaf, node in leaves.items() if node not in dead}
@@ -127,6 +130,9 @@ def _index_checks(
         for operand in node.inputs:
             depends[node] |= depends[operand]
     for check, buffer in memory.reports.items():
-        assert isinstance(check.op, p.CheckIndex)
         affected = (node for node, result in results.items() if depends[result] & bits[check])
-        yield IndexCheck(buffer, check.op.size, check.inputs[0].dtype, frozenset(affected))
+        if isinstance(check.op, Dispatch):
+            yield IndexCheck(buffer, 0, check.dtype, frozenset(affected), check.op.failure)
+        else:
+            assert isinstance(check.op, p.CheckIndex)
+            yield IndexCheck(buffer, check.op.size, check.inputs[0].dtype, frozenset(affected))
