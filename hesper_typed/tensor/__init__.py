@@ -119,6 +119,9 @@ from hesper_typed.tensor.reshaping import (
     swapaxes,
 )
 from hesper_typed.tensor.sorting import (
+    UniqueAll,
+    UniqueCounts,
+    UniqueInverse,
     argsort,
     isin,
     searchsorted,
@@ -130,6 +133,9 @@ from hesper_typed.tensor.sorting import (
     unique_values,
 )
 from hesper_typed.tensor.standard import (
+    FloatLimits,
+    IntegerLimits,
+    NamespaceInfo,
     __array_api_version__,
     __array_namespace_info__,
     broadcast_shapes,
@@ -184,7 +190,13 @@ from hesper_typed.tensor.unary import (
 )
 
 __all__ = [
+    "FloatLimits",
+    "IntegerLimits",
+    "NamespaceInfo",
     "Tensor",
+    "UniqueAll",
+    "UniqueCounts",
+    "UniqueInverse",
     "__array_api_version__",
     "__array_namespace_info__",
     "abs",

@@ -102,6 +102,10 @@ class Tensor(Pointer):
         """The values in another dtype. Floats become integers by rounding towards zero."""
         return creation.astype(self, dtype, copy=copy)
 
+    def copy(self) -> Tensor:
+        """A tensor with the same values, which can be written to by itself. No data is moved."""
+        return Tensor(node_of(self))
+
     def to_device(self, device: object, /, *, stream: object = None) -> Tensor:
         """The tensor itself, for the array API: a process has one device."""
         standard.check_device(device)
@@ -250,10 +254,10 @@ class Tensor(Pointer):
         return interchange.show(node_of(self))
 
     def __copy__(self) -> Tensor:
-        return Tensor(node_of(self))
+        return self.copy()
 
     def __deepcopy__(self, memo: object, /) -> Tensor:
-        return Tensor(node_of(self))
+        return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return interchange.pickled(node_of(self))
@@ -324,6 +328,10 @@ class Tensor(Pointer):
     @at_callers_line
     def __abs__(self) -> Tensor:
         return unary.abs(self)
+
+    @operation
+    def __round__(self, ndigits: int | None = None, /) -> Tensor:
+        return unary.round(self, ndigits or 0)
 
     @at_callers_line
     def __invert__(self) -> Tensor:
@@ -400,6 +408,14 @@ class Tensor(Pointer):
     @operation
     def __imod__(self, other: Operand, /) -> Tensor:
         return self._become(binary.remainder(self, other))
+
+    @operation
+    def __divmod__(self, other: Operand, /) -> tuple[Tensor, Tensor]:
+        return binary.floor_divide(self, other), binary.remainder(self, other)
+
+    @operation
+    def __rdivmod__(self, other: Scalar, /) -> tuple[Tensor, Tensor]:
+        return binary.floor_divide(other, self), binary.remainder(other, self)
 
     @at_callers_line
     def __pow__(self, other: Operand, /) -> Tensor:
@@ -492,7 +508,9 @@ def _spread(sizes: tuple[Any, ...]) -> tuple[int, ...]:
 
 def _is_operand(other: object) -> TypeGuard[Operand]:
     """An array counts, so that comparing with one is an error and not a quiet `False`."""
-    return isinstance(other, Tensor | int | float | np.generic | np.ndarray | list)
+    return isinstance(
+        other, Tensor | int | float | complex | np.generic | np.ndarray | list | tuple
+    )
 
 
 # These modules make tensors, so they can only be imported once the class exists.

@@ -1,8 +1,9 @@
 """Tensors from data, sizes and ranges."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,12 +28,12 @@ def asarray(
 ) -> Tensor:
     """A tensor from a number, nested lists, or an array of any library.
 
-    64-bit data is narrowed, and 8- and 16-bit integers are widened to `int32`. The data is copied,
+    64-bit data is narrowed, and `bfloat16` and short integers are widened. The data is copied,
     unless `copy=False` promises that nobody will write to the NumPy array again.
     """
     check("asarray", 0, dtype)
     standard.check_device(device)
-    if isinstance(obj, list | tuple) and (first := _first_tensor(obj)) is not None:
+    if _is_nested(obj) and (first := _first_tensor(obj)) is not None:
         return _stacked(obj, dtype, first.dtype)
     if isinstance(obj, Tensor):
         if copy is False and dtype not in (None, obj.dtype):
@@ -50,20 +51,24 @@ def asarray(
     return Tensor(build.from_array(array))
 
 
+def _is_nested(item: object) -> TypeGuard[Sequence[object]]:
+    return isinstance(item, list | tuple | deque)
+
+
 def _first_tensor(items: Sequence[object]) -> Tensor | None:
     """A tensor among nested sequences, whose gradient a detour through NumPy would lose."""
     if set(map(type, items)) <= {bool, int, float}:
         return None
-    found = (_first_tensor(item) if isinstance(item, list | tuple) else item for item in items)
+    found = (_first_tensor(item) if _is_nested(item) else item for item in items)
     return next((item for item in found if isinstance(item, Tensor)), None)
 
 
 def _stacked(item: Any, dtype: DType | None, default: DType) -> Tensor:
-    if isinstance(item, list | tuple):
+    if _is_nested(item):
         return joining.stack([_stacked(part, dtype, default) for part in item])
-    return (
-        full((), item, dtype or default) if isinstance(item, int | float) else asarray(item, dtype)
-    )
+    if isinstance(item, int | float | np.integer | np.floating):
+        return full((), item, dtype or default)
+    return asarray(item, dtype)
 
 
 def _numbers(obj: Any, dtype: DType | None) -> NDArray[Any]:
@@ -71,6 +76,9 @@ def _numbers(obj: Any, dtype: DType | None) -> NDArray[Any]:
         raise DTypeError(
             "asarray: a tensor has no masked elements", "give them a value with `filled`"
         )
+    if str(getattr(obj, "dtype", "")).endswith("bfloat16"):
+        # NumPy has none of its own: it cannot read PyTorch's, and JAX's is not of a floating kind.
+        obj = obj.float() if hasattr(obj, "float") else np.asarray(obj, np.float32)
     try:
         is_foreign = hasattr(obj, "__dlpack__") and not hasattr(obj, "__array__")
         data = np.from_dlpack(obj) if is_foreign else np.asarray(obj)
@@ -224,7 +232,9 @@ def linspace(
     """`num` evenly spaced numbers from `start` to `stop`, or up to it if not `endpoint`."""
     # The spacing is worked out in 64 bits, which the device lacks, so that both ends are exact.
     numbers = np.linspace(float(start), float(stop), num, endpoint=endpoint)
-    return asarray(numbers, dtype or DType.float32, device=device)
+    return asarray(
+        np.floor(numbers) if dtype in INTEGER else numbers, dtype or DType.float32, device=device
+    )
 
 
 @operation

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import TypeAlias
@@ -154,7 +155,7 @@ def _entry(entry: Entry) -> _Entry:
         return entry
     if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
         return operator.index(entry)
-    if not isinstance(entry, bool | np.bool_ | list | tuple | range | np.ndarray):
+    if not isinstance(entry, bool | np.bool_ | Sequence | np.ndarray) or isinstance(entry, str):
         raise ArgumentError(f"indexing: an index cannot be a {type(entry).__name__}")
     picks = creation.asarray(entry)
     return picks if picks.size or isinstance(entry, np.ndarray) else picks.astype(DType.int32)

@@ -16,6 +16,9 @@ from hesper_typed.tensor.core import Tensor
 DLPACK_HOST: Final = (1, 0)
 """DLPack's name for host memory, where the copy that a tensor exports lives."""
 
+_WRITERS: Final = (np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask)
+"""NumPy's functions that change their first argument."""
+
 
 def show(node: Node) -> str:
     details = f"shape={node.shape}, dtype={node.dtype})"
@@ -28,8 +31,17 @@ def show(node: Node) -> str:
 
 def call_numpy(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """Gives a NumPy function arrays. `np.sum` would call `x.sum`, with options that it lacks."""
+    if function in _WRITERS:
+        _refuse_write(function, [*arguments, *keywords.values()][0])
+    _refuse_write(function, keywords.get("out"))
     undispatched = getattr(function, "_implementation", function)
     return undispatched(*_as_arrays(arguments), **{k: _as_arrays(v) for k, v in keywords.items()})
+
+
+def _refuse_write(function: Any, target: object) -> None:
+    """NumPy would write to the copy that it is given, and leave the tensor as it was."""
+    if isinstance(target, Tensor):
+        raise TypeError(f"np.{function.__name__} cannot write to a tensor; use `x[index] = value`")
 
 
 def _as_arrays(value: Any) -> Any:

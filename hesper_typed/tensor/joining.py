@@ -56,20 +56,22 @@ def split(x: Tensor, /, count_or_offsets: Sizes, axis: int = 0) -> tuple[Tensor,
 
 
 @operation
-def repeat(x: Tensor, /, repeats: int | Tensor, axis: int | None = None) -> Tensor:
+def repeat(x: Tensor, /, repeats: Sizes | Tensor, axis: int | None = None) -> Tensor:
     """Repeats each element in place, along `axis` or in the flattened tensor.
 
-    A tensor gives a count for each element. It is read, since the result's size depends on it.
+    A list or a tensor gives a count for each element. A tensor is read, since the result's size
+    depends on it.
     """
     if axis is None:
         return repeat(x.flatten(), repeats, 0)
     axis = as_axis(axis, x.ndim)
     size = x.shape[axis]
-    if isinstance(repeats, Tensor):
-        counts = np.broadcast_to(repeats.numpy(), size)
+    if isinstance(repeats, Tensor | Sequence):
+        counts = np.broadcast_to(np.asarray(repeats, np.int64), size)
         if (counts < 0).any():
             raise ShapeError(f"repeat: cannot repeat {counts.min()} times")
-        return Tensor(_pick(node_of(x), axis, np.repeat(np.arange(size), counts.astype(np.int64))))
+        check_positions(sum(counts.tolist()))
+        return Tensor(_pick(node_of(x), axis, np.repeat(np.arange(size), counts)))
     single = build.reshape(node_of(x), build.replaced(x.shape, axis, size, 1))
     copies = build.broadcast(single, build.replaced(x.shape, axis, size, int(repeats)))
     return Tensor(build.reshape(copies, build.replaced(x.shape, axis, size * int(repeats))))

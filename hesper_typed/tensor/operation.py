@@ -1,7 +1,7 @@
 """Applies an operation's rule to the arguments of a call."""
 
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, wraps
 from inspect import Parameter
 from types import EllipsisType, NoneType
@@ -13,7 +13,14 @@ import hesper_typed.shapes.rules  # noqa: F401
 from hesper_typed.runtime import finite
 from hesper_typed.shapes.dtypes import DType, exactly
 from hesper_typed.shapes.errors import MISTAKES
-from hesper_typed.shapes.rule import RULES, Rule, read_operand, read_tensor, read_tensors
+from hesper_typed.shapes.readers import (
+    Reader,
+    read_operand,
+    read_spread_tensors,
+    read_tensor,
+    read_tensors,
+)
+from hesper_typed.shapes.rule import RULES, Rule
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, Many, Opaque, Slice, TensorType, Value
@@ -87,7 +94,9 @@ def _key(argument: object) -> Hashable:
         return int(argument)
     if isinstance(argument, slice):
         return slice, *map(_bound, (argument.start, argument.stop, argument.step))
-    return str(argument) if isinstance(argument, str) else (object, type(argument))
+    if isinstance(argument, str):
+        return str(argument)
+    return _key(tuple(argument)) if isinstance(argument, Sequence) else (object, type(argument))
 
 
 def _bound(bound: object) -> int | None:
@@ -143,15 +152,27 @@ def _check_types(rule: Rule, arguments: tuple[Any, ...], keywords: dict[str, Any
 
 
 def _wrong_type(rule: Rule, name: str, key: Any) -> ArgumentError:
-    given = _describe(key)
-    readers_of_data = (read_tensor, read_tensors, read_operand)
-    is_data = key is not None and rule.readers.get(name) in readers_of_data
-    hint = "; make a tensor of data with `ht.asarray`" if is_data else ""
+    hint = _hint(name, rule.readers.get(name), key)
+    problem = f"{rule.name}: `{name}` cannot be {_describe(key)}"
+    return ArgumentError(f"{problem}; {hint}" if hint else problem)
+
+
+def _hint(name: str, reader: Reader | None, key: Any) -> str | None:
     if name == "dtype":
-        hint = (
-            "; a shape is one tuple" if isinstance(key, int) else "; write `ht.float32` or the like"
-        )
-    return ArgumentError(f"{rule.name}: `{name}` cannot be {given}{hint}")
+        return "a shape is one tuple" if isinstance(key, int) else "write `ht.float32` or the like"
+    if key is None:
+        return None
+    if reader in (read_tensor, read_operand):
+        return "make a tensor of data with `ht.asarray`"
+    if reader is read_tensors:
+        return "pass a list of tensors"
+    if reader is read_spread_tensors:
+        return "pass tensors one by one, or a list of them after `*`"
+    return "read numbers from it with `.item()` or `.tolist()`" if _holds_array(key) else None
+
+
+def _holds_array(key: Any) -> bool:
+    return key in (Pointer, np.ndarray) or (isinstance(key, tuple) and any(map(_holds_array, key)))
 
 
 def _is_known(read: object) -> bool:

@@ -31,7 +31,8 @@ class Pointer:
 
     __slots__ = ("__weakref__", "_node")
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, /) -> None:
+        """Private: the library wraps its nodes, and users call `ht.asarray`."""
         if not isinstance(node, Node):
             raise TypeError("a Tensor is not built directly; use `ht.asarray(data)`")
         self._node = node

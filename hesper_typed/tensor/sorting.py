@@ -81,6 +81,8 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
 
 
 class UniqueAll(NamedTuple):
+    """What `unique_all` gives."""
+
     values: Tensor
     indices: Tensor
     inverse_indices: Tensor
@@ -88,11 +90,15 @@ class UniqueAll(NamedTuple):
 
 
 class UniqueCounts(NamedTuple):
+    """What `unique_counts` gives."""
+
     values: Tensor
     counts: Tensor
 
 
 class UniqueInverse(NamedTuple):
+    """What `unique_inverse` gives."""
+
     values: Tensor
     inverse_indices: Tensor
 

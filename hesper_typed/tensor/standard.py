@@ -1,5 +1,6 @@
 """What the array API standard asks for besides array functions."""
 
+import operator
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 
 from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER, NUMERIC, DType, exactly
 from hesper_typed.shapes.errors import DTypeError
+from hesper_typed.shapes.rules.creation import new_shape
 from hesper_typed.shapes.shape import MAX_RANK, Shape, broadcast
 from hesper_typed.tensor.core import Tensor
 from hesper_typed.tensor.operands import Scalar
@@ -48,6 +50,8 @@ def check_device(device: object) -> None:
 
 @dataclass(frozen=True)
 class FloatLimits:
+    """What `finfo` gives. `min` is the most negative finite value."""
+
     bits: int
     eps: float
     max: float
@@ -58,6 +62,8 @@ class FloatLimits:
 
 @dataclass(frozen=True)
 class IntegerLimits:
+    """What `iinfo` gives."""
+
     bits: int
     max: int
     min: int
@@ -97,13 +103,13 @@ def isdtype(dtype: DType, kind: Kind) -> bool:
         return any(isdtype(dtype, each) for each in kind)
     if isinstance(kind, str) and kind not in _KINDS:
         raise ValueError(f"isdtype: the kinds are {', '.join(_KINDS)}, not {kind!r}")
-    return dtype in _KINDS[kind] if isinstance(kind, str) else dtype is kind
+    return _dtype_of(dtype) in (_KINDS[kind] if isinstance(kind, str) else {_dtype_of(kind)})
 
 
 @at_callers_line
 def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
     """Whether one dtype turns into the other without `astype`, which only the same one does."""
-    return _dtype_of(from_) is to
+    return _dtype_of(from_) is _dtype_of(to)
 
 
 @at_callers_line
@@ -123,23 +129,28 @@ def result_type(*arrays_and_dtypes: DType | Tensor | Scalar) -> DType:
 @at_callers_line
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
     """The shape that tensors of these shapes broadcast to."""
-    result = reduce(broadcast, (Shape(map(int, shape)) for shape in shapes), Shape())
+    given = (new_shape(Shape(map(operator.index, shape))) for shape in shapes)
+    result = reduce(broadcast, given, Shape())
     return tuple(size.value or 0 for size in result.sizes)
 
 
 class NamespaceInfo:
-    """What this implementation of the standard offers."""
+    """What `__array_namespace_info__` gives: what this implementation of the standard offers."""
 
     def capabilities(self) -> dict[str, bool | int]:
+        """The optional parts of the standard that work, and the highest rank."""
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MAX_RANK}
 
     def default_device(self) -> str:
+        """The value of every `x.device`."""
         return DEVICE
 
     def devices(self) -> tuple[str, ...]:
+        """The one device of the process."""
         return (DEVICE,)
 
     def default_dtypes(self, *, device: object = None) -> dict[str, DType]:
+        """The dtype of each kind that is made when none is asked for."""
         check_device(device)
         return {"real floating": DType.float32, "integral": DType.int32, "indexing": DType.int32}
 

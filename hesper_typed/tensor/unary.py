@@ -1,11 +1,17 @@
 """Functions of each element of one tensor."""
 
+import builtins
+from typing import Final
+
 from hesper_typed.graph import build
 from hesper_typed.graph.primitives import Function
 from hesper_typed.shapes.dtypes import FLOATING, DType
 from hesper_typed.tensor.core import Tensor
 from hesper_typed.tensor.operation import operation
 from hesper_typed.tensor.pointer import node_of
+
+_LARGEST_EXPONENT: Final = 38
+"""Of a power of ten that `float32` holds."""
 
 
 def unary(function: Function, x: Tensor) -> Tensor:
@@ -197,9 +203,17 @@ def trunc(x: Tensor, /) -> Tensor:
 
 
 @operation
-def round(x: Tensor, /) -> Tensor:
-    """Rounds to the nearest whole number, and a half to the even one."""
-    return _rounded(Function.RINT, x)
+def round(x: Tensor, /, decimals: int = 0) -> Tensor:
+    """Rounds to the nearest whole number, or to so many `decimals`. A half goes to the even one."""
+    if decimals == 0 or x.dtype not in FLOATING:
+        return _rounded(Function.RINT, x)
+    wide, scale = x.astype(DType.float32), 10.0 ** min(builtins.abs(decimals), _LARGEST_EXPONENT)
+    if decimals < 0:
+        return (round(wide / scale) * scale).astype(x.dtype)
+    # A value that overflows when it is scaled has no digits that far down.
+    scaled = wide * scale
+    choices = map(node_of, (isinf(scaled), wide, round(scaled) / scale))
+    return Tensor(build.elementwise(Function.WHERE, *choices)).astype(x.dtype)
 
 
 @operation

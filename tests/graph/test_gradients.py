@@ -92,6 +92,8 @@ CASES = {
     "joins": (lambda xp, x, y: xp.concat([x, y, x[:, :0], x], axis=1), (3, 2), (3, 5)),
     "pad and roll": (lambda xp, x: xp.roll(xp.pad(x, ((1, 0), (2, 3))), 2, axis=1), (3, 5)),
     "repeat and tile": (lambda xp, x: xp.tile(xp.repeat(x, 3, axis=0), (2, 2)), (2, 3)),
+    "repeat by counts": (lambda xp, x: xp.repeat(x, [2, 0, 3], axis=1), (2, 3)),
+    "divmod": (lambda xp, x, y: xp.stack(divmod(3 * x, y)), (5,), (5,)),
     "triangles": (lambda xp, x: xp.tril(x) - xp.triu(xp.flip(x, axis=0), k=1), (3, 5)),
     "repeated rows": (lambda xp, x: x[xp.asarray(ROWS)], (3, 7)),
     "repeated pairs": (lambda xp, x: x[:, xp.asarray(ROWS), xp.asarray(ROWS - 1)], (2, 3, 5)),

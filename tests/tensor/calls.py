@@ -215,6 +215,13 @@ def _along_one_or_all(d, x):
     return (x,), {"axis": d.choice([None, d.axis(x.ndim)])}
 
 
+def _repeat(d, x):
+    axis = d.choice([None, d.axis(x.ndim)])
+    size = x.size if axis is None else x.shape[axis % x.ndim]
+    each = [d.randint(0, 2) for _ in range(d.choice([1, size + d.slip()]) or 1)]
+    return (x, d.choice([d.randint(0, 2), each])), {"axis": axis}
+
+
 def _widths(d, rank):
     pairs = tuple((d.randint(0, 2), d.randint(0, 2)) for _ in range(rank + d.slip()))
     return d.choice([pairs, pairs, pairs[0], 1])
@@ -251,7 +258,7 @@ ARGUMENTS = {
     "stack": lambda d, x: (([x, d.like(x, d.near(x.shape))],), {"axis": d.axis(x.ndim + 1)}),
     "unstack": lambda d, x: ((x,), {"axis": d.axis(x.ndim)}),
     "split": lambda d, x: ((x, d.choice([1, 2, 2, [1], [1, -1]])), {"axis": d.axis(x.ndim)}),
-    "repeat": lambda d, x: ((x, d.randint(0, 2)), _along_one_or_all(d, x)[1]),
+    "repeat": _repeat,
     "tile": lambda d, x: ((x, tuple(d.randint(1, 2) for _ in range(d.randint(1, 3)))), {}),
     "pad": lambda d, x: (
         (x, _widths(d, x.ndim)),

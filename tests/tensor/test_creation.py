@@ -59,7 +59,7 @@ def test_asarray_of_tensors():
     x = ht.arange(3.0)
     assert ht.asarray(x) is x
     assert ht.asarray(x, copy=True) is not x
-    assert ht.asarray([[x[0], 7], [x[2], x[1]]]).tolist() == [[0, 7], [2, 1]]
+    assert ht.asarray([[x[0], np.int64(7)], [x[2], x[1]]]).tolist() == [[0, 7], [2, 1]]
     assert ht.grad(lambda x: ht.asarray([1, x[2]]).sum())(x).tolist() == [0, 0, 1]
 
 
@@ -104,6 +104,9 @@ def test_draws_of_positions_take_a_dtype():
 def test_linspace_and_eye():
     np.testing.assert_array_equal(ht.linspace(1e-4, 2, 7), np.linspace(1e-4, 2, 7, dtype="f4"))
     np.testing.assert_array_equal(ht.linspace(0, 1, 4, endpoint=False), [0, 0.25, 0.5, 0.75])
+    assert (
+        ht.linspace(-3, 3, 5, dtype=ht.int32).tolist() == np.linspace(-3, 3, 5, dtype=int).tolist()
+    )
     np.testing.assert_array_equal(ht.eye(3, 4, k=1), np.eye(3, 4, 1))
 
 

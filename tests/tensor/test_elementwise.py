@@ -122,6 +122,25 @@ def test_powers_by_a_scalar(exponent):
     assert_same(ht.asarray(FLOATS) ** exponent, FLOATS**exponent)
 
 
+def test_divmod():
+    for data in (FLOATS, INTEGERS):
+        x = ht.asarray(data)
+        assert_same(ht.stack(divmod(x[:, None], x)), np.stack(divmod(data[:, None], data)))
+        assert_same(ht.stack(divmod(7, x)), np.stack(divmod(7, data)))
+
+
+@pytest.mark.parametrize("decimals", [None, 0, 2, -1])
+def test_round(decimals):
+    data = np.append(FLOATS, np.float32([0.125, 0.375, 15, 25, -1234.5678]))
+    assert_same(round(ht.asarray(data), decimals), np.round(data, decimals or 0))
+
+
+def test_round_keeps_what_has_no_more_decimals():
+    assert_same(ht.round(ht.asarray([3e38, 1.5]), 400), np.float32([3e38, 1.5]))
+    assert_same(ht.round(ht.asarray([999.5], dtype=ht.float16), 2), np.float16([999.5]))
+    assert_same(ht.round(ht.asarray(INTEGERS), 2), INTEGERS)
+
+
 def test_a_mask_multiplies_anything():
     mask = ht.asarray(MASK)
     assert_same(mask * ht.full((4,), 2.5, dtype=ht.float16), MASK * np.float16(2.5))

@@ -24,7 +24,7 @@ def test_python_numbers():
 
 
 @pytest.mark.parametrize(
-    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+    "clone", [ht.Tensor.copy, copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
 )
 def test_a_copy_is_independent(clone):
     x = ht.asarray(DATA, dtype=ht.float16) * 2
@@ -41,6 +41,24 @@ def test_numpy_takes_and_gives_tensors():
     assert np.sum(x, axis=0).shape == np.mean(x, 0).shape == np.max(x, 0).shape == (3, 4)
     with pytest.raises(ValueError, match="without a copy"):
         np.asarray(x, copy=False)
+
+
+@pytest.mark.parametrize("index", [1, [1], [[1]], [1, 0], True, [False, True]])
+def test_a_tensor_indexes_an_array_as_an_array_would(index):
+    np.testing.assert_array_equal(DATA[ht.asarray(index)], DATA[np.asarray(index)], strict=True)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: np.fill_diagonal(x, 1),
+        lambda x: np.copyto(x, 1),
+        lambda x: np.sum(np.ones((3, 2, 2)), axis=0, out=x),
+    ],
+)
+def test_numpy_is_not_left_to_write_to_a_copy(write):
+    with pytest.raises(TypeError, match="cannot write to a tensor"):
+        write(ht.zeros((2, 2)))
 
 
 @pytest.mark.parametrize("library", [einops, einops.array_api])

@@ -1,6 +1,7 @@
 """Value semantics, errors, and the graphs that indexing builds."""
 
 import traceback
+from collections import deque
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ def primitives(x):
 def test_a_write_changes_no_other_tensor():
     x = ht.arange(4)
     others = [x[:], x.reshape(4), x.astype(ht.int32), +x, ht.concat([x]), x**1, ht.clip(x)]
+    others += [x.copy(), round(x)]
     x[1:] = x[:-1]
     x += 10
     assert x.tolist() == [10, 10, 11, 12]
@@ -57,6 +59,14 @@ def test_indices_of_any_kind():
         assert ht.asarray(data)[index].shape == data[index].shape
 
 
+def test_any_sequence_of_tensors_joins_and_keeps_its_gradient():
+    def total(x):
+        recent = deque([x, 2 * x])
+        return ht.concat(recent).sum() + ht.stack(recent).sum() + ht.asarray(recent).sum()
+
+    assert ht.grad(total)(ht.ones(2)).tolist() == [9, 9]
+
+
 def test_iteration_goes_along_the_first_axis():
     first, second = ht.arange(4).reshape(2, 2)
     assert (first.tolist(), second.tolist()) == ([0, 1], [2, 3])
@@ -89,8 +99,17 @@ def _write(x, index, value):
         (lambda x: x + np.ones(3), TypeError, "cannot be an ndarray; .* `ht.asarray`"),
         (lambda x: np.ones(3) + x, TypeError, "cannot be an ndarray"),
         (lambda x: x == np.ones(3), TypeError, "cannot be an ndarray"),
+        (lambda x: x == (2, 3), TypeError, r"cannot be \(2, 3\)"),
         (lambda x: ht.exp([1.0]), TypeError, "exp: `x` cannot be"),
-        (lambda x: ht.concat(x), TypeError, "`tensors` cannot be a Tensor"),
+        (lambda x: ht.concat(x), TypeError, "`tensors` cannot be a Tensor; pass a list"),
+        (lambda x: ht.eval([x, x]), TypeError, "pass tensors one by one"),
+        (lambda x: ht.split(x, np.array([1])), TypeError, "an ndarray; read numbers from it"),
+        (lambda x: ht.random.normal(2, mean=x.sum()), TypeError, "`mean` cannot be a Tensor"),
+        (lambda x: ht.repeat(x, [1, 2], axis=1), ht.ShapeError, "2 counts for 3 elements"),
+        (lambda x: ht.repeat(x, [1, -2], axis=0), ht.ShapeError, "cannot repeat -2 times"),
+        (lambda x: round(x.argmax(), -1), ht.DTypeError, "round: expected floating"),
+        (lambda x: ht.broadcast_shapes((-2,), (1,)), ht.ShapeError, "negative size"),
+        (lambda x: ht.can_cast(x, "float32"), ht.DTypeError, "expected a dtype"),
         (lambda x: x.reshape(3.0, 2), TypeError, r"`shape` cannot be \(a float, 2\)"),
         (lambda x: x.sum(keepdims=None), TypeError, "`keepdims` cannot be None"),
         (lambda x: x.astype("float16"), TypeError, "`dtype` cannot be 'float16'"),

@@ -3,13 +3,14 @@
 from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import require
-from hesper_typed.shapes.rule import read_tensor, rule, unread
+from hesper_typed.shapes.readers import read_spread_tensors, read_tensor, unread
+from hesper_typed.shapes.rule import rule
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, Many, TensorType, Value
 
 
 class ScalarError(ShapeError, TypeError):
-    """A scalar was taken for a sequence. Libraries that probe for one expect a `TypeError`."""
+    """A scalar was taken for a sequence, or the reverse. Libraries expect a `TypeError` here."""
 
 
 @rule("Tensor.shape", x=read_tensor)
@@ -45,7 +46,7 @@ def rows(x: TensorType) -> Many:
     return Many(x.with_shape(rest), first)
 
 
-@rule("Tensor.__copy__", x=read_tensor)
+@rule("Tensor.copy", "Tensor.__copy__", x=read_tensor)
 def copied(x: TensorType) -> TensorType:
     return x
 
@@ -72,6 +73,9 @@ def number(x: TensorType) -> Value:
 
 @rule("Tensor.__index__", called="index", x=read_tensor)
 def integer(x: TensorType) -> Value:
+    """Only a scalar is one: NumPy would take `a[x]` for `a[int(x)]`, and drop the axes of `x`."""
+    if x.shape.sizes:
+        raise ScalarError(f"expected a scalar, got {x.shape}", "use `int(x)` for its one element")
     return number(require(x, INTEGER))
 
 
@@ -86,10 +90,6 @@ def _require_one_element(x: TensorType, hint: str | None = None) -> None:
         raise ShapeError(f"expected one element, got {x.shape}", hint)
 
 
-def _read_each(values: Value) -> tuple[TensorType, ...]:
-    return tuple(map(read_tensor, values)) if isinstance(values, tuple) else ()
-
-
-@rule("eval", tensors=_read_each)
-def evaluated(*tensors: TensorType) -> None:
+@rule("eval", tensors=read_spread_tensors)
+def evaluated(*tensors: object) -> None:
     return None

@@ -5,14 +5,14 @@ from typing import Final
 from hesper_typed.shapes.dtypes import NUMERIC
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import common_dtypes
-from hesper_typed.shapes.rule import read_size, read_sizes, read_tensor, rule
+from hesper_typed.shapes.readers import LAST, read_size, read_sizes, read_tensor
+from hesper_typed.shapes.rule import rule
 from hesper_typed.shapes.rules.elementwise import register_operator
 from hesper_typed.shapes.rules.reshaping import without_axes
 from hesper_typed.shapes.shape import ANY_SHAPE, MAX_RANK, Shape, broadcast
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import TensorType, Value
 
-_LAST: Final = Size.of(-1)
 _LAST_TWO_WITH_FIRST_TWO: Final = (Shape([-2, -1]), Shape([0, 1]))
 
 
@@ -63,7 +63,7 @@ def outer_product(x1: TensorType, x2: TensorType) -> TensorType:
 
 
 @rule("vecdot", x1=read_tensor, x2=read_tensor, axis=read_size)
-def vector_product(x1: TensorType, x2: TensorType, *, axis: Size = _LAST) -> TensorType:
+def vector_product(x1: TensorType, x2: TensorType, *, axis: Size = LAST) -> TensorType:
     """The sizes along `axis` are equal, and the others broadcast."""
     _require_equal(x1.shape, axis, x2.shape, axis)
     shape = broadcast(x1.shape.replace(axis), x2.shape.replace(axis))

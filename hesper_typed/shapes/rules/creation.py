@@ -6,18 +6,19 @@ from typing import Final
 from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER, NUMERIC, DTypes, describe
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.promotion import FLOAT32, INT32, common_dtypes, default_dtypes, require
-from hesper_typed.shapes.rule import (
+from hesper_typed.shapes.readers import (
     optional,
     read_dtype,
+    read_number,
     read_operand,
     read_size,
     read_sizes,
+    read_spread_tensors,
     read_tensor,
-    read_tensors,
     read_text,
-    rule,
     unread,
 )
+from hesper_typed.shapes.rule import rule
 from hesper_typed.shapes.shape import Batch, Shape, agree, stretch
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.slicing import step_count
@@ -103,15 +104,11 @@ def filled_like_with(
     return filled_with(x.shape, fill_value, dtype or x.dtypes)
 
 
-def _read_number(value: Value) -> Operand:
-    return value if isinstance(value, Size | float) else ANY_TENSOR
-
-
 @rule(
     "arange",
-    start=_read_number,
-    stop=optional(_read_number),
-    step=_read_number,
+    start=read_number,
+    stop=optional(read_number),
+    step=read_number,
     dtype=_DTYPE,
     device=unread,
 )
@@ -137,8 +134,8 @@ def counted(
 
 @rule(
     "linspace",
-    start=_read_number,
-    stop=_read_number,
+    start=read_number,
+    stop=read_number,
     num=read_size,
     dtype=_DTYPE,
     device=unread,
@@ -174,11 +171,6 @@ def triangle(x: TensorType, k: Size = UNKNOWN) -> TensorType:
     return x
 
 
-def read_spread_tensors(values: Value) -> tuple[tuple[TensorType, ...] | Many]:
-    """For `*tensors`: the rule gets them as one argument, since their number may be unknown."""
-    return (read_tensors(values),)
-
-
 @rule("meshgrid", arrays=read_spread_tensors, indexing=read_text)
 def grids(*arrays: tuple[TensorType, ...] | Many, indexing: str | None = "xy") -> Value:
     vectors = arrays[0] if arrays else ()
@@ -195,14 +187,14 @@ def grids(*arrays: tuple[TensorType, ...] | Many, indexing: str | None = "xy") -
     return tuple(vector.with_shape(Shape(sizes)) for vector in vectors)
 
 
-@rule("normal", shape=read_sizes, dtype=_DTYPE, mean=unread, std=unread)
+@rule("normal", shape=read_sizes, dtype=_DTYPE, mean=read_number, std=read_number)
 def normal(
     shape: Shape = _SCALAR, dtype: DTypes | None = None, *, mean: object = ..., std: object = ...
 ) -> TensorType:
     return filled(shape, _asked(dtype or FLOAT32, FLOATING))
 
 
-@rule("uniform", shape=read_sizes, low=_read_number, high=_read_number, dtype=_DTYPE)
+@rule("uniform", shape=read_sizes, low=read_number, high=read_number, dtype=_DTYPE)
 def uniform(
     shape: Shape = _SCALAR, low: Operand = 0.0, high: Operand = 1.0, *, dtype: DTypes | None = None
 ) -> TensorType:

@@ -9,17 +9,17 @@ from hesper_typed.shapes.dtypes import ANY_DTYPE, BOOLEAN, FLOATING, INTEGER, NU
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.findings import report
 from hesper_typed.shapes.promotion import common_dtypes, default_dtypes, require
-from hesper_typed.shapes.rule import (
-    RULES,
+from hesper_typed.shapes.readers import (
     optional,
     read_dtype,
     read_operand,
+    read_size,
     read_tensor,
-    rule,
     unread,
 )
+from hesper_typed.shapes.rule import RULES, rule
 from hesper_typed.shapes.shape import Shape, broadcast, stretch
-from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import Operand, TensorType, Value
 
 BITS: Final = INTEGER | BOOLEAN
@@ -27,7 +27,7 @@ BITS: Final = INTEGER | BOOLEAN
 _UNARY: Final = {
     FLOATING: "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2"
     " reciprocal rsqrt sin sinh sqrt tan tanh",
-    NUMERIC: "abs ceil conj floor imag negative positive real round sign square trunc",
+    NUMERIC: "abs ceil conj floor imag negative positive real sign square trunc",
     BITS: "bitwise_invert",
     BOOLEAN: "logical_not",
     ANY_DTYPE: "stop_gradient",
@@ -152,6 +152,22 @@ def power(x1: Operand, x2: Operand) -> TensorType:
     """A negative power of an integer is a fraction, so it needs floats."""
     is_negative = isinstance(x2, Size) and x2.value is not None and x2.value < 0
     return _binary(FLOATING if is_negative else NUMERIC)(x1, x2)
+
+
+@rule("round", x=read_tensor, decimals=read_size)
+def rounded(x: TensorType, decimals: Size = UNKNOWN) -> TensorType:
+    """An integer has no decimals to lose, and only floats round to tens."""
+    return require(x, FLOATING if (decimals.value or 0) < 0 else NUMERIC)
+
+
+@rule("Tensor.__round__", called="round", x=read_tensor, ndigits=optional(read_size))
+def rounded_by_python(x: TensorType, ndigits: Size | None = None) -> TensorType:
+    return rounded(x, ndigits or UNKNOWN)
+
+
+@rule("Tensor.__divmod__", "Tensor.__rdivmod__", called="divmod", x=read_tensor, other=read_operand)
+def quotient_and_remainder(x: TensorType, other: Operand) -> Value:
+    return (_binary(NUMERIC)(x, other),) * 2
 
 
 @rule("where", condition=read_tensor, x1=read_operand, x2=read_operand)

@@ -4,8 +4,17 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.rule import optional, read_flag, read_size, read_tensor, rule, unread
-from hesper_typed.shapes.rules.layers import floating, match, read_as_is, read_layer
+from hesper_typed.shapes.readers import (
+    optional,
+    read_as_is,
+    read_flag,
+    read_layer,
+    read_size,
+    read_tensor,
+    unread,
+)
+from hesper_typed.shapes.rule import rule
+from hesper_typed.shapes.rules.layers import floating, match
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, TensorType, Value

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from functools import reduce
 from types import EllipsisType
-from typing import Final, TypeAlias
+from typing import TypeAlias
 
 from hesper_typed.shapes.dtypes import BOOLEAN, INTEGER, NUMERIC, describe
 from hesper_typed.shapes.errors import DTypeError, OutOfRangeError, ShapeError
 from hesper_typed.shapes.promotion import INT32, common_dtypes, require
-from hesper_typed.shapes.rule import read_axis, read_operand, read_size, read_tensor, rule
+from hesper_typed.shapes.readers import FIRST, LAST, read_axis, read_operand, read_size, read_tensor
+from hesper_typed.shapes.rule import rule
 from hesper_typed.shapes.rules.creation import read_data
 from hesper_typed.shapes.shape import ANY_SHAPE, Axis, Batch, Shape, broadcast, stretch
 from hesper_typed.shapes.size import UNKNOWN, Size
@@ -16,9 +17,6 @@ from hesper_typed.shapes.slicing import slice_length
 from hesper_typed.shapes.values import ANY_TENSOR, Many, Operand, Slice, TensorType, Value
 
 Index: TypeAlias = Size | Slice | TensorType | EllipsisType | None
-
-_FIRST: Final = Size.of(0)
-_LAST: Final = Size.of(-1)
 
 
 def _read_index(value: Value) -> tuple[Index, ...]:
@@ -143,7 +141,7 @@ def taken(x: TensorType, indices: TensorType, axis: Size | None = None) -> Tenso
 
 
 @rule("take_along_axis", x=read_tensor, indices=read_tensor, axis=read_size)
-def taken_along(x: TensorType, indices: TensorType, axis: Size = _LAST) -> TensorType:
+def taken_along(x: TensorType, indices: TensorType, axis: Size = LAST) -> TensorType:
     """One element for each index. The other axes broadcast."""
     picks = require(indices, INTEGER).shape
     is_comparable = not (x.shape.has_unknown_rank or picks.has_unknown_rank)
@@ -165,9 +163,7 @@ def taken_along(x: TensorType, indices: TensorType, axis: Size = _LAST) -> Tenso
 
 
 @rule("index_add", x=read_tensor, indices=read_tensor, values=read_operand, axis=read_size)
-def added_at(
-    x: TensorType, indices: TensorType, values: Operand, axis: Size = _FIRST
-) -> TensorType:
+def added_at(x: TensorType, indices: TensorType, values: Operand, axis: Size = FIRST) -> TensorType:
     """`values` broadcasts to what `take` would give."""
     target = taken(x, indices, axis)
     if isinstance(values, TensorType):

@@ -6,7 +6,9 @@ from typing import Final
 from hesper_typed.shapes.dtypes import INTEGER, NUMERIC
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import common_dtypes, require
-from hesper_typed.shapes.rule import (
+from hesper_typed.shapes.readers import (
+    FIRST,
+    LAST,
     optional,
     read_axis,
     read_operand,
@@ -15,8 +17,8 @@ from hesper_typed.shapes.rule import (
     read_tensor,
     read_tensors,
     read_text,
-    rule,
 )
+from hesper_typed.shapes.rule import rule
 from hesper_typed.shapes.rules.creation import new_shape
 from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape, agree, stretch
 from hesper_typed.shapes.size import UNKNOWN, Size, total
@@ -25,19 +27,17 @@ from hesper_typed.shapes.values import Many, Operand, Slice, TensorType, Value
 
 PAD_MODES: Final = ("constant", "edge", "reflect", "wrap")
 
-_FIRST: Final = Size.of(0)
-_LAST: Final = Size.of(-1)
 _ONE: Final = Size.of(1)
 # More parts than this are described by one `Many`, so that checking stays cheap.
 _MOST_PARTS: Final = 64
 
 
 @rule("concat", tensors=read_tensors, axis=read_axis)
-def concatenated(tensors: tuple[TensorType, ...] | Many, axis: Size | None = _FIRST) -> TensorType:
+def concatenated(tensors: tuple[TensorType, ...] | Many, axis: Size | None = FIRST) -> TensorType:
     """The sizes along `axis` add up, and the others are equal."""
     if isinstance(tensors, Many):
         part = concatenated((read_tensor(tensors.item),), axis)
-        axis = axis or _FIRST
+        axis = axis or FIRST
         return part.with_shape(part.shape.replace(axis, part.shape[axis] * tensors.length))
     if axis is None:
         return concatenated(tuple(x.with_shape(Shape([x.shape.count])) for x in tensors))
@@ -46,7 +46,7 @@ def concatenated(tensors: tuple[TensorType, ...] | Many, axis: Size | None = _FI
 
 
 @rule("stack", tensors=read_tensors, axis=read_size)
-def stacked(tensors: tuple[TensorType, ...] | Many, axis: Size = _FIRST) -> TensorType:
+def stacked(tensors: tuple[TensorType, ...] | Many, axis: Size = FIRST) -> TensorType:
     if isinstance(tensors, Many):
         part = read_tensor(tensors.item)
         return part.with_shape(part.shape.insert(axis, tensors.length))
@@ -78,7 +78,7 @@ def _gap(left: Shape, right: Shape) -> str:
 
 
 @rule("unstack", x=read_tensor, axis=read_size)
-def unstacked(x: TensorType, axis: Size = _FIRST) -> Value:
+def unstacked(x: TensorType, axis: Size = FIRST) -> Value:
     return _copies(x.with_shape(x.shape.replace(axis)), x.shape[axis])
 
 
@@ -93,7 +93,7 @@ def _read_size_or_sizes(value: Value) -> Size | Shape:
 
 
 @rule("split", x=read_tensor, count_or_offsets=_read_size_or_sizes, axis=read_size)
-def parts(x: TensorType, count_or_offsets: Size | Shape, axis: Size = _FIRST) -> Value:
+def parts(x: TensorType, count_or_offsets: Size | Shape, axis: Size = FIRST) -> Value:
     """A number of equal parts, or the parts between offsets."""
     size = x.shape[axis]
 
@@ -115,20 +115,34 @@ def parts(x: TensorType, count_or_offsets: Size | Shape, axis: Size = _FIRST) ->
     return tuple(part(slice_length(size, Slice(start, stop))) for start, stop in bounds)
 
 
-def _read_repeats(value: Value) -> Size | TensorType:
-    return value if isinstance(value, Size) else read_tensor(value)
+def _read_repeats(value: Value) -> Size | Shape | TensorType:
+    return _read_size_or_sizes(value) if isinstance(value, Size | tuple) else read_tensor(value)
 
 
 @rule("repeat", x=read_tensor, repeats=_read_repeats, axis=read_axis)
-def repeated(x: TensorType, repeats: Size | TensorType, axis: Size | None = None) -> TensorType:
-    """Repeats each element in place: all as often, or each as often as a vector says."""
-    shape, axis = (Shape([x.shape.count]), _FIRST) if axis is None else (x.shape, axis)
+def repeated(
+    x: TensorType, repeats: Size | Shape | TensorType, axis: Size | None = None
+) -> TensorType:
+    """Repeats each element in place: all as often, or each as often as a list or vector says."""
+    shape, axis = (Shape([x.shape.count]), FIRST) if axis is None else (x.shape, axis)
     if isinstance(repeats, TensorType):
         stretch(require(repeats, INTEGER).shape, Shape([shape[axis]]))
         return x.with_shape(shape.replace(axis, UNKNOWN))
-    if repeats.sign == -1:
-        raise ShapeError(f"cannot repeat {repeats} times")
-    return x.with_shape(shape.replace(axis, shape[axis] * repeats))
+    counts = Shape([repeats]) if isinstance(repeats, Size) else repeats
+    return x.with_shape(shape.replace(axis, _repeated_size(shape[axis], counts)))
+
+
+def _repeated_size(size: Size, counts: Shape) -> Size:
+    for count in counts.sizes:
+        if count.sign == -1:
+            raise ShapeError(f"cannot repeat {count} times")
+    if counts.rank is None:
+        return UNKNOWN
+    if counts.rank == 1:
+        return size * counts[0]
+    if size.differs_from(counts.rank):
+        raise ShapeError(f"there are {counts.rank} counts for {size} elements")
+    return total(counts.sizes)
 
 
 @rule("tile", x=read_tensor, repetitions=read_sizes)
@@ -217,7 +231,7 @@ def flipped(x: TensorType, axis: Shape | None = None) -> TensorType:
 def differences(
     x: TensorType,
     n: Size = _ONE,
-    axis: Size = _LAST,
+    axis: Size = LAST,
     *,
     prepend: TensorType | None = None,
     append: TensorType | None = None,

@@ -2,36 +2,29 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Final
 
 from hesper_typed.shapes.binding import Annotation, Bindings, Claim
 from hesper_typed.shapes.dtypes import ANY_DTYPE, FLOATING, INTEGER, DTypes
 from hesper_typed.shapes.errors import MISTAKES, ShapeError
 from hesper_typed.shapes.pattern import parse
 from hesper_typed.shapes.promotion import FLOAT32, common_dtypes, require
-from hesper_typed.shapes.rule import (
+from hesper_typed.shapes.readers import (
+    LAST,
     optional,
+    read_as_is,
     read_dtype,
     read_size,
     read_sizes,
     read_tensor,
-    rule,
     unread,
 )
+from hesper_typed.shapes.rule import rule
 from hesper_typed.shapes.shape import ANY_SHAPE, Shape, agree, stretch
 from hesper_typed.shapes.size import Size
-from hesper_typed.shapes.values import Layer, TensorType, Value
+from hesper_typed.shapes.values import TensorType, Value
 
-LAST = Size.of(-1)
-LAST_AXIS = Shape([-1])
-ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "gelu_quick", "silu", "sigmoid", "softplus")
-
-
-def read_as_is(value: Value) -> Value:
-    return value
-
-
-def read_layer(value: Value) -> Mapping[str, Value]:
-    return value.arguments if isinstance(value, Layer) else {}
+_LAST_AXIS: Final = Shape([-1])
 
 
 def match(
@@ -67,25 +60,12 @@ def about(argument: str) -> Iterator[None]:
 
 
 @rule(
-    *ACTIVATIONS,
-    "dropout",
+    *("relu", "leaky_relu", "elu", "gelu", "gelu_quick", "silu", "sigmoid", "softplus", "dropout"),
     x=read_tensor,
     options=read_as_is,
-    approximate=unread,
-    negative_slope=unread,
-    alpha=unread,
-    p=unread,
-    training=unread,
+    keywords=read_as_is,
 )
-def activation(
-    x: TensorType,
-    *options: Value,
-    approximate: object = None,
-    negative_slope: object = None,
-    alpha: object = None,
-    p: object = None,
-    training: object = None,
-) -> TensorType:
+def activation(x: TensorType, *options: Value, **keywords: Value) -> TensorType:
     return require(x, FLOATING)
 
 
@@ -118,7 +98,7 @@ def layer_norm(
     weight: TensorType | None = None,
     bias: TensorType | None = None,
     *,
-    axis: Shape = LAST_AXIS,
+    axis: Shape = _LAST_AXIS,
     eps: object = None,
 ) -> TensorType:
     """The weight and bias have the shape of the normalised axes, or more axes and broadcast."""

@@ -3,7 +3,8 @@
 from functools import reduce
 
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.rule import read_tensors, rule, unread
+from hesper_typed.shapes.readers import read_tensors, unread
+from hesper_typed.shapes.rule import rule
 from hesper_typed.shapes.shape import broadcast
 from hesper_typed.shapes.values import TensorType
 

@@ -12,8 +12,9 @@ from hesper_typed.shapes.notation import (
     parse_rearrangement,
 )
 from hesper_typed.shapes.promotion import common_dtypes
-from hesper_typed.shapes.rule import read_size, read_tensor, read_text, rule
-from hesper_typed.shapes.rules.creation import new_shape, read_spread_tensors
+from hesper_typed.shapes.readers import read_size, read_spread_tensors, read_tensor, read_text
+from hesper_typed.shapes.rule import rule
+from hesper_typed.shapes.rules.creation import new_shape
 from hesper_typed.shapes.rules.reshaping import counts_differ, quotient
 from hesper_typed.shapes.shape import ANY_SHAPE, Axis, Shape, agree, broadcast
 from hesper_typed.shapes.size import UNKNOWN, Size, product
@@ -80,8 +81,8 @@ def rearranged(x: TensorType, pattern: str | None, /, **sizes: Size) -> TensorTy
     if pattern is None:
         return x.with_shape(ANY_SHAPE)
     parsed = parse_rearrangement(pattern)
-    for name in sizes.keys() - set(names_in(parsed.before)):
-        raise ShapeError(f"{pattern!r} has no axis {name}")
+    if strangers := [name for name in sizes if name not in names_in(parsed.before)]:
+        raise ShapeError(f"{pattern!r} has no axis {strangers[0]}")
     new_shape(Shape(sizes.values()))
     labels = tuple(ELLIPSIS if group == (ELLIPSIS,) else "" for group in parsed.before)
     aligned = _align(x.shape, labels, pattern.partition("->")[0].strip())

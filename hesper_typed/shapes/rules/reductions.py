@@ -5,19 +5,21 @@ from typing import Final
 from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER, NUMERIC, DType, DTypes
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import FLOAT32, INT32, common_dtypes, require
-from hesper_typed.shapes.rule import (
+from hesper_typed.shapes.readers import (
+    LAST,
     optional,
     read_axis,
     read_dtype,
     read_flag,
+    read_number,
     read_operand,
     read_size,
     read_sizes,
     read_tensor,
     read_text,
-    rule,
     unread,
 )
+from hesper_typed.shapes.rule import rule
 from hesper_typed.shapes.rules.elementwise import broadcast_operands
 from hesper_typed.shapes.rules.reshaping import without_axes
 from hesper_typed.shapes.shape import Batch, Shape
@@ -26,7 +28,6 @@ from hesper_typed.shapes.values import Operand, TensorType, Value
 
 _AXES: Final = optional(read_sizes)
 _DTYPE: Final = optional(read_dtype)
-_LAST: Final = Size.of(-1)
 
 
 def reduced(shape: Shape, axis: Shape | None, keepdims: bool | None) -> Shape:
@@ -79,7 +80,11 @@ def mean(x: TensorType, axis: Shape | None = None, *, keepdims: bool | None = Fa
 
 
 @rule(
-    *_with_methods("var", "std"), x=read_tensor, axis=_AXES, correction=unread, keepdims=read_flag
+    *_with_methods("var", "std"),
+    x=read_tensor,
+    axis=_AXES,
+    correction=read_number,
+    keepdims=read_flag,
 )
 def spread(
     x: TensorType,
@@ -149,14 +154,14 @@ def running_from_initial(
 ) -> TensorType:
     if axis is None and len(x.shape.sizes) > 1:
         raise ShapeError(f"{x.shape} has several axes, so `axis` must name one")
-    result, axis = running(x, axis, dtype=dtype), axis or _LAST
+    result, axis = running(x, axis, dtype=dtype), axis or LAST
     extra = UNKNOWN if include_initial is None else int(include_initial)
     return result.with_shape(result.shape.replace(axis, result.shape[axis] + extra))
 
 
 @rule("sort", x=read_tensor, axis=read_size, descending=unread, stable=unread)
 def ordered(
-    x: TensorType, axis: Size = _LAST, *, descending: object = ..., stable: object = ...
+    x: TensorType, axis: Size = LAST, *, descending: object = ..., stable: object = ...
 ) -> TensorType:
     x.shape.position(axis)
     return x
@@ -164,13 +169,13 @@ def ordered(
 
 @rule("argsort", x=read_tensor, axis=read_size, descending=unread, stable=unread)
 def order(
-    x: TensorType, axis: Size = _LAST, *, descending: object = ..., stable: object = ...
+    x: TensorType, axis: Size = LAST, *, descending: object = ..., stable: object = ...
 ) -> TensorType:
     return ordered(x, axis).with_dtypes(INT32)
 
 
 @rule("topk", x=read_tensor, k=read_size, axis=read_size, largest=unread)
-def top(x: TensorType, k: Size, axis: Size = _LAST, *, largest: object = ...) -> Value:
+def top(x: TensorType, k: Size, axis: Size = LAST, *, largest: object = ...) -> Value:
     """The values, and their positions."""
     spare = (x.shape[axis] - k).value
     if k.sign == -1 or (spare is not None and spare < 0):

@@ -5,35 +5,36 @@ from typing import Final
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.findings import report
 from hesper_typed.shapes.order import scrambled_axes, unrounded
-from hesper_typed.shapes.rule import (
+from hesper_typed.shapes.readers import (
+    FIRST,
+    LAST,
     optional,
     read_size,
     read_sizes,
     read_spread_sizes,
+    read_spread_tensors,
     read_tensor,
-    rule,
     unread,
 )
-from hesper_typed.shapes.rules.creation import new_shape, read_spread_tensors
+from hesper_typed.shapes.rule import rule
+from hesper_typed.shapes.rules.creation import new_shape
 from hesper_typed.shapes.rules.elementwise import broadcast_operands
 from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape, stretch, unknown_sizes
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import ANY_TENSOR, Many, TensorType, Value
 
-_FIRST: Final = Size.of(0)
-_LAST: Final = Size.of(-1)
 _FIRST_AXIS: Final = Shape([0])
 
 
 @rule("reshape", x=read_tensor, shape=read_sizes, copy=unread)
 def reshaped(x: TensorType, shape: Shape, *, copy: object = ...) -> TensorType:
     """Any shape with as many elements. One size may be -1, and is then worked out."""
-    rest = new_shape(Shape(axis for axis in shape if axis != _LAST))
+    rest = new_shape(Shape(axis for axis in shape if axis != LAST))
     if len(shape.axes) - len(rest.axes) > 1:
         raise ShapeError(f"only one size of {shape} may be -1")
     if rest != shape:
         left_over = _left_over(x.shape, shape, rest.count)
-        shape = Shape(left_over if axis == _LAST else axis for axis in shape)
+        shape = Shape(left_over if axis == LAST else axis for axis in shape)
     elif counts_differ(x.shape.count, shape.count):
         old, new = (_known_count(side) for side in (x.shape, shape))
         raise ShapeError(
@@ -104,13 +105,13 @@ def reshaped_by_method(x: TensorType, *shape: Shape) -> TensorType:
 
 
 @rule("flatten", "Tensor.flatten", x=read_tensor, start=read_size, end=read_size)
-def flattened(x: TensorType, start: Size = _FIRST, end: Size = _LAST) -> TensorType:
+def flattened(x: TensorType, start: Size = FIRST, end: Size = LAST) -> TensorType:
     """Merges the axes from `start` to `end`, both included."""
     shape = x.shape if x.shape.axes else Shape([1])
-    first = 0 if start == _FIRST else shape.position(start)
-    last = len(shape.axes) - 1 if end == _LAST else shape.position(end)
+    first = 0 if start == FIRST else shape.position(start)
+    last = len(shape.axes) - 1 if end == LAST else shape.position(end)
     if first is None or last is None:
-        if start.value is not None and start.value >= 0 and end == _LAST:
+        if start.value is not None and start.value >= 0 and end == LAST:
             return x.with_shape(Shape((*shape.split_first(start.value)[0], UNKNOWN)))
         return x.with_shape(ANY_SHAPE)
     if first > last:

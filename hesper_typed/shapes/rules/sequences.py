@@ -5,15 +5,17 @@ from collections.abc import Mapping
 from hesper_typed.shapes.dtypes import BOOLEAN, INTEGER
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import require
-from hesper_typed.shapes.rule import optional, read_flag, read_size, read_tensor, rule, unread
-from hesper_typed.shapes.rules.layers import (
-    about,
-    floating,
-    match,
+from hesper_typed.shapes.readers import (
+    optional,
     read_as_is,
+    read_flag,
     read_layer,
-    result,
+    read_size,
+    read_tensor,
+    unread,
 )
+from hesper_typed.shapes.rule import rule
+from hesper_typed.shapes.rules.layers import about, floating, match, result
 from hesper_typed.shapes.shape import Shape, stretch
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, TensorType, Value

@@ -34,6 +34,10 @@ def repeat_without_an_axis(x: Float[Tensor, "n d"]) -> Float[Tensor, "2*n d"]:
     return ht.repeat(x, 2)  # error: "2*n*d" [shape]
 
 
+def repeat_with_too_few_counts(x: Float[Tensor, "n 3"]) -> object:
+    return ht.repeat(x, [1, 2], axis=1)  # error: there are 2 counts for 3 elements [shape]
+
+
 def tile_on_the_last_axis(x: Float[Tensor, "n d"]) -> Float[Tensor, "2*n d"]:
     return ht.tile(x, (2,))  # error: "n 2*d" [shape]
 

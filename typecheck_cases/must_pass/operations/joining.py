@@ -27,6 +27,7 @@ def cuts(x: Float[Tensor, "*batch 3*d"], d: int) -> Tensor:
 def repeats(x: Float[Tensor, "b heads e"], group: int) -> Tensor:
     y = ht.repeat(x, group, axis=1)  # shape: b heads*group e
     y = ht.repeat(x, 2)  # shape: 2*b*heads*e
+    y = ht.repeat(x[:, :2], [3, group], axis=1)  # shape: b group+3 e
     y = ht.tile(x, (2, 1, 1, group))  # shape: 2 b heads e*group
     return y
 
