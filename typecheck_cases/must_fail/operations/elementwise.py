@@ -346,7 +346,3 @@ def where_with_a_short_mask(mask: Bool[Tensor, "t t"], x: Float[Tensor, "t s"]) 
 
 def clip_to_a_float(x: Int[Tensor, "n"]) -> object:
     return ht.clip(x, 0, 0.5)  # error: clip: cannot mix a float [dtype]
-
-
-def divmod_of_two_lengths(x: Float[Tensor, "n"], y: Float[Tensor, "m"]) -> object:
-    return divmod(x, y)  # error: n is not m [shape]

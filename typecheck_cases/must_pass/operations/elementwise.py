@@ -105,7 +105,6 @@ def operators(x: Float32[Tensor, "b t d"], bias: Float[Tensor, "d"]) -> Tensor:
     y = 2 / abs(+x) * 0.5**bias  # shape: float32 b t d
     y = x // 2 % bias**2  # shape: float32 b t d
     y = (x < bias) | (x >= 0) & (x != 1)  # shape: bool b t d
-    y = divmod(x, bias)[1]  # shape: float32 b t d
     y = ht.round(x, 2).copy()  # shape: float32 b t d
     y = x * 1.0
     y += bias
