@@ -11,6 +11,7 @@ from hesper_typed.distributed._cluster import connected, import_ray
 from hesper_typed.distributed._worker import Array, Clip, Worker
 from hesper_typed.io.checkpoints import load_checkpoint, save_checkpoint
 from hesper_typed.optim import Optimizer
+from hesper_typed.optim._optimizer import claim
 from hesper_typed.runtime.log import logger
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.tensor import Tensor, asarray, random
@@ -53,6 +54,7 @@ def train(
             load_checkpoint(checkpoint, model, optimizer)
         else:
             save_checkpoint(checkpoint, model, optimizer)  # A bad path fails before any work.
+    claim(optimizer, model.parameters())  # The workers' copies would serve any model.
     first, failures = optimizer.steps, 0
     losses: list[float] = []
     random_state = random.state.numpy()
@@ -133,7 +135,7 @@ class _Team:
     def copy_state_to(self, model: Module, optimizer: Optimizer) -> None:
         of_model, of_optimizer = self.ray.get(self.actors[0].state.remote())
         model.load_state_dict(of_model)
-        optimizer.load_state_dict(of_optimizer)
+        claim(optimizer.load_state_dict(of_optimizer), model.parameters())
 
 
 def _shards(batch: Batch, count: int) -> list[list[Array]]:

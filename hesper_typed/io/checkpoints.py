@@ -1,39 +1,47 @@
-"""Checkpoints: a model, its optimiser and the random state, in one safetensors file."""
+"""Checkpoints: a model, its optimiser and the random state, in one safetensors file.
+
+The format is laid out in docs/training.md. Files that were written once must open for ever.
+"""
 
 import os
 from typing import Final
 
 from hesper_typed.io.files import load, load_metadata, save
-from hesper_typed.optim import Optimizer
+from hesper_typed.optim import SGD, Adam, AdamW, Optimizer
 from hesper_typed.tensor import Tensor, random
 from hesper_typed.tensor.pointer import assign, node_of
 from hesper_typed.transforms.module import Module
 
-VERSION_KEY: Final = "hesper.checkpoint"
-VERSION: Final = "1"
+_VERSION_KEY: Final = "hesper.checkpoint"
+_VERSION: Final = "1"
+_METHOD_KEY: Final = "hesper.optimizer"
+_METHODS: Final = {SGD: "SGD", Adam: "Adam", AdamW: "AdamW"}
 
 
 def save_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Optimizer) -> None:
     """Writes all that a run needs to go on. An earlier file is replaced only by a whole new one."""
-    tensors = {"random": random.state}
+    metadata = {_VERSION_KEY: _VERSION, _METHOD_KEY: _method(optimizer)}
+    tensors = {"random.state": random.state}
     for part, module in (("model", model), ("optimizer", optimizer)):
         tensors |= {f"{part}.{name}": tensor for name, tensor in module.state_dict().items()}
-    save(path, tensors, metadata={VERSION_KEY: VERSION, "optimizer": type(optimizer).__name__})
+    save(path, tensors, metadata=metadata)
 
 
 def load_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Optimizer) -> int:
-    """Restores all three, or on an error none of them. Gives the number of steps taken."""
-    metadata, tensors = load_metadata(path), load(path)
-    state = tensors.get("random")
-    if VERSION_KEY not in metadata or state is None:
+    """Restores the model, the optimiser and the random state, or on an error none of them.
+
+    Gives the number of steps taken.
+    """
+    metadata = load_metadata(path)
+    if _VERSION_KEY not in metadata:
         raise ValueError(f"{path} is not a checkpoint; `ht.load` reads plain weights")
-    if metadata[VERSION_KEY] != VERSION:
-        raise ValueError(
-            f"{path} has checkpoint format {metadata[VERSION_KEY]}: upgrade to read it"
-        )
-    if (written := metadata.get("optimizer")) != type(optimizer).__name__:
-        raise ValueError(f"{path} was trained with {written}, not {type(optimizer).__name__}")
-    if (state.shape, state.dtype) != (random.state.shape, random.state.dtype):
+    if (version := metadata[_VERSION_KEY]) != _VERSION:
+        raise ValueError(f"{path} has checkpoint format {version}: upgrade to read it")
+    if (method := metadata.get(_METHOD_KEY)) != _method(optimizer):
+        raise ValueError(f"{path} was trained with {method}, not {_method(optimizer)}")
+    tensors = load(path)
+    state = tensors.get("random.state")
+    if state is None or (state.shape, state.dtype) != (random.state.shape, random.state.dtype):
         raise ValueError(f"{path} has a damaged random state")
 
     before = model.state_dict()
@@ -45,6 +53,14 @@ def load_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Opti
         raise
     assign(random.state, node_of(state))
     return optimizer.steps
+
+
+def _method(optimizer: Optimizer) -> str:
+    """Not the name of the class, which may be a user's subclass, and be renamed."""
+    for base in type(optimizer).__mro__:
+        if base in _METHODS:
+            return _METHODS[base]
+    raise TypeError(f"expected SGD, Adam or AdamW after the model, not {type(optimizer).__name__}")
 
 
 def _part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The optimisers. Their arguments, defaults and steps are PyTorch's."""
+"""The optimisers. Their arguments, defaults, steps and names for moments are PyTorch's."""
 
 import math
 
@@ -21,7 +21,8 @@ class SGD(Optimizer):
         require_at_least_zero(momentum=momentum, weight_decay=weight_decay)
         if nesterov and not momentum:
             raise ValueError("nesterov needs a momentum above 0")
-        super().__init__(lr, ("velocity",) if momentum else ())
+        self._kinds = ("momentum_buffer",) if momentum else ()
+        super().__init__(lr)
         self._momentum, self._weight_decay, self._nesterov = momentum, weight_decay, nesterov
 
     def _update(self, rate: Tensor, count: Tensor) -> Update:
@@ -40,6 +41,7 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Adam. Its `weight_decay` is added to the gradient."""
 
+    _kinds = ("exp_avg", "exp_avg_sq")
     _decays_weights_directly = False
 
     def __init__(
@@ -52,7 +54,7 @@ class Adam(Optimizer):
         require_at_least_zero(eps=eps, weight_decay=weight_decay)
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"betas must be two numbers from 0 up to 1, not {betas}")
-        super().__init__(lr, ("mean", "square"))
+        super().__init__(lr)
         self._betas, self._eps, self._weight_decay = betas, eps, weight_decay
 
     def _update(self, rate: Tensor, count: Tensor) -> Update:

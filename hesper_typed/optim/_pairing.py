@@ -20,7 +20,7 @@ class Pair(NamedTuple):
 
 def paired(model: object, grads: object) -> list[Pair]:
     """Each trainable tensor once, with its gradient. Raises unless the two correspond exactly."""
-    parameters, gradients = dict(_named(model)), dict(_named(grads))
+    parameters, gradients = _by_name(model), _by_name(grads)
     missing = [name for name in parameters if name not in gradients]
     extra = [name for name in gradients if name not in parameters]
     groups = {"there is no gradient for": missing, "there is no trainable parameter": extra}
@@ -38,6 +38,14 @@ def paired(model: object, grads: object) -> list[Pair]:
             raise DTypeError(f"{name!r} and its gradient must be floating, not {dtypes}")
         pairs.setdefault(id(parameter), Pair(name, parameter, gradient))
     return list(pairs.values())
+
+
+def _by_name(tree: object) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = {}
+    for name, tensor in _named(tree):
+        if tensors.setdefault(name, tensor) is not tensor:
+            raise ValueError(f"two parameters are both named {name!r}")
+    return tensors
 
 
 def _named(tree: object, path: str = "") -> Iterator[tuple[str, Tensor]]:

@@ -92,6 +92,13 @@ def test_mistakes_reach_the_caller(cluster):
         train(new_run(), workers=0)
 
 
+def test_an_optimiser_serves_one_model(cluster):
+    model, optimizer = new_run()
+    train((model, optimizer), steps=1, workers=1)
+    with pytest.raises(ValueError, match="give each model its own optimiser"):
+        train((new_run()[0], optimizer))
+
+
 def test_the_local_cluster_is_on_loopback(cluster):
     import ray
 

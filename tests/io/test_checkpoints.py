@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file
 
 import hesper_typed as ht
 from hesper_typed import nn, optim
@@ -29,7 +30,7 @@ def losses(run, count):
 
 
 def everything(model, optimizer):
-    tensors = {**model.state_dict(), **optimizer.state_dict(), "random": ht.random.state}
+    tensors = {**model.state_dict(), **optimizer.state_dict(), "state": ht.random.state}
     return {name: tensor.tolist() for name, tensor in tensors.items()}
 
 
@@ -55,6 +56,36 @@ def test_format_version_1_opens_whole():
     assert everything(*run) == stored
 
 
+class Renamed(optim.AdamW):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "method", "entries"),
+    [
+        (optim.SGD(0.5), "SGD", {"lr": 0.5}),
+        (optim.SGD(0.5, 0.9), "SGD", {"lr": 0.5, "steps.weight": 1, "momentum_buffer.weight": 2}),
+        (
+            Renamed(optim.Warmup(1.0, 2), betas=(0.5, 0.25)),
+            "AdamW",
+            {"steps.weight": 1, "exp_avg.weight": 1, "exp_avg_sq.weight": 3},
+        ),
+    ],
+    ids=["plain", "momentum", "scheduled"],
+)
+def test_what_is_written_is_the_documented_format(tmp_path, optimizer, method, entries):
+    model = nn.Linear(1, 1, bias=False)
+    optimizer.step(model, {"weight": ht.asarray([[2.0]])})
+    ht.save_checkpoint(path := tmp_path / "run", model, optimizer)
+    assert ht.load_metadata(path) == {"hesper.checkpoint": "1", "hesper.optimizer": method}
+    stored = load_file(path)
+    assert stored.pop("random.state").tolist() == ht.random.state.tolist()
+    assert stored.pop("model.weight") == model.weight.numpy()
+    want = {f"optimizer.{key}": value for key, value in {"steps": 1, **entries}.items()}
+    assert {key: array.item() for key, array in stored.items()} == want
+    assert all(x.dtype == ("i4" if "steps" in key else "f4") for key, x in stored.items())
+
+
 def rewritten(path, change=lambda tensors: None, **metadata):
     tensors = ht.load(VERSION_1)
     change(tensors)
@@ -66,10 +97,13 @@ def rewritten(path, change=lambda tensors: None, **metadata):
     [
         (lambda path: ht.save(path, {"x": ht.ones((1,))}), "is not a checkpoint"),
         (lambda path: ht.save_checkpoint(path, *new_run(0, width=5)), "cannot load '0.weight'"),
-        (lambda path: rewritten(path, optimizer="SGD"), "trained with SGD, not AdamW"),
+        (
+            lambda path: rewritten(path, **{"hesper.optimizer": "SGD"}),
+            "trained with SGD, not AdamW",
+        ),
         (lambda path: rewritten(path, **{"hesper.checkpoint": "2"}), "format 2: upgrade"),
-        (lambda path: rewritten(path, lambda t: t.pop("optimizer.taken")), "missing 'taken'"),
-        (lambda path: rewritten(path, lambda t: t.update(random=ht.ones((4,)))), "random state"),
+        (lambda path: rewritten(path, lambda t: t.pop("optimizer.steps")), "missing 'steps'"),
+        (lambda path: rewritten(path, lambda t: t.pop("random.state")), "random state"),
         (lambda path: path.write_bytes(VERSION_1.read_bytes()[:-5]), "truncated"),
     ],
 )

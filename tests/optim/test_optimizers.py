@@ -1,8 +1,10 @@
+import copy
 import math
 import pickle
 
 import numpy as np
 import pytest
+from jaxtyping import TypeCheckError
 
 import hesper_typed as ht
 from hesper_typed import nn, optim
@@ -124,13 +126,28 @@ def test_float16_parameters_keep_float32_moments():
     assert (x.dtype, x.tolist()) == (ht.float16, [0.875] * 3)
 
 
-def test_a_pickled_optimiser_goes_on_alike():
+@pytest.mark.parametrize(
+    "duplicate",
+    [
+        lambda *run: pickle.loads(pickle.dumps(run)),
+        lambda *run: [pickle.loads(pickle.dumps(each)) for each in run],
+        lambda *run: copy.deepcopy(run),
+        lambda model, optimizer: (
+            new_layer().load_state_dict(model.state_dict()),
+            optim.Adam(optim.Warmup(0.1, 3)).load_state_dict(optimizer.state_dict()),
+        ),
+    ],
+    ids=["pickled together", "pickled apart", "copied", "rebuilt"],
+)
+def test_a_duplicate_goes_on_alike(duplicate):
     model, optimizer = new_layer(), optim.Adam(optim.Warmup(0.1, 3))
     step(model, optimizer)
-    copy, its_optimizer = pickle.loads(pickle.dumps((model, optimizer)))
+    twin, its_optimizer = duplicate(model, optimizer)
     step(model, optimizer)
-    step(copy, its_optimizer)
-    assert_same(model, copy)
+    step(twin, its_optimizer)
+    assert_same(model, twin)
+    with pytest.raises(ValueError, match="its own optimiser"):
+        step(model, its_optimizer)
 
 
 @pytest.mark.parametrize(
@@ -148,14 +165,73 @@ def test_gradients_that_do_not_match_change_nothing(bias, error, message):
     with pytest.raises(error, match=message):
         optimizer.step(model, grads)
     assert_same(model, new_layer())
-    assert (optimizer.steps, optimizer.counts) == (0, {})
+    assert (optimizer.steps, set(optimizer.state_dict())) == (0, {"lr", "steps"})
 
 
-def test_an_optimiser_serves_one_model():
+@pytest.mark.parametrize("wrap", [lambda f: f, ht.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_an_optimiser_with_moments_serves_one_model(wrap, is_captured):
+    model, other, optimizer = new_layer(), new_layer(), optim.Adam(0.1)
+    run = wrap((lambda model, _: step(model, optimizer)) if is_captured else step)
+    for _ in range(3):
+        run(model, None if is_captured else optimizer)
+    with pytest.raises(ValueError, match=r"'weight' is not the tensor .* its own optimiser"):
+        run(other, None if is_captured else optimizer)
+    with pytest.raises(ht.ShapeError, match="give each model its own optimiser"):
+        run(nn.Linear(3, 1), None if is_captured else optimizer)
+    assert_same(other, new_layer())
+    assert optimizer.steps == 3
+
+
+def test_moments_follow_a_reloaded_model_and_can_be_passed_on():
+    model, unbroken = new_layer(), new_layer()
+    optimizer, reference = optim.Adam(0.1), optim.Adam(0.1)
+    for _ in range(3):
+        step(unbroken, reference)
+    step(model, optimizer)
+    step(model.load_state_dict(model.state_dict()), optimizer)
+    rebuilt = copy.deepcopy(model)
+    step(rebuilt, optimizer.load_state_dict(optimizer.state_dict()))
+    assert_same(rebuilt, unbroken)
+
+
+def test_plain_descent_keeps_nothing_and_serves_any_model():
+    first, second, optimizer = new_layer(), new_layer(), optim.SGD(0.1)
+    step(first, optimizer)
+    step(second, optimizer)
+    assert_same(first, second)
+
+
+def test_parameters_whose_names_collide_are_refused():
+    parameters = {1: ht.ones(()), "1": ht.ones(())}
+    with pytest.raises(ValueError, match="both named '1'"):
+        optim.SGD(0.1).step(parameters, parameters)
+
+
+def test_a_fixed_rate_is_state_and_a_schedule_is_not():
+    scheduled, fixed = optim.Adam(optim.Warmup(1.0, 4)), optim.Adam(0.5)
+    assert fixed.load_state_dict(scheduled.state_dict()).lr == 0.5
+    assert scheduled.load_state_dict(fixed.state_dict()).lr == 0.5
+
+
+def test_the_state_of_another_kind_is_refused_and_a_part_is_taken_on_request():
     optimizer = optim.Adam()
     step(new_layer(), optimizer)
-    with pytest.raises(ht.ShapeError, match="give each model its own optimiser"):
-        step(nn.Linear(3, 1), optimizer)
+    state = optimizer.state_dict()
+    with pytest.raises(ValueError, match=r"unexpected 'steps\.weight'"):
+        optim.SGD(momentum=0.9).load_state_dict(state)
+    del state["exp_avg.bias"]
+    with pytest.raises(ValueError, match=r"missing 'exp_avg\.bias'"):
+        optim.Adam().load_state_dict(state)
+    taken = optim.Adam().load_state_dict(state, strict=False).state_dict()
+    assert set(taken) == {key for key in state if "bias" not in key}
+
+
+def test_an_optimiser_shows_no_attribute_and_no_parameter():
+    optimizer = optim.AdamW()
+    step(new_layer(), optimizer)
+    assert [name for name in vars(optimizer) if not name.startswith("_")] == []
+    assert optimizer.parameters() == {}
 
 
 @pytest.mark.parametrize(
@@ -172,3 +248,8 @@ def test_an_optimiser_serves_one_model():
 def test_bad_settings_are_refused(build):
     with pytest.raises(ValueError, match=r"must|needs"):
         build()
+
+
+def test_pytorchs_first_argument_is_refused_by_name():
+    with pytest.raises((TypeError, TypeCheckError), match="lr"):
+        optim.Adam(new_layer().parameters())
