@@ -4,11 +4,11 @@ from hesper_typed import distributed as distributed
 from hesper_typed import nn as nn
 from hesper_typed import optim as optim
 from hesper_typed import shader as shader
-from hesper_typed.io import load as load
-from hesper_typed.io import load_metadata as load_metadata
-from hesper_typed.io import save as save
 from hesper_typed.io.checkpoints import load_checkpoint as load_checkpoint
 from hesper_typed.io.checkpoints import save_checkpoint as save_checkpoint
+from hesper_typed.io.files import load as load
+from hesper_typed.io.files import load_metadata as load_metadata
+from hesper_typed.io.files import save as save
 from hesper_typed.runtime import CompileError as CompileError
 from hesper_typed.runtime import DeviceError as DeviceError
 from hesper_typed.runtime import TracingError as TracingError

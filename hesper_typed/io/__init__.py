@@ -1,5 +1,1 @@
-"""Weight files: safetensors, `.npz` and GGUF."""
-
-from hesper_typed.io.files import load, load_metadata, save
-
-__all__ = ["load", "load_metadata", "save"]
+"""Weight files: safetensors, `.npz` and GGUF. The public names are in `hesper_typed` itself."""

@@ -23,6 +23,9 @@ _FOREIGN: Final = {
     b"(d": _PICKLE,
     b"}q": _PICKLE,
     b"\x93NUMPY": "this is a single .npy array; use ht.asarray(np.load(path))",
+    **dict.fromkeys(
+        (b"lmgg", b"fmgg", b"tjgg"), "this is in a format from before GGUF; convert it to GGUF"
+    ),
     b"<": "this is a web page, not the file that it links to",
 }
 
@@ -128,6 +131,8 @@ def _replacing(path: Path) -> Iterator[Path]:
         raise FileNotFoundError(f"cannot save {path}: there is no folder {target.parent}")
     if target.exists() and not target.is_file():
         raise OSError(f"cannot save {path}: it is not a regular file")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"cannot save {path}: it is read-only")
     draft = target.with_name(f".hesper-{secrets.token_hex(8)}.tmp")
     try:
         draft.touch(exist_ok=False)
@@ -140,5 +145,9 @@ def _replacing(path: Path) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None  # Not the draft's name.
     finally:
         draft.unlink(missing_ok=True)

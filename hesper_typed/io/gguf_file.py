@@ -1,14 +1,18 @@
-"""Reads GGUF through the `gguf` package, memory-mapped."""
+"""Reads GGUF versions 2 and 3, memory-mapped.
+
+The `gguf` package supplies the tables of types. Its reader is not used: it trusts every size in
+the header, flattens nested arrays, and makes several arrays for each word of a vocabulary.
+"""
 
 import math
 import struct
 from dataclasses import replace
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Any, Final, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from hesper_typed.graph.quantized import Block
 from hesper_typed.io.stored import Array, Contents, Stored
@@ -16,107 +20,179 @@ from hesper_typed.io.stored import Array, Contents, Stored
 # By name, so that mypy does not analyse the package in every user's run.
 gguf: Any = import_module("gguf")
 
-_PLAIN_TYPES: Final = ("F32", "F16", "F64", "I8", "I16", "I32", "I64")
-_SUPPORTED: Final = ", ".join(["F32", *Block])
-_TYPE_NAMES: Final = {int(kind): kind.name for kind in gguf.GGMLQuantizationType}
+_MAGIC: Final = b"GGUF"
+_VERSIONS: Final = (2, 3)
+_BLOCK_VERSION: Final = 2
+"""The `general.quantization_version` whose block layouts the kernels read."""
+_DEEPEST_ARRAY: Final = 32
+_MOST_AXES: Final = 32
+
+_TENSOR_TYPES: Final = {int(kind): kind.name for kind in gguf.GGMLQuantizationType}
+_VALUE_TYPES: Final = {int(kind): kind.name for kind in gguf.GGUFValueType}
+# Both in `struct`'s letters, which NumPy also reads.
+_PLAIN_TENSORS: Final = {
+    **{"F16": "e", "F32": "f", "F64": "d"},
+    **{"I8": "b", "I16": "h", "I32": "i", "I64": "q"},
+}
+_NUMBERS: Final = {
+    **{"UINT8": "B", "UINT16": "H", "UINT32": "I", "UINT64": "Q", "FLOAT32": "f"},
+    **{"INT8": "b", "INT16": "h", "INT32": "i", "INT64": "q", "FLOAT64": "d"},
+}
+
+
+class _Entry(NamedTuple):
+    """A tensor as the header describes it. `offset` counts from the start of the data."""
+
+    name: str
+    shape: tuple[int, ...]
+    kind: str
+    offset: int
+
+    @property
+    def nbytes(self) -> int:
+        elements, nbytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[self.kind]]
+        return int(math.prod(self.shape) * nbytes // elements)
 
 
 def read(path: Path) -> Contents:
-    try:
-        reader = _Reader(path)
-        metadata = {name: field.contents() for name, field in reader.fields.items()}
-    except (KeyError, UnicodeError, OverflowError, RecursionError) as error:
-        raise ValueError(f"the GGUF header is damaged ({error})") from None
-    return Contents(
-        {tensor.name: _stored(tensor) for tensor in reader.tensors},
-        {name: value for name, value in metadata.items() if not name.startswith("GGUF.")},
-    )
+    header = _Cursor(np.asarray(np.memmap(path, mode="r")))
+    tensor_count, key_count = header.count(), header.count()
+    metadata: dict[str, object] = {}
+    for _ in range(key_count):
+        if (key := header.text()) in metadata:
+            raise _damaged(f"it has the key {key!r} twice")
+        (metadata[key],) = header.values(header.number("I"), 1)
+    entries = [header.entry() for _ in range(tensor_count)]
+
+    alignment = metadata.get("general.alignment", gguf.GGUF_DEFAULT_ALIGNMENT)
+    if not isinstance(alignment, int) or alignment < 1:
+        raise _damaged(f"general.alignment is {alignment!r}")
+    start = header.position + -header.position % alignment
+    tensors = {}
+    for entry in entries:
+        if entry.kind not in _PLAIN_TENSORS:
+            _check_blocks(entry, header.order, metadata)
+        if entry.name in tensors:
+            raise _damaged(f"it has the tensor {entry.name!r} twice")
+        if entry.offset % alignment:
+            raise _damaged(f"tensor {entry.name!r} does not start on a multiple of {alignment}")
+        data = header.bytes_at(start + entry.offset, entry.nbytes)
+        tensors[entry.name] = _stored(entry, data, header.order)
+    _check_apart(entries)
+    return Contents(tensors, metadata)
 
 
-def _stored(tensor: Any) -> Stored:
-    kind, data = tensor.tensor_type.name, np.asarray(tensor.data)
-    if kind not in _PLAIN_TYPES:
-        return Stored.of_blocks(data, Block(kind))
-    needs_no_conversion = data.dtype in (np.dtype(np.float32), np.dtype(np.float16))
-    return replace(Stored.of(data), stays_mapped=needs_no_conversion)
+class _Cursor:
+    """Reads the header's fields in turn, from after the version, and never past the file's end."""
 
+    def __init__(self, data: Array) -> None:
+        self._data, self._memory = data, data.data
+        self.position = len(_MAGIC)
+        # Nothing marks a big-endian file but that its version is huge when read the other way.
+        field = self._take(4)
+        little, big = int.from_bytes(field, "little"), int.from_bytes(field, "big")
+        self.order = "<" if little <= big else ">"
+        if (version := min(little, big)) not in _VERSIONS:
+            raise ValueError(f"GGUF version {version} is not supported; 2 and 3 are")
 
-class _Reader(gguf.GGUFReader):  # type: ignore[misc]
-    """The package's reader, which on its own trusts every size and is slow on vocabularies."""
+    def bytes_at(self, start: int, count: int) -> Array:
+        self._require(start + count)
+        return self._data[start : start + count]
 
-    def _require(self, offset: int, nbytes: int) -> None:
-        if offset + nbytes > len(self.data):
+    def number(self, letter: str) -> int:
+        layout = self.order + letter
+        return int(struct.unpack(layout, self._take(struct.calcsize(layout)))[0])
+
+    def count(self) -> int:
+        """How many items follow. Each takes a byte at least, so an absurd count fails at once."""
+        count = self.number("Q")
+        self._require(self.position + count)
+        return count
+
+    def text(self) -> str:
+        try:
+            return str(self._take(self.number("Q")), "utf-8")
+        except UnicodeDecodeError:
+            raise _damaged(f"the text before byte {self.position:,} is not UTF-8") from None
+
+    def values(self, type_number: int, count: int, depth: int = 0) -> list[Any]:
+        match kind := _VALUE_TYPES.get(type_number):
+            case "STRING":
+                return [self.text() for _ in range(count)]
+            case "ARRAY" if depth < _DEEPEST_ARRAY:
+                return [
+                    self.values(self.number("I"), self.count(), depth + 1) for _ in range(count)
+                ]
+            case "ARRAY":
+                raise _damaged(f"its arrays are nested more than {_DEEPEST_ARRAY} deep")
+            case "BOOL":
+                if max(flags := self._numbers("B", count), default=0) > 1:
+                    raise _damaged(f"a bool before byte {self.position:,} is neither 0 nor 1")
+                return list(map(bool, flags))
+        if kind not in _NUMBERS:
+            raise _damaged(f"it has a value of the unknown type {type_number}")
+        return self._numbers(_NUMBERS[kind], count)
+
+    def entry(self) -> _Entry:
+        name = self.text()
+        rank = self.number("I")
+        if rank > _MOST_AXES:
+            raise _damaged(f"tensor {name!r} has {rank} axes")
+        sizes = self._numbers("Q", rank)  # The innermost axis comes first.
+        type_number = self.number("I")
+        kind = _TENSOR_TYPES.get(type_number, f"number {type_number}")
+        return _Entry(name, tuple(sizes[::-1]), kind, self.number("Q"))
+
+    def _numbers(self, letter: str, count: int) -> list[Any]:
+        dtype = np.dtype(self.order + letter)
+        return list(np.frombuffer(self._take(count * dtype.itemsize), dtype).tolist())
+
+    def _take(self, count: int) -> memoryview:
+        start, self.position = self.position, self.position + count
+        self._require(self.position)
+        return self._memory[start : self.position]
+
+    def _require(self, length: int) -> None:
+        if length > len(self._data):
             raise ValueError(
                 f"the GGUF file is truncated or damaged: its header calls for at least "
-                f"{offset + nbytes:,} bytes, and it has {len(self.data):,}"
+                f"{length:,} bytes, and it has {len(self._data):,}"
             )
 
-    def _get(
-        self,
-        offset: int,
-        dtype: DTypeLike,
-        count: int = 1,
-        override_order: Literal["I", "S", "<"] | None = None,
-    ) -> Any:
-        self._require(offset, int(count) * np.dtype(dtype).itemsize)
-        return super()._get(offset, dtype, count, override_order)
 
-    def _build_fields(self, offs: int, count: int) -> Any:
-        self._require(offs, int(count))
-        return super()._build_fields(offs, count)
+def _check_blocks(entry: _Entry, order: str, metadata: dict[str, object]) -> None:
+    name, kind = entry.name, entry.kind
+    if kind not in Block.__members__:
+        raise ValueError(
+            f"tensor {name!r} has the block type {kind}, which is not supported; "
+            f"these are: {', '.join(['F32', *Block])}"
+        )
+    if order == ">":  # Writers disagree on whether the fields within a block are swapped.
+        raise ValueError(f"tensor {name!r} is {kind} in a big-endian file, which is not supported")
+    version = metadata.get("general.quantization_version", _BLOCK_VERSION)
+    if Block(kind).elements > 1 and version != _BLOCK_VERSION:
+        raise ValueError(f"general.quantization_version {version} is not supported; 2 is")
+    if math.prod(entry.shape[-1:]) % Block(kind).elements:
+        raise _damaged(f"the rows of tensor {name!r}, {entry.shape}, are not whole {kind} blocks")
 
-    def _build_tensor_info(self, offs: int, count: int) -> Any:
-        self._require(offs, int(count))
-        return super()._build_tensor_info(offs, count)
 
-    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
-        if raw_type != gguf.GGUFValueType.ARRAY:
-            return super()._get_field_parts(orig_offs, raw_type)
-        item_type = gguf.GGUFValueType(self._get(orig_offs, np.uint32)[0])
-        count = int(self._get(orig_offs + 4, np.uint64)[0])
-        start = orig_offs + 12
-        self._require(start, count)
-        if item_type is gguf.GGUFValueType.ARRAY:
-            return super()._get_field_parts(orig_offs, raw_type)
-        if item_type is gguf.GGUFValueType.STRING:
-            parts, stop = self._strings(start, count)
-        else:
-            parts = [self._get(start, self.gguf_scalar_to_np[item_type], count)]
-            stop = start + parts[0].nbytes
-        types = [gguf.GGUFValueType.ARRAY, item_type]
-        return stop - orig_offs, parts, list(range(len(parts))), types
+def _check_apart(entries: list[_Entry]) -> None:
+    filled = sorted((entry for entry in entries if entry.nbytes), key=lambda entry: entry.offset)
+    for first, second in pairwise(filled):
+        if first.offset + first.nbytes > second.offset:
+            raise _damaged(f"the tensors {first.name!r} and {second.name!r} overlap")
 
-    def _strings(self, offset: int, count: int) -> tuple[list[Array], int]:
-        data = np.asarray(self.data)
-        length = struct.Struct("<Q" if self.endianess is gguf.GGUFEndian.LITTLE else ">Q")
-        strings = []
-        for _ in range(count):
-            self._require(offset, length.size)
-            start = offset + length.size
-            offset = start + length.unpack_from(data.data, offset)[0]
-            self._require(start, offset - start)
-            strings.append(data[start:offset])
-        return strings, offset
 
-    def _build_tensors(self, start_offs: int, fields: list[Any]) -> None:
-        for field in fields:
-            *_, sizes, (number,), (offset,) = field.parts
-            kind = _TYPE_NAMES.get(int(number), f"number {number}")
-            if kind not in _PLAIN_TYPES:
-                self._require_block(field.name, kind)
-            elements, nbytes = gguf.GGML_QUANT_SIZES[number]
-            size = math.prod(sizes.tolist()) * nbytes // elements
-            self._require(int(start_offs) + int(offset), size)
-        super()._build_tensors(int(start_offs), fields)
+def _stored(entry: _Entry, data: Array, order: str) -> Stored:
+    if entry.kind in _PLAIN_TENSORS:
+        array = data.view(order + _PLAIN_TENSORS[entry.kind]).reshape(entry.shape)
+        needs_no_conversion = array.dtype in (np.dtype(np.float32), np.dtype(np.float16))
+        return replace(Stored.of(array), stays_mapped=needs_no_conversion)
+    if not entry.shape:  # Only bfloat16 has blocks of one, and a scalar has no row to pack.
+        return Stored.of_bfloat16(data.view("<u2").reshape(()))
+    block, (*rows, length) = Block(entry.kind), entry.shape
+    return Stored.of_blocks(data.reshape(*rows, length // block.elements * block.nbytes), block)
 
-    def _require_block(self, name: str, kind: str) -> None:
-        if kind not in Block.__members__:
-            raise ValueError(
-                f"tensor {name!r} has the block type {kind}, which is not supported; "
-                f"these are: {_SUPPORTED}"
-            )
-        if self.endianess is gguf.GGUFEndian.BIG:
-            # Writers disagree on whether the fields within a block are swapped.
-            raise ValueError(
-                f"tensor {name!r} is {kind} in a big-endian file, which is not supported"
-            )
+
+def _damaged(problem: str) -> ValueError:
+    return ValueError(f"the GGUF header is damaged: {problem}")

@@ -3,16 +3,19 @@
 import math
 import zlib
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Final
-from zipfile import BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 import numpy as np
 from numpy.lib import format as npy
 
-from hesper_typed.io.stored import Array, Contents, Stored
+from hesper_typed.io.stored import Contents, Stored
 
 _MOST_DEFLATION: Final = 1032
 """No deflate stream expands by more."""
+_BFLOAT16: Final = np.dtype("V2")
+"""NumPy has no such dtype, and saves another library's as two opaque bytes."""
 
 
 def read(path: Path) -> Contents:
@@ -25,30 +28,41 @@ def read(path: Path) -> Contents:
                     "convert it to safetensors"
                 )
             limit = path.stat().st_size * _MOST_DEFLATION
-            arrays = {member.filename: _array(archive, member, limit) for member in members}
-    except (BadZipFile, EOFError, zlib.error, RuntimeError) as error:
+            tensors = {}
+            for member in members:
+                if (name := member.filename.removesuffix(".npy")) == member.filename:
+                    raise ValueError(f"this is not an .npz archive: it holds {name!r}")
+                if name in tensors:
+                    raise ValueError(f"the .npz archive holds the array {name!r} twice")
+                if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+                    raise ValueError(f"array {name!r} is not compressed as NumPy would, by deflate")
+                with archive.open(member) as file:
+                    tensors[name] = _stored(name, file, min(member.file_size, limit))
+    except (BadZipFile, EOFError, OSError, RuntimeError, zlib.error) as error:
         raise ValueError(f"the .npz archive is truncated or damaged ({error})") from None
-    return Contents({name.removesuffix(".npy"): Stored.of(x) for name, x in arrays.items()})
+    return Contents(tensors)
 
 
-def _array(archive: ZipFile, member: ZipInfo, limit: int) -> Array:
-    if not member.filename.endswith(".npy"):
-        raise ValueError(f"this is not an .npz archive: it holds {member.filename!r}")
-    name = member.filename.removesuffix(".npy")
-    with archive.open(member) as file:
-        shape, dtype = _header(file)
-        if dtype.hasobject:
-            raise ValueError(f"array {name!r} is a pickle of Python objects, and could run code")
-        if dtype.kind not in "biuf":
-            raise ValueError(f"array {name!r} has the dtype {dtype}, which is not supported")
-        if math.prod(shape) * dtype.itemsize > min(member.file_size, limit):
-            raise ValueError(f"array {name!r} claims the shape {shape}, more than the file holds")
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)
+def _stored(name: str, file: IO[bytes], most_bytes: int) -> Stored:
+    shape, dtype = _header(name, file)
+    if dtype.hasobject:
+        raise ValueError(f"array {name!r} is a pickle of Python objects, and could run code")
+    if dtype.kind not in "biuf" and dtype != _BFLOAT16:
+        raise ValueError(f"array {name!r} has the dtype {dtype}, which is not supported")
+    # Exactly, since the archive's checksum is verified only if all of a member is read.
+    if min(shape, default=0) < 0 or file.tell() + math.prod(shape) * dtype.itemsize != most_bytes:
+        raise ValueError(f"array {name!r} claims the shape {shape}, which the file does not hold")
+    file.seek(0)
+    array = npy.read_array(file, allow_pickle=False)
+    return Stored.of_bfloat16(array.view("<u2")) if dtype == _BFLOAT16 else Stored.of(array)
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[np.generic]]:
-    is_first_version = npy.read_magic(file) == (1, 0)
-    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+def _header(name: str, file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[np.generic]]:
+    try:
+        # Version 3 differs from 2 only in how the names of a record's fields are encoded.
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+    except (ValueError, SyntaxError, TokenError, TypeError):
+        raise ValueError(f"the header of array {name!r} is damaged") from None
     return shape, dtype

@@ -2,14 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from hesper_typed.graph.quantized import Block
 from hesper_typed.io.stored import Array, Contents, Stored
-from hesper_typed.runtime.blocks import dequantize
 
 METADATA_KEY: Final = "__metadata__"
 LENGTH_BYTES: Final = 8
@@ -30,7 +28,7 @@ def read(path: Path) -> Contents:
         raise ValueError(f"the safetensors file is truncated or damaged ({error})") from None
     data = np.asarray(np.memmap(path, mode="r"))
     header_end = LENGTH_BYTES + int.from_bytes(data[:LENGTH_BYTES].tobytes(), "little")
-    header = json.loads(data[LENGTH_BYTES:header_end].tobytes())
+    header = json.loads(data[LENGTH_BYTES:header_end].tobytes(), object_pairs_hook=_unique)
     metadata = header.pop(METADATA_KEY, None) or {}
     tensors = {}
     for name, entry in header.items():
@@ -40,13 +38,19 @@ def read(path: Path) -> Contents:
     return Contents(tensors, metadata)
 
 
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The format forbids a key twice, and the library takes the last."""
+    entries = {}
+    for key, value in pairs:
+        if key in entries:
+            raise ValueError(f"the safetensors file is damaged: it has the key {key!r} twice")
+        entries[key] = value
+    return entries
+
+
 def _stored(name: str, raw: Array, dtype: str, shape: tuple[int, ...]) -> Stored:
     if dtype == "BF16":
-        return Stored(
-            shape,
-            np.dtype(np.float32),
-            lambda: dequantize(raw, Block.BF16, (len(raw) // 2,)).reshape(shape),
-        )
+        return Stored.of_bfloat16(raw.view("<u2").reshape(shape))
     if dtype not in _DTYPES:
         raise ValueError(f"tensor {name!r} has the dtype {dtype}, which is not supported")
     return Stored.of(raw.view(_DTYPES[dtype]).reshape(shape))

@@ -30,6 +30,15 @@ class Stored:
         return cls(array.shape, array.dtype, lambda: array)
 
     @classmethod
+    def of_bfloat16(cls, bits: Array) -> Self:
+        """`bits` are `uint16`s: the upper halves of the `float32` values that are read."""
+
+        def read() -> Array:
+            return np.asarray(np.left_shift(bits, 16, dtype=np.uint32)).view(np.float32)
+
+        return cls(bits.shape, np.dtype(np.float32), read)
+
+    @classmethod
     def of_blocks(cls, rows: Array, block: Block) -> Self:
         shape = (*rows.shape[:-1], rows.shape[-1] // block.nbytes * block.elements)
         return cls(shape, np.dtype(np.float32), lambda: rows, block)

@@ -85,6 +85,9 @@ def test_bfloat16_loads_as_float32(shape, tmp_path):
     data = (want.view(np.uint32) >> 16).astype("<u2").tobytes()
     (tmp_path / "x").write_bytes(safetensors_bytes(data, "BF16", shape))
     assert_same(ht.load(tmp_path / "x"), {"x": want})
+    opaque = np.frombuffer(data, "V2").reshape(shape)
+    np.savez(tmp_path / "x.npz", x=opaque, transposed=opaque.T)
+    assert_same(ht.load(tmp_path / "x.npz"), {"x": want, "transposed": want.T})
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -95,6 +98,31 @@ def test_npz(save, tmp_path):
     assert_same(ht.load(path), ARRAYS | {"fortran": MATRIX, "big": MATRIX})
 
 
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_each_version_of_npy(version, tmp_path):
+    np.lib.format.write_array(buffer := io.BytesIO(), MATRIX, version)
+    (tmp_path / "x").write_bytes(zip_bytes("a/b.npy", buffer.getvalue()))
+    assert_same(ht.load(tmp_path / "x"), {"a/b": MATRIX})
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_npz_damaged_anywhere_is_right_or_refused(save, tmp_path):
+    # Longer than one buffer of the zip reader, which would verify all of it unasked.
+    array = np.zeros((9, 999), np.float32)
+    save(buffer := io.BytesIO(), x=array)
+    data = buffer.getvalue()
+    for at in {*range(4, 200), *range(len(data) - 90, len(data))}:
+        for flip in (0x01, 0xFF):
+            (tmp_path / "x").write_bytes(data[:at] + bytes([data[at] ^ flip]) + data[at + 1 :])
+            try:
+                tensors = ht.load(tmp_path / "x")
+            except ValueError as error:
+                assert str(error).startswith("cannot load")
+            else:
+                assert_same(tensors, {"x": array})
+
+
+TWICE = b'{"x":%s,"x":%s}' % ((b'{"dtype":"U8","shape":[0],"data_offsets":[0,0]}',) * 2)
 ABSURD = npy_bytes(MATRIX).replace(b"3), }" + b" " * 12, b"3000000000000), }")
 BAD_FILES = {
     "is empty": b"",
@@ -106,6 +134,10 @@ BAD_FILES = {
     "not an .npz archive": zip_bytes("notes.txt", "hello"),
     "archive is truncated": zip_bytes("x.npy", npy_bytes(MATRIX))[:-30],
     "claims the shape": zip_bytes("x.npy", ABSURD),
+    r"shape \(1, 3\)": zip_bytes("x.npy", npy_bytes(MATRIX).replace(b"(2, 3)", b"(1, 3)")),
+    "header of array 'x' is damaged": zip_bytes("x.npy", npy_bytes(MATRIX).replace(b"}", b"(")),
+    "the key 'x' twice": len(TWICE).to_bytes(8, "little") + TWICE,
+    "from before GGUF": b"tjgg" + bytes(60),
     "single .npy array": npy_bytes(MATRIX),
     "web page": b"<!DOCTYPE html><html></html>",
     "not a safetensors, .npz or GGUF": b"\x89PNG" + bytes(60),
@@ -134,6 +166,34 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         ht.save(path, {"y": ht.ones((1,))})
     assert_same(ht.load(path), {"x": MATRIX})
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_read_only_file_is_not_replaced(tmp_path, monkeypatch):
+    ht.save(path := tmp_path / "x", {"x": ht.asarray(MATRIX)})
+    monkeypatch.setattr(os, "access", lambda *_: False)  # A mode would not stop root.
+    with pytest.raises(PermissionError, match="it is read-only"):
+        ht.save(path, {})
+    assert_same(ht.load(path), {"x": MATRIX})
+
+
+def test_a_file_in_use_is_named_and_no_draft_is_left(tmp_path, monkeypatch):
+    def as_on_windows(draft, target):
+        raise PermissionError(13, "Access is denied", str(draft))
+
+    monkeypatch.setattr(type(tmp_path), "replace", as_on_windows)
+    with pytest.raises(PermissionError, match=r"Access is denied: .*weights'"):
+        ht.save(tmp_path / "weights", {})
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux's list of mappings")
+def test_a_loaded_file_does_not_stay_mapped(tmp_path):
+    """Windows could not replace it, as a resumed run does with its checkpoint."""
+    ht.save(path := tmp_path / "x", {"x": ht.asarray(MATRIX)})
+    loaded = ht.load(path), ht.load_metadata(path)
+    with open("/proc/self/maps") as mappings:
+        assert str(path) not in mappings.read()
+    assert_same(loaded[0], {"x": MATRIX})
 
 
 @pytest.mark.skipif(os.name != "posix", reason="modes and links are POSIX's")

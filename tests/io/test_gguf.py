@@ -94,3 +94,67 @@ def test_a_header_damaged_anywhere_loads_or_is_refused(tmp_path):
             assert str(error).startswith("cannot load")
             refused += 1
     assert refused > len(data) / 2
+
+
+def text(value):
+    return struct.pack("<Q", len(value)) + value
+
+
+def by_hand(keys=(), tensors=(), data=bytes(96), version=3, alignment=32):
+    """What the package will not write. A key is a name, a type and bytes."""
+    header = b"GGUF" + struct.pack("<IQQ", version, len(tensors), len(keys))
+    for name, kind, value in keys:
+        header += text(name) + struct.pack("<I", gguf.GGUFValueType[kind]) + value
+    for name, sizes, kind, offset in tensors:
+        layout = f"<I{len(sizes)}QIQ"
+        header += text(name) + struct.pack(layout, len(sizes), *sizes, Kind[kind], offset)
+    return header + bytes(-len(header) % alignment) + data
+
+
+def array(kind, count):
+    return struct.pack("<IQ", gguf.GGUFValueType[kind], count)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_all_that_the_specification_allows(version, tmp_path):
+    nested = array("ARRAY", 2) + array("INT8", 2) + b"\x01\xff" + array("STRING", 1) + text(b"a")
+    keys = [
+        (b"general.alignment", "UINT32", struct.pack("<I", 24)),
+        (b"nested", "ARRAY", nested),
+        (b"none", "ARRAY", array("STRING", 0)),
+        (b"flag", "BOOL", b"\x01"),
+        (b"large", "UINT64", b"\xff" * 8),
+    ]
+    tensors = [(b"w", (3, 2), "F32", 24), (b"one", (), "BF16", 0), (b"empty", (32, 0), "Q8_0", 0)]
+    data = b"\x20\xc0".ljust(24, b"\0") + MATRIX.tobytes()
+    (path := tmp_path / "x").write_bytes(by_hand(keys, tensors, data, version, alignment=24))
+    want = {"nested": [[1, -1], ["a"]], "none": [], "flag": True, "large": 2**64 - 1}
+    assert ht.load_metadata(path) == {"general.alignment": 24, **want}
+    loaded = {name: tensor.tolist() for name, tensor in ht.load(path).items()}
+    assert loaded == {"w": MATRIX.tolist(), "one": -2.5, "empty": []}
+
+
+BAD_HEADERS = {
+    "version 1 is not supported": by_hand(version=1),
+    "the key 'a' twice": by_hand([(b"a", "BOOL", b"\0")] * 2),
+    "neither 0 nor 1": by_hand([(b"a", "BOOL", b"\2")]),
+    "not UTF-8": by_hand([(b"a", "STRING", text(b"\xe9"))]),
+    "nested more than": by_hand([(b"a", "ARRAY", array("ARRAY", 1) * 5000)]),
+    "calls for at least 1,152,921": by_hand([(b"a", "ARRAY", array("STRING", 2**60))]),
+    "alignment is 0": by_hand([(b"general.alignment", "UINT32", bytes(4))]),
+    "the tensor 'w' twice": by_hand(tensors=[(b"w", (1,), "F32", 0), (b"w", (1,), "F32", 32)]),
+    "'v' and 'w' overlap": by_hand(tensors=[(b"v", (9,), "F32", 0), (b"w", (1,), "F32", 32)]),
+    "start on a multiple of 32": by_hand(tensors=[(b"w", (1,), "F32", 4)]),
+    "not whole Q8_0 blocks": by_hand(tensors=[(b"w", (16, 2), "Q8_0", 0)]),
+    "truncated or damaged": by_hand(tensors=[(b"w", (2**32, 2**32), "F32", 0)]),
+    "quantization_version 1": by_hand(
+        [(b"general.quantization_version", "UINT8", b"\1")], [(b"w", (32,), "Q4_0", 0)]
+    ),
+}
+
+
+@pytest.mark.parametrize("problem", BAD_HEADERS)
+def test_what_the_specification_forbids_is_refused_by_name(problem, tmp_path):
+    (tmp_path / "x").write_bytes(BAD_HEADERS[problem])
+    with pytest.raises(ValueError, match=problem):
+        ht.load(tmp_path / "x")
