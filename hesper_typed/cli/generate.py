@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("loading").add_argument
     add("--quantize", choices=["q8_0"], help="pack the weights as they are loaded")
     add(
-        "--ignore",
+        "--ignore-option",
         action="append",
         default=[],
         metavar="OPTION",
@@ -59,15 +59,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     import hesper_typed as ht
-    from hesper_typed.models.generation import generate, require_fit
-    from hesper_typed.models.loading import Loader, open_checkpoint
+    from hesper_typed.models._generation import generate, require_fit
+    from hesper_typed.models._loading import Loader, open_checkpoint
 
     # Everything that can be refused comes before the weights.
     sampler, text = _sampler(arguments), _prompt_text(arguments)
     if "" in arguments.stop:
         raise ValueError("--stop needs a text that is not empty")
     checkpoint = open_checkpoint(arguments.model)
-    loader = Loader(checkpoint, quantize=arguments.quantize, ignore=arguments.ignore)
+    loader = Loader(checkpoint, quantize=arguments.quantize, ignore=arguments.ignore_option)
     tokenizer = checkpoint.tokenizer()
     is_chat = arguments.chat or arguments.system is not None
     prompt = _chat(tokenizer, text, arguments.system) if is_chat else _plain(tokenizer, text)
@@ -101,7 +101,7 @@ def _sampler(arguments: argparse.Namespace) -> "Sampler":
 
 
 def _prompt_text(arguments: argparse.Namespace) -> str:
-    from hesper_typed.models.options import decode_text
+    from hesper_typed.models._options import decode_text
 
     if (file := arguments.prompt_file) is None:
         return str(arguments.prompt).removeprefix("\ufeff").replace("\r\n", "\n")

@@ -108,7 +108,13 @@ def test_misuse_is_refused(tmp_path):
         model(tokens, model.new_cache(3, 11))
     with pytest.raises(IndexError):
         model(tokens + tiny.VOCAB).numpy()
+    with pytest.raises(ValueError, match="49 tokens exceed"):
+        model.new_cache(2, 49)
     cache = model.new_cache(2, 13)
+    with pytest.raises(ValueError, match="49 tokens exceed"):
+        cache.grow(49)
+    cache.grow(5)
+    assert cache.capacity == 13
     model(tokens, cache).numpy()
     with pytest.raises(IndexError):
         model(tokens, cache).numpy()

@@ -3,7 +3,7 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed import models
-from hesper_typed.models import Sampler, generation
+from hesper_typed.models import Sampler, _generation
 from tests.models import reference, tiny
 
 PROMPT = [5, 200, 17, 42, 9]
@@ -29,8 +29,8 @@ def test_greedy_and_stop_tokens(llama, greedy):
 
 
 def test_a_prompt_in_chunks_and_a_cache_that_grows(llama, greedy, monkeypatch):
-    monkeypatch.setattr(generation, "_PREFILL_CHUNK", 2)
-    monkeypatch.setattr(generation, "_FIRST_ROOM", 1)
+    monkeypatch.setattr(_generation, "_PREFILL_CHUNK", 2)
+    monkeypatch.setattr(_generation, "_FIRST_ROOM", 1)
     assert list(models.generate(llama, PROMPT, 8)) == greedy
 
 
@@ -40,9 +40,9 @@ def test_a_prompt_is_read_whole_if_its_length_matters(tmp_path, monkeypatch):
     tiny.write(tmp_path, tiny.LLAMA | {"rope_scaling": scaling})
     model = models.load(tmp_path)
     whole = list(models.generate(model, PROMPT, 8))
-    monkeypatch.setattr(generation, "_PREFILL_CHUNK", 2)
+    monkeypatch.setattr(_generation, "_PREFILL_CHUNK", 2)
     assert list(models.generate(model, PROMPT, 8)) == whole
-    model.depends_on_length = False
+    model._depends_on_length = False
     assert list(models.generate(model, PROMPT, 8)) != whole
 
 
@@ -99,6 +99,10 @@ def test_bad_input_is_refused_at_the_call(llama):
         models.generate(llama, PROMPT, 44)
     with pytest.raises(IndexError, match="token 260 is outside"):
         models.generate(llama, [260], 1)
+    with pytest.raises(TypeError, match="prompt must be token numbers"):
+        models.generate(llama, "Once", 1)
+    with pytest.raises(TypeError, match="stop must be token numbers"):
+        models.generate(llama, PROMPT, 1, stop=["\n"])
     for settings in ({"temperature": -1}, {"temperature": np.nan}, {"top_k": 0}, {"top_p": 0}):
         with pytest.raises(ValueError, match="must be"):
             Sampler(**settings)

@@ -47,6 +47,9 @@ def test_gguf_in_parts(tmp_path):
     assert_has(models.load(tmp_path / "m-00001-of-00002.gguf"), tensors)
     with pytest.raises(ValueError, match="one part of several"):
         models.load(tmp_path / "m-00002-of-00002.gguf")
+    (tmp_path / "m-00002-of-00002.gguf").unlink()
+    with pytest.raises(FileNotFoundError, match=r"m-00002-of-00002\.gguf is missing"):
+        models.load(tmp_path / "m-00001-of-00002.gguf")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -112,7 +115,7 @@ def test_options_are_refused_by_name_before_any_weights(config, message, tmp_pat
 
 def test_an_unknown_option_can_be_ignored(tmp_path):
     tensors = tiny.write(tmp_path, LLAMA | {"trained_on": "poems", "transformers_version": "4"})
-    assert_has(models.load(tmp_path, ignore=["trained_on"]), tensors)
+    assert_has(models.load(tmp_path, ignore_options=["trained_on"]), tensors)
 
 
 def test_a_model_too_large_is_refused_before_any_weights(tmp_path):
@@ -151,6 +154,7 @@ def test_packed_weights_that_are_not_ternary(tmp_path):
     ("edit", "message"),
     [
         (lambda writer: writer.add_expert_count(8), '"llama.expert_count" is 8'),
+        (lambda writer: writer.add_tensor_data_layout("x"), '"llama.tensor_data_layout" is "x"'),
         (lambda writer: writer.add_max_alibi_bias(8.0), '"llama.attention.max_alibi_bias" is 8'),
         (lambda writer: writer.add_rope_scaling_type(gguf.RopeScalingType.LONGROPE), "longrope"),
     ],

@@ -14,7 +14,7 @@ import hesper_typed as ht
 
 ROOT = Path(__file__).parents[2]
 MODELS = ROOT / "hesper_typed" / "models"
-SOURCE = (MODELS / "gpt2.py").read_text("utf-8")
+SOURCE = (MODELS / "_gpt2.py").read_text("utf-8")
 MISTAKES = tomllib.loads((ROOT / "typecheck_cases/must_fail/gpt2_mistakes.toml").read_text("utf-8"))
 
 
@@ -62,3 +62,14 @@ def test_each_raises_or_gives_other_numbers(name, folder):
 def test_the_models_hide_nothing_from_the_checker():
     for path in MODELS.glob("*.py"):
         assert not re.search(r"\bcast\(|\bAny\b|type: ignore", path.read_text("utf-8")), path.name
+
+
+def test_the_models_use_only_public_names():
+    """Only the files that move weights from a file to the device may know how they are stored."""
+    loaders = {"_checkpoint", "_folder_checkpoint", "_gguf_checkpoint", "_loading", "_ternary"}
+    for path in MODELS.glob("*.py"):
+        source = path.read_text("utf-8")
+        assert set(re.findall(r"\bht\.(\w+)", source)) <= set(ht.__all__), path.name
+        assert set(re.findall(r"\bnn\.(\w+)", source)) <= set(ht.nn.__all__), path.name
+        if path.stem not in loaders:
+            assert set(re.findall(r"\bhesper_typed\.(\w+)", source)) <= {"models"}, path.name

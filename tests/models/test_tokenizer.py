@@ -3,8 +3,9 @@ import json
 import gguf
 import pytest
 
+import hesper_typed as ht
 from hesper_typed import models
-from hesper_typed.models.chat import ChatTemplate
+from hesper_typed.models._chat import ChatTemplate
 from tests.models import tiny, to_gguf
 
 TEXT = "Où est the 🐈?\n  42 there"
@@ -24,6 +25,23 @@ def test_round_trip(tokenizer):
     assert tokenizer.stop_tokens == {tiny.END}
     with pytest.raises(ValueError, match="not valid Unicode"):
         tokenizer.encode("caf\udce9")
+
+
+def test_misuse_is_refused(tokenizer):
+    for token in (-1, tiny.VOCAB):
+        with pytest.raises(IndexError, match=f"token {token} is outside"):
+            tokenizer.decode([5, token])
+    with pytest.raises(TypeError, match="one text, got a list"):
+        tokenizer.encode([TEXT])
+    for messages in ("Hi", MESSAGES[0], [{"role": "user", "text": "Hi"}]):
+        with pytest.raises(TypeError, match="messages must be a list"):
+            tokenizer.encode_chat(messages)
+
+
+def test_the_padding_of_a_vocabulary_has_no_text(tmp_path):
+    tiny.write(tmp_path, tiny.LLAMA | {"vocab_size": tiny.VOCAB + 4})
+    tokenizer = models.load_tokenizer(tmp_path)
+    assert tokenizer.decode(ht.asarray([*tokenizer.encode(TEXT), tiny.VOCAB + 3])) == TEXT
 
 
 def test_streaming_gives_whole_characters(tokenizer):

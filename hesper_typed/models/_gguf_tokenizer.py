@@ -6,10 +6,10 @@ import tokenizers
 from gguf import TokenType
 from tokenizers import AddedToken, pre_tokenizers, processors
 
-from hesper_typed.models import bpe
-from hesper_typed.models.chat import ChatTemplate
-from hesper_typed.models.options import Options
-from hesper_typed.models.tokenizer import Tokenizer
+from hesper_typed.models import _bpe
+from hesper_typed.models._chat import ChatTemplate
+from hesper_typed.models._options import Options
+from hesper_typed.models._tokenizer import Tokenizer
 
 _ROLES: Final = {"bos": "bos", "eos": "eos", "eot": "eot", "eom": "eom", "unk": "unknown"}
 _TURN_ENDS: Final = (
@@ -27,7 +27,7 @@ def read_tokenizer(keys: Options) -> Tokenizer:
         raise keys.error("ggml.token_type", f"must have {len(tokens)} items, not {len(types)}")
     numbers = {token: number for number, token in enumerate(tokens)}
     roles = _roles(keys, tokens)
-    with bpe.library_errors(keys.source):
+    with _bpe.library_errors(keys.source):
         backend = _backend(keys, kind, tokens, numbers, roles.get("unk_token"))
     typed = list(zip(tokens, types, strict=True))
     controls = [text for text, each in typed if each in (TokenType.CONTROL, TokenType.UNKNOWN)]
@@ -36,7 +36,7 @@ def read_tokenizer(keys: Options) -> Tokenizer:
     backend.add_tokens([AddedToken(text, normalized=False) for text in visible])
 
     start = numbers[roles["bos_token"]] if "bos_token" in roles else None
-    usually_starts = kind != "gpt2" or keys.get("ggml.pre") in bpe.FROM_TIKTOKEN
+    usually_starts = kind != "gpt2" or keys.get("ggml.pre") in _bpe.FROM_TIKTOKEN
     if keys.flag("ggml.add_bos_token", usually_starts) and start is not None:
         backend.post_processor = processors.TemplateProcessing(
             single="start $A", special_tokens=[("start", start)]
@@ -47,6 +47,7 @@ def read_tokenizer(keys: Options) -> Tokenizer:
     has_template = "chat_template" in keys
     return Tokenizer(
         backend,
+        vocab=len(tokens),
         start_token=start,
         stop_tokens=[numbers[text] for text in ends],
         template=ChatTemplate(keys.text("chat_template"), roles) if has_template else None,
@@ -68,13 +69,15 @@ def _backend(
     keys: Options, kind: str, tokens: list[str], numbers: dict[str, int], unknown: str | None
 ) -> tokenizers.Tokenizer:
     if kind == "gpt2":
-        splitting = keys.choice("ggml.pre", bpe.WORD_PATTERNS, "default")
-        return bpe.byte_level(numbers, keys.texts("ggml.merges"), splitting)
+        splitting = keys.choice("ggml.pre", _bpe.WORD_PATTERNS, "default")
+        return _bpe.byte_level(numbers, keys.texts("ggml.merges"), splitting)
     keys.require("ggml.remove_extra_whitespaces", False)
     adds_space = keys.flag("ggml.add_space_prefix", kind == "llama")
     if kind == "llama":
         scores = dict(zip(tokens, keys.reals("ggml.scores", len(tokens)), strict=True))
-        return bpe.sentencepiece(numbers, bpe.merges_by_score(scores), unknown, adds_space)
-    backend = bpe.sentencepiece(numbers, bpe.pairs(keys.texts("ggml.merges")), unknown, adds_space)
+        return _bpe.sentencepiece(numbers, _bpe.merges_by_score(scores), unknown, adds_space)
+    backend = _bpe.sentencepiece(
+        numbers, _bpe.pairs(keys.texts("ggml.merges")), unknown, adds_space
+    )
     backend.pre_tokenizer = pre_tokenizers.Split("\n", "contiguous")
     return backend

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
-from hesper_typed.models import llama
-from hesper_typed.models.decoder import ACTIVATIONS
-from hesper_typed.models.family import Dialect, Family, Shapes
-from hesper_typed.models.gemma4 import Config, Gemma4
-from hesper_typed.models.options import Options
-from hesper_typed.models.rotary import Rotary, read_rotary
+from hesper_typed.models import _llama
+from hesper_typed.models._decoder import ACTIVATIONS
+from hesper_typed.models._family import Dialect, Family, Shapes
+from hesper_typed.models._gemma4 import Config, Gemma4
+from hesper_typed.models._options import Options
+from hesper_typed.models._rotary import Rotary, read_rotary
 
 _SLIDING: Final = "sliding_attention"
 _FULL: Final = "full_attention"
@@ -33,7 +33,7 @@ def _text(options: Options) -> Gemma4:
     options.ignore("num_experts|top_k_experts|(moe|expert)_intermediate_size")
     options.require("use_bidirectional_attention", "vision")
     heads = options.size("num_attention_heads")
-    kv_heads, head_dim = llama.read_heads(options, heads, 4, 256)
+    kv_heads, head_dim = _llama.read_heads(options, heads, 4, 256)
     has_bias = options.flag("attention_bias", False)
     has_cap = "final_logit_softcapping" in options
     config = Config(
@@ -44,9 +44,8 @@ def _text(options: Options) -> Gemma4:
         kv_heads=kv_heads,
         head_dim=head_dim,
         layers=options.layer_count("num_hidden_layers"),
-        rotary=Rotary(
-            (), options.size("max_position_embeddings", 131072)
-        ),  # Layers have their own.
+        # Only its context is used, as each layer has a rotary of its own.
+        rotary=Rotary((), options.size("max_position_embeddings", 131072)),
         eps=options.number("rms_norm_eps", 1e-6),
         activation=options.choice("hidden_activation", ACTIVATIONS, "gelu_pytorch_tanh"),
         tied=options.flag("tie_word_embeddings", True),
@@ -76,7 +75,7 @@ def _layers(options: Options, config: Config, kinds: Sequence[str]) -> list[Conf
     rotaries.ignore(_SLIDING)
     layers = []
     for kind, own in zip(kinds, _layer_options(options, kinds, keys_are_values), strict=True):
-        kv_heads, head_dim = llama.read_heads(own, config.heads, config.kv_heads, config.head_dim)
+        kv_heads, head_dim = _llama.read_heads(own, config.heads, config.kv_heads, config.head_dim)
         layer = replace(
             config,
             kv_heads=kv_heads,
@@ -144,7 +143,7 @@ def _gguf_config(keys: Options, shapes: Shapes) -> dict[str, object]:
             for layer, is_sliding in enumerate(slides)
         },
         "rope_parameters": {
-            _FULL: llama.gguf_rotary(keys),
+            _FULL: _llama.gguf_rotary(keys),
             _SLIDING: {"rope_theta": keys.number("rope.freq_base_swa", 1e4)},
         },
         "attention_k_eq_v": f"blk.{first_full}.attn_v.weight" not in shapes,
@@ -162,7 +161,7 @@ def _for_each_layer(keys: Options, name: str, count: int) -> list[int]:
     return sizes * (count // len(sizes))
 
 
-_GGUF_NAMES: Final = llama.GGUF_NAMES | {
+_GGUF_NAMES: Final = _llama.GGUF_NAMES | {
     "blk.#.post_attention_norm": "layers.#.post_attention_layernorm",
     "blk.#.ffn_norm": "layers.#.pre_feedforward_layernorm",
     "blk.#.post_ffw_norm": "layers.#.post_feedforward_layernorm",

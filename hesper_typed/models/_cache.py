@@ -16,20 +16,42 @@ class Cache(nn.Module):
     """The keys and values of the tokens seen so far. `LanguageModel.new_cache` makes one."""
 
     def __init__(
-        self, batch: int, capacity: int, heads: Sequence[tuple[int, int]], dtype: ht.DType
+        self,
+        batch: int,
+        capacity: int,
+        context: int,
+        heads: Sequence[tuple[int, int]],
+        dtype: ht.DType,
     ) -> None:
-        self.batch = batch
-        self.capacity = capacity
-        self.length = ht.zeros((), dtype=ht.int32)
-        self.keys = [ht.zeros((batch, count, capacity, e), dtype=dtype) for count, e in heads]
-        self.values = [ht.zeros((batch, count, capacity, e), dtype=dtype) for count, e in heads]
+        """Private."""
+        require_room(capacity, context)
+        self.batch: int = batch
+        """How many texts it holds."""
+        self.capacity: int = capacity
+        """How many tokens of each it has room for."""
+        self.length: Int[Tensor, ""] = ht.zeros((), dtype=ht.int32)
+        """How many tokens of each it holds."""
+        self._context = context
+        self._keys = [ht.zeros((batch, count, capacity, e), dtype=dtype) for count, e in heads]
+        self._values = [ht.zeros((batch, count, capacity, e), dtype=dtype) for count, e in heads]
 
     def grow(self, capacity: int) -> None:
-        """Makes room for `capacity` tokens in all, keeping those that it has."""
-        widths = ((0, 0), (0, 0), (0, capacity - self.capacity), (0, 0))
-        self.keys = [ht.pad(keys, widths) for keys in self.keys]
-        self.values = [ht.pad(values, widths) for values in self.values]
-        self.capacity = capacity
+        """Makes room for at least `capacity` tokens in all, keeping those that it has."""
+        require_room(capacity, self._context)
+        if capacity > self.capacity:
+            widths = ((0, 0), (0, 0), (0, capacity - self.capacity), (0, 0))
+            self._keys = [ht.pad(keys, widths) for keys in self._keys]
+            self._values = [ht.pad(values, widths) for values in self._values]
+            self.capacity = capacity
+
+
+def tensors_of(cache: Cache) -> list[Tensor]:
+    return [cache.length, *cache._keys, *cache._values]
+
+
+def require_room(count: int, context: int) -> None:
+    if count > context:
+        raise ValueError(f"{count} tokens exceed the model's context length of {context}")
 
 
 class Span:
@@ -55,7 +77,7 @@ class Span:
         if self._cache is None:
             self._remembered[layer] = (k, v)
         else:
-            keys, values = self._cache.keys[layer], self._cache.values[layer]
+            keys, values = self._cache._keys[layer], self._cache._values[layer]
             keys[:, :, self._positions] = k
             values[:, :, self._positions] = v
             self._remembered[layer] = (keys, values)

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from hesper_typed import nn
-from hesper_typed.models import llama
-from hesper_typed.models.decoder import Config, Llama
-from hesper_typed.models.family import Dialect, Family, Shapes
-from hesper_typed.models.options import Options
+from hesper_typed.models import _llama
+from hesper_typed.models._decoder import Config, Llama
+from hesper_typed.models._family import Dialect, Family, Shapes
+from hesper_typed.models._options import Options
 
 
 def _read_config(options: Options) -> Config:
@@ -14,7 +14,7 @@ def _read_config(options: Options) -> Config:
     options.require("use_mrope", False)
     options.require("use_sliding_window", False)
     options.ignore("sliding_window|max_window_layers")  # Only `use_sliding_window` turns them on.
-    config = llama.read_config(options)
+    config = _llama.read_config(options)
     options.require("layer_types", ["full_attention"] * config.layers)
     return config
 
@@ -35,9 +35,9 @@ def _qwen3(options: Options) -> Llama:
 
 def _dialect(model_type: str) -> Dialect:
     def config(keys: Options, shapes: Shapes) -> dict[str, object]:
-        return llama.gguf_config(keys, shapes) | {"model_type": model_type}
+        return _llama.gguf_config(keys, shapes) | {"model_type": model_type}
 
-    return Dialect(config, llama.GGUF_NAMES)
+    return Dialect(config, _llama.GGUF_NAMES)
 
 
 FAMILY = Family(

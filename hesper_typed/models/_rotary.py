@@ -9,7 +9,7 @@ from jaxtyping import Float, Float32, Int
 
 import hesper_typed as ht
 from hesper_typed import Tensor
-from hesper_typed.models.options import Options
+from hesper_typed.models._options import Options
 
 _SCALINGS: Final = ("default", "linear", "llama3", "yarn", "dynamic", "longrope", "proportional")
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from hesper_typed.io.files import optional_packages, read_contents
 from hesper_typed.io.stored import Stored
-from hesper_typed.models.checkpoint import Checkpoint
-from hesper_typed.models.family import Family
-from hesper_typed.models.options import Options
-from hesper_typed.models.tokenizer import Tokenizer
+from hesper_typed.models._checkpoint import Checkpoint
+from hesper_typed.models._family import Family
+from hesper_typed.models._options import Options
+from hesper_typed.models._tokenizer import Tokenizer
 
 _WEIGHTS: Final = "model.safetensors"
 _INDEX: Final = "model.safetensors.index.json"
@@ -45,7 +45,7 @@ class FolderCheckpoint(Checkpoint):
 
     def tokenizer(self) -> Tokenizer:
         with optional_packages("a tokenizer"):
-            from hesper_typed.models.folder_tokenizer import read_tokenizer
+            from hesper_typed.models._folder_tokenizer import read_tokenizer
 
         return read_tokenizer(self._folder, self.name)
 
@@ -62,9 +62,9 @@ class FolderCheckpoint(Checkpoint):
         if (path := self._folder / name).is_file():
             return path
         if self._repository:
-            from hesper_typed.models import hub  # It made the snapshot, so it is installed.
+            from hesper_typed.models import _hub  # It made the snapshot, so it is installed.
 
-            return hub.download(self._repository, name, revision=self._folder.name)
+            return _hub.download(self._repository, name, revision=self._folder.name)
         if pickles := sorted(self._folder.glob("pytorch_model*.bin")):
             problem = f"{pickles[0].name} is a pickle, which could run code; convert it"
             raise FileNotFoundError(f"{self.name} has no {name}, and {problem}")

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Final
 
-from hesper_typed.models.decoder import ACTIVATIONS, Config, Llama
-from hesper_typed.models.family import Dialect, Family, Shapes
-from hesper_typed.models.options import Options
-from hesper_typed.models.rotary import read_rotary
+from hesper_typed.models._decoder import ACTIVATIONS, Config, Llama
+from hesper_typed.models._family import Dialect, Family, Shapes
+from hesper_typed.models._options import Options
+from hesper_typed.models._rotary import read_rotary
 
 GGUF_NAMES: Final = {
     "token_embd": "embed_tokens",

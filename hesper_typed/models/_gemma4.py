@@ -1,4 +1,4 @@
-"""Gemma 4's text decoder. `gemma4_options.py` reads its configuration."""
+"""Gemma 4's text decoder. `_gemma4_options.py` reads its configuration."""
 
 import math
 from collections.abc import Sequence
@@ -8,14 +8,14 @@ from jaxtyping import Float, Integer
 
 import hesper_typed as ht
 from hesper_typed import Tensor, nn
-from hesper_typed.models import decoder
-from hesper_typed.models.cache import Span
-from hesper_typed.models.decoder import Decoder, GatedMLP, activate, merge_heads, split_heads
-from hesper_typed.models.rotary import Rotation
+from hesper_typed.models import _decoder
+from hesper_typed.models._cache import Span
+from hesper_typed.models._decoder import Decoder, GatedMLP, activate, merge_heads, split_heads
+from hesper_typed.models._rotary import Rotation
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(decoder.Config):
+class Config(_decoder.Config):
     extra_d: int
     """The width of the embedding that each layer has to itself, or 0."""
     extra_vocab: int
@@ -95,7 +95,7 @@ class Gemma4(Decoder):
             self.per_layer_model_projection = nn.Linear(config.d, width, bias=False)
             self.per_layer_projection_norm = nn.RMSNorm(config.extra_d, eps=config.eps)
 
-    def features(self, tokens: Integer[Tensor, "b t"], span: Span) -> Float[Tensor, "b t d"]:
+    def _features(self, tokens: Integer[Tensor, "b t"], span: Span) -> Float[Tensor, "b t d"]:
         x = self.embed_tokens(tokens) * math.sqrt(self.config.d)
         extras = self._extras(tokens, x) if self.extra_d else None
         rotaries = {block.config.rotary for block in self.layers}
@@ -105,8 +105,8 @@ class Gemma4(Decoder):
             x = block(x, extra, span, rotations[block.config.rotary])
         return x
 
-    def head(self, x: Float[Tensor, "*batch d"]) -> Float[Tensor, "*batch vocab"]:
-        logits = super().head(x)
+    def _head(self, x: Float[Tensor, "*batch d"]) -> Float[Tensor, "*batch vocab"]:
+        logits = super()._head(x)
         return logits if self.soft_cap is None else ht.tanh(logits / self.soft_cap) * self.soft_cap
 
     def _extras(

@@ -10,8 +10,8 @@ import numpy as np
 from hesper_typed import nn
 from hesper_typed.graph.quantized import Block
 from hesper_typed.io.stored import Array, Stored
-from hesper_typed.models.bitnet import SMALLEST_SCALE, BitLinear
-from hesper_typed.models.options import Options
+from hesper_typed.models._bitnet import SMALLEST_SCALE, BitLinear
+from hesper_typed.models._options import Options
 from hesper_typed.runtime.blocks import pack_tq2_0
 from hesper_typed.transforms.module import walk
 

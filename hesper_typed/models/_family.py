@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from hesper_typed.models.base import LanguageModel
-from hesper_typed.models.options import Options
+from hesper_typed.models._base import LanguageModel
+from hesper_typed.models._options import Options
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 

@@ -6,10 +6,10 @@ from jaxtyping import Float
 
 import hesper_typed as ht
 from hesper_typed import Tensor, nn
-from hesper_typed.models import llama
-from hesper_typed.models.decoder import Llama
-from hesper_typed.models.family import Dialect, Family, Shapes
-from hesper_typed.models.options import Options
+from hesper_typed.models import _llama
+from hesper_typed.models._decoder import Llama
+from hesper_typed.models._family import Dialect, Family, Shapes
+from hesper_typed.models._options import Options
 
 SMALLEST_SCALE: Final = 1e-5
 
@@ -35,7 +35,7 @@ class BitLinear(nn.Linear):
 
 def _build(options: Options) -> Llama:
     options.assume(hidden_act="relu2", rms_norm_eps=1e-5, rope_theta=5e5, num_key_value_heads=5)
-    config = llama.read_config(options)
+    config = _llama.read_config(options)
     model = Llama(config)
     for block in model.layers:
         block.self_attn.attn_sub_norm = nn.RMSNorm(config.heads * config.head_dim, eps=config.eps)
@@ -46,13 +46,13 @@ def _build(options: Options) -> Llama:
 def _dialect(usual_activation: str) -> Dialect:
     def config(keys: Options, shapes: Shapes) -> dict[str, object]:
         activation = keys.text("hidden_activation", usual_activation)
-        return llama.gguf_config(keys, shapes) | {"model_type": "bitnet", "hidden_act": activation}
+        return _llama.gguf_config(keys, shapes) | {"model_type": "bitnet", "hidden_act": activation}
 
     norms = {
         "blk.#.attn_sub_norm": "layers.#.self_attn.attn_sub_norm",
         "blk.#.ffn_sub_norm": "layers.#.mlp.ffn_sub_norm",
     }
-    return Dialect(config, llama.GGUF_NAMES | norms)
+    return Dialect(config, _llama.GGUF_NAMES | norms)
 
 
 FAMILY = Family(

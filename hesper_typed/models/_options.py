@@ -105,7 +105,8 @@ class Options:
         self.ignore(harmless)
         for name in sorted(self._unread):
             if (path := self._prefix + name) not in ignored:
-                hint = f"if it does not affect the model, pass --ignore {path} or ignore=[{path!r}]"
+                fix = f"--ignore-option {path} or ignore_options=[{path!r}]"
+                hint = f"if it does not affect the model, pass {fix}"
                 raise self._unsupported(name, self._values[name], hint)
         for section in self._sections:
             section.finish(harmless, ignored)
@@ -134,7 +135,7 @@ class Options:
 
 
 def read_json(path: Path) -> dict[str, object]:
-    """The object in a JSON file, in any Unicode encoding, with or without a byte-order mark."""
+    """The object in a JSON file, which is decoded as by `decode_text`."""
     try:
         values = json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:
@@ -155,9 +156,12 @@ def decode_text(data: bytes, source: str) -> str:
     """UTF-8, or UTF-16 with its mark, without the mark and with Unix line ends."""
     encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     try:
-        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         raise ValueError(f"{source} is not UTF-8 text: byte {error.start} is invalid") from None
+    if "\0" in text:  # As UTF-16 without its mark has, which passes for UTF-8.
+        raise ValueError(f"{source} is not UTF-8 text: it has zero bytes")
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def _real(value: object) -> float | None:

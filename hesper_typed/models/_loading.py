@@ -13,12 +13,12 @@ import hesper_typed as ht
 from hesper_typed.graph.quantized import Block
 from hesper_typed.io.files import optional_packages
 from hesper_typed.io.stored import Stored, stored_bytes
-from hesper_typed.models.base import LanguageModel
-from hesper_typed.models.checkpoint import FAMILIES, HARMLESS_OPTIONS, Checkpoint
-from hesper_typed.models.folder_checkpoint import FolderCheckpoint
-from hesper_typed.models.gguf_checkpoint import GgufCheckpoint, later_parts
-from hesper_typed.models.ternary import make_ternary
-from hesper_typed.models.tokenizer import Tokenizer
+from hesper_typed.models._base import LanguageModel
+from hesper_typed.models._checkpoint import FAMILIES, HARMLESS_OPTIONS, Checkpoint
+from hesper_typed.models._folder_checkpoint import FolderCheckpoint
+from hesper_typed.models._gguf_checkpoint import GgufCheckpoint, later_parts
+from hesper_typed.models._ternary import make_ternary
+from hesper_typed.models._tokenizer import Tokenizer
 from hesper_typed.runtime import require_memory
 from hesper_typed.runtime.blocks import pack_q8_0
 
@@ -31,14 +31,17 @@ def load(
     name_or_path: str | os.PathLike[str],
     *,
     quantize: Literal["q8_0"] | None = None,
-    ignore: Collection[str] = (),
+    ignore_options: Collection[str] = (),
 ) -> LanguageModel:
     """A pretrained model, from a folder, a GGUF file or a Hugging Face name.
 
     It computes in `float32`, and GGUF's weights stay packed. `quantize` packs the other matrices
-    as they are loaded. An option that is not implemented is refused, unless `ignore` names it.
+    as they are loaded. An unknown option in its configuration is refused, unless `ignore_options`
+    names it.
     """
-    return Loader(open_checkpoint(name_or_path), quantize=quantize, ignore=ignore).load()
+    if isinstance(ignore_options, str):
+        raise TypeError(f"ignore_options must be a list of names, such as [{ignore_options!r}]")
+    return Loader(open_checkpoint(name_or_path), quantize=quantize, ignore=ignore_options).load()
 
 
 def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Tokenizer:
@@ -57,12 +60,12 @@ def open_checkpoint(name_or_path: str | os.PathLike[str]) -> Checkpoint:
     if not isinstance(name_or_path, str) or not (in_repository or is_repository):
         raise FileNotFoundError(f"there is no folder or file {name!r}")
     with optional_packages("downloading a model"):
-        from hesper_typed.models import hub
+        from hesper_typed.models import _hub
 
     if not in_repository:
-        return FolderCheckpoint(hub.download_description(name), name)
+        return FolderCheckpoint(_hub.download_description(name), name)
     repository, file = in_repository.groups()
-    parts = [hub.download(repository, part) for part in (file, *later_parts(file))]
+    parts = [_hub.download(repository, part) for part in (file, *later_parts(file))]
     return GgufCheckpoint(parts[0])
 
 

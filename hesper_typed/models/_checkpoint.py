@@ -5,12 +5,18 @@ from collections.abc import Collection
 from typing import Final
 
 from hesper_typed.io.stored import Stored
-from hesper_typed.models import bitnet, gemma4_options, gpt2, llama, qwen
-from hesper_typed.models.family import Family
-from hesper_typed.models.options import Options
-from hesper_typed.models.tokenizer import Tokenizer
+from hesper_typed.models import _bitnet, _gemma4_options, _gpt2, _llama, _qwen
+from hesper_typed.models._family import Family
+from hesper_typed.models._options import Options
+from hesper_typed.models._tokenizer import Tokenizer
 
-FAMILIES: Final = (gpt2.FAMILY, llama.FAMILY, qwen.FAMILY, bitnet.FAMILY, gemma4_options.FAMILY)
+FAMILIES: Final = (
+    _gpt2.FAMILY,
+    _llama.FAMILY,
+    _qwen.FAMILY,
+    _bitnet.FAMILY,
+    _gemma4_options.FAMILY,
+)
 
 HARMLESS_OPTIONS: Final = "|".join(
     [

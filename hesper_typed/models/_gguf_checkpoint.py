@@ -11,10 +11,10 @@ import numpy as np
 from hesper_typed.graph.quantized import Block
 from hesper_typed.io.files import optional_packages, read_contents
 from hesper_typed.io.stored import Array, Stored
-from hesper_typed.models.checkpoint import FAMILIES, Checkpoint
-from hesper_typed.models.family import Dialect, Family
-from hesper_typed.models.options import Options
-from hesper_typed.models.tokenizer import Tokenizer
+from hesper_typed.models._checkpoint import FAMILIES, Checkpoint
+from hesper_typed.models._family import Dialect, Family
+from hesper_typed.models._options import Options
+from hesper_typed.models._tokenizer import Tokenizer
 
 _DIALECTS: Final = {name: each for family in FAMILIES for name, each in family.dialects.items()}
 _EMBEDDING: Final = "token_embd.weight"
@@ -30,8 +30,10 @@ class GgufCheckpoint(Checkpoint):
         if "split.count" in self._metadata and self._metadata["split.count"] not in (0, 1):
             if not (parts := later_parts(path.name)):
                 raise ValueError(f"{path} is one part of several; name the first, -00001-of-...")
-            for part in parts:
-                self._tensors |= read_contents(path.with_name(part)).tensors
+            for part in map(path.with_name, parts):
+                if not part.is_file():
+                    raise FileNotFoundError(f"{path} is in parts, and {part.name} is missing")
+                self._tensors |= read_contents(part).tensors
         if "general.architecture" not in self._metadata:
             problem = "is not a GGUF model; for safetensors, name the folder with its config.json"
             raise ValueError(f"{path} {problem}")
@@ -41,11 +43,12 @@ class GgufCheckpoint(Checkpoint):
         keys.require("expert_count", 0)
         keys.require("expert_used_count", 0)
         keys.require("attention.causal", True)
+        keys.require("tensor_data_layout", "Meta AI original pth", "reference")
         shapes = {name: stored.shape for name, stored in self._tensors.items()}
         if len(shapes.get(_EMBEDDING, ())) != 2:
             raise ValueError(f"{self.name} has no matrix {_EMBEDDING}")
         config = self._dialect().config(keys, shapes)
-        keys.finish("vocab_size|tensor_data_layout|expert_feed_forward_length", ignored)
+        keys.finish("vocab_size|expert_feed_forward_length", ignored)
         config["vocab_size"] = shapes[_EMBEDDING][0]
         config["tie_word_embeddings"] = "output.weight" not in shapes
         return Options(config, self.name)
@@ -63,7 +66,7 @@ class GgufCheckpoint(Checkpoint):
 
     def tokenizer(self) -> Tokenizer:
         with optional_packages("a tokenizer"):
-            from hesper_typed.models.gguf_tokenizer import read_tokenizer
+            from hesper_typed.models._gguf_tokenizer import read_tokenizer
 
         return read_tokenizer(self._section("tokenizer."))
 

@@ -6,10 +6,10 @@ from jaxtyping import Float, Integer
 
 import hesper_typed as ht
 from hesper_typed import Tensor, nn
-from hesper_typed.models.base import LanguageModel
-from hesper_typed.models.cache import Span
-from hesper_typed.models.family import Dialect, Family, Shapes
-from hesper_typed.models.options import Options
+from hesper_typed.models._base import LanguageModel
+from hesper_typed.models._cache import Span
+from hesper_typed.models._family import Dialect, Family, Shapes
+from hesper_typed.models._options import Options
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,13 @@ class GPT2(LanguageModel):
         if config.tied:
             self.lm_head.weight = self.wte.weight
 
-    def features(self, tokens: Integer[Tensor, "b t"], span: Span) -> Float[Tensor, "b t d"]:
+    def _features(self, tokens: Integer[Tensor, "b t"], span: Span) -> Float[Tensor, "b t d"]:
         x = self.wte(tokens) + self.wpe(span.positions_of(tokens))
         for block in self.h:
             x = block(x, span)
         return x
 
-    def head(self, x: Float[Tensor, "*batch d"]) -> Float[Tensor, "*batch vocab"]:
+    def _head(self, x: Float[Tensor, "*batch d"]) -> Float[Tensor, "*batch vocab"]:
         return self.lm_head(self.ln_f(x))
 
 

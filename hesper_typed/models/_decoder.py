@@ -7,9 +7,9 @@ from typing import Final
 from jaxtyping import Float, Integer
 
 from hesper_typed import Tensor, nn
-from hesper_typed.models.base import LanguageModel
-from hesper_typed.models.cache import Span
-from hesper_typed.models.rotary import Rotary, Rotation
+from hesper_typed.models._base import LanguageModel
+from hesper_typed.models._cache import Span
+from hesper_typed.models._rotary import Rotary, Rotation
 
 ACTIVATIONS: Final[dict[str, Callable[[Tensor], Tensor]]] = {
     "silu": nn.silu,
@@ -122,14 +122,14 @@ class Decoder(LanguageModel):
         heads = [(layer.kv_heads, layer.head_dim) for layer in cached]
         super().__init__(config.vocab, config.rotary.context, heads)
         self.config = config
-        self.depends_on_length = any(type(layer.rotary) is not Rotary for layer in cached)
+        self._depends_on_length = any(type(layer.rotary) is not Rotary for layer in cached)
         self.embed_tokens = nn.Embedding(config.vocab, config.d)
         self.norm = nn.RMSNorm(config.d, eps=config.eps)
         self.lm_head = nn.Linear(config.d, config.vocab, bias=False)
         if config.tied:
             self.lm_head.weight = self.embed_tokens.weight
 
-    def head(self, x: Float[Tensor, "*batch d"]) -> Float[Tensor, "*batch vocab"]:
+    def _head(self, x: Float[Tensor, "*batch d"]) -> Float[Tensor, "*batch vocab"]:
         return self.lm_head(self.norm(x))
 
 
@@ -138,7 +138,7 @@ class Llama(Decoder):
         super().__init__(config, [config] * config.layers)
         self.layers = [Block(config, layer) for layer in range(config.layers)]
 
-    def features(self, tokens: Integer[Tensor, "b t"], span: Span) -> Float[Tensor, "b t d"]:
+    def _features(self, tokens: Integer[Tensor, "b t"], span: Span) -> Float[Tensor, "b t d"]:
         rotate = self.config.rotary.at(span.positions_of(tokens))
         x = self.embed_tokens(tokens)
         for block in self.layers:

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import tokenizers
 
-from hesper_typed.models.bpe import byte_level, library_errors
-from hesper_typed.models.chat import ChatTemplate
-from hesper_typed.models.options import Options, read_json, read_text
-from hesper_typed.models.tokenizer import Tokenizer
+from hesper_typed.models._bpe import byte_level, library_errors
+from hesper_typed.models._chat import ChatTemplate
+from hesper_typed.models._options import Options, read_json, read_text
+from hesper_typed.models._tokenizer import Tokenizer
 
 
 def read_tokenizer(folder: Path, name: str) -> Tokenizer:
@@ -20,13 +20,18 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
     special = {key: text for key, value in settings.items() if (text := _token_text(key, value))}
     starts = [backend.token_to_id(special.get("bos_token", ""))]
     stops = [backend.token_to_id(special.get("eos_token", ""))]
-    for file in ("config.json", "generation_config.json"):
-        options = Options(_optional(folder / file), f"{name}/{file}")
+    config, generation = (
+        Options(_optional(folder / file), f"{name}/{file}")
+        for file in ("config.json", "generation_config.json")
+    )
+    text_config = config.section("text_config") if "text_config" in config else config
+    for options in (config, text_config, generation):
         starts += options.sizes("bos_token_id")
         stops += options.sizes("eos_token_id")
     source = _template_source(folder, settings.get("chat_template"))
     return Tokenizer(
         backend,
+        vocab=text_config.size("vocab_size", 1),
         start_token=next((token for token in starts if token is not None), None),
         stop_tokens=[token for token in stops if token is not None],
         template=ChatTemplate(source, special) if source else None,

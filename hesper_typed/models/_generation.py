@@ -10,8 +10,9 @@ from jaxtyping import Float, Int
 
 import hesper_typed as ht
 from hesper_typed import Tensor, nn
-from hesper_typed.models.base import LanguageModel
-from hesper_typed.models.cache import Cache
+from hesper_typed.models._base import LanguageModel
+from hesper_typed.models._cache import Cache, tensors_of
+from hesper_typed.models._tokenizer import as_tokens, require_in_vocabulary
 
 _PREFILL_CHUNK: Final = 256
 """A prompt is read this many tokens at a time, which bounds the memory for activations."""
@@ -36,7 +37,7 @@ class Sampler:
     def __post_init__(self) -> None:
         if not 0 <= self.temperature < math.inf:
             raise ValueError(f"the temperature must be 0 or more, not {self.temperature}")
-        if self.top_k is not None and self.top_k < 1:
+        if self.top_k is not None and operator.index(self.top_k) < 1:
             raise ValueError(f"top-k must be at least 1, not {self.top_k}")
         if not 0 < self.top_p <= 1:
             raise ValueError(f"top-p must be above 0 and at most 1, not {self.top_p}")
@@ -71,9 +72,9 @@ def generate(
 
     The choice is greedy unless a `sampler` says otherwise.
     """
-    tokens = [operator.index(token) for token in prompt]
-    require_fit(model, tokens, count)
-    return _generate(model, tokens, count, sampler or Sampler(), stop)
+    tokens, stops = as_tokens(prompt, "prompt"), set(as_tokens(stop, "stop"))
+    require_fit(model, tokens, operator.index(count))
+    return _generate(model, tokens, count, sampler or Sampler(), stops)
 
 
 def require_fit(model: LanguageModel, prompt: Sequence[int], count: int) -> None:
@@ -87,9 +88,7 @@ def require_fit(model: LanguageModel, prompt: Sequence[int], count: int) -> None
             f"a prompt of {len(prompt)} tokens and {count} more exceed the model's context "
             f"length of {model.context}"
         )
-    for token in prompt:
-        if not 0 <= token < model.vocab:
-            raise IndexError(f"token {token} is outside the model's vocabulary of {model.vocab}")
+    require_in_vocabulary(prompt, model.vocab)
 
 
 def _generate(
@@ -119,11 +118,11 @@ def _read_prompt(
     model: LanguageModel, prompt: list[int], cache: Cache, sampler: Sampler
 ) -> Int[Tensor, "1"]:
     """Fills the cache, and chooses the first new token."""
-    size = len(prompt) if model.depends_on_length else _PREFILL_CHUNK
+    size = len(prompt) if model._depends_on_length else _PREFILL_CHUNK
     *earlier, last = (prompt[start : start + size] for start in range(0, len(prompt), size))
     for chunk in earlier:
         model.next_logits(ht.asarray([chunk]), cache)
-        ht.eval(*cache.state_dict().values())
+        ht.eval(*tensors_of(cache))
     token = sampler(model.next_logits(ht.asarray([last]), cache))
-    ht.eval(token, *cache.state_dict().values())
+    ht.eval(token, *tensors_of(cache))
     return token
