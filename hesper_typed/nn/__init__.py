@@ -14,8 +14,8 @@ from hesper_typed.nn._activations import (
 )
 from hesper_typed.nn._attention import MultiHeadAttention, attention, rope
 from hesper_typed.nn._containers import Identity, Sequential
-from hesper_typed.nn._conv import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from hesper_typed.nn._convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from hesper_typed.nn._convolution_layers import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from hesper_typed.nn._dropout import Dropout, dropout
 from hesper_typed.nn._linear import Embedding, Linear, linear, one_hot
 from hesper_typed.nn._losses import binary_cross_entropy, cross_entropy, l1_loss, mse_loss
@@ -30,14 +30,13 @@ from hesper_typed.nn._norms import (
     rms_norm,
 )
 from hesper_typed.nn._pooling import (
-    adaptive_avg_pool2d,
     avg_pool1d,
     avg_pool2d,
     max_pool1d,
     max_pool2d,
-    upsample,
 )
 from hesper_typed.nn._recurrent import GRU, LSTM
+from hesper_typed.nn._resizing import adaptive_avg_pool2d, upsample
 from hesper_typed.transforms.module import Module
 
 __all__ = [

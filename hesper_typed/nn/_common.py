@@ -1,12 +1,17 @@
 """What several layers share."""
 
 import operator
+from typing import TypeAlias
 
 from hesper_typed import tensor as ht
+from hesper_typed.graph.build import Ints
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.gathering import positions
 from hesper_typed.tensor.pointer import node_of
+
+Single: TypeAlias = int | tuple[int]
+Pair: TypeAlias = int | tuple[int, int]
 
 
 def widened(x: Tensor) -> Tensor:
@@ -24,7 +29,8 @@ def initial_bound(fan_in: int) -> float:
     return float(fan_in**-0.5) if fan_in > 0 else 0.0
 
 
-def per_axis(value: int | tuple[int, ...], rank: int) -> tuple[int, ...]:
+def per_axis(value: int | Ints, rank: int) -> Ints:
+    """A number for each of `rank` axes, from one for all or a tuple."""
     return tuple(map(operator.index, value if isinstance(value, tuple | list) else [value] * rank))
 
 

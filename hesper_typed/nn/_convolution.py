@@ -1,20 +1,21 @@
 """Convolutions as functions. All four come down to the graph's two-dimensional one."""
 
 import math
-from typing import Literal, TypeAlias
+import operator
+from collections.abc import Sequence
+from typing import Literal, TypeAlias, TypeVar
 
 from hesper_typed import tensor as ht
 from hesper_typed.graph import build
+from hesper_typed.graph.build import Ints
 from hesper_typed.graph.primitives import Convolution
-from hesper_typed.nn._common import per_axis, per_channel
+from hesper_typed.nn._common import Pair, Single, per_axis, per_channel
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.operation import operation
 from hesper_typed.tensor.pointer import node_of
 
-Single: TypeAlias = int | tuple[int]
-Pair: TypeAlias = int | tuple[int, int]
 PaddingName: TypeAlias = Literal["same", "valid"]
-Ints: TypeAlias = tuple[int, ...]
+T = TypeVar("T")
 
 
 @operation
@@ -29,8 +30,7 @@ def conv1d(
     groups: int = 1,
 ) -> Tensor:
     """Cross-correlates `b in_channels t` with `out_channels in_channels//groups k`."""
-    widths = _widths(padding, weight.shape[2:], per_axis(dilation, 1))
-    return _convolve(x, weight, bias, per_axis(stride, 1), widths, per_axis(dilation, 1), groups)
+    return _biased(_convolve(x, weight, stride, padding, dilation, groups), bias)
 
 
 @operation
@@ -45,8 +45,7 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """Cross-correlates `b in_channels h w` with `out_channels in_channels//groups kh kw`."""
-    widths = _widths(padding, weight.shape[2:], per_axis(dilation, 2))
-    return _convolve(x, weight, bias, per_axis(stride, 2), widths, per_axis(dilation, 2), groups)
+    return _biased(_convolve(x, weight, stride, padding, dilation, groups), bias)
 
 
 @operation
@@ -62,10 +61,8 @@ def conv_transpose1d(
     output_padding: Single = 0,
 ) -> Tensor:
     """The adjoint of `conv1d`, for a weight of shape `in_channels out_channels//groups k`."""
-    strides, pads, gaps, extras = (
-        per_axis(v, 1) for v in (stride, padding, dilation, output_padding)
-    )
-    return _convolve_transposed(x, weight, bias, strides, pads, gaps, extras, groups)
+    y = _convolve_transposed(x, weight, stride, padding, dilation, output_padding, groups)
+    return _biased(y, bias)
 
 
 @operation
@@ -81,14 +78,14 @@ def conv_transpose2d(
     output_padding: Pair = 0,
 ) -> Tensor:
     """The adjoint of `conv2d`, for a weight of shape `in_channels out_channels//groups kh kw`."""
-    strides, pads, gaps, extras = (
-        per_axis(v, 2) for v in (stride, padding, dilation, output_padding)
-    )
-    return _convolve_transposed(x, weight, bias, strides, pads, gaps, extras, groups)
+    y = _convolve_transposed(x, weight, stride, padding, dilation, output_padding, groups)
+    return _biased(y, bias)
 
 
-def _widths(padding: int | Ints | str, kernel: Ints, dilations: Ints) -> list[tuple[int, int]]:
-    """The zeros before and after each spatial axis."""
+def padding_widths(
+    padding: int | Ints | str, kernel: Ints, dilations: Ints
+) -> list[tuple[int, int]]:
+    """The padding before and after each spatial axis."""
     if not isinstance(padding, str):
         return [(pad, pad) for pad in per_axis(padding, len(kernel))]
     if padding not in ("same", "valid"):
@@ -97,35 +94,42 @@ def _widths(padding: int | Ints | str, kernel: Ints, dilations: Ints) -> list[tu
     return [(n // 2, n - n // 2) if padding == "same" else (0, 0) for n in reaches]
 
 
+def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else y + per_channel(bias, y)
+
+
 def _convolve(
     x: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    strides: Ints,
-    widths: list[tuple[int, int]],
-    dilations: Ints,
+    stride: int | Ints,
+    padding: int | Ints | str,
+    dilation: int | Ints,
     groups: int,
 ) -> Tensor:
-    if len(strides) == 1:
-        row, kernel = x[:, :, None], weight[:, :, None]
-        y = _convolve(row, kernel, None, (1, *strides), [(0, 0), *widths], (1, *dilations), groups)
-        y = y.squeeze(2)
-    else:
-        op = Convolution(
-            (strides[0], strides[1]), (widths[0], widths[1]), (dilations[0], dilations[1]), groups
-        )
-        y = Tensor(build.convolution(node_of(x), node_of(weight), op))
-    return y if bias is None else y + per_channel(bias, y)
+    rank = x.ndim - 2
+    strides, dilations = per_axis(stride, rank), per_axis(dilation, rank)
+    widths = padding_widths(padding, weight.shape[2:], dilations)
+    if rank == 2:
+        op = Convolution(_pair(strides), _pair(widths), _pair(dilations), groups)
+        return Tensor(build.convolution(node_of(x), node_of(weight), op))
+    # A sequence is an image of one row.
+    op = Convolution((1, strides[0]), ((0, 0), widths[0]), (1, dilations[0]), groups)
+    row = build.convolution(node_of(x[:, :, None]), node_of(weight[:, :, None]), op)
+    return Tensor(row).squeeze(2)
+
+
+def _pair(items: Sequence[T]) -> tuple[T, T]:
+    first, second = items
+    return first, second
 
 
 def _convolve_transposed(
     x: Tensor,
     weight: Tensor,
-    bias: Tensor | None,
-    strides: Ints,
-    padding: Ints,
-    dilations: Ints,
-    extras: Ints,
+    stride: int | Ints,
+    padding: int | Ints,
+    dilation: int | Ints,
+    output_padding: int | Ints,
     groups: int,
 ) -> Tensor:
     """Convolves once for all phases of the stride, and interleaves the phases.
@@ -133,20 +137,26 @@ def _convolve_transposed(
     Output `stride*i + r` only meets the taps `stride*j + r`, so each `r` is a plain convolution
     with a shorter kernel. Spreading the input out with zeros would cost `stride` times as much.
     """
-    rank = len(strides)
-    kernels = _by_phase(_dilated(weight, dilations), strides, groups)
-    widths = [(size - 1, size - 1) for size in kernels.shape[2:]]
-    y = _convolve(x, kernels, None, (1,) * rank, widths, (1,) * rank, groups)
-    channels, lengths = weight.shape[1] * groups, y.shape[2:]
-    order = (axis for i in range(rank) for axis in (2 + rank + i, 2 + i))
-    y = y.reshape(len(x), channels, *strides, *lengths).transpose(0, 1, *order)
-    y = y.reshape(
-        len(x), channels, *(n * stride for n, stride in zip(lengths, strides, strict=True))
+    strides, pads, dilations, extras = (
+        per_axis(setting, x.ndim - 2) for setting in (stride, padding, dilation, output_padding)
     )
-    for i in range(rank):
-        full = (x.shape[2 + i] - 1) * strides[i] + dilations[i] * (weight.shape[2 + i] - 1) + 1
-        y = _window(y, 2 + i, padding[i], full - padding[i] + extras[i])
-    return y if bias is None else y + per_channel(bias, y)
+    weight = _dilated(weight, dilations)
+    kernels = _by_phase(weight, strides, groups)
+    overhangs = tuple(size - 1 for size in kernels.shape[2:])
+    y = _interleaved(_convolve(x, kernels, 1, overhangs, 1, groups), strides)
+    for axis, (step, pad, extra) in enumerate(zip(strides, pads, extras, strict=True), start=2):
+        unpadded = (x.shape[axis] - 1) * step + weight.shape[axis]
+        y = _window(y, axis, pad, unpadded - pad + extra)
+    return y
+
+
+def _interleaved(y: Tensor, strides: Ints) -> Tensor:
+    """`b channels*phases *lengths`, with each axis's phases side by side along it."""
+    rank, (b, merged, *lengths) = len(strides), y.shape
+    channels = merged // math.prod(strides)
+    order = (axis for i in range(rank) for axis in (2 + rank + i, 2 + i))
+    y = y.reshape(b, channels, *strides, *lengths).transpose(0, 1, *order)
+    return y.reshape(b, channels, *map(operator.mul, lengths, strides))
 
 
 def _dilated(weight: Tensor, dilations: Ints) -> Tensor:

@@ -13,7 +13,7 @@ def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """Zeroes each element with probability `p`, and scales the others to keep the mean."""
     _check_probability(p)
     if not training or p == 0:
-        return x
+        return x.copy()
     is_kept = ht.random.uniform(x.shape) >= p
     return ht.where(is_kept, x * (1 / (1 - p) if p < 1 else 0.0), 0.0)
 

@@ -79,6 +79,7 @@ class LayerNorm(Module):
     def __init__(
         self, dim: int, eps: float = 1e-5, elementwise_affine: bool = True, bias: bool = True
     ) -> None:
+        self.dim = dim
         self.eps = eps
         self.weight = ht.ones((dim,)) if elementwise_affine else None
         self.bias = ht.zeros((dim,)) if elementwise_affine and bias else None
@@ -91,6 +92,7 @@ class RMSNorm(Module):
     """`rms_norm` with a learned scale."""
 
     def __init__(self, dim: int, eps: float = 1e-6) -> None:
+        self.dim = dim
         self.eps = eps
         self.weight = ht.ones((dim,))
 
@@ -105,6 +107,7 @@ class GroupNorm(Module):
         if groups < 1 or channels % groups != 0:
             raise ShapeError(f"GroupNorm cannot split {channels} channels into {groups} groups")
         self.groups = groups
+        self.channels = channels
         self.eps = eps
         self.weight = ht.ones((channels,)) if affine else None
         self.bias = ht.zeros((channels,)) if affine else None
@@ -123,6 +126,7 @@ class _BatchNorm(Module):
     def __init__(
         self, channels: int, eps: float = 1e-5, momentum: float = 0.1, affine: bool = True
     ) -> None:
+        self.channels = channels
         self.eps = eps
         self.momentum = momentum
         self.weight = ht.ones((channels,)) if affine else None
@@ -150,9 +154,8 @@ class _BatchNorm(Module):
         return _affine_by_channel(y, self.weight, self.bias)
 
     def _step(self, running: Tensor, seen: Tensor) -> Tensor:
-        return (self.momentum * (ht.stop_gradient(seen).flatten() - widened(running))).astype(
-            running.dtype
-        )
+        gap = ht.stop_gradient(seen).flatten() - widened(running)
+        return (self.momentum * gap).astype(running.dtype)
 
 
 class BatchNorm1d(_BatchNorm):

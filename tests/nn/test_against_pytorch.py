@@ -22,6 +22,8 @@ LAYERS = [
     ("BatchNorm2d", (4,), {}, IMAGE),
     ("Conv1d", (4, 6, 3), {"stride": 2, "padding": 1}, SEQUENCE),
     ("Conv2d", (4, 6, (3, 2)), {"stride": (2, 1), "padding": 1, "dilation": 2, "groups": 2}, IMAGE),
+    ("Conv1d", (4, 6, 3), {"padding": 2, "padding_mode": "circular"}, SEQUENCE),
+    ("Conv2d", (4, 6, 3), {"stride": 2, "padding": (1, 2), "padding_mode": "reflect"}, IMAGE),
     ("ConvTranspose1d", (4, 6, 4), {"stride": 2, "padding": 1}, SEQUENCE),
     ("ConvTranspose2d", (4, 6, 3), {"stride": 2, "output_padding": 1, "groups": 2}, IMAGE),
     ("LSTM", (6, 5), BOTH_WAYS, SEQUENCE),
@@ -37,6 +39,9 @@ FUNCTIONS = [
     ("max_pool2d", "max_pool2d", {"kernel_size": 5, "stride": 3, "ceil_mode": True}, None),
     ("max_pool2d", "max_pool2d", {"kernel_size": 2, "padding": 1, "ceil_mode": True}, None),
     ("avg_pool2d", "avg_pool2d", {"kernel_size": 3, "stride": 2, "padding": 1}, None),
+    ("avg_pool2d", "avg_pool2d", {"kernel_size": 4, "padding": 1, "ceil_mode": True}, None),
+    ("max_pool2d", "max_pool2d", {"kernel_size": (2, 17), "stride": 2, "padding": (0, 6)}, None),
+    ("avg_pool2d", "avg_pool2d", {"kernel_size": (2, 17), "stride": 2, "padding": (0, 6)}, None),
     ("adaptive_avg_pool2d", "adaptive_avg_pool2d", {"output_size": (3, 4)}, None),
     ("upsample", "interpolate", {"scale": 2}, {"scale_factor": 2}),
     (
@@ -118,11 +123,19 @@ def test_functions_at_ties_and_kinks(torch, name, their_name, options, their_opt
     close(ht.grad(lambda x: (ours(x) * ht.asarray(direction.numpy())).sum())(tensor), x.grad)
 
 
-def test_cross_entropy(torch):
+@pytest.mark.parametrize("weight", [None, [0.5, 1, 2, 3, 0.1]])
+def test_cross_entropy(torch, weight):
     logits, labels = torch.randn(6, 5, requires_grad=True), torch.tensor([0, 4, -100, 2, 2, -100])
-    expected = torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.2)
+    expected = torch.nn.functional.cross_entropy(
+        logits, labels, weight and torch.tensor(weight), label_smoothing=0.2
+    )
     expected.backward()
-    loss = partial(nn.cross_entropy, ignore_index=-100, label_smoothing=0.2)
+    loss = partial(
+        nn.cross_entropy,
+        ignore_index=-100,
+        label_smoothing=0.2,
+        weight=weight and ht.asarray(weight),
+    )
     tensors = (ht.asarray(x.detach().numpy()) for x in (logits, labels))
     value, gradient = ht.value_and_grad(loss)(*tensors)
     close(value, expected)

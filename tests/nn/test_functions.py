@@ -114,6 +114,19 @@ def test_cross_entropy():
     close(nn.cross_entropy(ht.asarray([0.0, -math.inf]), ht.asarray(0)), 0.0)
 
 
+def test_losses_with_weights():
+    logits, labels, factors = ht.asarray(X), ht.asarray(LABELS), abs(WEIGHT)
+    losses = -np.take_along_axis(log_softmax(X), LABELS[..., None], -1)[..., 0]
+    for ignored in (None, 2):
+        loss = nn.cross_entropy(logits, labels, ignored, weight=ht.asarray(factors))
+        close(loss, np.average(losses, weights=factors[LABELS] * np.not_equal(LABELS, ignored)))
+    target = sigmoid(X[::-1])
+    loss = nn.binary_cross_entropy(logits, ht.asarray(target), pos_weight=ht.asarray(factors))
+    close(
+        loss, -(factors * target * np.log(sigmoid(X)) + (1 - target) * np.log(sigmoid(-X))).mean()
+    )
+
+
 @pytest.mark.parametrize("label", [-1, 3])
 @pytest.mark.parametrize(
     "use",
@@ -141,7 +154,9 @@ def test_dropout_keeps_the_mean_and_rests_in_eval():
     np.testing.assert_allclose(np.unique(y), [0, 4 / 3])
     assert abs(y.mean() - 1) < 0.05
     assert (layer(x).numpy() != y).any()
-    close(layer.eval()(x), np.ones(4000))
+    rested = layer.eval()(x)
+    rested += 1
+    close(rested - x, np.ones(4000))
     close(nn.dropout(x, 1.0), np.zeros(4000))
     with pytest.raises(ValueError, match="probability"):
         nn.Dropout(1.5)

@@ -6,6 +6,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import hesper_typed as ht
 from hesper_typed import nn
+from hesper_typed.graph.node import in_order
+from hesper_typed.tensor.pointer import node_of
 
 X = np.random.default_rng(0).normal(size=(2, 4, 7, 9))
 
@@ -41,6 +43,16 @@ def test_conv2d(kernel, stride, padding, widths, dilation, groups):
     layer = nn.Conv2d(4, 8, kernel, stride, padding, groups, dilation=dilation)
     expected = convolve(X, layer.weight.numpy(), stride, widths, dilation, groups)
     close(layer(ht.asarray(X)), expected + layer.bias.numpy()[:, None, None])
+
+
+@pytest.mark.parametrize(
+    ("mode", "numpys"), [("reflect", "reflect"), ("replicate", "edge"), ("circular", "wrap")]
+)
+def test_padding_modes(mode, numpys):
+    layer = nn.Conv2d(4, 3, (3, 4), padding="same", bias=False, padding_mode=mode)
+    padded = np.pad(X, [(0, 0), (0, 0), (1, 1), (1, 2)], numpys)
+    expected = convolve(padded, layer.weight.numpy(), (1, 1), [(0, 0)] * 2, (1, 1), 1)
+    close(layer(ht.asarray(X)), expected)
 
 
 def test_conv1d():
@@ -96,6 +108,32 @@ def test_pooling(kernel, stride, pad):
     close(inside, np.nanmean(seen(np.nan), (4, 5)))
 
 
+@pytest.mark.parametrize(("kernel", "stride", "pad"), [(17, 17, 0), (63, 63, 0), (20, 7, 3)])
+def test_pooling_by_long_windows(kernel, stride, pad):
+    def seen(fill):
+        row = X.reshape(2, 4, 1, 63)
+        return windows(row, (1, kernel), (1, stride), [(0, 0), (pad, pad)], fill=fill)[:, :, 0]
+
+    x = ht.asarray(X).flatten(2)
+    close(nn.max_pool1d(x, kernel, stride, pad), seen(-np.inf).max((3, 4)))
+    close(nn.avg_pool1d(x, kernel, stride, pad), seen(0).mean((3, 4)))
+
+
+@pytest.mark.parametrize("pool", [nn.max_pool1d, nn.avg_pool1d])
+def test_the_graph_does_not_grow_with_the_window(pool):
+    def nodes(length):
+        return len(list(in_order([node_of(pool(ht.zeros((2, 3, 2 * length)), length, 3))])))
+
+    assert nodes(1000) == nodes(100)
+
+
+def test_a_window_past_the_padding_averages_what_it_covers():
+    x = ht.asarray([[[1.0, 2, 3, 4]]])
+    close(nn.avg_pool1d(x, 3, 2, 1, ceil_mode=True), np.array([[[1, 3, 2]]]))
+    inside = nn.avg_pool1d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False)
+    close(inside, np.array([[[1.5, 3, 4]]]))
+
+
 def test_pooling_a_sequence():
     x = ht.asarray([[[1.0, 3.0, np.nan, 2.0, 5.0]]])
     close(nn.max_pool1d(x, 2, ceil_mode=True), np.array([[[3, np.nan, 5]]]))
@@ -123,8 +161,10 @@ def test_upsampling():
     [
         (lambda x: nn.Conv2d(4, 6, 3, groups=4), "6 channels into 4 groups"),
         (lambda x: nn.Conv2d(4, 4, 0), "kernel_size to be at least 1"),
+        (lambda x: nn.Conv1d(4, 4, (3, 3)), "1 values for kernel_size, got 2"),
+        (lambda x: nn.Conv2d(4, 4, 3, 2, "same", padding_mode="reflect")(x), "with a stride"),
         (lambda x: nn.Conv2d(4, 4, 8)(x), "window of 8 in an axis of 7"),
-        (lambda x: nn.Conv2d(4, 4, 3, stride=0)(x), "stride to be at least 1"),
+        (lambda x: nn.Conv2d(4, 4, 3, stride=0), "stride to be at least 1"),
         (lambda x: nn.Conv2d(4, 4, 3, stride=2, padding="same")(x), "with a stride"),
         (lambda x: nn.ConvTranspose2d(4, 4, 3, output_padding=1)(x), "output_padding below"),
         (lambda x: nn.ConvTranspose2d(4, 4, 1, padding=4)(x), "leaves nothing"),

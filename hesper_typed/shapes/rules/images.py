@@ -1,7 +1,7 @@
 """The rules of convolution, pooling and resizing. Channels come first."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.readers import (
@@ -19,11 +19,12 @@ from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, TensorType, Value
 
-ZERO, ONE = Size.of(0), Size.of(1)
-SPATIAL = {1: "t", 2: "h w"}
+_ZERO: Final = Size.of(0)
+_ONE: Final = Size.of(1)
+_SPATIAL: Final = {1: "t", 2: "h w"}
 
 
-class Window(NamedTuple):
+class _Window(NamedTuple):
     """How a kernel moves along one axis. `padding` is that of both ends together."""
 
     kernel: Size
@@ -36,7 +37,7 @@ class Window(NamedTuple):
         return self.dilation * (self.kernel - 1) + 1
 
 
-def per_axis(operation: str, name: str, value: Value, rank: int, least: int = 1) -> list[Size]:
+def _per_axis(operation: str, name: str, value: Value, rank: int, least: int = 1) -> list[Size]:
     """One size for every spatial axis, from one for all or a tuple."""
     sizes = [read_size(item) for item in (value if isinstance(value, tuple) else [value] * rank)]
     if len(sizes) != rank:
@@ -47,9 +48,9 @@ def per_axis(operation: str, name: str, value: Value, rank: int, least: int = 1)
     return sizes
 
 
-def _windows(operation: str, rank: int, options: Mapping[str, Value]) -> list[Window]:
+def _windows(operation: str, rank: int, options: Mapping[str, Value]) -> list[_Window]:
     kernels, strides, dilations = (
-        per_axis(operation, name, options.get(name, OPAQUE), rank)
+        _per_axis(operation, name, options.get(name, OPAQUE), rank)
         for name in ("kernel_size", "stride", "dilation")
     )
     padding = options.get("padding", OPAQUE)
@@ -58,13 +59,13 @@ def _windows(operation: str, rank: int, options: Mapping[str, Value]) -> list[Wi
             raise ShapeError(f'{operation} cannot have padding="same" with a stride')
         pads = [gap * (kernel - 1) for kernel, gap in zip(kernels, dilations, strict=True)]
     else:
-        each = per_axis(operation, "padding", ZERO if padding == "valid" else padding, rank, 0)
+        each = _per_axis(operation, "padding", _ZERO if padding == "valid" else padding, rank, 0)
         pads = [2 * pad for pad in each]
-    return list(map(Window, kernels, strides, pads, dilations))
+    return list(map(_Window, kernels, strides, pads, dilations))
 
 
 def _slid(
-    operation: str, x: Shape, windows: list[Window], *, rounds_up: bool = False
+    operation: str, x: Shape, windows: list[_Window], *, rounds_up: bool = False
 ) -> list[Size]:
     """How many places each window takes on the last axes of `x`."""
     sizes = []
@@ -88,11 +89,11 @@ def _convolution(operation: str, rank: int, x: TensorType, options: Mapping[str,
         read_size(options.get(name, OPAQUE)) for name in ("in_channels", "out_channels", "groups")
     )
     check_groups(operation, groups, inputs, outputs)
-    match({"in_channels": inputs}, x=(x, f"b in_channels {SPATIAL[rank]}"))
+    match({"in_channels": inputs}, x=(x, f"b in_channels {_SPATIAL[rank]}"))
     windows = _windows(operation, rank, options)
     if "transpose" not in operation.lower():
         return Shape([x.shape[0], outputs, *_slid(operation, x.shape, windows)])
-    extras = per_axis(operation, "output_padding", options.get("output_padding", OPAQUE), rank, 0)
+    extras = _per_axis(operation, "output_padding", options.get("output_padding", OPAQUE), rank, 0)
     sizes = []
     for size, window, extra in zip(x.shape.split_last(rank)[1], windows, extras, strict=True):
         limit = window.stride.maximum(window.dilation).value
@@ -130,12 +131,12 @@ def _register_convolution(function: str, layer: str, rank: int) -> None:
         x: TensorType,
         weight: TensorType,
         bias: TensorType | None = None,
-        stride: Value = ONE,
-        padding: Value = ZERO,
+        stride: Value = _ONE,
+        padding: Value = _ZERO,
         *,
-        dilation: Value = ONE,
-        groups: Size = ONE,
-        output_padding: Value = ZERO,
+        dilation: Value = _ONE,
+        groups: Size = _ONE,
+        output_padding: Value = _ZERO,
     ) -> TensorType:
         match(weight=(weight, " ".join("_" * (2 + rank))))
         whole, part = weight.shape[0], weight.shape[1] * groups
@@ -169,13 +170,13 @@ def _register_pool(name: str, rank: int) -> None:
         x: TensorType,
         kernel_size: Value,
         stride: Value = None,
-        padding: Value = ZERO,
+        padding: Value = _ZERO,
         *,
-        dilation: Value = ONE,
+        dilation: Value = _ONE,
         ceil_mode: bool | None = False,
         count_include_pad: object = None,
     ) -> TensorType:
-        match(x=(x, f"b c {SPATIAL[rank]}"))
+        match(x=(x, f"b c {_SPATIAL[rank]}"))
         stride = kernel_size if stride is None else stride
         options = {"kernel_size": kernel_size, "stride": stride, "padding": padding}
         windows = _windows(name, rank, options | {"dilation": dilation})
@@ -186,7 +187,7 @@ def _register_pool(name: str, rank: int) -> None:
         return TensorType(Shape([x.shape[0], x.shape[1], *known]), floating(x))
 
 
-for _rank in SPATIAL:
+for _rank in _SPATIAL:
     _register_convolution(f"conv{_rank}d", f"Conv{_rank}d", _rank)
     _register_convolution(f"conv_transpose{_rank}d", f"ConvTranspose{_rank}d", _rank)
     _register_pool(f"max_pool{_rank}d", _rank)
@@ -197,13 +198,13 @@ for _rank in SPATIAL:
 def adaptive_avg_pool2d(x: TensorType, output_size: Value) -> TensorType:
     name = "adaptive_avg_pool2d"
     match(x=(x, "b c h w"))
-    sizes = per_axis(name, "output_size", output_size, 2)
+    sizes = _per_axis(name, "output_size", output_size, 2)
     return TensorType(Shape([x.shape[0], x.shape[1], *sizes]), floating(x))
 
 
 @rule("upsample", x=read_tensor, scale=read_as_is, mode=read_as_is)
 def upsample(x: TensorType, scale: Value, *, mode: Value = "nearest") -> TensorType:
     match(x=(x, "b c h w"))
-    rows, columns = per_axis("upsample", "scale", scale, 2)
+    rows, columns = _per_axis("upsample", "scale", scale, 2)
     shape = Shape([x.shape[0], x.shape[1], x.shape[-2] * rows, x.shape[-1] * columns])
     return TensorType(shape, floating(x) if mode == "bilinear" else x.dtypes)

@@ -153,10 +153,23 @@ def distance(
     return _pointwise_loss(prediction, target, reduction)
 
 
-@rule("binary_cross_entropy", logits=read_tensor, target=read_tensor, reduction=read_as_is)
+@rule(
+    "binary_cross_entropy",
+    logits=read_tensor,
+    target=read_tensor,
+    reduction=read_as_is,
+    pos_weight=optional(read_tensor),
+)
 def binary_cross_entropy(
-    logits: TensorType, target: TensorType, *, reduction: Value = "mean"
+    logits: TensorType,
+    target: TensorType,
+    *,
+    reduction: Value = "mean",
+    pos_weight: TensorType | None = None,
 ) -> TensorType:
+    if pos_weight is not None:
+        with about("pos_weight"):
+            stretch(require(pos_weight, FLOATING).shape, logits.shape)
     return _pointwise_loss(logits, target, reduction)
 
 
@@ -167,6 +180,7 @@ def binary_cross_entropy(
     ignore_index=unread,
     reduction=read_as_is,
     label_smoothing=unread,
+    weight=optional(read_tensor),
 )
 def cross_entropy(
     logits: TensorType,
@@ -175,12 +189,17 @@ def cross_entropy(
     *,
     reduction: Value = "mean",
     label_smoothing: object = None,
+    weight: TensorType | None = None,
 ) -> TensorType:
     """`*batch classes` with integers `*batch`."""
     dtypes = floating(logits)
     with about("labels"):
         require(labels, INTEGER)
-    batch, _ = logits.shape.split_last(1)
+    batch, (classes,) = logits.shape.split_last(1)
+    if weight is not None:
+        match({"classes": classes}, weight=(weight, "classes"))
+        with about("weight"):
+            require(weight, FLOATING)
     if batch.differs_from(labels.shape):
         raise ShapeError(
             f"cross_entropy of logits {logits.shape} needs labels {batch}, got {labels.shape}",

@@ -204,3 +204,13 @@ def adaptive_avg_pool2d_of_signals(x: Float[Tensor, "b c t"]) -> object:
 def upsample_of_signals(x: Float[Tensor, "b c t"]) -> object:
     # error: the ranks differ [shape]
     return nn.upsample(x, 2)
+
+
+def class_weights(logits: Float[Tensor, "n k"], labels: Int[Tensor, " n"]) -> object:
+    # error: classes is k, not n [shape]
+    return nn.cross_entropy(logits, labels, weight=logits[:, 0])
+
+
+def positive_weights(logits: Float[Tensor, "n k"]) -> object:
+    # error: n is not k [shape]
+    return nn.binary_cross_entropy(logits, logits, pos_weight=logits[:, 0])

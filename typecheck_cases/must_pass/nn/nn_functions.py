@@ -31,12 +31,14 @@ def encoded(labels: Int[Tensor, "b t"], classes: int) -> Float32[Tensor, "b t cl
 
 def losses(x: Float[Tensor, "n k"], y: Float[Tensor, "n k"]) -> Float[Tensor, ""]:
     each = nn.binary_cross_entropy(x, y, reduction="none")  # shape: n k
+    each = nn.binary_cross_entropy(each, y, reduction="none", pos_weight=y[0])  # shape: n k
     return nn.mse_loss(each, y) + nn.l1_loss(x, y, reduction="sum")  # shape: ()
 
 
 def token_losses(
     logits: Float[Tensor, "b t v"], labels: Int[Tensor, "b t"]
 ) -> Float[Tensor, "b t"]:
+    _ = nn.cross_entropy(logits, labels * 0, weight=logits[0, 0])  # shape: ()
     return nn.cross_entropy(logits, labels * 0, ignore_index=-1, reduction="none")  # shape: b t
 
 
@@ -66,4 +68,4 @@ def pooled(x: Float[Tensor, "b c h w"]) -> Tensor:
     same = nn.avg_pool2d(halved, 3, stride=1, padding=1)  # shape: b c 2*h 2*w
     fixed = nn.adaptive_avg_pool2d(same, (2, 7))  # shape: b c 2 7
     row = nn.max_pool1d(fixed[:, :, 0], 2, ceil_mode=True)  # shape: b c 4
-    return nn.avg_pool1d(row, 2)  # shape: b c 2
+    return nn.avg_pool1d(row, 3, ceil_mode=True)  # shape: b c 2

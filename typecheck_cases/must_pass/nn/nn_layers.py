@@ -20,7 +20,7 @@ def weights(d: int) -> None:
 
 
 def images(x: Float[Tensor, "b 3 h w"], c: int) -> Tensor:
-    x = nn.Conv2d(3, c, 3, padding=1)(x)  # shape: b c h w
+    x = nn.Conv2d(3, c, 3, padding=1, padding_mode="reflect")(x)  # shape: b c h w
     x = nn.ConvTranspose2d(c, 4, 4, stride=2, padding=1)(x)  # shape: b 4 2*h 2*w
     x = nn.Conv2d(4, 4, (1, 3), padding="same", dilation=2, groups=4)(x)  # shape: b 4 2*h 2*w
     return nn.GroupNorm(2, 4)(nn.BatchNorm2d(4)(x))  # shape: b 4 2*h 2*w

@@ -1,0 +1,202 @@
+"""Convolutional layers. Channels come first, and a size may be one number or one for each axis."""
+
+import math
+from typing import ClassVar, Final, Generic, Literal, TypeAlias, TypeVar, cast
+
+from jaxtyping import Float
+
+from hesper_typed import tensor as ht
+from hesper_typed.nn._common import initial_bound, per_axis
+from hesper_typed.nn._convolution import (
+    PaddingName,
+    conv1d,
+    conv2d,
+    conv_transpose1d,
+    conv_transpose2d,
+    padding_widths,
+)
+from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.rules.images import check_groups
+from hesper_typed.shapes.size import Size
+from hesper_typed.tensor import Tensor
+from hesper_typed.transforms.module import Module
+
+PaddingMode: TypeAlias = Literal["zeros", "reflect", "replicate", "circular"]
+PerAxis = TypeVar("PerAxis", bound=tuple[int, ...])
+"""`tuple[int]` in a 1d layer, and `tuple[int, int]` in a 2d one."""
+
+_MODES_OF_PAD: Final[dict[PaddingMode, Literal["reflect", "edge", "wrap"]]] = {
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
+
+
+class _Layer(Module, Generic[PerAxis]):
+    """Keeps each setting as a tuple, as PyTorch does."""
+
+    _rank: ClassVar[int]
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | PerAxis,
+        stride: int | PerAxis,
+        dilation: int | PerAxis,
+        groups: int,
+    ) -> None:
+        check_groups(type(self).__name__, *map(Size.of, (groups, in_channels, out_channels)))
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.kernel_size = self._setting("kernel_size", kernel_size, least=1)
+        self.stride = self._setting("stride", stride, least=1)
+        self.dilation = self._setting("dilation", dilation, least=1)
+        self.groups = groups
+
+    def _setting(self, name: str, value: int | PerAxis, *, least: int = 0) -> PerAxis:
+        sizes, layer = per_axis(value, self._rank), type(self).__name__
+        if len(sizes) != self._rank:
+            raise ShapeError(f"{layer} needs {self._rank} values for {name}, got {len(sizes)}")
+        if min(sizes) < least:
+            raise ShapeError(f"{layer} needs {name} to be at least {least}, got {min(sizes)}")
+        return cast(PerAxis, sizes)
+
+
+class _Conv(_Layer[PerAxis]):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | PerAxis,
+        stride: int | PerAxis = 1,
+        padding: int | PerAxis | PaddingName = 0,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        dilation: int | PerAxis = 1,
+        padding_mode: PaddingMode = "zeros",
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, stride, dilation, groups)
+        if padding_mode != "zeros" and padding_mode not in _MODES_OF_PAD:
+            raise ValueError(f"padding_mode must be one of zeros, {', '.join(_MODES_OF_PAD)}")
+        if padding == "same" and set(self.stride) != {1}:
+            raise ShapeError(f'{type(self).__name__} cannot have padding="same" with a stride')
+        self.padding: PerAxis | PaddingName = (
+            padding if isinstance(padding, str) else self._setting("padding", padding)
+        )
+        self.padding_mode = padding_mode
+        shape = (out_channels, in_channels // groups, *self.kernel_size)
+        bound = initial_bound(math.prod(shape[1:]))
+        self.weight = ht.random.uniform(shape, low=-bound, high=bound)
+        self.bias = ht.random.uniform((out_channels,), low=-bound, high=bound) if bias else None
+
+    def _padded(self, x: Tensor) -> tuple[Tensor, int | PerAxis | PaddingName]:
+        """The input, and the padding that is left to the convolution, which adds zeros for free."""
+        if self.padding_mode == "zeros":
+            return x, self.padding
+        widths = padding_widths(self.padding, self.kernel_size, self.dilation)
+        return ht.pad(x, [(0, 0), (0, 0), *widths], mode=_MODES_OF_PAD[self.padding_mode]), 0
+
+
+class _ConvTranspose(_Layer[PerAxis]):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | PerAxis,
+        stride: int | PerAxis = 1,
+        padding: int | PerAxis = 0,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        dilation: int | PerAxis = 1,
+        output_padding: int | PerAxis = 0,
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, stride, dilation, groups)
+        self.padding = self._setting("padding", padding)
+        self.output_padding = self._setting("output_padding", output_padding)
+        shape = (in_channels, out_channels // groups, *self.kernel_size)
+        bound = initial_bound(math.prod(shape[1:]))
+        self.weight = ht.random.uniform(shape, low=-bound, high=bound)
+        self.bias = ht.random.uniform((out_channels,), low=-bound, high=bound) if bias else None
+
+
+class Conv1d(_Conv[tuple[int]]):
+    """`conv1d` with a bias, and a weight `out_channels in_channels//groups k`."""
+
+    _rank = 1
+    weight: Float[Tensor, "out_channels in_channels//groups _"]
+
+    def __call__(self, x: Float[Tensor, "b in_channels t"]) -> Float[Tensor, "b out_channels _"]:
+        padded, padding = self._padded(x)
+        return conv1d(
+            padded,
+            self.weight,
+            self.bias,
+            self.stride,
+            padding,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
+
+
+class Conv2d(_Conv[tuple[int, int]]):
+    """`conv2d` with a bias, and a weight `out_channels in_channels//groups kh kw`."""
+
+    _rank = 2
+    weight: Float[Tensor, "out_channels in_channels//groups _ _"]
+
+    def __call__(
+        self, x: Float[Tensor, "b in_channels h w"]
+    ) -> Float[Tensor, "b out_channels _ _"]:
+        padded, padding = self._padded(x)
+        return conv2d(
+            padded,
+            self.weight,
+            self.bias,
+            self.stride,
+            padding,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
+
+
+class ConvTranspose1d(_ConvTranspose[tuple[int]]):
+    """`conv_transpose1d` with a bias, and a weight `in_channels out_channels//groups k`."""
+
+    _rank = 1
+    weight: Float[Tensor, "in_channels out_channels//groups _"]
+
+    def __call__(self, x: Float[Tensor, "b in_channels t"]) -> Float[Tensor, "b out_channels _"]:
+        return conv_transpose1d(
+            x,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            dilation=self.dilation,
+            groups=self.groups,
+            output_padding=self.output_padding,
+        )
+
+
+class ConvTranspose2d(_ConvTranspose[tuple[int, int]]):
+    """`conv_transpose2d` with a bias, and a weight `in_channels out_channels//groups kh kw`."""
+
+    _rank = 2
+    weight: Float[Tensor, "in_channels out_channels//groups _ _"]
+
+    def __call__(
+        self, x: Float[Tensor, "b in_channels h w"]
+    ) -> Float[Tensor, "b out_channels _ _"]:
+        return conv_transpose2d(
+            x,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            dilation=self.dilation,
+            groups=self.groups,
+            output_padding=self.output_padding,
+        )
