@@ -1,6 +1,13 @@
-"""The attention composite in terms of other primitives: its value and its gradients."""
+"""The attention composite in terms of other primitives: its value and its gradients.
+
+A weight of zero does not hide a NaN or an infinity from a matmul. So where some keys are hidden,
+the matmuls that sum over a query's keys, or a key's queries, are given only finite numbers.
+"""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Final
 
 from hesper_typed.graph import build
 from hesper_typed.graph.derivatives import Term
@@ -8,61 +15,163 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Attention, Function, Reduction
 from hesper_typed.shapes.dtypes import DType
 
+_MOST_SCORES: Final = 1 << 24
+_FEWEST_QUERIES: Final = 256
+"""Queries are taken in blocks of at most so many scores, or else of so many queries a head."""
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Some neighbouring queries, and the first `keys` keys, which are all that they may see.
+
+    Its arrays are `float32`, and those with a row for each query are `b kv_heads group*queries n`:
+    the queries that share a key head make one matrix.
+    """
+
+    node: Node
+    queries: range
+    keys: int
+    masks: list[Term]
+    """A query may see a key where all of these are true."""
+
+    def of_queries(self, x: Node) -> Node:
+        rows = build.narrow(x, 2, self.queries.start, len(self.queries))
+        return _by_key_head(_wide(rows), self.node)
+
+    def of_keys(self, x: Node) -> Node:
+        return _wide(build.narrow(x, 2, 0, self.keys))
+
+    def by_query_head(self, x: Node) -> Node:
+        return build.reshape(x, (*self.node.shape[:2], len(self.queries), x.shape[3]))
+
+    def if_allowed(self, pairs: Term, otherwise: float) -> Term:
+        for mask in self.masks:
+            pairs = pairs.where(mask, otherwise)
+        return pairs
+
+    def safe(self, x: Node) -> Node:
+        """`x` with zeros for the numbers that a weight of zero would not hide."""
+        return Term(x).where(_is_finite(Term(x))).node if self.masks else x
+
 
 def decompose(op: Attention, node: Node) -> Node:
-    q, k, v, *mask = node.inputs
-    weights = _by_key_head(_weights(op, q, k, *mask), k)
-    return _like(node, build.matmul(weights, _wide(v)))
+    results = []
+    for block in _blocks(op, node):
+        values = block.of_keys(node.inputs[2])
+        weights = _weights(op, block)
+        result = Term(build.matmul(weights.node, block.safe(values)))
+        if block.masks:
+            result += _seen_infinities(block.if_allowed(weights.like(1), 0), Term(values))
+        results.append(block.by_query_head(result.node))
+    return build.cast(build.concat(results, 2), node.dtype)
 
 
 def gradients(op: Attention, node: Node, gradient: Node) -> list[Node | None]:
     """Computes the weights again, so that the forward pass need not store them."""
-    q, k, v, *mask = node.inputs
-    weights = _by_key_head(_weights(op, q, k, *mask), k)
-    queries, of_result, result = (_by_key_head(_wide(x), k) for x in (q, gradient, node))
-    of_weights = build.matmul(of_result, build.transpose(_wide(v)))
-    expected = build.reduce((Term(of_result) * Term(result)).node, Reduction.SUM, [3])
-    of_scores = ((Term(of_weights) - Term(expected)) * Term(weights) * op.scale).node
-    return [
-        _like(q, build.matmul(of_scores, _wide(k))),
-        _like(k, build.matmul(build.transpose(of_scores), queries)),
-        _like(v, build.matmul(build.transpose(weights), of_result)),
-        *(None for _ in mask),
-    ]
+    if node.inputs[1].shape[2] == 0:
+        return [None] * len(node.inputs)
+    # The last block has the most keys, so the others can use its memory after it.
+    blocks = [_block_gradients(op, block, gradient) for block in _blocks(op, node)][::-1]
+    totals = blocks[0] if len(blocks) == 1 else _summed_in_turn(blocks)
+    return [*(build.cast(total, node.dtype) for total in totals), *(None for _ in node.inputs[3:])]
 
 
-def _weights(op: Attention, q: Node, k: Node, mask: Node | None = None) -> Node:
-    """The `float32` softmax of the scores, `b heads t s`."""
-    shape = (*q.shape[:3], k.shape[2])
-    if 0 in shape:
-        return build.constant(0, shape, DType.float32)
-    products = build.matmul(_by_key_head(_wide(q), k), build.transpose(_wide(k)))
-    scores = Term(build.reshape(products, shape)) * op.scale
-    for allowed in (mask, _causal_mask(*shape[2:]) if op.causal else None):
-        if allowed is not None:
-            scores = scores.where(Term(allowed), -math.inf)
+def _blocks(op: Attention, node: Node) -> Iterator[_Block]:
+    (batch, heads, queries, _), keys = node.shape, node.inputs[1].shape[2]
+    most = max(_MOST_SCORES // max(batch * heads * keys, 1), _FEWEST_QUERIES)
+    for start in range(0, queries, most):
+        rows = range(start, min(start + most, queries))
+        seen = min(max(rows.stop + keys - queries, 1), keys) if op.causal else keys
+        yield _Block(node, rows, seen, _masks(op, node, rows, seen))
+
+
+def _masks(op: Attention, node: Node, rows: range, keys: int) -> list[Term]:
+    q, k, _, *masks = node.inputs
+    shape = (*q.shape[:2], len(rows), keys)
+    masks = [build.strided_slice(mask, (0, 0, rows.start, 0), (1,) * 4, shape) for mask in masks]
+    if op.causal:
+        last = Term(build.reshape(build.iota(len(rows)), (len(rows), 1)))
+        last += rows.start + k.shape[2] - q.shape[2]
+        positions = Term(build.broadcast(build.iota(keys), shape[2:]))
+        masks.append(build.broadcast(positions.apply(Function.LESS_EQUAL, last).node, shape))
+    return [Term(_by_key_head(mask, node)) for mask in masks]
+
+
+def _weights(op: Attention, block: _Block) -> Term:
+    """The softmax of the scores. A NaN that a query sees spreads even to its hidden keys."""
+    q, k = block.node.inputs[:2]
+    products = Term(build.matmul(block.of_queries(q), build.transpose(block.of_keys(k))))
+    if block.keys == 0:
+        return products
+    scores = block.if_allowed(products * op.scale, -math.inf)
     # Both bounds act only on a row with no key, and turn its 0/0 into 0.
     peak = build.identity(build.reduce(scores.node, Reduction.MAX, [3]), stops_gradient=True)
     weights = (scores - Term(peak).apply(Function.MAXIMUM, -3.4e38)).apply(Function.EXP)
     total = Term(build.reduce(weights.node, Reduction.SUM, [3]))
-    return (weights / total.apply(Function.MAXIMUM, 1e-30)).node
+    return weights / total.apply(Function.MAXIMUM, 1e-30)
 
 
-def _causal_mask(queries: int, keys: int) -> Node:
-    last_seen = Term(build.reshape(build.iota(queries), (queries, 1))) + (keys - queries)
-    positions = Term(build.broadcast(build.iota(keys), (queries, keys)))
-    return positions.apply(Function.LESS_EQUAL, last_seen).node
+def _seen_infinities(allowed: Term, values: Term) -> Term:
+    """The sum of the values that a query sees and that are not finite. `allowed` is 0 or 1."""
+    is_nan = values.apply(Function.ISNAN)
+
+    def where_seen(infinity: float) -> Term:
+        # A NaN counts as both infinities, which sum to one.
+        is_there = values.apply(Function.EQUAL, infinity).apply(Function.BITWISE_OR, is_nan)
+        count = Term(build.matmul(allowed.node, _wide(is_there.node)))
+        return count.like(infinity).where(count.apply(Function.NOT_EQUAL, 0))
+
+    return where_seen(math.inf) + where_seen(-math.inf)
 
 
-def _by_key_head(x: Node, k: Node) -> Node:
-    """`b heads t n` as `b kv_heads group*t n`: the queries that share a key head, as one matrix."""
-    b, heads, t, n = x.shape
-    return build.reshape(x, (b, k.shape[1], heads // k.shape[1] * t, n))
+def _block_gradients(op: Attention, block: _Block, gradient: Node) -> list[Node]:
+    """What the block adds to the gradients of the queries, the keys and the values."""
+    q, k, v = block.node.inputs[:3]
+    weights, of_result = _weights(op, block), block.of_queries(gradient)
+    of_weights = Term(build.matmul(of_result, build.transpose(block.of_keys(v))))
+    products = Term(of_result) * Term(block.of_queries(block.node))
+    expected = Term(build.reduce(products.node, Reduction.SUM, [3]))
+    if block.masks:
+        # What `safe` takes out of a query's row, NaN weights bring to the keys that it sees.
+        weights = block.if_allowed(weights.where(_is_finite(expected), math.nan), 0)
+    of_scores = block.if_allowed((of_weights - expected) * weights * op.scale, 0).node
+    of_q = block.by_query_head(build.matmul(of_scores, block.safe(block.of_keys(k))))
+    of_k = build.matmul(build.transpose(of_scores), block.safe(block.of_queries(q)))
+    of_v = build.matmul(build.transpose(weights.node), block.safe(of_result))
+    return [_placed(of_q, q, block.queries.start), _placed(of_k, k, 0), _placed(of_v, v, 0)]
+
+
+def _summed_in_turn(blocks: list[list[Node]]) -> list[Node]:
+    """Sums the three gradients as one array, so that each block is done with before the next.
+
+    Summed apart, the first gradient would leave every block's scores waiting for the second.
+    """
+    first, *others = (
+        Term(build.concat([build.reshape(part, (part.size,)) for part in parts], 0))
+        for parts in blocks
+    )
+    total, start, sums = sum(others, first).node, 0, []
+    for part in blocks[0]:
+        sums.append(build.reshape(build.narrow(total, 0, start, part.size), part.shape))
+        start += part.size
+    return sums
+
+
+def _placed(rows: Node, whole: Node, start: int) -> Node:
+    """Zeros in the shape of `whole`, but for `rows` from `start`."""
+    after = whole.shape[2] - start - rows.shape[2]
+    return build.pad(rows, [(0, 0), (0, 0), (start, after), (0, 0)])
+
+
+def _by_key_head(x: Node, attention: Node) -> Node:
+    batch, heads, queries, length = x.shape
+    key_heads = attention.inputs[1].shape[1]
+    return build.reshape(x, (batch, key_heads, heads // key_heads * queries, length))
+
+
+def _is_finite(x: Term) -> Term:
+    return x.apply(Function.ABS).apply(Function.LESS, math.inf)
 
 
 def _wide(x: Node) -> Node:
     return build.cast(x, DType.float32)
-
-
-def _like(model: Node, x: Node) -> Node:
-    return build.cast(build.reshape(x, model.shape), model.dtype)
