@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from functools import singledispatch
-from typing import TypeAlias
+from functools import reduce, singledispatch
+from typing import Final, TypeAlias
 
 from hesper_typed.graph import attention, build, convolution
 from hesper_typed.graph import primitives as p
@@ -13,6 +13,9 @@ from hesper_typed.graph.primitives import Function, Reduction
 from hesper_typed.shapes.dtypes import FLOATING
 
 Gradients: TypeAlias = Sequence[Node | None]
+
+_SPARSE_SHARE: Final = 16
+"""Parts of more than one in so many elements are few, and are faster added in one fused pass."""
 
 
 def backpropagate(result: Node, sources: Sequence[Node]) -> list[Node]:
@@ -25,15 +28,39 @@ def backpropagate(result: Node, sources: Sequence[Node]) -> list[Node]:
             active.add(node)
             steps.append(node)
 
-    totals = {result: build.constant_like(1, result)}
+    parts = {result: [build.constant_like(1, result)]}
     for node in reversed(steps):
-        if (gradient := totals.pop(node, None)) is None or node.size == 0:
+        if node not in parts or node.size == 0:
             continue
+        gradient = _sum(parts.pop(node))
         for operand, part in zip(node.inputs, pullback(node.op, node, gradient), strict=True):
             if part is not None and operand in active:
-                earlier = totals.get(operand)
-                totals[operand] = part if earlier is None else (Term(earlier) + Term(part)).node
-    return [totals.get(source) or build.constant_like(0, source) for source in sources]
+                parts.setdefault(operand, []).append(part)
+    totals = {x: _sum(parts[x]) if x in parts else build.constant_like(0, x) for x in sources}
+    return [totals[source] for source in sources]
+
+
+def _sum(parts: Sequence[Node]) -> Node:
+    """Sparse parts come last, and are added in place, so that a loop over rows stays linear."""
+    return reduce(_plus, sorted(parts, key=_is_sparse))
+
+
+def _plus(total: Node, part: Node) -> Node:
+    if not _is_sparse(part):
+        return (Term(total) + Term(part)).node
+    _, *indices, values = part.inputs
+    if isinstance(part.op, p.WriteSlice):
+        old = build.strided_slice(total, part.op.starts, part.op.steps, values.shape)
+        values = (Term(old) + Term(values)).node
+    return Node(part.op, (total, *indices, values), part.shape, part.dtype)
+
+
+def _is_sparse(part: Node) -> bool:
+    """Whether it is zeros but for a little, as the gradient of a small slice or gather is."""
+    match part.op:
+        case p.WriteSlice() | p.Scatter(adds=True) if part.inputs[0].op == p.Constant(0):
+            return part.inputs[-1].size * _SPARSE_SHARE <= part.size
+    return False
 
 
 def _carries_gradient(node: Node) -> bool:

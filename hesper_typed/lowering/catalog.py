@@ -1,5 +1,5 @@
 """Imports every module that registers a rewrite or a hand-tuned kernel."""
 
-from hesper_typed.lowering import attention, custom, gather, matmul, rows, scan, scatter, sort
+from hesper_typed.lowering import attention, custom, matmul, ranges, rows, scan, scatter, sort
 
-__all__ = ["attention", "custom", "gather", "matmul", "rows", "scan", "scatter", "sort"]
+__all__ = ["attention", "custom", "matmul", "ranges", "rows", "scan", "scatter", "sort"]

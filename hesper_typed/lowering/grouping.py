@@ -4,7 +4,7 @@ That makes chains with shared parts, matmul epilogues, and row kernels with seve
 """
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -62,6 +62,7 @@ class _Grouper:
         self._stages = {stage.node: stage for stage in stages}
         self._target = target
         self._turns = itertools.count()
+        self._read_by: defaultdict[Node, list[Node]] = defaultdict(list)
         # A node is stored unless all of its readers are in its group.
         self._readers = Counter(required)
         for stage in stages:
@@ -69,7 +70,7 @@ class _Grouper:
 
     def add(self, stage: Stage, *, may_join: bool) -> None:
         draft = self._alone(stage)
-        needed = {self.drafts[node] for node in set(stage.needs()) if node in self.drafts}
+        needed = self._must_precede(stage)
         levels = {other: self._level(stage, other) for other in needed} if may_join else {}
         # A kernel with a shape of its own cannot be taken into another, so it is asked first.
         hosts = sorted(
@@ -89,6 +90,13 @@ class _Grouper:
                 break
         for other in needed - {draft}:
             other.is_read = True
+
+    def _must_precede(self, stage: Stage) -> set[_Draft]:
+        """The groups that it reads, and those that have read what it is about to overwrite."""
+        earlier = [*stage.needs(), *(self._read_by[stage.base] if stage.base else ())]
+        for node in set(stage.needs()) - {stage.base}:
+            self._read_by[node].append(stage.node)
+        return {self.drafts[node] for node in earlier if node in self.drafts}
 
     def _alone(self, stage: Stage) -> _Draft:
         draft = _Draft(stage.source.size, [stage], turn=next(self._turns))

@@ -3,7 +3,7 @@
 A pointwise node is inlined into its reader unless that would compute it twice.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -58,8 +58,11 @@ def base_of(node: Node) -> Node | None:
     return None
 
 
-def choose(order: Sequence[Node], required: Iterable[Node], fuse: bool) -> Inlining:
-    inlining = Inlining({*required, *filter(is_given, order)}, {}, [])
+def choose(
+    order: Sequence[Node], required: Iterable[Node], saved: Collection[Node], fuse: bool
+) -> Inlining:
+    """The `required` nodes head stages. So do the `saved` ones, and nothing reads past those."""
+    inlining = Inlining({*required, *saved, *filter(is_given, order)}, {}, [])
     free = _free_nodes(order)
     demands: dict[Node, _Demand] = {}
     for node in reversed(order):
@@ -67,7 +70,7 @@ def choose(order: Sequence[Node], required: Iterable[Node], fuse: bool) -> Inlin
         if demand is not None and not _is_inlined(node, demand, free, fuse):
             inlining.once.add(node)
         if node in inlining.once:
-            _pass_on(node, _start(node, inlining), demands)
+            _pass_on(node, _start(node, inlining, saved), demands)
         elif demand is not None:
             _pass_on(node, demand, demands)
     inlining.needed += (node for node in order if node in demands or node in inlining.once)
@@ -115,12 +118,12 @@ def _viewed(node: Node) -> Node:
     return node
 
 
-def _start(node: Node, inlining: Inlining) -> _Demand:
+def _start(node: Node, inlining: Inlining, saved: Collection[Node]) -> _Demand:
     """Notes what a stage needs to find stored, and gives its own demand."""
     if base := base_of(node):
         inlining.once.add(base)
     if type(node.op) in LOWERINGS:
-        operands = tuple(map(_strided_operand, node.inputs[1:] if base else node.inputs))
+        operands = tuple(_strided_operand(x, saved) for x in node.inputs[1 if base else 0 :])
         if base:
             operands = (Operand(base, View.contiguous(node.shape, node.dtype)), *operands)
         inlining.operands[node] = operands
@@ -131,10 +134,10 @@ def _start(node: Node, inlining: Inlining) -> _Demand:
     return _Demand(1, node.inputs[-1].size if is_over_operand else node.size)
 
 
-def _strided_operand(node: Node) -> Operand:
+def _strided_operand(node: Node, saved: Collection[Node]) -> Operand:
     """The node as a view of one to be stored, which is a copy only where strides cannot do."""
     chain: list[Node] = []
-    while type(node.op) in VIEWS:
+    while type(node.op) in VIEWS and node not in saved:
         chain.append(node)
         node = node.inputs[0]
     view = View.contiguous(node.shape, node.dtype)

@@ -73,8 +73,8 @@ class IndexCheck:
 class Plan:
     """Launches to run in order. A buffer in neither `inputs` nor `outputs` is scratch.
 
-    An output may have an input's buffer, either as it is or written in place. Empty nodes have no
-    buffer and appear in neither mapping.
+    An output may have an input's buffer, either as it is or written in place. Empty nodes appear in
+    neither mapping, except for an output that a check affects: its buffer only bears the report.
     """
 
     launches: list[Launch] = field(default_factory=list)

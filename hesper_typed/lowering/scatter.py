@@ -12,6 +12,7 @@ from hesper_typed.lowering.access import around
 from hesper_typed.lowering.elementwise import wants_vectors
 from hesper_typed.lowering.ports import computed_type
 from hesper_typed.lowering.primitives import Put, Unset
+from hesper_typed.lowering.ranges import scatter_in_ranges
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.tuned import Job, lowers, rewrites
 from hesper_typed.shader.expression import name
@@ -23,6 +24,10 @@ _TERMS_PER_PASS: Final = 1024
 @dataclass(frozen=True, slots=True)
 class SortedAdd(p.Primitive):
     """`(base, values, sorted indices, their order)`: adds along the middle of three axes."""
+
+
+# First, because the rewrite below never declines.
+rewrites(p.Scatter)(scatter_in_ranges)
 
 
 @rewrites(p.Scatter)
@@ -74,8 +79,7 @@ def _lower(job: Job) -> None:
         else:
             kernel.read("sums", sums, vectors=vectors)
         if is_last:
-            kernel.read("result", job.output, vectors=vectors)
-            kernel.write("result", job.output, vectors=vectors)
+            kernel.update("result", job.output, values.size, vectors=vectors)
             rounded = kernel.program.shader.function(f"fn rounded(sum: {type}) -> {type}")
             rounded.return_(functions.convert(name("sum", type), values.dtype))
         else:

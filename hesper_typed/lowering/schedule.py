@@ -6,7 +6,6 @@ from functools import partial
 
 import hesper_typed.lowering.catalog  # noqa: F401
 from hesper_typed.graph import primitives as p
-from hesper_typed.graph.custom import Dispatch
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.lowering.cutting import cut
 from hesper_typed.lowering.elementwise import copy, lower_elementwise
@@ -15,12 +14,14 @@ from hesper_typed.lowering.grouping import make_groups
 from hesper_typed.lowering.groups import Group
 from hesper_typed.lowering.inlining import choose, is_given, unreshaped
 from hesper_typed.lowering.lifetimes import Lifetimes, is_leaf, lifetimes
-from hesper_typed.lowering.plan import Buffer, IndexCheck, Launch, Plan
+from hesper_typed.lowering.plan import Buffer, Launch, Plan
 from hesper_typed.lowering.primitives import Unset
 from hesper_typed.lowering.redoing import redo_steps
 from hesper_typed.lowering.reduction import lower_rows
+from hesper_typed.lowering.reports import has_report, index_checks
 from hesper_typed.lowering.reuse import reused_launches, reused_plan
-from hesper_typed.lowering.simplify import Simplifier
+from hesper_typed.lowering.saving import save_parts
+from hesper_typed.lowering.simplify import simplified
 from hesper_typed.lowering.stages import make_stages
 from hesper_typed.lowering.storage import GRANULE, device_bytes
 from hesper_typed.lowering.target import Target
@@ -42,41 +43,48 @@ def lower(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Plan
 
 def _plan(order: Sequence[Node], lives: Lifetimes, target: Target, fuse: bool) -> Plan:
     kept, dead = lives
-    simplifier = Simplifier(target, kept)
-    for node in order:
-        if is_leaf(node):
-            simplifier.add_leaf(node)
-        else:
-            simplifier.add(node)
-    copies = simplifier.copies
+    copies = simplified(order, kept, target)
     results = {node: unreshaped(copies[node]) for node in kept if node.size}
     leaves = {copies[node]: node for node in order if is_leaf(node) and node.size}
-
     private = in_order(results.values())
-    required = set(results.values())
-    inlining = choose(private, required, fuse)
+    unused = _unused_checks(order, copies, private)
+    required = {*results.values(), *unused}
+    protected = required | {leaf for leaf, node in leaves.items() if node not in dead}
+    private = in_order([*results.values(), *unused]) if unused else private
+
+    groups = _groups(private, required, protected, target, fuse)
+    memory = Memory(
+        {node: _buffer_for(node) for node in private if is_given(node)},
+        {node: Buffer(GRANULE) for node in private if has_report(node)},
+    )
+    inputs = {leaves[node]: buffer for node, buffer in memory.buffers.items() if node in leaves}
+    launches = list(_launches(groups, memory, protected, target))
+    outputs = {node: memory.buffers[result] for node, result in results.items()}
+    checks = index_checks(order, kept, copies, memory.reports)
+    for check in checks:
+        outputs |= {node: _buffer_for(node) for node in check.affects if node not in outputs}
+    return Plan(launches, inputs, outputs, checks)
+
+
+def _unused_checks(
+    order: Sequence[Node], copies: Mapping[Node, Node], private: Sequence[Node]
+) -> list[Node]:
+    """Indices that simplifying did away with, as those of empty rows, must still be checked."""
+    checks = (copies[node] for node in order if isinstance(copies[node].op, p.CheckIndex))
+    used = set(private)
+    return [check for check in checks if check not in used]
+
+
+def _groups(
+    order: Sequence[Node], required: set[Node], protected: set[Node], target: Target, fuse: bool
+) -> list[Group]:
+    order, saved = save_parts(order, protected)
+    inlining = choose(order, required, saved, fuse)
     cut(inlining, target)
     groups = make_groups(make_stages(inlining, fuse), required, target, fuse)
     if fuse:
         redo_steps(groups, required)
-
-    memory = Memory()
-    for node in private:
-        if is_given(node):
-            memory.buffers[node] = _buffer_for(node)
-        elif isinstance(node.op, p.CheckIndex) or (
-            isinstance(node.op, Dispatch) and node.op.failure
-        ):
-            memory.reports[node] = Buffer(GRANULE)
-    inputs = {leaves[node]: buffer for node, buffer in memory.buffers.items() if node in leaves}
-    protected = required | {leaf for leaf, node in leaves.items() if node not in dead}
-    launches = list(_launches(groups, memory, protected, target))
-    return Plan(
-        launches,
-        inputs,
-        {node: memory.buffers[result] for node, result in results.items()},
-        list(_index_checks(private, results, memory)),
-    )
+    return groups
 
 
 def _buffer_for(node: Node) -> Buffer:
@@ -116,23 +124,3 @@ def _write(group: Group, memory: Memory, target: Target) -> list[Launch]:
         LOWERINGS[type(job.node.op)].lower(job)
         return job.launches
     return (lower_rows if group.rows else lower_elementwise)(group, memory, target)
-
-
-def _index_checks(
-    order: Sequence[Node], results: Mapping[Node, Node], memory: Memory
-) -> Iterator[IndexCheck]:
-    if not memory.reports:
-        return
-    bits = {check: 1 << place for place, check in enumerate(memory.reports)}
-    depends: dict[Node, int] = {}
-    for node in order:
-        depends[node] = bits.get(node, 0)
-        for operand in node.inputs:
-            depends[node] |= depends[operand]
-    for check, buffer in memory.reports.items():
-        affected = (node for node, result in results.items() if depends[result] & bits[check])
-        if isinstance(check.op, Dispatch):
-            yield IndexCheck(buffer, 0, check.dtype, frozenset(affected), check.op.failure)
-        else:
-            assert isinstance(check.op, p.CheckIndex)
-            yield IndexCheck(buffer, check.op.size, check.inputs[0].dtype, frozenset(affected))

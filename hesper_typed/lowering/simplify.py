@@ -9,9 +9,11 @@ from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.node import Node, in_order
+from hesper_typed.lowering.lifetimes import is_leaf
 from hesper_typed.lowering.primitives import VIEWS, Pad, Unset
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.tuned import REWRITES
+from hesper_typed.shapes.dtypes import DType
 
 _MOST_PARTS: Final = 4
 """A fused `Concat` takes a binding and a branch for each part. Longer ones are written in turn."""
@@ -19,9 +21,18 @@ _MOST_PARTS: Final = 4
 _ZERO_IF_AN_OPERAND_IS_EMPTY: Final = (p.Matmul, p.Attention, p.Convolution)
 
 
-class Simplifier:
-    """Copies nodes, operands first. `Identity` goes, and the registered rewrites are applied."""
+def simplified(order: Iterable[Node], kept: Iterable[Node], target: Target) -> dict[Node, Node]:
+    """The copy of each node. `Identity` goes, and the registered rewrites are applied."""
+    simplifier = _Simplifier(target, kept)
+    for node in order:
+        if is_leaf(node):
+            simplifier.add_leaf(node)
+        else:
+            simplifier.add(node)
+    return simplifier.copies
 
+
+class _Simplifier:
     def __init__(self, target: Target, kept: Iterable[Node]) -> None:
         self.copies: dict[Node, Node] = {}
         self._target = target
@@ -74,7 +85,7 @@ def _unset(node: Node) -> Node:
 def _constant(value: float, like: Node) -> Node:
     if 0 in like.shape:
         return _unset(like)
-    if like.dtype.value == "float16":
+    if like.dtype is DType.float16:
         with np.errstate(over="ignore"):
             value = float(np.float16(value))
     return build.constant_like(value, like)

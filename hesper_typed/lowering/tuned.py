@@ -27,8 +27,6 @@ from hesper_typed.shader.expression import name
 from hesper_typed.shader.types import U32
 from hesper_typed.shapes.dtypes import DType
 
-__all__ = ["Job", "Kernel", "lowers", "rewrites", "spread"]
-
 _WORKGROUP: Final = 64
 
 Rewrite: TypeAlias = Callable[[Node, Target], Node | None]
@@ -143,6 +141,13 @@ class Kernel:
             f"fn {kind}_{name}(i: u32, v: {type}) {{ {self._accessor(view, kind)}(i, v); }}"
         )
         self._elements = max(self._elements, view.size)
+
+    def update(self, name: str, view: View, elements: int, *, vectors: bool = False) -> None:
+        """`read` and `write`, for a kernel that touches no more than `elements` of the view."""
+        self.read(name, view, vectors=vectors)
+        self.write(name, view, vectors=vectors)
+        self._elements = min(elements, view.size)
+        self.program.port(view.buffer, view.dtype).reach(view.bounds, view, self._elements)
 
     def result(self, *, vectors: bool = False, span: range | None = None) -> None:
         """Defines `store(i, value)`, or with `vectors` only `store4(i / 4, value)`.
