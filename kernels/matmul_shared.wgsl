@@ -19,11 +19,17 @@ fn share(turn: u32, along_depth: bool) -> vec2u {
     return vec2u(turn % ${WIDTH}u, turn / ${WIDTH}u * 4u);
 }
 
+// Where a run lies among those of its depth. Neighbours that stage the same lines at different
+// depths would otherwise all store to the same banks.
+fn swizzled(run: u32, depth: u32) -> u32 {
+    return run ^ (depth * ${32 // STAGE}u / 4u);
+}
+
 fn work(group: u32, lane: u32) {
     let tile = tile_at(group);
     let stages_left = lane < 128u;
     let own = share(lane % 128u, select(${RIGHT_ALONG_DEPTH}, ${LEFT_ALONG_DEPTH}, stages_left));
-    let slot = select(${STAGE * WIDTH}u, 0u, stages_left) + own.y * ${WIDTH}u + own.x;
+    let slot = select(${STAGE * WIDTH}u, 0u, stages_left) + own.y * ${WIDTH}u + swizzled(own.x, own.y);
     let rows = left_cursor(tile.batch, tile.row + own.x * 4u);
     let columns = right_cursor(tile.batch, tile.column + own.x * 4u);
     let y = lane / 16u;
@@ -48,14 +54,18 @@ fn work(group: u32, lane: u32) {
         #end
         workgroupBarrier();
 
-        for (var at = 0u; at < ${STAGE * WIDTH}u; at += ${WIDTH}u) {
+        for (var depth = 0u; depth < ${STAGE}u; depth += 4u) {
+            let lefts = depth * ${WIDTH}u + swizzled(y, depth);
+            let rights = depth * ${WIDTH}u + swizzled(x, depth) + ${STAGE * WIDTH}u;
+            #for j in range(4)
             #for b in range(ROWS // 4)
-            let left_${b} = staged[at + y + ${16 * b}u];
+            let left_${j}_${b} = staged[lefts + ${j * WIDTH + 16 * b}u];
             #end
             #for c in range(RUNS)
-            let right_${c} = staged[at + x + ${STAGE * WIDTH + 16 * c}u];
+            let right_${j}_${c} = staged[rights + ${j * WIDTH + 16 * c}u];
             #for r in range(ROWS)
-            sum_${r}_${c} = multiply_add(left_${r // 4}[${r % 4}], right_${c}, sum_${r}_${c});
+            sum_${r}_${c} = multiply_add(left_${j}_${r // 4}[${r % 4}], right_${j}_${c}, sum_${r}_${c});
+            #end
             #end
             #end
         }

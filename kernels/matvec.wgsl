@@ -19,7 +19,6 @@ fn main(
     #if SHARING == "subgroup"
     @builtin(subgroup_id) subgroup: u32,
     @builtin(num_subgroups) subgroups: u32,
-    @builtin(subgroup_invocation_id) member: u32,
     #end
 ) {
     let group = id.x + grid.x * (id.y + grid.y * id.z);
@@ -71,8 +70,10 @@ fn main(
     #if DEPTH_LANES > 1
     #for r in range(ROWS)
     #if SHARING == "subgroup"
+    // Only a barrier is sure to bring a subgroup together after loops of different lengths.
+    workgroupBarrier();
     sum_${r}_0 = subgroupAdd(sum_${r}_0);
-    if member == 0u {
+    if lane == subgroupBroadcastFirst(lane) {
         partial[subgroup] = sum_${r}_0;
     }
     workgroupBarrier();
@@ -80,7 +81,6 @@ fn main(
     for (var other = 1u; other < subgroups; other++) {
         sum_${r}_0 += partial[other];
     }
-    workgroupBarrier();
     #else
     for (var half = ${DEPTH_LANES // 2}u; half > 0u; half /= 2u) {
         partial[lane] = sum_${r}_0;

@@ -8,12 +8,14 @@ fn ${NAME}_of_sharers(own: ${TYPE}, local: u32, sharer: u32) -> ${TYPE} {
     var whole = own;
     workgroupBarrier(); // An earlier reduction may still be reading.
 #if SUBGROUPS
-    // The sharers are neighbours, and a subgroup is a run of neighbours.
-    let width = min(subgroupAdd(1u), p.sharers);
-    for (var distance = 1u; distance < width; distance *= 2u) {
+    // The sharers are neighbours. Shuffles join them only if a subgroup is a run of neighbours too.
+    let shuffled = min(subgroupAdd(1u), p.sharers);
+    for (var distance = 1u; distance < shuffled; distance *= 2u) {
         whole = ${NAME}_of_pair(whole, subgroupShuffleXor(whole, distance));
     }
-    ${NAME}_parts[local] = whole;
+    let is_scattered = atomicLoad(&scattered_invocations) > 0u;
+    let width = select(shuffled, 1u, is_scattered);
+    ${NAME}_parts[local] = select(whole, own, is_scattered);
     workgroupBarrier();
     let first = local - sharer;
     whole = ${NAME}_parts[first];

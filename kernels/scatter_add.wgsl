@@ -25,13 +25,22 @@ fn run(task: u32) {
         return;
     }
     let end = min(first - first % p.reach + p.reach, p.count);
-    var sum = term(outer, first, column);
+    // By blocks of terms, since the rounding error of a running sum grows with its length.
+    var sum = ${TYPE}();
+    var block = term(outer, first, column);
+    var terms = 1u;
     for (var i = first - first % p.step + p.step; i < end; i += p.step) {
         if load_sorted(i) != index {
             break;
         }
-        sum ${OPERATOR}= term(outer, i, column);
+        if terms % 32u == 0u {
+            sum ${OPERATOR}= block;
+            block = ${TYPE}();
+        }
+        block ${OPERATOR}= term(outer, i, column);
+        terms++;
     }
+    sum ${OPERATOR}= block;
 #if LAST
     let place = ((outer * p.rows + u32(index)) * p.inner + column) / ${LANES}u;
     store${WIDE}_result(place, rounded(load${WIDE}_result(place) ${OPERATOR} sum));

@@ -20,8 +20,6 @@ from hesper_typed.shader.block import Block
 from hesper_typed.shader.expression import Expr, name
 from hesper_typed.shader.types import U32
 
-_WORKGROUP: Final = 256
-
 _FEWEST_FOR_VECTORS: Final = 1 << 15
 """Smaller kernels are scalar, so that no length or offset that changes can cost a compilation."""
 
@@ -29,16 +27,20 @@ _FEWEST_FOR_VECTORS: Final = 1 << 15
 def wants_vectors(elements: int, target: Target) -> bool:
     """Whether a generated kernel over so many elements should take four at a time, if it can."""
     usual = "vector" if elements >= _FEWEST_FOR_VECTORS else "scalar"
-    return target.variant("elements", usual) == "vector"
+    return target.variant("elements", usual, ("scalar", "vector")) == "vector"
 
 
-def entry_point(program: Program, size: int) -> tuple[Block, Expr, Expr]:
-    """Starts `main`. Gives the workgroup's number in a `spread`, and the invocation's in it."""
+def entry_point(program: Program, size: int, *builtins: str) -> tuple[Block, Expr, Expr]:
+    """Starts `main`. Gives the workgroup's number in a `spread`, and the invocation's in it.
+
+    Each of `builtins` is a further `u32` parameter, under its own name.
+    """
+    further = "".join(f"    @builtin({builtin}) {builtin}: u32,\n" for builtin in builtins)
     block = program.shader.function(
         f"@compute @workgroup_size({size})\nfn main(\n"
         "    @builtin(workgroup_id) id: vec3<u32>,\n"
         "    @builtin(num_workgroups) grid: vec3<u32>,\n"
-        "    @builtin(local_invocation_index) local: u32,\n)"
+        f"    @builtin(local_invocation_index) local: u32,\n{further})"
     )
     workgroup = block.let(name("(id.z * grid.y + id.y) * grid.x + id.x", U32), "workgroup")
     return block, workgroup, name("local", U32)
@@ -97,14 +99,14 @@ def _launches(
     memory: Memory,
     target: Target,
 ) -> list[Launch]:
-    counter = Counter(FLAT, size)
+    counter, invocations = Counter(FLAT, size), target.full_workgroup
 
     def write(span: range) -> Program:
         program = Program(title, target)
         program.flops = flops * len(span) // size
-        block, workgroup, local = entry_point(program, _WORKGROUP)
+        block, workgroup, local = entry_point(program, invocations)
         first = program.define("first", span.start)
-        index = block.let(first + (workgroup * _WORKGROUP + local) * lanes, FLAT)
+        index = block.let(first + (workgroup * invocations + local) * lanes, FLAT)
         with block.if_(index >= program.define("end", span.stop)):
             block.return_()
         scope = Scope(program, memory, len(span), {counter: span})
@@ -112,6 +114,6 @@ def _launches(
         return program
 
     return [
-        program.launch(spread(-(-len(span) // (lanes * _WORKGROUP)), target), len(span))
+        program.launch(spread(-(-len(span) // (lanes * invocations)), target), len(span))
         for span, program in pieces(write, size, lanes)
     ]

@@ -17,6 +17,7 @@ from hesper_typed.lowering.tuned import Job, lowers, rewrites
 _LONGEST_PART: Final = 16_384
 """Bounds the rounding error of a running sum, and keeps loops under Mesa 22's 65,535 passes."""
 _SHORTEST_PART: Final = 512
+_MOST_PARTIAL_SUMS: Final = 1 << 24
 _PART_GRANULE: Final = 32
 """No block of depths straddles two parts."""
 _WORTH_ALIGNING: Final = 256
@@ -51,9 +52,12 @@ def _split_depth(node: Node, target: Target) -> Node | None:
     """Splits a sum that is too long for one invocation, or that would leave the device idle."""
     left, right = node.inputs
     depth = left.shape[-1] if isinstance(node.op, p.Matmul) else math.prod(right.shape[1:])
-    busy_outputs = 1 << (12 if target.is_cpu else 17)
+    sums = 1 << (12 if target.is_cpu else 17)  # So many keep the device busy.
+    if depth > _LONGEST_PART:
+        # Short parts round less, and so many of them cost little beside reading the operands.
+        sums = max(sums, min((left.size + right.size) // 8, _MOST_PARTIAL_SUMS))
     is_matvec = node.shape[-2:].count(1) == 1
-    parts = 1 if is_matvec and depth <= _LONGEST_PART else busy_outputs // node.size
+    parts = 1 if is_matvec and depth <= _LONGEST_PART else sums // node.size
     parts = max(min(parts, depth // _SHORTEST_PART), -(-depth // _LONGEST_PART))
     if parts == 1 or depth < 4 * _SHORTEST_PART:
         return None

@@ -79,7 +79,12 @@ class _RowKernel:
         self._layout = layout
         self._scope = scope
         self._program = program = scope.program
-        self._block, workgroup, local = entry_point(program, layout.workgroup_size)
+        builtins = ("subgroup_invocation_id", "subgroup_size") if layout.uses_subgroups else ()
+        self._block, workgroup, local = entry_point(program, layout.workgroup_size, *builtins)
+        self._local = local
+        if layout.uses_subgroups:
+            program.shader.declare(render("subgroup_survey", SIZE=layout.workgroup_size))
+            self._block.line("survey_subgroups({}, subgroup_invocation_id, subgroup_size);", local)
         first, end = program.define("first", span.start), program.define("end", span.stop)
         if layout.is_serial:
             place = (workgroup * layout.workgroup_size + local) * layout.tasks_at_once
@@ -220,7 +225,7 @@ class _RowKernel:
             shader.declare(
                 render("reduce", NAME=title, TYPE=str(type), SIZE=size, SUBGROUPS=shuffles)
             )
-        return call(f"{title}_of_sharers", type, packed, name("local", U32), self._sharer)
+        return call(f"{title}_of_sharers", type, packed, self._local, self._sharer)
 
     def _keep_per_row(self, stage: Stage, value: Expr) -> None:
         if self._layout.is_serial:

@@ -5,11 +5,11 @@ from typing import Final
 
 from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
-from hesper_typed.graph.node import Node
+from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.primitives import Function, Reduction
 from hesper_typed.lowering.elementwise import wants_vectors
 from hesper_typed.lowering.groups import Rows
-from hesper_typed.lowering.ports import computed_type
+from hesper_typed.lowering.ports import computed_type, page_bytes
 from hesper_typed.lowering.positions import (
     Counter,
     coordinates,
@@ -18,10 +18,13 @@ from hesper_typed.lowering.positions import (
     strided,
     total,
 )
-from hesper_typed.lowering.primitives import PartialReduce
+from hesper_typed.lowering.primitives import POINTWISE, PartialReduce
+from hesper_typed.lowering.storage import array_bytes, device_bytes
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.tuned import rewrites
 from hesper_typed.shapes.dtypes import FLOATING, DType
+
+_VARIANTS: Final = ("serial", "subgroup", "workgroup")
 
 _LONGEST_SERIAL: Final = 4096
 """With the most passes that a kernel can have, this stays under Mesa 22's limit on loops."""
@@ -38,7 +41,6 @@ _WIDE: Final = 256
 _UNCACHED: Final = 1 << 18
 
 _CPU_WORKGROUP: Final = 16
-_GPU_WORKGROUP: Final = 256
 _STEPS_PER_SHARER: Final = 4
 _NEIGHBOURING_ROWS: Final = 32
 """Where rows lie side by side in memory, so many are read together, for the loads to coalesce."""
@@ -71,7 +73,7 @@ class RowLayout:
         self.element = total(0, ((along, 1), (strided(row, *kept), 1)))
 
         wants_serial = target.is_cpu and length <= _LONGEST_SERIAL and self.task.extent > 1
-        variant = target.variant("reduce", "serial" if wants_serial else "subgroup")
+        variant = target.variant("reduce", "serial" if wants_serial else "subgroup", _VARIANTS)
         runs_along_row = rows.are_reduced[-1]
         self.is_serial = variant == "serial"
         self.uses_subgroups = variant == "subgroup" and target.has_subgroups and runs_along_row
@@ -82,7 +84,7 @@ class RowLayout:
         self.has_long_sums = self.is_serial or target.is_cpu
         self.workgroup_size, self.sharers, self.spacing = _CPU_WORKGROUP, 1, 1
         if not self.is_serial:
-            size = self.workgroup_size = _CPU_WORKGROUP if target.is_cpu else _GPU_WORKGROUP
+            size = self.workgroup_size = _CPU_WORKGROUP if target.is_cpu else target.full_workgroup
             side_by_side = 1 if runs_along_row else min(self.rows, _NEIGHBOURING_ROWS, size)
             steps = -(-length // (self.columns_at_once * _STEPS_PER_SHARER))
             self.sharers = min(_power_of_two(steps), size // _power_of_two(side_by_side))
@@ -132,7 +134,7 @@ def _in_chunks(node: Node, target: Target) -> Node | None:
     if chunk is None:
         return None
     if reduction in (Reduction.ARGMAX, Reduction.ARGMIN):
-        return build.reshape(_position_in_chunks(x, reduction, axes), node.shape)
+        return build.reshape(_position_in_chunks(x, reduction, axes, chunk), node.shape)
     whole = build.reduce(partial(widened(x), reduction, axes, chunk), reduction, (0,))
     return build.cast(build.reshape(whole, node.shape), node.dtype)
 
@@ -141,16 +143,32 @@ def _chunk(node: Node, reduction: Reduction, target: Target) -> int | None:
     rows, elements = Rows.of(node), node.inputs[0].size
     length, runs_along_row = elements // node.size, rows.are_reduced[-1]
     is_wide = not runs_along_row and rows.sizes[-1] >= _WIDE and elements >= _UNCACHED
+    if not runs_along_row and (paged := _chunk_of_one_page(node.inputs[0], rows, target)) < length:
+        return min(paged, _CHUNK)
     if target.is_cpu and reduction is Reduction.SUM and is_wide and length > 4 * _STREAMS:
         return _STREAMS
-    can_share = runs_along_row and target.variant("reduce", "") != "serial"
+    can_share = runs_along_row and target.variant("reduce", "subgroup", _VARIANTS) != "serial"
     return _CHUNK if length > (_LONGEST_SHARED if can_share else _LONGEST_SERIAL) else None
 
 
-def _position_in_chunks(x: Node, reduction: Reduction, axes: tuple[int, ...]) -> Node:
+def _chunk_of_one_page(x: Node, rows: Rows, target: Target) -> int:
+    """How far down its columns a launch may go, which is all the way unless bindings run out."""
+    room = target.max_storage_buffers // 2 * page_bytes(target)
+    if device_bytes(x) <= room:
+        return x.size
+    # What is broadcast from smaller arrays takes no pages, however large it is.
+    sources = in_order([x], lambda node: type(node.op) not in POINTWISE)
+    if sum(device_bytes(node) for node in sources if type(node.op) not in POINTWISE) <= room:
+        return x.size
+    axes = list(zip(rows.sizes, rows.are_reduced, strict=True))[rows.are_reduced.index(True) :]
+    width = math.prod(size for size, is_reduced in axes if not is_reduced)
+    return max(page_bytes(target) // array_bytes(width, x.dtype), 2)
+
+
+def _position_in_chunks(x: Node, reduction: Reduction, axes: tuple[int, ...], chunk: int) -> Node:
     """The first position among those of the chunks whose extreme is the whole row's."""
     extreme = Reduction.MAX if reduction is Reduction.ARGMAX else Reduction.MIN
-    values, positions = partial(x, extreme, axes, _CHUNK), partial(x, reduction, axes, _CHUNK)
+    values, positions = partial(x, extreme, axes, chunk), partial(x, reduction, axes, chunk)
     best = build.broadcast(build.reduce(values, extreme, (0,)), values.shape)
     is_best = build.elementwise(Function.EQUAL, values, best)
     if x.dtype in FLOATING:

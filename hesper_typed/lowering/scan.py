@@ -9,11 +9,16 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Reduction
 from hesper_typed.lowering.access import around
 from hesper_typed.lowering.ports import computed_type
+from hesper_typed.lowering.program import spread
 from hesper_typed.lowering.rows import partial, widened
 from hesper_typed.lowering.target import Target
+from hesper_typed.lowering.templates import render
 from hesper_typed.lowering.tuned import Job, lowers, rewrites
+from hesper_typed.lowering.views import View
 
 _CHUNK: Final = 256
+_LONGEST_SERIAL: Final = 32
+"""On a GPU. So short a row is one line of the cache, and would leave most of a workgroup idle."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,13 +57,22 @@ def _lower(job: Job) -> None:
         kernel.read("carries", *carries)
     kernel.result()
     type = computed_type(x.dtype)
-    kernel.launch_tasks(
-        "scan",
-        outer * chunks * inner,
-        flops=x.size,
-        accumulator=type.dtype,
-        TYPE=str(type),
-        OPERATOR="+" if is_sum else "*",
-        START=0 if is_sum else 1,
-        CARRIES=bool(carries),
-    )
+    constants = {"TYPE": str(type), "OPERATOR": "+" if is_sum else "*", "CARRIES": bool(carries)}
+    tasks = outer * chunks * inner
+    if _shares_chunks(x, job.target):
+        kernel.parameters(groups=tasks)
+        source = render("scan_workgroup", LANES=_CHUNK, **constants)
+        kernel.launch(source, spread(tasks, job.target), flops=x.size, accumulator=type.dtype)
+    else:
+        start = 0 if is_sum else 1
+        kernel.launch_tasks(
+            "scan", tasks, flops=x.size, accumulator=type.dtype, START=start, **constants
+        )
+
+
+def _shares_chunks(x: View, target: Target) -> bool:
+    """Along the last axis, invocations with a chunk each would load a chunk's length apart."""
+    _, length, inner = x.shape
+    usual = "serial" if target.is_cpu or length <= _LONGEST_SERIAL else "workgroup"
+    can_share = inner == 1 and target.max_workgroup_invocations >= _CHUNK
+    return target.variant("scan", usual, ("serial", "workgroup")) == "workgroup" and can_share

@@ -1,5 +1,6 @@
 """What lowering needs to know of a device."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 
@@ -24,6 +25,17 @@ class Target:
     variants: tuple[tuple[str, str], ...] = ()
     """Pairs of a kernel and the variant to use for it, where the usual choice is overridden."""
 
-    def variant(self, kernel: str, usual: str) -> str:
-        """The variant of `kernel` to use: `usual`, unless it is overridden."""
-        return dict(self.variants).get(kernel, usual)
+    @property
+    def full_workgroup(self) -> int:
+        """256 invocations, or the greatest power of two where a phone allows fewer."""
+        return min(256, 1 << (self.max_workgroup_invocations.bit_length() - 1))
+
+    def variant(self, kernel: str, usual: str, known: Collection[str]) -> str:
+        """The variant of `kernel` to use: `usual`, unless it is overridden by another `known`."""
+        wanted = dict(self.variants).get(kernel, usual)
+        if wanted not in known:
+            raise ValueError(
+                f"{kernel} has no variant {wanted!r}: it has {', '.join(known)}. "
+                "Correct HESPER_TARGET, or run `hesper tune --reset`"
+            )
+        return wanted

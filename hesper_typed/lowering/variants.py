@@ -100,12 +100,8 @@ class Family(Generic[V]):
         """An override that the device cannot run is passed over, as in a stale tuning."""
         by_name = {variant.name: variant for variant in self.variants}
         usual = (self.on_cpu if target.is_cpu else self.on_gpu)[problem]
-        wanted = target.variant(self.name, target.variant(f"{self.name}.{problem}", usual[0]))
-        if wanted not in by_name:
-            raise ValueError(
-                f"{self.name} has no variant {wanted!r}: it has {', '.join(by_name)}. "
-                "Correct HESPER_TARGET, or run `hesper tune --reset`"
-            )
+        tuned = target.variant(f"{self.name}.{problem}", usual[0], by_name)
+        wanted = target.variant(self.name, tuned, by_name)
         return next(by_name[name] for name in (wanted, *usual) if by_name[name].runs_on(target))
 
 

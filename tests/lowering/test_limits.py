@@ -1,5 +1,7 @@
 """Sizes at and beyond a device's limits, on the device."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -31,8 +33,38 @@ def test_sums_of_millions_are_accurate(family):
     check([reduce("sum", array(tenths)), reduce("sum", columns, 0)], rtol=2e-6, **family)
 
 
-def test_a_scan_of_millions_is_accurate():
-    check([build.scan(array(np.full(2_000_003, 0.1)), Reduction.SUM, 0)], rtol=1e-5)
+@pytest.mark.parametrize("scan", ["serial", "workgroup"])
+def test_a_scan_of_millions_is_accurate(scan):
+    tenths = array(np.full(2_000_003, 0.1))
+    check([build.scan(tenths, Reduction.SUM, 0)], rtol=1e-5, variants=(("scan", scan),))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
+@pytest.mark.parametrize("length", [33, 256, 777])
+def test_a_gpu_scans_rows_by_workgroups(dtype, length):
+    rng = np.random.default_rng(0)
+    terms = array(rng.integers(-3, 4, (length, 3)), dtype)
+    signs = array(rng.choice([-1, 1], (3, length)), dtype)
+    scans = [
+        apply("add", build.scan(build.transpose(terms), Reduction.SUM, 1), signs),
+        build.scan(signs, Reduction.PROD, 1),
+    ]
+    assert all("workgroupBarrier" in lower([x], Target()).launches[-1].wgsl for x in scans)
+    check(scans, is_cpu=False)
+
+
+@pytest.mark.parametrize("count", [30_000, pytest.param(2_000_000, marks=pytest.mark.full)])
+def test_many_values_added_into_one_slot_are_accurate(count):
+    tenths, slot = array(np.full(count, 0.1)), indices(np.zeros(count), 1)
+    check([build.scatter(array([0.0]), slot, tenths, 0, adds=True)], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (4, 1), (32, 32)])
+def test_long_inner_products_are_accurate(rows, columns):
+    depth = 3_000_000 // rows
+    left, right = array(np.full((rows, depth), 0.1)), array(np.ones((depth, columns)))
+    exact = depth * float(np.float32(0.1))
+    np.testing.assert_allclose(runtime.read(build.matmul(left, right)), exact, rtol=6e-6)
 
 
 @FAMILIES
@@ -174,6 +206,25 @@ def test_an_index_out_of_range_is_reported_even_where_it_is_not_used(rows):
         runtime.read(build.narrow(picked, 0, 0, 1))
 
 
+def test_an_index_out_of_range_is_reported_where_nothing_is_picked():
+    def picked(table):
+        return build.gather(table, indices([0, 9], 5), 0)
+
+    added = build.scatter(normal(5, 0), indices([0, 9], 5), normal(2, 0), 0, adds=True)
+    overwritten = build.write_slice(picked(normal(5)), (0,), (1,), normal(2))
+    for result in [
+        reduce("sum", picked(normal(5, 0))),
+        reduce("sum", added),
+        reduce("sum", build.narrow(picked(normal(5)), 0, 0, 0)),
+        overwritten,
+    ]:
+        innocent = apply("exp", array(0.0))
+        runtime.evaluate([result, innocent])
+        assert runtime.read(innocent) == 1
+        with pytest.raises(IndexError, match="index 9"):
+            runtime.read(result)
+
+
 @pytest.mark.parametrize("length", [33, 1000, 70_001])
 def test_a_sort_is_stable(length):
     x = np.random.default_rng(0).integers(-20, 20, (2, length)).astype(np.float32)
@@ -232,6 +283,33 @@ def test_a_table_may_have_more_pages_than_a_kernel_has_bindings():
     ends = apply("add", build.narrow(table, 0, 0, 3), build.narrow(table, 0, 997, 3))
     picked = build.gather(table, indices([[0, 999, 203], [204, 500, -7]], 1000), 0)
     check([ends, picked], portable=True, max_binding_bytes=4096)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_sorts_scatters_and_columns_may_have_more_pages_than_a_kernel_has_bindings(dtype):
+    rng = np.random.default_rng(0)
+    table, few = (array(rng.integers(-4, 5, (rows, 60)), dtype) for rows in (310, 5))
+    many, some = indices(rng.integers(0, 5, 310), 5), indices([0, 309, 33, 34, 33], 310)
+    results = [
+        build.argsort(table),
+        *(build.scatter(few, many, table, 0, adds=adds) for adds in (True, False)),
+        build.scatter(table, some, few, 0, adds=True),
+        *(reduce(name, table, 0) for name in ("sum", "max", "argmin")),
+    ]
+    check(results, portable=True, max_binding_bytes=4096)
+
+
+def test_columns_that_are_only_broadcast_are_not_cut_for_the_sake_of_pages():
+    left, right = (build.placeholder(shape, DType.float32) for shape in [(300, 1), (1, 1 << 23)])
+    assert len(lower([reduce("max", apply("add", left, right), 0)], Target()).launches) == 1
+
+
+def test_a_phone_with_small_workgroups_gets_small_workgroups():
+    x = normal(3, 5000)
+    results = [softmax(x), apply("exp", normal(999)), build.scan(x, Reduction.SUM, 1)]
+    for launch in lower(results, Target(max_workgroup_invocations=128)).launches:
+        assert int(re.search(r"@workgroup_size\((\d+)", launch.wgsl)[1]) <= 128
+    check(results, rtol=1e-4, atol=1e-4, is_cpu=False, max_workgroup_invocations=128)
 
 
 def test_what_needs_too_many_bindings_is_refused_by_name():

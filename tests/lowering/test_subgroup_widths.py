@@ -1,4 +1,4 @@
-"""The kernels that use subgroups, at other sizes than lavapipe's usual eight."""
+"""The kernels that use subgroups, at other sizes than lavapipe's usual eight, and other layouts."""
 
 import os
 import subprocess
@@ -7,14 +7,43 @@ from pathlib import Path
 
 import pytest
 
+from hesper_typed import runtime
+from hesper_typed.lowering import reduction
+from hesper_typed.shader.expression import name
+from hesper_typed.shader.types import U32
+from tests.lowering.graphs import check, normal, reduce, softmax
+
 FOLDER = Path(__file__).parent
 TESTS = [
     "test_attention_kernels.py::test_masks_with_odd_head_sizes",
     "test_limits.py::test_rows_of_every_shape_are_normalised",
+    "test_subgroup_widths.py::test_a_subgroup_need_not_be_neighbouring_invocations",
     "test_products.py::test_each_matmul_variant_at_awkward_sizes[shuffled_32]",
     "test_products.py::test_each_matvec_variant_with_a_few_rows[subgroup]",
     "test_quantized_kernels.py::test_each_matvec_variant[subgroup-Q4_K]",
 ]
+
+
+@pytest.mark.parametrize(
+    ("shuffled", "length"),
+    [("local % 16u * 16u + local / 16u", 111), ("(local + 3u) % 256u", 1111)],
+    ids=["columns", "offset"],
+)
+def test_a_subgroup_need_not_be_neighbouring_invocations(monkeypatch, shuffled, length):
+    """Renumbers the invocations, as a driver might. Each case has lengths that no other lowers."""
+    if not runtime.target().has_subgroups:
+        pytest.skip("this adapter has no subgroups")
+    entry_point, titles = reduction.entry_point, []
+
+    def renumbered(program, *arguments):
+        block, workgroup, _ = entry_point(program, *arguments)
+        titles.append(program.name)
+        return block, workgroup, block.let(name(f"({shuffled})", U32))
+
+    monkeypatch.setattr(reduction, "entry_point", renumbered)
+    x = normal(13, length)
+    check([softmax(x), reduce("argmax", x)], rtol=1e-5, is_cpu=False)
+    assert titles
 
 
 @pytest.mark.full
