@@ -30,17 +30,24 @@ LIMITS: Final = {
 
 _RANKS: Final = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
 _RANK_OF_UNKNOWN: Final = 2
+# wgpu compiles for D3D12 with FXC, which has no `f16` or subgroups. OpenGL has neither.
+_API_RANKS: Final = {"D3D12": 1, "OpenGL": 2}
+
+# Drivers report up to a million storage buffers, but Metal has 31 slots, of which the parameters
+# and the lengths of the arrays take two. Past 2 GiB, a byte offset no longer fits in an `i32`.
+_MOST_STORAGE_BUFFERS: Final = 29
+_MOST_BINDING_BYTES: Final = (2 << 30) - 256
 
 # With no handler, Python would print wgpu's warnings. Its errors reach us as exceptions.
 logging.getLogger("wgpu").addHandler(logging.NullHandler())
 
 
 def find_adapters() -> list[wgpu.GPUAdapter]:
-    """Every adapter, the fastest kind first. OpenGL has fewer features, so it comes last."""
+    """Every adapter, the fastest kind first, and of one kind the API with the most features."""
 
-    def rank(adapter: wgpu.GPUAdapter) -> tuple[int, bool]:
+    def rank(adapter: wgpu.GPUAdapter) -> tuple[int, int]:
         device = describe(adapter)
-        return _RANKS.get(device.kind, _RANK_OF_UNKNOWN), device.api == "OpenGL"
+        return _RANKS.get(device.kind, _RANK_OF_UNKNOWN), _API_RANKS.get(device.api, 0)
 
     with stderr_to_log():
         return sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank)
@@ -65,7 +72,11 @@ def choose(adapters: Sequence[wgpu.GPUAdapter]) -> wgpu.GPUAdapter | None:
 def describe(adapter: wgpu.GPUAdapter) -> Device:
     info = adapter.info
     return Device(
-        "wgpu", info["device"], info["adapter_type"], info["backend_type"], info["description"]
+        backend="wgpu",
+        name=info["device"],
+        kind=info["adapter_type"],
+        api=info["backend_type"],
+        driver=info["description"],
     )
 
 
@@ -75,6 +86,10 @@ def target_of(device: Device, features: Set[str], limits: Mapping[str, int]) -> 
     # Kernels lay a workgroup out along x, whose own limit is the lower one on some phones.
     widest = limits["max-compute-workgroup-size-x"]
     known["max_workgroup_invocations"] = min(known["max_workgroup_invocations"], widest)
+    known["max_storage_buffers"] = min(known["max_storage_buffers"], _MOST_STORAGE_BUFFERS)
+    # A binding is whole vectors of one buffer, but drivers report limits such as 2**32 - 1.
+    longest = min(known["max_binding_bytes"], known["max_buffer_bytes"], _MOST_BINDING_BYTES)
+    known["max_binding_bytes"] = longest // 256 * 256
     return Target(
         is_cpu=device.kind == "CPU",
         has_f16="shader-f16" in features,

@@ -15,10 +15,13 @@ from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Stats
 from hesper_typed.runtime.log import logger, stderr_to_log
 
-# wgpu copies what is written into staging memory, and running out of that loses the device. So a
-# large upload goes in pieces, and waits when this much is staged.
+# An upload passes through staging memory. A large one goes in pieces, and waits for the device
+# when this much is staged.
 _PIECE_BYTES: Final = 32 << 20
 _MOST_STAGED_BYTES: Final = 256 << 20
+# wgpu gives the device up if its own staging memory is refused, so it only gets small uploads.
+_LARGE_UPLOAD_BYTES: Final = 1 << 20
+_WRITABLE: Final = wgpu.BufferUsage.MAP_WRITE | wgpu.BufferUsage.COPY_SRC
 
 _OTHER_DEFAULT_LIMITS: Final = {
     "max-compute-workgroup-size-x": 256,
@@ -47,7 +50,9 @@ class Connection:
         """Why the device can no longer be used."""
         self.submits_under_way = 0
         self._commands: list[wgpu.GPUCommandBuffer] = []
+        self._has_writes = False
         self._staged_bytes = 0
+        """Since the last wait, as a submit holds its staging memory until it is done."""
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._abandon)
 
@@ -56,17 +61,13 @@ class Connection:
         self._commands.append(native.finish(encoder))
 
     def write(self, buffer: wgpu.GPUBuffer, data: memoryview, offset: int = 0) -> None:
-        """Takes effect before any command that is not yet submitted. The tail is zero-padded."""
+        """For a buffer that no enqueued command uses. The tail is zero-padded to a word."""
         whole = len(data) - len(data) % 4
         for start in range(0, whole, _PIECE_BYTES):
-            if self._staged_bytes >= _MOST_STAGED_BYTES:
-                self.wait()
-            piece = data[start : min(start + _PIECE_BYTES, whole)]
-            self.queue.write_buffer(buffer, offset + start, piece)
-            self._staged_bytes += len(piece)
+            self._write_piece(buffer, offset + start, data[:whole][start : start + _PIECE_BYTES])
         if whole < len(data):
-            self.queue.write_buffer(buffer, offset + whole, bytes(data[whole:]).ljust(4, b"\0"))
-            self._staged_bytes += 4
+            tail = bytes(data[whole:]).ljust(4, b"\0")
+            self._write_piece(buffer, offset + whole, memoryview(tail))
 
     def submit(self) -> None:
         """Starts the commands that were enqueued, if there are any."""
@@ -75,42 +76,61 @@ class Connection:
             self.queue.submit(commands)
             self.stats.submits += 1
             self.submits_under_way += 1
-            self._staged_bytes = 0
+            self._has_writes = False
 
     def wait(self) -> None:
         """Submits what there is, and returns when the device has done it."""
-        if self._staged_bytes and not self._commands:
-            self.enqueue(self.device.create_command_encoder())
+        if self._has_writes and not self._commands:
+            self.enqueue(native.new_encoder(self.device))
         self.submit()
         if self.submits_under_way:
             native.wait_for(self.device)
-            self.submits_under_way = 0
+            self.submits_under_way = self._staged_bytes = 0
 
     @contextmanager
     def mapped(self, buffer: wgpu.GPUBuffer, nbytes: int) -> Iterator[memoryview]:
         """The start of a `MAP_READ` buffer once all work is done, valid within the block."""
-        # The long wait comes first: a Ctrl-C during wgpu's callback would be lost.
         self.wait()
-        promise = native.start_reading(buffer, nbytes)
+        contents = native.map_for_reading(buffer, nbytes)
+        if contents is None:
+            raise self._lose()
         try:
-            native.wait_for(self.device)
-            self._finish_mapping(promise)
-            yield memoryview(buffer.read_mapped(0, nbytes, copy=False))
+            yield contents
         finally:
-            self._finish_mapping(promise)
-            buffer.unmap()
+            native.unmap(buffer)
 
-    def explain(self, error: wgpu.GPUError) -> DeviceError:
+    def explain(self, error: wgpu.GPUError | DeviceError) -> DeviceError:
         """`error` as the user is to see it. Notes a loss, after which a submit would abort."""
-        if is_loss(error):
+        if self.failure is None and self._is_lost():
             return self._lose()
+        if isinstance(error, DeviceError):
+            return error
+        if "Not enough memory" in str(error):  # wgpu reports it as a validation error.
+            return DeviceError(
+                f"out of device memory: {self.description.name} has no room for a transfer"
+            )
         return DeviceError(f"the device refused the work: {cause_of(error)}")
 
-    def _finish_mapping(self, promise: wgpu.GPUPromise[None]) -> None:
+    def _write_piece(self, buffer: wgpu.GPUBuffer, offset: int, piece: memoryview) -> None:
+        if self._staged_bytes >= _MOST_STAGED_BYTES:
+            self.wait()
+        self._staged_bytes += len(piece)
+        if len(piece) < _LARGE_UPLOAD_BYTES:
+            self.queue.write_buffer(buffer, offset, piece)
+            self._has_writes = True
+            return
+        staging = self.device.create_buffer_with_data(data=piece, usage=_WRITABLE)
+        encoder = native.new_encoder(self.device)
+        encoder.copy_buffer_to_buffer(staging, 0, buffer, offset, len(piece))
+        self.enqueue(encoder)
+
+    def _is_lost(self) -> bool:
+        """The error that loses a device need not say so, but every call after it does."""
         try:
-            promise.sync_wait()
-        except RuntimeError as error:
-            raise self._lose() from error
+            native.finish(native.new_encoder(self.device))
+        except wgpu.GPUError as error:
+            return is_loss(error)
+        return False
 
     def _lose(self) -> DeviceError:
         self._commands = []
@@ -150,6 +170,9 @@ def _request_device(adapter: wgpu.GPUAdapter) -> wgpu.GPUDevice:
         with stderr_to_log():
             device = adapter.request_device_sync(required_features=features, required_limits=limits)
     except (RuntimeError, wgpu.GPUError) as error:
-        raise DeviceError(f"cannot open {describe(adapter)}: {error}") from error
+        raise DeviceError(
+            f"cannot open {describe(adapter)}: {error}; `hesper devices` lists the adapters, and "
+            "HESPER_ADAPTER picks another"
+        ) from error
     logger.debug("limits: %s", ", ".join(f"{n} {device.limits[n]}" for n in LIMITS.values()))
     return device

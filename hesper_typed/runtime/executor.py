@@ -13,7 +13,7 @@ from hesper_typed.runtime.errors import TracingError
 Array: TypeAlias = NDArray[Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Device:
     """What runs the tensors: `backend` is "wgpu" or "numpy", and `name` is the adapter's."""
 
@@ -29,7 +29,7 @@ class Device:
         return f"{self.name} ({self.kind}, {self.api})" if self.api else self.name
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Stats:
     """Counts since the process began, and the device memory in use."""
 

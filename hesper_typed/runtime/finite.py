@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Final, TypeVar, cast
@@ -13,13 +12,13 @@ from hesper_typed.graph import build
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.primitives import Constant, Function, Reduction
 from hesper_typed.graph.quantized import stored
-from hesper_typed.runtime import backend
+from hesper_typed.runtime import backend, options
 from hesper_typed.runtime.executor import is_placeholder
 from hesper_typed.shapes.dtypes import FLOATING, DType
 
 F = TypeVar("F", bound=Callable[..., object])
 
-is_enabled: Final = os.environ.get("HESPER_CHECK", "").strip().lower() == "finite"
+is_enabled: Final = options.checks() == "finite"
 
 _postponed: ContextVar[list[Node] | None] = ContextVar("postponed", default=None)
 

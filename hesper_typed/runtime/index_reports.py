@@ -10,6 +10,7 @@ from typing import Final, TypeAlias
 
 import numpy as np
 
+from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.mailbox import Letter
 from hesper_typed.shapes.dtypes import DType
 
@@ -23,6 +24,8 @@ class Report:
     letter: Letter
     size: int
     dtype: DType
+    failure: str | None
+    """What a kernel reports through it in place of an index."""
 
     @property
     def is_pending(self) -> bool:
@@ -32,6 +35,8 @@ class Report:
     def problem(self) -> str | None:
         if self.letter.data is None or not any(self.letter.data[:4]):
             return None
+        if self.failure:
+            return self.failure
         index = np.frombuffer(self.letter.data, self.dtype.value)[1]
         return f"index {index} is out of range for an axis of size {self.size}"
 
@@ -43,7 +48,7 @@ NO_REPORTS: Final[Reports] = frozenset()
 def raise_any(reports: Iterable[Report]) -> None:
     for report in reports:
         if problem := report.problem:
-            raise IndexError(problem)
+            raise DeviceError(problem) if report.failure else IndexError(problem)
 
 
 def hand_on(affected: Mapping[Reports, int], count: int) -> list[Reports]:

@@ -14,6 +14,7 @@ from hesper_typed.lowering import storage
 from hesper_typed.runtime.connection import Connection
 from hesper_typed.runtime.errors import DeviceError, TracingError
 from hesper_typed.runtime.index_reports import NO_REPORTS, Reports
+from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.mailbox import CAPACITY, READABLE, Letter, Mailbox
 from hesper_typed.runtime.pipelines import Pipelines
 from hesper_typed.runtime.pool import Allocation, Pool
@@ -52,7 +53,10 @@ class Stored:
 
 
 class Memory:
-    """`with memory:` is a batch: it has the device to itself, and ends in at most one submit."""
+    """`with memory:` is a batch: it has the device to itself, and ends by submitting its work.
+
+    Ctrl-C takes effect at its end, or where `interrupts` is told that it is safe.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -65,10 +69,14 @@ class Memory:
     def __enter__(self) -> None:
         # Before the lock, which in a forked child may be held by a thread that is not there.
         self._require_device()
-        self._lock.acquire()
+        interrupts.hold()
+        try:
+            self._lock.acquire()
+        except BaseException:  # From the handler of another signal.
+            interrupts.release()
+            raise
         try:
             self._require_device()
-            # Not at the end of a batch, where a Ctrl-C during the wait would lose its results.
             if self.connection.submits_under_way >= _MOST_SUBMITS_UNDER_WAY:
                 self.mailbox.deliver()
             self._collect()
@@ -79,7 +87,8 @@ class Memory:
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
         connection = self.connection
         try:
-            explained = connection.explain(error) if isinstance(error, wgpu.GPUError) else None
+            is_devices = isinstance(error, wgpu.GPUError | DeviceError)
+            explained = connection.explain(error) if is_devices else None
             if not connection.failure:
                 # Also after an error, as nodes were settled on the strength of what is enqueued.
                 connection.submit()
@@ -88,17 +97,20 @@ class Memory:
         finally:
             self.pool.end_batch()
             self._lock.release()
-        if explained:
+            interrupts.release()
+        if explained and explained is not error:
             raise explained from None
 
     def collect_if_free(self) -> None:
         """Takes back released buffers, unless a batch is under way on this thread or another."""
-        if self.connection.failure or self._is_finalizing() or not self._lock.acquire(False):
+        if self.connection.failure or self._is_finalizing():
             return
-        try:
-            self._collect()
-        finally:
-            self._lock.release()
+        with interrupts:
+            if self._lock.acquire(blocking=False):
+                try:
+                    self._collect()
+                finally:
+                    self._lock.release()
 
     def resident(self, node: Node) -> Stored:
         """The value of a computed node that is not empty. An array is uploaded, and let go of."""
@@ -109,6 +121,7 @@ class Memory:
             return value
         if not isinstance(value, np.ndarray):
             raise TracingError
+        interrupts.deliver()
         node.value = stored = self.upload(storage.pack(value).data, storage.device_bytes(node))
         return stored
 

@@ -1,13 +1,21 @@
 """The few things that wgpu-py's public API does slowly or not at all. Check them on an upgrade."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
+from queue import SimpleQueue
+from typing import Final, TypeAlias
 
 import wgpu
-from wgpu.backends.wgpu_native import GPUCommandBuffer, GPUCommandEncoder, ffi, lib
+from wgpu.backends.wgpu_native import GPUBindGroup, GPUCommandBuffer, GPUCommandEncoder, ffi, lib
 from wgpu.backends.wgpu_native._api import libf
 
 Dispatch: TypeAlias = tuple[wgpu.GPUComputePipeline, wgpu.GPUBindGroup, tuple[int, int, int]]
+
+# The callback runs on whichever thread polls the device, which other code may be doing too.
+_map_statuses: Final[SimpleQueue[int]] = SimpleQueue()
+_ON_MAPPED: Final = {
+    "mode": lib.WGPUCallbackMode_AllowProcessEvents,
+    "callback": ffi.callback("WGPUBufferMapCallback", lambda status, *_: _map_statuses.put(status)),
+}
 
 
 def new_encoder(device: wgpu.GPUDevice) -> wgpu.GPUCommandEncoder:
@@ -19,6 +27,23 @@ def new_encoder(device: wgpu.GPUDevice) -> wgpu.GPUCommandEncoder:
 def finish(encoder: wgpu.GPUCommandEncoder) -> wgpu.GPUCommandBuffer:
     handle = libf.wgpuCommandEncoderFinish(encoder._internal, ffi.NULL)
     return GPUCommandBuffer("", handle, encoder._device)
+
+
+def new_bind_group(
+    layout: wgpu.GPUBindGroupLayout, bindings: Iterable[tuple[int, wgpu.GPUBuffer, int, int]]
+) -> wgpu.GPUBindGroup:
+    """From each binding's number, buffer, offset and size, without wgpu-py's checks of them."""
+    fields = [
+        {"binding": number, "buffer": buffer._internal, "offset": offset, "size": size}
+        for number, buffer, offset, size in bindings
+    ]
+    entries = ffi.new("WGPUBindGroupEntry[]", fields)
+    descriptor = ffi.new(
+        "WGPUBindGroupDescriptor *",
+        {"layout": layout._internal, "entryCount": len(fields), "entries": entries},
+    )
+    device = layout._device
+    return GPUBindGroup("", libf.wgpuDeviceCreateBindGroup(device._internal, descriptor), device)
 
 
 def in_one_pass(encoder: wgpu.GPUCommandEncoder, dispatches: Iterable[Dispatch]) -> None:
@@ -56,11 +81,28 @@ def wait_for(device: wgpu.GPUDevice) -> None:
     device._poll_wait()
 
 
-def start_reading(buffer: wgpu.GPUBuffer, nbytes: int) -> "wgpu.GPUPromise[None]":
-    """Maps a buffer whose commands are submitted. Plain "READ" would make a submit of its own."""
-    if device_of(buffer)._poller is None:  # After `destroy`, wgpu-py would trip over this.
-        raise wgpu.GPUError("Parent device is lost")
-    return buffer.map_async("READ_NOSYNC", 0, nbytes)
+def map_for_reading(buffer: wgpu.GPUBuffer, nbytes: int) -> memoryview | None:
+    """The start of a buffer whose commands are submitted, until `unmap`. One at a time.
+
+    None means that the device is lost. wgpu-py would submit once more, build a callback and a
+    promise, and wake a thread to poll.
+    """
+    while not _map_statuses.empty():  # Left by a mapping that failed.
+        _map_statuses.get()
+    libf.wgpuBufferMapAsync(buffer._internal, wgpu.MapMode.READ, 0, nbytes, _ON_MAPPED)
+    try:
+        wait_for(buffer._device)
+        if _map_statuses.get() != lib.WGPUMapAsyncStatus_Success:
+            return None
+    except BaseException:
+        unmap(buffer)  # A submit that uses a mapped buffer would abort.
+        raise
+    start = libf.wgpuBufferGetConstMappedRange(buffer._internal, 0, nbytes)
+    return memoryview(ffi.buffer(start, nbytes))
+
+
+def unmap(buffer: wgpu.GPUBuffer) -> None:
+    libf.wgpuBufferUnmap(buffer._internal)
 
 
 def seconds_per_tick(queue: wgpu.GPUQueue) -> float:

@@ -12,6 +12,7 @@ from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.quantized import stored
 from hesper_typed.runtime.capacity import memory_limit
 from hesper_typed.runtime.executor import Array, Device, Program, Stats, computable
+from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.reference import compute
 
 
@@ -24,7 +25,7 @@ class _BadIndex:
 
 class NumpyExecutor:
     def __init__(self) -> None:
-        self.device = Device("numpy", f"NumPy {np.__version__}")
+        self.device = Device(backend="numpy", name=f"NumPy {np.__version__}")
         self.features: frozenset[str] = frozenset()
         self._stats = Stats()
         self._lock = threading.RLock()
@@ -57,9 +58,10 @@ class NumpyExecutor:
         placeholders, ordered = inputs, in_order(outputs)
 
         def program(inputs: Sequence[Node], spent: Container[Node]) -> list[object]:
-            self.evaluate(inputs)
-            values = (node.value for node in inputs)
-            return self._run(ordered, dict(zip(placeholders, values, strict=True)), outputs)
+            with interrupts.allowed():  # Nothing is written in place here.
+                self.evaluate(inputs)
+                values = (node.value for node in inputs)
+                return self._run(ordered, dict(zip(placeholders, values, strict=True)), outputs)
 
         return program
 

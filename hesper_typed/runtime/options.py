@@ -1,12 +1,13 @@
-"""Overrides of how graphs are lowered, so that one adapter can test the kernels of all others."""
+"""Settings: what is checked, and overrides that let one adapter test the kernels of all others."""
 
 import functools
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from hesper_typed.lowering.target import Target
 
@@ -63,6 +64,16 @@ def overridden(**changes: Any) -> Iterator[None]:
         yield
     finally:
         _overridden.reset(token)
+
+
+def checks() -> Literal["none", "annotations", "finite"]:
+    """What `HESPER_CHECK` asks for. The check for finite numbers includes the annotations."""
+    text = os.environ.get("HESPER_CHECK", "").strip().lower()
+    if text in ("0", "off", "false"):
+        return "none"
+    if text not in ("", "1", "on", "true", "finite"):
+        warnings.warn(f"HESPER_CHECK={text!r} is not 0, 1 or finite", stacklevel=1)
+    return "finite" if text == "finite" else "annotations"
 
 
 @functools.cache

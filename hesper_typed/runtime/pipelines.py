@@ -10,8 +10,9 @@ import wgpu
 
 from hesper_typed.runtime.connection import Connection, cause_of, is_loss
 from hesper_typed.runtime.errors import CompileError
+from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.log import logger
-from hesper_typed.runtime.native import Dispatch
+from hesper_typed.runtime.native import Dispatch, new_bind_group
 from hesper_typed.runtime.pool import Allocation
 
 MOST_PIPELINES: Final = 1024
@@ -93,6 +94,7 @@ class Pipelines:
     def _create_pipeline(
         self, name: str, wgsl: str, slots: tuple[Slot, ...], entry_point: str
     ) -> wgpu.GPUComputePipeline:
+        interrupts.deliver()
         started = time.perf_counter()
         stage = {"module": self.module(name, wgsl), "entry_point": entry_point}
         try:
@@ -115,16 +117,9 @@ class Pipelines:
     def _create_bind_group(
         self, arrangement: Arrangement, *allocations: Allocation
     ) -> wgpu.GPUBindGroup:
-        bindings = zip(arrangement.slots, arrangement.ranges, allocations, strict=True)
-        entries = [
-            {
-                "binding": slot.number,
-                "resource": {"buffer": allocation.buffer, "offset": offset, "size": size},
-            }
-            for slot, (offset, size), allocation in bindings
-        ]
-        layout = self._layout(arrangement.slots)
-        return self._device.create_bind_group(layout=layout, entries=entries)
+        parts = zip(arrangement.slots, allocations, arrangement.ranges, strict=True)
+        bindings = ((slot.number, allocation.buffer, *span) for slot, allocation, span in parts)
+        return new_bind_group(self._layout(arrangement.slots), bindings)
 
 
 def _compile_error(name: str, wgsl: str, error: Exception) -> Exception:

@@ -19,6 +19,7 @@ from hesper_typed.runtime.native import Dispatch, in_one_pass, new_encoder
 from hesper_typed.runtime.pipelines import READ_ONLY, UNIFORM, WRITABLE, Slot, Step, Steps
 from hesper_typed.runtime.pool import Allocation
 from hesper_typed.runtime.schedule import schedule
+from hesper_typed.runtime.watchdog import short_submits
 
 # A few results this small, such as a token or a loss, are sent to the host before they are read.
 _PREFETCHED_BYTES: Final = 4096
@@ -74,6 +75,8 @@ class DeviceProgram:
         )
         self._parameters = memory.upload(memoryview(parameters), 0) if plan.launches else None
         self._has_run = False
+        self.submits = [slice(None)] if target.is_cpu else list(short_submits(plan.launches))
+        """The launches of each. The last one is left for the batch to submit."""
 
     def run(
         self, inputs: Sequence[Node], spent: Container[Node], encode: Encode = in_one_pass
@@ -92,7 +95,12 @@ class DeviceProgram:
             bind = memory.pipelines.bind_again if self._has_run else memory.pipelines.bind
             dispatches, self._has_run = bind(self._steps, *allocations), True
             encoder = self._begin(allocations, copies)
-            encode(encoder, dispatches)
+            for part in self.submits[:-1]:
+                encode(encoder, dispatches[part])
+                memory.connection.enqueue(encoder)
+                memory.connection.submit()
+                encoder = new_encoder(memory.connection.device)
+            encode(encoder, dispatches[self.submits[-1]])
             self._post(encoder, allocations, affected, letters)
             memory.connection.enqueue(encoder)
             memory.connection.stats.dispatches += len(dispatches)
@@ -129,7 +137,7 @@ class DeviceProgram:
         mailbox = self._memory.mailbox
         for check, place, outputs in self._checks:
             letter = mailbox.post(encoder, allocations[place].buffer, REPORT_BYTES)
-            affected[frozenset({Report(letter, check.size, check.dtype)})] = outputs
+            affected[frozenset({Report(letter, check.size, check.dtype, check.failure)})] = outputs
         for position in self._prefetched:
             place, nbytes = self._outputs[position]
             letters[position] = mailbox.post(encoder, allocations[place].buffer, nbytes)

@@ -38,6 +38,10 @@ def schedule(plan: Plan) -> Schedule:
                 fit = bisect.bisect_left(free, (buffer.nbytes, 0))
                 if fit < len(free) and free[fit][0] <= buffer.nbytes * _MOST_WASTE:
                     places[buffer] = free.pop(fit)[1]
+                elif fit:
+                    # Or results that keep growing, as in a loop of `concat`, would share nothing.
+                    places[buffer] = free.pop(fit - 1)[1]
+                    sizes[places[buffer] - len(plan.inputs)] = buffer.nbytes
                 else:
                     add(buffer)
         for buffer in used:

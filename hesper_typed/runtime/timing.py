@@ -9,6 +9,7 @@ import wgpu
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.plan import Plan
 from hesper_typed.runtime.errors import DeviceError
+from hesper_typed.runtime.memory import Memory
 from hesper_typed.runtime.native import Dispatch, record, seconds_per_tick
 from hesper_typed.runtime.program import DeviceProgram
 from hesper_typed.runtime.wgpu_executor import WgpuExecutor
@@ -24,31 +25,61 @@ def kernel_seconds(executor: WgpuExecutor, plan: Plan, inputs: Sequence[Node]) -
         raise DeviceError(f"profile needs timestamp queries, which {executor.device.name} lacks")
     if not plan.launches:
         return []
-    memory, device = executor.memory, executor.connection.device
-    count = 2 * len(plan.launches)
-
-    def with_timestamps(encoder: wgpu.GPUCommandEncoder, dispatches: Sequence[Dispatch]) -> None:
-        for first in range(0, count, _MOST_QUERIES):
-            part = dispatches[first // 2 : (first + _MOST_QUERIES) // 2]
-            queries = device.create_query_set(type="timestamp", count=2 * len(part))
-            for position, dispatch in enumerate(part):
-                writes = {
-                    "query_set": queries,
-                    "beginning_of_pass_write_index": 2 * position,
-                    "end_of_pass_write_index": 2 * position + 1,
-                }
-                record(encoder.begin_compute_pass(timestamp_writes=writes), [dispatch])
-            encoder.resolve_query_set(queries, 0, 2 * len(part), ticks, first * _QUERY_BYTES)
-
+    memory = executor.memory
     with memory:
         executor.enqueue(inputs)
         program = DeviceProgram(memory, plan, executor.target())
-        usage = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
-        ticks = device.create_buffer(size=count * _QUERY_BYTES, usage=usage)
+        # A submit for each also suits Metal, where every pass takes command buffers from a
+        # fixed supply, and waits for ever if one submit needs them all.
+        program.submits = [slice(start, start + 1) for start in range(len(plan.launches))]
+        clock = _Clock(memory, len(plan.launches))
     runs = []
     for _ in range(_RUNS):
         with memory:
-            program.run(inputs, (), with_timestamps)
-            runs.append(np.diff(np.frombuffer(memory.download(ticks, ticks.size), "<i8"))[::2])
+            program.run(inputs, (), clock.encode)
+            runs.append(clock.read())
     tick = seconds_per_tick(executor.connection.queue)
-    return [max(int(best), 0) * tick for best in np.min(runs, axis=0)]
+    return [_best(ticks) * tick for ticks in zip(*runs, strict=True)]
+
+
+def _best(runs: Sequence[int]) -> int:
+    """A GPU may reset its counter, and a run that this spoils is left out."""
+    return min((ticks for ticks in runs if ticks > 0), default=0)
+
+
+class _Clock:
+    """A timestamp before and after each of `count` dispatches."""
+
+    def __init__(self, memory: Memory, count: int) -> None:
+        self._memory, device = memory, memory.connection.device
+        self._sets = [
+            device.create_query_set(type="timestamp", count=min(2 * count - first, _MOST_QUERIES))
+            for first in range(0, 2 * count, _MOST_QUERIES)
+        ]
+        usage = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
+        self._ticks = device.create_buffer(size=2 * count * _QUERY_BYTES, usage=usage)
+        self._written = 0
+
+    def encode(self, encoder: wgpu.GPUCommandEncoder, dispatches: Sequence[Dispatch]) -> None:
+        for dispatch in dispatches:
+            which, index = divmod(self._written, _MOST_QUERIES)
+            writes = {
+                "query_set": self._sets[which],
+                "beginning_of_pass_write_index": index,
+                "end_of_pass_write_index": index + 1,
+            }
+            record(encoder.begin_compute_pass(timestamp_writes=writes), [dispatch])
+            self._written += 2
+
+    def read(self) -> list[int]:
+        """The ticks that each dispatch took. The clock can then be used again."""
+        connection = self._memory.connection
+        connection.wait()  # Not every backend orders a resolve after the passes before it.
+        encoder = connection.device.create_command_encoder()
+        for which, queries in enumerate(self._sets):
+            start = which * _MOST_QUERIES * _QUERY_BYTES
+            encoder.resolve_query_set(queries, 0, queries.count, self._ticks, start)
+        connection.enqueue(encoder)
+        self._written = 0
+        stamps = np.frombuffer(self._memory.download(self._ticks, self._ticks.size), "<i8")
+        return [int(ticks) for ticks in stamps[1::2] - stamps[::2]]

@@ -13,6 +13,7 @@ from hesper_typed.runtime import options
 from hesper_typed.runtime.connection import Connection
 from hesper_typed.runtime.executor import Array, Program, Stats, computable
 from hesper_typed.runtime.index_reports import raise_any
+from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.memory import Memory, Stored
 from hesper_typed.runtime.planning import plan_for
 from hesper_typed.runtime.program import DeviceProgram
@@ -54,6 +55,9 @@ class WgpuExecutor:
             if isinstance(node.value, np.ndarray):
                 return np.array(node.value, order="C")
             value = memory.resident(node)
+            if not node.size:  # Its buffer is only there to carry an index check.
+                self.raise_bad_index(value)
+                return _empty(node)
             if value.letter and value.allocation.is_pooled:
                 data: bytes | bytearray = memory.receive(value.letter)
             else:
@@ -87,15 +91,16 @@ class WgpuExecutor:
         wanted = [node for node in nodes if node.value is None]
         if not wanted:
             return
-        computable(wanted)
         target = self.target()
-        plan = plan_for(list(dict.fromkeys(wanted)), target)
+        with interrupts.allowed():
+            computable(wanted)
+            plan = plan_for(list(dict.fromkeys(wanted)), target)
         spent = () if is_retaining() else {node for node in plan.inputs if not node.holders}
         values = DeviceProgram(self.memory, plan, target).run(list(plan.inputs), spent)
         for node, value in zip(plan.outputs, values, strict=True):
             node.settle(value)
         for node in wanted:
-            if not node.size:
+            if node.value is None:
                 node.settle(_empty(node))
 
     def raise_bad_index(self, value: Stored) -> None:

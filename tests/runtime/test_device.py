@@ -2,18 +2,29 @@
 
 import gc
 import logging
+import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import wgpu
 from numpy.testing import assert_array_equal
 
 import hesper_typed as ht
 from hesper_typed import gpu, nn, runtime
-from hesper_typed.runtime import backend, connection, mailbox, memory, native
+from hesper_typed.runtime import (
+    backend,
+    connection,
+    mailbox,
+    memory,
+    native,
+    watchdog,
+    wgpu_executor,
+)
 from hesper_typed.runtime.pool import Pool
 from hesper_typed.tensor.pointer import node_of
 
@@ -234,6 +245,104 @@ def test_an_interrupted_read_leaves_the_device_usable(monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             x.numpy()
         assert x.tolist() == [1, 2, 3]
+
+
+def test_ctrl_c_during_a_write_in_place_loses_nothing(device_memory, monkeypatch):
+    x = ht.arange(1000)
+    ht.eval(x)
+    x[3] = -1
+    handler, enqueue = signal.getsignal(signal.SIGINT), device_memory.connection.enqueue
+
+    def interrupted(encoder):
+        enqueue(encoder)
+        signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(device_memory.connection, "enqueue", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            ht.eval(x)
+    assert node_of(x).value is not None
+    assert x.tolist()[:5] == [0, 1, 2, -1, 4]
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_ctrl_c_does_not_wait_for_lowering(monkeypatch):
+    reached = []
+
+    def lowering(*_):
+        signal.raise_signal(signal.SIGINT)
+        reached.append(True)
+
+    x = ht.arange(3) + 1
+    with monkeypatch.context() as patch:
+        patch.setattr(wgpu_executor, "plan_for", lowering)
+        with pytest.raises(KeyboardInterrupt):
+            x.numpy()
+    assert not reached
+    assert x.tolist() == [1, 2, 3]
+
+
+def test_long_work_on_a_gpu_is_cut_into_submits(monkeypatch):
+    table = np.random.default_rng(0).integers(-1, 2, (8, 8)).astype(np.float32)
+    x, rows = ht.asarray(table), ht.asarray([1, 0])
+    f = ht.jit(lambda x, rows: (x @ x @ x @ x)[rows])
+    with runtime.overridden(is_cpu=False):
+        assert change_in_stats(lambda: ht.jit(f.__wrapped__)(x, rows)).submits == 1
+        monkeypatch.setattr(watchdog, "_MOST_FLOPS", 2 * 8**3)
+        assert change_in_stats(lambda: f(x, rows)).submits >= 3
+        assert_array_equal(f(x, rows).numpy(), np.linalg.matrix_power(table, 4)[[1, 0]])
+        with pytest.raises(IndexError):
+            f(x, rows + 8).numpy()
+
+
+def test_an_upload_with_no_room_to_stage_it_loses_nothing(device_memory, monkeypatch):
+    def refuse(**_):
+        raise wgpu.GPUValidationError("Not enough memory left.")
+
+    x = ht.asarray(np.arange(1 << 19, dtype=np.int32))
+    with monkeypatch.context() as patch:
+        patch.setattr(device_memory.connection.device, "create_buffer_with_data", refuse)
+        with pytest.raises(ht.DeviceError, match="out of device memory"):
+            ht.eval(x)
+    assert (x + 1).numpy()[-1] == 1 << 19
+
+
+def test_results_that_keep_growing_share_memory(device_memory):
+    row, x = ht.ones((1, 256)), ht.zeros((1, 256))
+    ht.eval(row, x)
+    for _ in range(60):
+        x = ht.concat([x, row])
+    with device_memory:
+        device_memory.pool.trim(0)
+    with runtime.overridden(fuse=False):
+        assert change_in_stats(lambda: ht.eval(x)).reserved_bytes < 5 * x.nbytes
+    assert x.numpy().sum() == 60 * 256
+
+
+def test_threads_may_differentiate_one_module():
+    layer = nn.Linear(2, 1, bias=False)
+    ht.eval(layer.weight)
+
+    def loss(module, x):
+        time.sleep(0.002)  # Lets the other threads in.
+        return module(x).sum()
+
+    def work(seed):
+        for _ in range(10):
+            gradient = ht.grad(loss)(layer, ht.asarray([seed, 1.0]))
+            assert gradient["weight"].tolist() == [[seed, 1]]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+def test_a_bad_index_reaches_the_gradient_that_depends_on_it():
+    gradient = ht.grad(lambda table, index: (table[index] ** 2).sum())
+    table = ht.asarray([1.0, 2.0, 3.0])
+    for f in (gradient, ht.jit(gradient)):
+        with pytest.raises(IndexError, match="index 5"):
+            f(table, ht.arange(2) * 5).numpy()
+        assert f(table, ht.arange(2) * 2).tolist() == [2, 0, 6]
 
 
 def test_set_verbose_works_at_any_time(caplog):

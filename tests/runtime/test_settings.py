@@ -1,4 +1,5 @@
 import logging
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,7 @@ from hesper_typed import runtime
 from hesper_typed.lowering.target import Target
 from hesper_typed.runtime import adapter, log, options, tuning
 
-DEVICE = runtime.Device("wgpu", "Some GPU")
+DEVICE = runtime.Device(backend="wgpu", name="Some GPU")
 
 
 def fake_adapter(name, kind, api):
@@ -18,6 +19,7 @@ def fake_adapter(name, kind, api):
 
 ADAPTERS = [
     fake_adapter("GeForce 4090", "DiscreteGPU", "Vulkan"),
+    fake_adapter("GeForce 4090", "DiscreteGPU", "D3D12"),
     fake_adapter("Iris", "IntegratedGPU", "Vulkan"),
     fake_adapter("Iris", "IntegratedGPU", "OpenGL"),
     fake_adapter("llvmpipe", "CPU", "Vulkan"),
@@ -30,7 +32,7 @@ def test_the_fastest_kind_of_adapter_comes_first(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("wanted", "position"), [("", 0), ("3", 3), ("4090", 0), ("IRIS", 1), ("opengl iris", 2)]
+    ("wanted", "position"), [("", 0), ("3", 3), ("4090", 0), ("IRIS", 2), ("opengl iris", 3)]
 )
 def test_an_adapter_is_picked_by_number_or_words(wanted, position, monkeypatch):
     monkeypatch.setenv("HESPER_ADAPTER", wanted)
@@ -46,6 +48,24 @@ def test_quiet_log_levels(name, monkeypatch, caplog, recwarn):
     log._read_environment()
     assert not log.logger.isEnabledFor(logging.INFO)
     assert not recwarn
+
+
+def test_limits_that_drivers_report_are_brought_down_to_what_works():
+    limits = {name: getattr(Target(), field) for field, name in adapter.LIMITS.items()}
+    limits |= {
+        "max-compute-workgroup-size-x": 1024,
+        "max-storage-buffers-per-shader-stage": 1 << 20,
+        "max-storage-buffer-binding-size": 2**32 - 1,
+    }
+    for buffer_bytes, binding_bytes in [(1 << 52, 2**31 - 256), (2**30 - 1, 2**30 - 256)]:
+        target = adapter.target_of(DEVICE, set(), limits | {"max-buffer-size": buffer_bytes})
+        assert (target.max_storage_buffers, target.max_binding_bytes) == (29, binding_bytes)
+
+
+def test_a_misspelt_check_is_not_silently_ignored(monkeypatch):
+    monkeypatch.setenv("HESPER_CHECK", "nan")
+    with pytest.warns(UserWarning, match="is not 0, 1 or finite"):
+        assert options.checks() == "annotations"
 
 
 def test_a_target_is_overridden_from_text():
@@ -80,6 +100,6 @@ def test_tuned_variants_are_kept_for_each_adapter_and_damage_is_ignored(
     monkeypatch.setenv("HESPER_CACHE", str(tmp_path / "new folder"))
     path = tuning.save_variants(DEVICE, [("matmul", "tiled")])
     assert tuning.load_variants(DEVICE) == (("matmul", "tiled"),)
-    assert tuning.load_variants(runtime.Device("wgpu", "Another GPU")) == ()
+    assert tuning.load_variants(replace(DEVICE, name="Another GPU")) == ()
     path.write_bytes(damage)
     assert tuning.load_variants(DEVICE) == ()
