@@ -10,7 +10,9 @@ from hesper_typed.io.files import load as load
 from hesper_typed.io.files import load_metadata as load_metadata
 from hesper_typed.io.files import save as save
 from hesper_typed.runtime import CompileError as CompileError
+from hesper_typed.runtime import Device as Device
 from hesper_typed.runtime import DeviceError as DeviceError
+from hesper_typed.runtime import Stats as Stats
 from hesper_typed.runtime import TracingError as TracingError
 from hesper_typed.runtime import device as device
 from hesper_typed.runtime import set_verbose as set_verbose
@@ -30,8 +32,12 @@ from hesper_typed.transforms.kernel import kernel as kernel
 from hesper_typed.transforms.kernel import launch as launch
 from hesper_typed.transforms.kernel import launch_many as launch_many
 from hesper_typed.transforms.mapping import map as map
+from hesper_typed.transforms.profile import Profile as Profile
+from hesper_typed.transforms.profile import TimedKernel as TimedKernel
 from hesper_typed.transforms.profile import profile as profile
 from hesper_typed.transforms.trace import TensorDesc as TensorDesc
+from hesper_typed.transforms.trace import Trace as Trace
+from hesper_typed.transforms.trace import TracedKernel as TracedKernel
 from hesper_typed.transforms.trace import trace as trace
 from hesper_typed.transforms.units import Bytes as Bytes
 from hesper_typed.transforms.units import BytesPerElement as BytesPerElement

@@ -2,13 +2,13 @@
 
 import functools
 import inspect
-import os
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from jaxtyping import TypeCheckError
 
+from hesper_typed.runtime import options
 from hesper_typed.shapes.errors import MISTAKES
 from hesper_typed.tensor.expectation import names_bound
 from hesper_typed.transforms.contract import Contract
@@ -99,7 +99,7 @@ def _end_at_caller(mistake: Exception) -> None:
 
 
 def _is_enabled() -> bool:
-    return os.environ.get("HESPER_CHECK", "").lower() not in ("0", "off", "false")
+    return options.checks() != "none"
 
 
 def _wants_checking(member: object) -> bool:

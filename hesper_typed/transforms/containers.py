@@ -1,6 +1,7 @@
 """The Python objects that `jit` looks inside, and how to read, refill and remake each kind.
 
-Unlike a tree, these keep their identity: two names for one list stay two names for one list.
+These are changed in place and keep their identity: two names for one list stay two names for one
+list. `tree.py` is for the other job, making a new value that has other leaves.
 """
 
 import copy
@@ -11,9 +12,10 @@ from collections import deque
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from pathlib import PurePath
-from types import CellType, MemberDescriptorType, SimpleNamespace
+from types import CellType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any, Final, NamedTuple, TypeAlias
 
+from hesper_typed.tensor import Tensor
 from hesper_typed.transforms.module import Module
 
 Contents: TypeAlias = tuple[Hashable, Collection[object]]
@@ -47,7 +49,9 @@ def _find_form(kind: type) -> Form | None:
         return _SEQUENCE
     if issubclass(kind, dict):
         return _MAPPING
-    is_record = issubclass(kind, Module | SimpleNamespace) or dataclasses.is_dataclass(kind)
+    if issubclass(kind, Module):
+        return _ATTRIBUTES
+    is_record = issubclass(kind, SimpleNamespace) or dataclasses.is_dataclass(kind)
     if is_record or (kind.__new__ is object.__new__ and is_users(kind.__module__)):
         members = (member for base in kind.__mro__ for member in vars(base).values())
         slots = [each.__name__ for each in members if isinstance(each, MemberDescriptorType)]
@@ -59,12 +63,23 @@ form_of: Final[Callable[[type], Form | None]] = functools.lru_cache(1024)(_find_
 
 
 def is_users(module_name: str | None) -> bool:
-    """Whether a Python module is part of the program, rather than of a library that it uses."""
+    """Whether a Python module is part of the program, rather than of a library that it uses.
+
+    One that is written with tensors is, so that a package works the same once it is installed.
+    """
     package = (module_name or "").partition(".")[0]
     if package == "hesper_typed" or package in sys.stdlib_module_names:
         return False
-    path = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
-    return {"site-packages", "dist-packages"}.isdisjoint(PurePath(path).parts)
+    namespace = getattr(sys.modules.get(module_name or ""), "__dict__", {})
+    folders = PurePath(namespace.get("__file__") or "").parts
+    is_installed = "site-packages" in folders or "dist-packages" in folders
+    return not is_installed or any(map(_is_ours, list(namespace.values())))
+
+
+def _is_ours(value: object) -> bool:
+    if type(value) is ModuleType:
+        return value.__name__.partition(".")[0] == "hesper_typed"
+    return value is Tensor or value is Module
 
 
 def _fill_sequence(sequence: list[object], _: int, values: Sequence[object]) -> None:

@@ -190,7 +190,7 @@ class Contract:
         receiver = arguments[self._positional[0]] if self._positional else None
         if INIT_SIZES not in getattr(receiver, "__dict__", ()):
             return {}
-        owner = self.function.__qualname__.rpartition(".")[0]
+        owner = getattr(self.function, "__qualname__", "").rpartition(".")[0]
         bases = (base for base in type(receiver).__mro__ if base.__qualname__ == owner)
         return recorded_sizes(receiver, next(bases, object))
 

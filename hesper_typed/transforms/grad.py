@@ -1,8 +1,19 @@
 """`grad` and `value_and_grad`."""
 
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeAlias, TypeVar, overload
+from typing import (
+    Any,
+    Concatenate,
+    Final,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    overload,
+)
 
 from hesper_typed.graph.build import identity
 from hesper_typed.graph.gradients import backpropagate
@@ -18,7 +29,11 @@ from hesper_typed.transforms.tree import flatten, rebuild
 P = ParamSpec("P")
 Aux = TypeVar("Aux")
 Other = TypeVar("Other", covariant=True)
-Named: TypeAlias = dict[str, Tensor]
+_Named: TypeAlias = dict[str, Tensor]
+
+_turns: Final = threading.Condition()
+_marking_threads: Final[dict[int, int]] = {}
+"""By the `id` of each tensor that is being differentiated, the thread that is doing it."""
 
 # The gradient's type follows from the argument of the call, since a lambda declares none. For a
 # container it is `Any`, as each module in it turns into a dict.
@@ -28,7 +43,7 @@ class _Gradient(Protocol[P]):
     @overload
     def __call__(self, x: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor: ...
     @overload
-    def __call__(self, x: Module, /, *args: P.args, **kwargs: P.kwargs) -> Named: ...
+    def __call__(self, x: Module, /, *args: P.args, **kwargs: P.kwargs) -> _Named: ...
     @overload
     def __call__(self, x: object, /, *args: P.args, **kwargs: P.kwargs) -> Any: ...
 
@@ -37,7 +52,7 @@ class _GradientFirst(Protocol[P, Other]):
     @overload
     def __call__(self, x: Tensor, /, *args: P.args, **kw: P.kwargs) -> tuple[Tensor, Other]: ...
     @overload
-    def __call__(self, x: Module, /, *args: P.args, **kw: P.kwargs) -> tuple[Named, Other]: ...
+    def __call__(self, x: Module, /, *args: P.args, **kw: P.kwargs) -> tuple[_Named, Other]: ...
     @overload
     def __call__(self, x: object, /, *args: P.args, **kw: P.kwargs) -> tuple[Any, Other]: ...
 
@@ -46,7 +61,7 @@ class _GradientLast(Protocol[P, Other]):
     @overload
     def __call__(self, x: Tensor, /, *args: P.args, **kw: P.kwargs) -> tuple[Other, Tensor]: ...
     @overload
-    def __call__(self, x: Module, /, *args: P.args, **kw: P.kwargs) -> tuple[Other, Named]: ...
+    def __call__(self, x: Module, /, *args: P.args, **kw: P.kwargs) -> tuple[Other, _Named]: ...
     @overload
     def __call__(self, x: object, /, *args: P.args, **kw: P.kwargs) -> tuple[Other, Any]: ...
 
@@ -131,16 +146,36 @@ def _own_copy(leaf: object) -> object:
 def _marked(leaves: list[object]) -> Iterator[dict[int, Node]]:
     """Points each tensor at a node of its own meanwhile, and gives those by the tensor's `id`."""
     tensors = {id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}
-    originals = {key: node_of(tensor) for key, tensor in tensors.items()}
-    marks = {key: identity(node) for key, node in originals.items()}
-    for key, tensor in tensors.items():
-        assign(tensor, marks[key])
+    with _in_turn(tensors):
+        originals = {key: node_of(tensor) for key, tensor in tensors.items()}
+        marks = {key: identity(node) for key, node in originals.items()}
+        try:
+            for key, tensor in tensors.items():
+                assign(tensor, marks[key])
+            yield marks
+        finally:
+            for key, tensor in tensors.items():
+                if node_of(tensor) is marks[key]:
+                    assign(tensor, originals[key])
+
+
+@contextmanager
+def _in_turn(keys: Collection[int]) -> Iterator[None]:
+    """Threads that differentiate one module take turns, or each would undo the other's marks."""
+    thread = threading.get_ident()
+    claimed: list[int] = []
     try:
-        yield marks
+        with _turns:
+            while any(_marking_threads.get(key, thread) != thread for key in keys):
+                _turns.wait()
+            claimed = [key for key in keys if key not in _marking_threads]
+            _marking_threads.update(dict.fromkeys(claimed, thread))
+        yield
     finally:
-        for key, tensor in tensors.items():
-            if node_of(tensor) is marks[key]:
-                assign(tensor, originals[key])
+        with _turns:
+            for key in claimed:
+                _marking_threads.pop(key, None)
+            _turns.notify_all()
 
 
 def _loss_in(result: object, has_aux: bool) -> Tensor:

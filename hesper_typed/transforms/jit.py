@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any, Final, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, Final, SupportsIndex, TypeAlias, TypeVar, cast
 
 from hesper_typed.graph.node import is_retaining
 from hesper_typed.runtime import backend, finite, options
@@ -19,7 +19,7 @@ from hesper_typed.runtime.executor import Program
 from hesper_typed.runtime.log import logger
 from hesper_typed.tensor import Tensor
 from hesper_typed.transforms.checked import checked
-from hesper_typed.transforms.module import Module
+from hesper_typed.transforms.module import JITTED_CALL, Module
 from hesper_typed.transforms.recording import Recording
 from hesper_typed.transforms.snapshot import Snapshot
 from hesper_typed.transforms.tracer import is_tracing, trace_call
@@ -39,16 +39,21 @@ class RetraceWarning(UserWarning):
 
 
 def jit(function: F) -> F:
-    """Traces `function` once for each signature, and from then on replays it in one submit.
+    """Traces `function` once for each signature, and from then on replays its kernels.
 
     The signature is the shapes and dtypes of the tensors, and every other value, in the arguments
     and in the modules and variables that the function uses. So pass what changes on each call,
     such as a position, as a tensor. Results, writes to tensors and modules, and random draws are
     as without `jit`. Other effects, such as printing, happen only while tracing, when no tensor's
     value can be read.
+
+    A module gives a module that has the very same attributes, and whose calls are replayed.
     """
     if isinstance(function, staticmethod | classmethod):
         return cast(F, type(function)(jit(function.__func__)))
+    if isinstance(function, Module):
+        is_jitted = isinstance(function, _JittedModule)
+        return function if is_jitted else cast(F, _alias(function, _jitted_class(type(function))))
     if not callable(function):
         raise TypeError(f"jit takes a function or a module, not a {type(function).__name__}")
     return cast(F, _Jitted(function))
@@ -164,7 +169,7 @@ class _Jitted:
             self.__wrapped__ = checked(self.__wrapped__)
 
     def __getattr__(self, name: str) -> object:
-        """A jitted module still has its weights and methods, and a function its namespace."""
+        """A jitted object still has its attributes, and a function its namespace."""
         if name.startswith("__") and name not in _FUNCTION_ATTRIBUTES:
             raise AttributeError(name)
         return getattr(self.__wrapped__, name)
@@ -179,6 +184,43 @@ class _Jitted:
 
     def __repr__(self) -> str:
         return f"jit({self.__wrapped__!r})"
+
+
+class _JittedModule:
+    """Comes before a module's own class, so that all but calling works as it did."""
+
+    __slots__ = ()
+    _plain_class: ClassVar[type[Module]]
+
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
+        if (call := getattr(self, JITTED_CALL, None)) is None:
+            call = _Jitted(self._plain_class.__call__)
+            object.__setattr__(self, JITTED_CALL, call)
+        return call(self, *args, **kwargs)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
+        """Recordings are left behind."""
+        kind = self._plain_class
+        return _blank_jitted, (kind,), _alias(self, kind).__getstate__()
+
+
+def _make_jitted_class(kind: type[Module]) -> type[Module]:
+    namespace = {"__slots__": (JITTED_CALL,), "__module__": kind.__module__, "_plain_class": kind}
+    return type(kind.__name__, (_JittedModule, kind), namespace)
+
+
+_jitted_class: Final[Callable[[type], type[Module]]] = functools.lru_cache(1024)(_make_jitted_class)
+
+
+def _blank_jitted(kind: type[Module]) -> Module:
+    return object.__new__(_jitted_class(kind))
+
+
+def _alias(module: object, kind: type[Module]) -> Module:
+    """An instance of `kind` that shares the module's `__dict__`."""
+    alias = object.__new__(kind)
+    object.__setattr__(alias, "__dict__", vars(module))
+    return alias
 
 
 def _describe_arguments(

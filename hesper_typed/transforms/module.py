@@ -18,6 +18,9 @@ from hesper_typed.transforms.sightings import INIT_SIZES
 from hesper_typed.transforms.state import load_state, suggestion
 from hesper_typed.transforms.tree import children
 
+JITTED_CALL: Final = "_jitted_call"
+"""The slot in which a module that `jit` returned keeps its recordings."""
+
 
 class Module:
     """Holds tensors and other modules as attributes, alone or in lists, tuples and dicts.
@@ -27,12 +30,17 @@ class Module:
     """
 
     training: bool = True
+    """Whether dropout and batch norm behave as in training. `train` and `eval` set it."""
     _frozen_names: frozenset[str] = frozenset()
     _statistics: ClassVar[tuple[str, ...]] = ()
     """The attributes that are saved with the weights, but never trained."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if {*vars(cls).get("__slots__", ())} - {"__weakref__", JITTED_CALL}:
+            raise TypeError(
+                f"{cls.__name__} cannot have slots: a module's tensors are found in its `__dict__`"
+            )
         check_methods(cls)
 
     if not TYPE_CHECKING:
@@ -156,7 +164,7 @@ def walk(root: Module) -> Iterator[Entry]:
         ancestors.add(id(value))
         for key, child in items:
             if callable(child) and not isinstance(child, Module):
-                child = inspect.unwrap(child)  # A module under `jit`.
+                child = inspect.unwrap(child)  # A module under a decorator.
             if child is None or isinstance(child, int | float | str) or id(child) in ancestors:
                 continue
             hides = is_private or (str(key).startswith("_") and not isinstance(value, dict))

@@ -15,15 +15,17 @@ from hesper_typed.graph.node import Node
 from hesper_typed.runtime import backend
 from hesper_typed.runtime.planning import plan_for
 from hesper_typed.shapes.dtypes import FLOATING
-from hesper_typed.transforms.trace import Kernel, TensorDesc, Trace, kernel_of, record
+from hesper_typed.transforms.trace import TensorDesc, Trace, TracedKernel, kernel_of, record
 
 # The sides of the square matrices that measure the roof, on a software device and on a GPU.
 _ROOF_SIDES: Final = {"CPU": 1024, "GPU": 4096}
 _MOST_NAMES: Final = 7
 
 
-@dataclass(frozen=True)
-class TimedKernel(Kernel):
+@dataclass(frozen=True, kw_only=True)
+class TimedKernel(TracedKernel):
+    """One dispatch, and its best time on the device."""
+
     seconds: float
 
 
@@ -34,7 +36,7 @@ class Roof(NamedTuple):
     bytes_per_second: float
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Profile(Trace):
     """A trace whose kernels also have `seconds`. It prints as a table."""
 
@@ -42,10 +44,11 @@ class Profile(Trace):
 
     @property
     def seconds(self) -> float:
+        """The total over the kernels."""
         return sum(kernel.seconds for kernel in self.kernels)
 
     def plot(
-        self, path: str | os.PathLike[str] | None = None, roof: tuple[float, float] | None = None
+        self, path: str | os.PathLike[str] | None = None, *, roof: tuple[float, float] | None = None
     ) -> Any:
         """Draws the roofline, with a dot for each kernel, and saves it to `path` if there is one.
 
@@ -94,7 +97,8 @@ def profile(
     nodes = dict(zip(graph.inputs, operands, strict=True))
     times = kernel_seconds(executor, plan, [nodes[each] for each in plan.inputs])
     pairs = zip(map(kernel_of, plan.launches), times, strict=True)
-    return Profile(tuple(TimedKernel(**vars(kernel), seconds=seconds) for kernel, seconds in pairs))
+    kernels = (TimedKernel(**vars(kernel), seconds=seconds) for kernel, seconds in pairs)
+    return Profile(kernels=tuple(kernels))
 
 
 def _filled(desc: TensorDesc) -> Node:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Coroutine, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from hesper_typed.graph.build import placeholder
+from hesper_typed.graph.build import identity, placeholder
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.primitives import Input
 from hesper_typed.graph.quantized import stored, with_stored
 from hesper_typed.runtime.errors import TracingError
 from hesper_typed.runtime.executor import Program, is_placeholder
+from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.pointer import assign, node_of
 from hesper_typed.transforms.containers import Form, form_of, is_tuple
@@ -34,6 +35,8 @@ class Graph:
             stored(node) is not node for node in (node_of(tensor) for tensor, _ in stand_ins)
         )
         self._constants = [node for node in ordered if node.value is not None]
+        # A constant may be handed out and then written. With a consumer, that is never in place.
+        self._consumers = [identity(node) for node in self._constants]
         written = {id(tensor) for tensor, _ in traced.writes}
         self._written = [i for i, (tensor, _) in enumerate(stand_ins) if id(tensor) in written]
 
@@ -101,10 +104,12 @@ class Recording:
 
     def replay(self, program: Program, objects: list[Any]) -> object:
         """Does to `objects`, which it extends, what the call did. An error changes none of them."""
-        graph = self.graph
-        nodes = graph.operands(objects)
-        values = program(nodes, graph.spent(nodes))
-        for output, value in zip(graph.outputs, values, strict=True):
+        nodes = self.graph.operands(objects)
+        with interrupts:
+            return self._commit(objects, nodes, program(nodes, self.graph.spent(nodes)))
+
+    def _commit(self, objects: list[Any], nodes: list[Node], values: Sequence[object]) -> object:
+        for output, value in zip(self.graph.outputs, values, strict=True):
             nodes.append(Node(_INPUT, (), output.shape, output.dtype, value))
         objects += self._literals
         for position, number, packing in self._made:

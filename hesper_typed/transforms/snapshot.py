@@ -1,7 +1,6 @@
 """Everything that a call can see, as a signature and a list of its tensors and containers."""
 
-import functools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from types import FunctionType
 from typing import Any, Final
 
@@ -54,7 +53,7 @@ class Snapshot:
                 signature += node.dtype._value_, node.shape
                 if type(node.op) is Dequantize:
                     signature.append(node.op)
-            elif _is_plain_module(kind):
+            elif isinstance(value, Module):
                 # A shortcut for the commonest container. Its form would do as well.
                 positions[identity] = len(objects)
                 objects.append(value)
@@ -78,12 +77,6 @@ class Snapshot:
         if unhashed:
             signature.append(_Unhashed(unhashed))
         return tuple(signature)
-
-
-# Cached, as a `hasattr` that fails is slow.
-_is_plain_module: Final[Callable[[type], bool]] = functools.lru_cache(1024)(
-    lambda kind: issubclass(kind, Module) and not hasattr(kind, "__slots__")
-)
 
 
 class _Unhashed(tuple[object, ...]):

@@ -3,12 +3,14 @@
 import copy
 import inspect
 from collections.abc import Iterable, Mapping
+from types import MethodType
 from typing import Any
 
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.pointer import node_of
+from hesper_typed.transforms.jit import inlining
 from hesper_typed.transforms.module import Entry, Module, walk
 from hesper_typed.transforms.tree import flatten, rebuild
 
@@ -27,7 +29,7 @@ def outline(root: Module) -> str:
         own = [entry for entry in _weights(module) if entry.owner is module]
         tensors = ", ".join(f"{entry.name} {_describe(entry.value)}" for entry in own)
         count = _count(entry.value for entry in _weights(module))
-        line = f"{'  ' * depth}{name}{': ' if name else ''}{type(module).__name__}({tensors})"
+        line = f"{_label(depth, name, module)}({tensors})"
         lines.append(f"{line}  {count:,} parameters" if count else line)
     return "\n".join(lines)
 
@@ -41,10 +43,11 @@ def summarize(root: Module, args: tuple[object, ...], kwargs: Mapping[str, objec
     # The inputs are copied too, since a model may write to a cache that it is passed.
     leaves, structure = flatten((args, dict(kwargs)), (Module,))
     args, kwargs = rebuild(structure, map(_copied, leaves))
-    twin.eval()(*args, **kwargs)
+    with inlining():
+        twin.eval()(*args, **kwargs)
     rows = [("Layer", "Output", "Parameters")]
     for depth, name, module in layers:
-        label = f"{'  ' * depth}{name}{': ' if name else ''}{type(module).__name__}"
+        label = _label(depth, name, module)
         count = _count(entry.value for entry in _weights(module))
         rows.append((label, outputs.get(id(module), "not called"), f"{count:,}"))
     first, second, third = (max(map(len, column)) for column in zip(*rows, strict=True))
@@ -61,6 +64,10 @@ def _layers(root: Module) -> list[tuple[int, str, Module]]:
             depths[id(entry.value)] = depths[id(entry.owner)] + 1
             layers.append((depths[id(entry.value)], entry.name, entry.value))
     return layers
+
+
+def _label(depth: int, name: str, module: Module) -> str:
+    return f"{'  ' * depth}{name}{': ' if name else ''}{type(module).__name__}"
 
 
 def _weights(module: Module) -> list[Entry]:
@@ -86,16 +93,17 @@ def _copied(value: object) -> object:
 
 
 def _twin(root: Module) -> Module:
-    """A copy that shares the tensors' values but not their later writes, and has no `jit`."""
+    """A copy that shares the tensors' values but not their later writes."""
     values = [entry.value for entry in walk(root)]
     memo: dict[int, Any] = {id(x): _copied(x) for x in values if isinstance(x, Tensor)}
     modules = {id(x): x for x in (root, *values) if isinstance(x, Module)}
     memo |= {key: copy.copy(module) for key, module in modules.items()}
 
     def replaced(leaf: object) -> object:
-        if inspect.ismethod(leaf) and id(leaf.__self__) in memo:
-            return leaf.__func__.__get__(memo[id(leaf.__self__)])
-        return memo.get(id(inspect.unwrap(leaf) if callable(leaf) else leaf), leaf)
+        inner = inspect.unwrap(leaf, stop=inspect.ismethod) if callable(leaf) else leaf
+        if inspect.ismethod(inner) and id(inner.__self__) in memo:
+            return MethodType(inner.__func__, memo[id(inner.__self__)])
+        return memo.get(id(inner), leaf)
 
     for key, module in modules.items():
         leaves, structure = flatten(vars(module), (Module,))
@@ -107,10 +115,9 @@ def _twin(root: Module) -> Module:
 def _record_output(module: Module, outputs: dict[int, str]) -> None:
     """Gives one module a class of its own, since Python looks `__call__` up on the class."""
     kind = type(module)
-    method = inspect.unwrap(kind.__call__, stop=inspect.isfunction)
 
     def call(self: Module, *args: object, **kwargs: object) -> object:
-        result = method(self, *args, **kwargs)
+        result = kind.__call__(self, *args, **kwargs)
         outputs.setdefault(id(self), _describe(result))
         return result
 

@@ -42,19 +42,22 @@ class TensorDesc:
 
     @property
     def elements(self) -> Elements:
+        """The product of the sizes."""
         return Elements(math.prod(self.shape))
 
     @property
     def itemsize(self) -> BytesPerElement:
+        """The size of the dtype."""
         return BytesPerElement(self.dtype.itemsize)
 
     @property
     def nbytes(self) -> Bytes:
+        """`elements * itemsize`."""
         return self.elements * self.itemsize
 
 
-@dataclass(frozen=True)
-class Kernel:
+@dataclass(frozen=True, kw_only=True)
+class TracedKernel:
     """One dispatch: the elements that it produces, its arithmetic, and the least it must move."""
 
     name: str
@@ -67,18 +70,20 @@ class Kernel:
     workgroups: tuple[int, int, int]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Trace:
     """The kernels of one call, in order. It prints as a table."""
 
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[TracedKernel, ...]
 
     @property
     def flops(self) -> Flops:
+        """The total over the kernels."""
         return sum((kernel.flops for kernel in self.kernels), Flops(0))
 
     @property
     def bytes(self) -> Bytes:
+        """The total over the kernels."""
         return sum((kernel.bytes for kernel in self.kernels), Bytes(0))
 
     def __repr__(self) -> str:
@@ -118,7 +123,7 @@ def trace(
     is_open = executor is not None and executor.device.backend == "wgpu"
     target = backend.wgpu_executor("trace").connection.target if is_open else Target()
     plan = plan_for(graph.outputs, options.current().applied_to(target), fuse=fuse)
-    return Trace(tuple(map(kernel_of, plan.launches)))
+    return Trace(kernels=tuple(map(kernel_of, plan.launches)))
 
 
 def record(
@@ -147,7 +152,13 @@ def record(
         return graph, graph.operands(snapshot.objects)
 
 
-def kernel_of(launch: Launch) -> Kernel:
-    cost = launch.cost
-    counts = Elements(cost.elements), Flops(cost.flops), Bytes(cost.bytes)
-    return Kernel(launch.name, launch.wgsl, *counts, cost.accumulator, launch.workgroups)
+def kernel_of(launch: Launch) -> TracedKernel:
+    return TracedKernel(
+        name=launch.name,
+        wgsl=launch.wgsl,
+        elements=Elements(launch.cost.elements),
+        flops=Flops(launch.cost.flops),
+        bytes=Bytes(launch.cost.bytes),
+        accumulator=launch.cost.accumulator,
+        workgroups=launch.workgroups,
+    )

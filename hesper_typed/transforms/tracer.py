@@ -3,7 +3,7 @@
 import inspect
 import operator
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from types import CellType
 from typing import Any, Final, NamedTuple
@@ -13,12 +13,14 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.quantized import stored, with_stored
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.pointer import Pointer, observing
-from hesper_typed.transforms.captures import captured_by
-from hesper_typed.transforms.containers import Form, Global, form_of
+from hesper_typed.transforms.captures import attribute_names, captured_by, methods
+from hesper_typed.transforms.containers import Form, Global, form_of, is_users
 from hesper_typed.transforms.module import Module, watching
 from hesper_typed.transforms.snapshot import Snapshot
 
 _PLAIN: Final = (CellType, Global, list, deque, dict)
+_OPERATORS: Final = ("__call__", "__getitem__", "__setitem__", "__iter__")
+"""The usual methods that are called without being named."""
 
 _is_tracing: ContextVar[bool] = ContextVar("is_tracing", default=False)
 is_tracing = _is_tracing.get
@@ -102,6 +104,9 @@ class _Tracer:
         self._seen = Snapshot()
         self._operands: set[Hashable] = set()
         self._before: list[Filling] = []
+        # A module reports which methods are used. Of other objects, any that is named may be.
+        self._classes: set[type] = set()
+        self._attribute_names: set[str] = set()
         # These hold their objects, so that no `id` is used twice.
         self._new: dict[int, object] = {}
         self._nodes: dict[int, tuple[Pointer, Node]] = {}
@@ -132,7 +137,7 @@ class _Tracer:
             self._new[id(module)] = module  # It is first touched by its `__init__`.
         if id(module) not in self._new:
             self.capture(module)
-            self._follow_method(module, name)
+            self._follow_methods([type(module)], [name])
 
     def capture(self, root: object) -> None:
         """Watches `root` from now on, if nothing that is watched reaches it."""
@@ -149,6 +154,9 @@ class _Tracer:
             self.capture(value)
             if is_operand:
                 self._operands.add(_key_of(value))
+        if names := set(attribute_names(function)) - self._attribute_names:
+            self._attribute_names |= names
+            self._follow_methods(self._classes, names)
 
     def log_signature(self, root: object) -> Hashable | None:
         """The signature of what may be a mere counter or log, and None for anything else."""
@@ -167,8 +175,11 @@ class _Tracer:
         self._followed |= {_key_of(each): each for each in containers if isinstance(each, Global)}
         for other in seen.others[other_count:]:
             self.follow(other)
-        for container in containers:
-            self._follow_method(container, "__call__")
+        for kind in dict.fromkeys(map(type, containers)):
+            self._follow_methods([kind], _OPERATORS)
+            if is_users(kind.__module__) and not issubclass(kind, Module):
+                self._classes.add(kind)
+                self._follow_methods([kind], self._attribute_names)
 
     def capture_strays(self, result: object) -> None:
         """Earlier tensors that the call returned or stored, and got from where we do not look."""
@@ -190,9 +201,8 @@ class _Tracer:
             if key not in self.stand_ins or stored(node) is not self.stand_ins[key][1]
         ]
 
-    def _follow_method(self, instance: object, name: str) -> None:
-        method = inspect.getattr_static(type(instance), name, None)
-        if inspect.isfunction(method := getattr(method, "fget", method)):
+    def _follow_methods(self, kinds: Iterable[type], names: Collection[str]) -> None:
+        for method in [method for kind in kinds for method in methods(kind, names)]:
             self.capture(method)
 
 

@@ -1,5 +1,6 @@
 """Counts that mypy keeps apart. They compare with integers, and `int()` gives the number."""
 
+import operator
 from typing import Self, overload
 
 
@@ -8,7 +9,7 @@ class _Count:
     __slots__ = ("_value",)
 
     def __init__(self, value: int) -> None:
-        self._value = value
+        self._value = operator.index(value)
 
     def __int__(self) -> int:
         return self._value
@@ -58,6 +59,10 @@ class _Count:
     def __truediv__(self, other: "_Count | float") -> float:
         """A ratio, such as FLOPs per byte or bytes per second."""
         return self._value / float(other)
+
+    def __floordiv__(self, other: "_Count | int") -> int:
+        """How many times `other` fits."""
+        return self._value // (int(other) if isinstance(other, _Count) else operator.index(other))
 
     def __rtruediv__(self, other: float) -> float:
         return other / self._value

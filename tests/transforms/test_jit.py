@@ -3,6 +3,9 @@ import dataclasses
 import functools
 import gc
 import pickle
+import signal
+import sys
+import types
 import weakref
 from collections import namedtuple
 
@@ -16,6 +19,8 @@ import hesper_typed as ht
 from hesper_typed import Tensor, nn, runtime
 from hesper_typed.runtime import backend
 from hesper_typed.runtime.numpy_executor import NumpyExecutor
+from hesper_typed.tensor.pointer import node_of
+from hesper_typed.transforms import recording
 from hesper_typed.transforms.jit import MANY_TRACES, MOST_ENTRIES, RetraceWarning, inlining
 
 SCALE = 2.0
@@ -451,6 +456,142 @@ def test_inlining_runs_the_function_itself():
     assert len(calls) == 2
     assert [logged(ht.asarray(1.0)).item() for _ in range(2)] == [2, 2]
     assert len(calls) == 3
+
+
+@pytest.mark.parametrize("transform", [ht.jit, lambda f: f])
+def test_writing_to_a_returned_constant_leaves_the_next_call_alone(transform):
+    make = ht.jit(lambda: vector(1, 2, 3))
+    write = transform(lambda x, i: x.__setitem__(i, 9.0))
+    for i in range(3):
+        x = make()
+        write(x, i)
+        assert x.tolist() == [9 if j == i else j + 1 for j in range(3)]
+
+
+def by_global(x):
+    return x * SCALE
+
+
+class Helper:
+    def scaled(self, x):
+        return x * SCALE
+
+    @staticmethod
+    def static(x):
+        return x * SCALE
+
+
+class Scaling(nn.Module):
+    def __call__(self, x):
+        return x * SCALE
+
+
+class Inheriting(Scaling):
+    def __call__(self, x):
+        return super().__call__(x)
+
+
+class AlreadyJitted(nn.Module):
+    @ht.jit
+    def __call__(self, x):
+        return x * SCALE
+
+
+def calling(function):
+    return lambda x: function(x)
+
+
+def through_an_instance(helper):
+    return lambda x: helper.scaled(x)
+
+
+def through_a_python_module(module):
+    return lambda x: x * module.SCALE
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        lambda: ht.grad(lambda x: by_global(x).sum()),
+        lambda: calling(ht.grad(lambda x: by_global(x).sum())),
+        lambda: through_an_instance(Helper()),
+        lambda: lambda x: Helper.static(x),
+        lambda: lambda x, f=by_global: f(x),
+        lambda: through_a_python_module(sys.modules[__name__]),
+        Inheriting,
+        lambda: calling(AlreadyJitted()),
+        lambda: calling(ht.jit(Scaling())),
+    ],
+)
+def test_a_changed_global_is_noticed_however_it_is_reached(route, monkeypatch):
+    f = ht.jit(route())
+    assert f(vector(1)).tolist() == [2]
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert f(vector(1)).tolist() == [3]
+
+
+def test_an_installed_package_that_uses_tensors_is_followed_like_the_program(monkeypatch):
+    package = types.ModuleType("installed")
+    package.__file__, package.ht = "/lib/site-packages/installed.py", ht
+    monkeypatch.setitem(sys.modules, "installed", package)
+    cache = type("Cache", (), {"__module__": "installed"})()
+    cache.length = 0
+
+    @ht.jit
+    def advance(cache, x):
+        cache.length += 1
+        return x * cache.length
+
+    assert [advance(cache, vector(1)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_jitted_module_is_still_a_module():
+    plain = nn.Sequential(nn.Linear(2, 1, bias=False), nn.Dropout(0.5))
+    model, x = ht.jit(plain).eval(), vector(1, 2)
+    assert isinstance(model, nn.Sequential) and ht.jit(model) is model
+    assert not plain.training and len(model) == 2
+    model[0].weight = ht.ones((1, 2))
+    grads = ht.grad(lambda m: m(x).sum())(model)
+    ht.optim.SGD(0.5).step(model, grads)
+    assert plain[0].weight.tolist() == [[0.5, 0]]
+    assert node_of(model(x)).value is not None, "a replay is not lazy"
+    layer = ht.jit(plain[0])
+    layer.weight = ht.full((1, 2), 2.0)
+    assert layer(x).item() == model(x).item() == 6
+    assert model.summary(x) == plain.summary(x)
+
+
+@pytest.mark.parametrize("moment", ["program", "assign"])
+def test_ctrl_c_waits_until_every_write_has_happened(moment, monkeypatch):
+    first, second = vector(0, 0), vector(0, 0)
+
+    @ht.jit
+    def step():
+        first[0] += 1
+        second[1] += 1
+
+    def interrupted(function):
+        def call(*args):
+            result = function(*args)
+            signal.raise_signal(signal.SIGINT)
+            return result
+
+        return call
+
+    step()
+    with monkeypatch.context() as patch:
+        if moment == "assign":
+            patch.setattr(recording, "assign", interrupted(recording.assign))
+        else:
+            *_, entry = step._entries.values()
+            replay = entry.replay
+            patch.setattr(
+                entry, "replay", functools.partial(replay.func, interrupted(*replay.args))
+            )
+        with pytest.raises(KeyboardInterrupt):
+            step()
+    step()
+    assert (first.tolist(), second.tolist()) == ([3, 0], [0, 3])
 
 
 def test_modules_that_differ_only_in_their_attributes_names_are_told_apart():

@@ -197,3 +197,8 @@ def test_watching_reports_accesses_before_they_happen_and_only_in_its_own_thread
         thread.join()
     assert (model.p, seen) == (0.5, [("p", 0.25), ("p", 0.25)])
     assert "__getattribute__" not in vars(nn.Module)
+
+
+def test_slots_are_refused_since_their_tensors_would_be_missed():
+    with pytest.raises(TypeError, match="cannot have slots"):
+        type("Slotted", (nn.Module,), {"__slots__": ("weight",)})
