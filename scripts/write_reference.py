@@ -80,7 +80,9 @@ class Reference:
             yield from bullet([f"**`{name}`**`{self.signature(form)}`" for form in forms], item)
 
     def class_entry(self, name: str, item: Any) -> Iterator[str]:
-        constructor = item.all_members.get("__init__")
+        candidates = (item.all_members.get(name) for name in ("__new__", "__init__"))
+        # One with no annotations is hidden from mypy, and from users.
+        constructor = next((each for each in candidates if each and each.returns), None)
         heading = f"class **`{name}`**"
         if item.path in self.public and constructor and not is_private(constructor):
             heading += f"`{self.signature(constructor, has_result=False)}`"
