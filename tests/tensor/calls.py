@@ -120,6 +120,24 @@ class Draw(random.Random):
         return tuple(entries)
 
 
+class SpecialDraw(Draw):
+    """Mixes in NaN, infinities, negative zero and the extreme integers, and makes no slips."""
+
+    def __init__(self, seed):
+        super().__init__(seed, sizes=(1, 2, 3, 5), slips=0)
+
+    def values(self, shape, dtype):
+        x = self.array(shape, dtype)
+        special = [np.nan, np.inf, -np.inf, -0.0] if x.dtype.kind == "f" else [-(2**31), 2**31 - 1]
+        for at in range(x.size):
+            if self.random() < 0.3:
+                x.flat[at] = self.choice(special)
+        return x
+
+    def like(self, x, shape):
+        return self.values(shape, x.dtype)
+
+
 def _reshape(d, x):
     sizes = list(x.shape)
     at = d.randrange(x.ndim)
@@ -327,7 +345,9 @@ def _added_at(x, indices, values, axis):
 
 def _topk(x, k, axis):
     _require(k <= x.shape[axis])
-    order = np.take(np.argsort(-x, axis, stable=True), np.arange(k), axis)
+    # NaN is the largest, and equal values keep their order.
+    descending = np.lexsort((-x.astype(np.float64), ~np.isnan(x)), axis)
+    order = np.take(descending, np.arange(k), axis)
     return np.take_along_axis(x, order, axis), order
 
 
@@ -363,7 +383,7 @@ REFERENCES = {
     # NumPy 2.1 gives a Python int.
     "count_nonzero": lambda *x, **how: np.asarray(np.count_nonzero(*x, **how)),
     "logsumexp": lambda x, **how: np.log(np.sum(np.exp(x), **how)),
-    "unique_values": np.unique,
+    "unique_values": lambda x: np.unique(x, equal_nan=False),
     "index_add": _added_at,
     "topk": _topk,
     "rearrange": _rearranged,

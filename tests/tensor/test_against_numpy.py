@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,19 +13,33 @@ from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, Many, Slice, TensorType
 from hesper_typed.tensor.operation import _key, _value
-from tests.tensor.calls import ARGUMENTS, Draw, _as_tensors, draw_call
+from tests.tensor.calls import ARGUMENTS, Draw, SpecialDraw, _as_tensors, draw_call
 
 CALLS = int(os.environ.get("HESPER_TEST_CALLS", "60"))
 # Reading a value compiles its kernels, which takes far longer than all the rest.
 READS = int(os.environ.get("HESPER_TEST_READS", "4"))
 NEEDS_THE_DEVICE = ("nonzero", "unique_values")
+FOR_FLOATS = ("mean", "var", "std", "logsumexp")
+# The sign of a zero from these depends on the order in which NumPy happens to work.
+ANY_ZERO = (
+    "sum",
+    "mean",
+    "max",
+    "min",
+    "maximum",
+    "clip",
+    "sort",
+    "unique_values",
+    "matmul",
+    "dot",
+)
 
 
 def _calls(name):
     """Each call with NumPy's answer, or with None if NumPy refuses it."""
     draw = Draw(name)
     for _ in range(READS if name in NEEDS_THE_DEVICE else CALLS):
-        is_floating = name.endswith(("mean", "var", "std", "logsumexp")) or draw.flag()
+        is_floating = name.endswith(FOR_FLOATS) or draw.flag()
         x = draw.array((*draw.shape(3), draw.size()), "float32" if is_floating else "int32")
         call = draw_call(draw, name, x)
         try:
@@ -66,6 +81,33 @@ def test_values_and_refusals(name):
                 assert result.dtype.value[0].replace("u", "i") == wanted.dtype.kind, call
                 np.testing.assert_allclose(result, wanted, 1e-5, 1e-6, err_msg=repr(call))
     assert reads
+
+
+# `einsum` sums an operand before it multiplies, so it may give an infinity for NumPy's NaN.
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [pair for pair in product(ARGUMENTS, ["float32", "int32"]) if pair != ("einsum", "float32")],
+)
+def test_special_values(name, dtype):
+    draw, reads = SpecialDraw(name + dtype), 0
+    while reads < max(READS // 4, 1):
+        x = draw.values((*draw.shape(2), 6), "float32" if name.endswith(FOR_FLOATS) else dtype)
+        call = draw_call(draw, name, x)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                expected = _as_list(call.on_arrays())
+        except (ValueError, IndexError):
+            continue
+        reads += any(wanted.size for wanted in expected)
+        for result, wanted in zip(_as_list(call.on_tensors()), expected, strict=True):
+            # NumPy sums integers in 64 bits, of which these are the lower half.
+            actual, wanted = result.numpy(), wanted.astype(result.dtype.value)
+            if actual.dtype.kind != "f":
+                np.testing.assert_array_equal(actual, wanted, err_msg=repr(call))
+                continue
+            np.testing.assert_allclose(actual, wanted, 1e-5, 1e-6, err_msg=repr(call))
+            if not name.endswith(ANY_ZERO):
+                assert (np.signbit(actual) == np.signbit(wanted))[wanted == 0].all(), call
 
 
 def _forget(draw, value):
