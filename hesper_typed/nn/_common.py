@@ -1,6 +1,7 @@
 """What several layers share."""
 
 import operator
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from hesper_typed import tensor as ht
@@ -31,7 +32,7 @@ def initial_bound(fan_in: int) -> float:
 
 def per_axis(value: int | Ints, rank: int) -> Ints:
     """A number for each of `rank` axes, from one for all or a tuple."""
-    return tuple(map(operator.index, value if isinstance(value, tuple | list) else [value] * rank))
+    return tuple(map(operator.index, value if isinstance(value, Sequence) else [value] * rank))
 
 
 def per_channel(values: Tensor, like: Tensor) -> Tensor:

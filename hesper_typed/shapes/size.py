@@ -292,7 +292,7 @@ def _leaves(atoms: list[Atom]) -> tuple[str | Nameless, ...]:
 
 @lru_cache(maxsize=4096)
 def _literal(value: int) -> Size:
-    return Size(Polynomial.number(value))
+    return Size(Polynomial.number(operator.index(value)))
 
 
 def owner_of(name: str) -> str:

@@ -508,9 +508,8 @@ def _spread(sizes: tuple[Any, ...]) -> tuple[int, ...]:
 
 def _is_operand(other: object) -> TypeGuard[Operand]:
     """An array counts, so that comparing with one is an error and not a quiet `False`."""
-    return isinstance(
-        other, Tensor | int | float | complex | np.generic | np.ndarray | list | tuple
-    )
+    is_array = hasattr(type(other), "__array__")
+    return is_array or isinstance(other, int | float | complex | list | tuple)
 
 
 # These modules make tensors, so they can only be imported once the class exists.

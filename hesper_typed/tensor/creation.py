@@ -71,13 +71,17 @@ def _stacked(item: Any, dtype: DType | None, default: DType) -> Tensor:
     return asarray(item, dtype)
 
 
+def _is_bfloat16(obj: object) -> bool:
+    """NumPy has no such dtype: it cannot read PyTorch's, and JAX's is not of a floating kind."""
+    return str(getattr(obj, "dtype", "")).endswith("bfloat16")
+
+
 def _numbers(obj: Any, dtype: DType | None) -> NDArray[Any]:
     if type(obj).__name__ == "MaskedArray" and obj.mask.any():
         raise DTypeError(
             "asarray: a tensor has no masked elements", "give them a value with `filled`"
         )
-    if str(getattr(obj, "dtype", "")).endswith("bfloat16"):
-        # NumPy has none of its own: it cannot read PyTorch's, and JAX's is not of a floating kind.
+    if _is_bfloat16(obj):
         obj = obj.float() if hasattr(obj, "float") else np.asarray(obj, np.float32)
     try:
         is_foreign = hasattr(obj, "__dlpack__") and not hasattr(obj, "__array__")
@@ -108,9 +112,9 @@ def _check_range(data: NDArray[Any], dtype: DType, caller: str = "asarray") -> N
 
 @at_callers_line
 def from_dlpack(x: object, /, *, device: object = None, copy: bool | None = None) -> Tensor:
-    """A tensor with a copy of the data of an array in host memory, such as PyTorch's."""
+    """A tensor from an array in host memory, such as PyTorch's. `copy` is as for `asarray`."""
     source: Any = x
-    if isinstance(x, Tensor):
+    if isinstance(x, Tensor) or _is_bfloat16(x):
         return asarray(x, device=device, copy=True)
     return asarray(np.from_dlpack(source), device=device, copy=copy)
 

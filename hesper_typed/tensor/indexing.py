@@ -17,7 +17,7 @@ from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.tensor import binary, creation, gathering
 from hesper_typed.tensor.core import Entry, Index, Operand, Tensor
 from hesper_typed.tensor.operands import as_node, check_positions
-from hesper_typed.tensor.operation import ArgumentError, check
+from hesper_typed.tensor.operation import ArgumentError, check, describe_type
 from hesper_typed.tensor.pointer import assign, node_of
 
 _Entry: TypeAlias = int | slice | EllipsisType | Tensor | None
@@ -156,7 +156,7 @@ def _entry(entry: Entry) -> _Entry:
     if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
         return operator.index(entry)
     if not isinstance(entry, bool | np.bool_ | Sequence | np.ndarray) or isinstance(entry, str):
-        raise ArgumentError(f"indexing: an index cannot be a {type(entry).__name__}")
+        raise ArgumentError(f"indexing: an index cannot be {describe_type(type(entry))}")
     picks = creation.asarray(entry)
     return picks if picks.size or isinstance(entry, np.ndarray) else picks.astype(DType.int32)
 

@@ -191,5 +191,11 @@ def _describe(key: Any) -> str:
     kind, *parts = key
     if kind is tuple:
         return f"({', '.join(map(_describe, parts[:6]))}{', ...' * (len(parts) > 6)})"
-    name = "Tensor" if kind is Pointer else (parts[0] if kind is object else kind).__name__
+    return "a Tensor" if kind is Pointer else describe_type(parts[0] if kind is object else kind)
+
+
+def describe_type(kind: type) -> str:
+    """`an ndarray`, or `a torch.Tensor`, which would be taken for ours by its name alone."""
+    library = kind.__module__.partition(".")[0]
+    name = f"{library}.Tensor" if kind.__name__ == "Tensor" else kind.__name__
     return f"{'an' if name.lower().startswith((*'aeiou', 'nd')) else 'a'} {name}"

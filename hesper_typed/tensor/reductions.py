@@ -71,7 +71,9 @@ def std(
 ) -> Tensor:
     """The standard deviation: the square root of `var`."""
     variance = var(x.astype(DType.float32), axis, correction=correction, keepdims=keepdims)
-    return unary.sqrt(variance).astype(x.dtype)
+    # The root's slope at zero is infinite. As in PyTorch, equal values get a gradient of zero.
+    is_flat = variance == 0
+    return binary.where(is_flat, 0, unary.sqrt(binary.where(is_flat, 1, variance))).astype(x.dtype)
 
 
 @operation

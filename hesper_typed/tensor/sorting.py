@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from jaxtyping import Int, Shaped
+
 from hesper_typed.graph import build
 from hesper_typed.shapes.dtypes import FLOATING, DType
 from hesper_typed.tensor.binary import minimum, where
@@ -83,24 +85,24 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
 class UniqueAll(NamedTuple):
     """What `unique_all` gives."""
 
-    values: Tensor
-    indices: Tensor
-    inverse_indices: Tensor
-    counts: Tensor
+    values: Shaped[Tensor, "n"]
+    indices: Int[Tensor, "n"]
+    inverse_indices: Int[Tensor, "..."]
+    counts: Int[Tensor, "n"]
 
 
 class UniqueCounts(NamedTuple):
     """What `unique_counts` gives."""
 
-    values: Tensor
-    counts: Tensor
+    values: Shaped[Tensor, "n"]
+    counts: Int[Tensor, "n"]
 
 
 class UniqueInverse(NamedTuple):
     """What `unique_inverse` gives."""
 
-    values: Tensor
-    inverse_indices: Tensor
+    values: Shaped[Tensor, "n"]
+    inverse_indices: Int[Tensor, "..."]
 
 
 @at_callers_line

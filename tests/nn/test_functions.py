@@ -120,6 +120,8 @@ def test_losses_with_weights():
     for ignored in (None, 2):
         loss = nn.cross_entropy(logits, labels, ignored, weight=ht.asarray(factors))
         close(loss, np.average(losses, weights=factors[LABELS] * np.not_equal(LABELS, ignored)))
+    with pytest.raises(TypeError, match="`ignore_index` cannot be a Tensor"):
+        nn.cross_entropy(logits, labels, ht.asarray(factors))
     target = sigmoid(X[::-1])
     loss = nn.binary_cross_entropy(logits, ht.asarray(target), pos_weight=ht.asarray(factors))
     close(

@@ -134,6 +134,15 @@ def test_a_window_past_the_padding_averages_what_it_covers():
     close(inside, np.array([[[1.5, 3, 4]]]))
 
 
+def test_rounding_up_lets_a_window_be_longer_than_its_axis():
+    close(nn.max_pool2d(ht.asarray(X), 10, ceil_mode=True), X.max((2, 3), keepdims=True))
+
+
+def test_sizes_may_be_numpy_integers():
+    layer = nn.Conv2d(*np.array([4, 60_013, 3]))
+    assert (layer.weight.shape, layer.kernel_size) == ((60_013, 4, 3, 3), (3, 3))
+
+
 def test_pooling_a_sequence():
     x = ht.asarray([[[1.0, 3.0, np.nan, 2.0, 5.0]]])
     close(nn.max_pool1d(x, 2, ceil_mode=True), np.array([[[3, np.nan, 5]]]))

@@ -170,6 +170,11 @@ def test_half_precision_statistics_do_not_overflow():
     assert x.std().item() == 992
 
 
+def test_equal_values_give_std_a_gradient_of_zero():
+    gradient = ht.grad(lambda x: x.std(axis=1).sum())(ht.asarray([[2.0, 2], [1, 3]]))
+    np.testing.assert_allclose(gradient, [[0, 0], [-0.5, 0.5]], rtol=1e-6)
+
+
 def test_logsumexp_of_extremes():
     x = ht.asarray([[1000.0, 1000.0], [-ht.inf, -ht.inf], [ht.inf, 0]])
     assert_same(ht.logsumexp(x, axis=1), np.array([1000 + np.log(2), -np.inf, np.inf], np.float32))

@@ -101,3 +101,8 @@ def test_pytorch_takes_and_gives_tensors():
     source = torch.tensor(DATA).permute(2, 0, 1)
     for x in (ht.asarray(source), ht.from_dlpack(source)):
         assert torch.equal(torch.from_dlpack(x * 2), source * 2)
+        assert torch.equal(torch.as_tensor(x), source)
+    for convert in (ht.asarray, ht.from_dlpack):
+        assert torch.equal(torch.as_tensor(convert(source.bfloat16())), source)
+    with pytest.raises(TypeError, match=r"cannot be a torch\.Tensor; make a tensor"):
+        _ = x == source

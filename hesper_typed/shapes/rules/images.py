@@ -71,15 +71,15 @@ def _slid(
     sizes = []
     for size, window in zip(x.split_last(len(windows))[1], windows, strict=True):
         room = size + window.padding - window.span
+        if rounds_up:
+            # The last window may hang over the end, but starts before the padding there.
+            last_start = size + window.padding // 2 - 1
+            room = (room + window.stride - 1).minimum(last_start)
         if room.value is not None and room.value < 0:
             raise ShapeError(
                 f"{operation} cannot fit its window of {window.span} "
                 f"in an axis of {size + window.padding} of {x}, padding included"
             )
-        if rounds_up:
-            # The last window may hang over the end, but starts before the padding there.
-            last_start = size + window.padding // 2 - 1
-            room = (room + window.stride - 1).minimum(last_start)
         sizes.append(room // window.stride + 1)
     return sizes
 
@@ -182,7 +182,7 @@ def _register_pool(name: str, rank: int) -> None:
         windows = _windows(name, rank, options | {"dilation": dilation})
         if any(((window.padding - window.kernel).value or 0) > 0 for window in windows):
             raise ShapeError(f"{name} needs padding of at most half the kernel size")
-        sizes = _slid(name, x.shape, windows, rounds_up=bool(ceil_mode))
+        sizes = _slid(name, x.shape, windows, rounds_up=ceil_mode is not False)
         known = [UNKNOWN] * rank if ceil_mode is None else sizes
         return TensorType(Shape([x.shape[0], x.shape[1], *known]), floating(x))
 

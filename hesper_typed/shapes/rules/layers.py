@@ -177,7 +177,7 @@ def binary_cross_entropy(
     "cross_entropy",
     logits=read_tensor,
     labels=read_tensor,
-    ignore_index=unread,
+    ignore_index=optional(read_size),
     reduction=read_as_is,
     label_smoothing=unread,
     weight=optional(read_tensor),

@@ -10,6 +10,7 @@ from hesper_typed.shapes.readers import (
     read_as_is,
     read_flag,
     read_layer,
+    read_operand,
     read_size,
     read_tensor,
     unread,
@@ -90,7 +91,7 @@ def multi_head_attention(
     return result(bindings, "b t dim", floating(x, context))
 
 
-@rule("rope", x=read_tensor, offset=read_as_is, base=unread)
+@rule("rope", x=read_tensor, offset=read_operand, base=unread)
 def rope(x: TensorType, *, offset: Value = None, base: object = None) -> TensorType:
     batch, (_, width) = x.shape.split_last(2)
     if width.value is not None and width.value % 2:

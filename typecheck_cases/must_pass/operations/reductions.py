@@ -61,3 +61,7 @@ def sorting(x: Float32[Tensor, "b t+k"], t: int, k: int) -> Tensor:
     y = ht.isin(values, x)  # shape: bool b k
     y = ht.unique_values(x)  # shape: float32 _
     return y
+
+
+def distinct_counts(x: Float[Tensor, "n d"]) -> Tensor:
+    return ht.unique_counts(x).counts  # shape: int32 _
