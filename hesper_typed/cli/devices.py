@@ -15,13 +15,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from hesper_typed.runtime import DeviceError, backend
-    from hesper_typed.runtime.adapter import FEATURES, LIMITS, choose, describe, find_adapters
+    from hesper_typed.runtime.adapter import FEATURES, LIMITS, candidates, describe, find_adapters
 
     adapters = find_adapters()
     if not adapters:
         raise DeviceError(backend.NO_ADAPTER)
     is_numpy = os.environ.get("HESPER_DEVICE", "").strip().lower() == "numpy"
-    chosen = None if is_numpy else choose(adapters)
+    allowed, in_use, failure = [] if is_numpy else candidates(adapters), None, None
+    try:
+        in_use = backend.executor().device
+    except DeviceError as error:  # The list is of most use when nothing opens.
+        failure = error
+    chosen = next((adapter for adapter in allowed if describe(adapter) == in_use), None)
     for position, adapter in enumerate(adapters):
         device = describe(adapter)
         features = sorted(name for name in adapter.features if arguments.all or name in FEATURES)
@@ -31,6 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
         print(textwrap.fill(text, 100, subsequent_indent=" " * 7, break_on_hyphens=False))
         for name in adapter.limits if arguments.all else LIMITS.values():
             print(f"     {name}: {adapter.limits[name]:,}")
+    if failure:
+        raise failure
     if is_numpy:
         print("None is chosen, as HESPER_DEVICE is numpy.")
     else:

@@ -53,18 +53,18 @@ def find_adapters() -> list[wgpu.GPUAdapter]:
         return sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank)
 
 
-def choose(adapters: Sequence[wgpu.GPUAdapter]) -> wgpu.GPUAdapter | None:
-    """The first, or the one that `HESPER_ADAPTER` gives by number or by words of its name."""
+def candidates(adapters: Sequence[wgpu.GPUAdapter]) -> Sequence[wgpu.GPUAdapter]:
+    """All of them, or the one that `HESPER_ADAPTER` gives by number or by words of its name."""
     wanted = os.environ.get("HESPER_ADAPTER", "").strip()
     if not wanted:
-        return adapters[0] if adapters else None
+        return adapters
     names = [str(describe(adapter)) for adapter in adapters]
     # A single digit is a position, and a longer number is part of a name, such as 4090.
     is_position = len(wanted) == 1 and wanted.isdecimal()
     for position, name in enumerate(names):
         is_named = all(word in name.lower() for word in wanted.lower().split())
         if position == int(wanted) if is_position else is_named:
-            return adapters[position]
+            return [adapters[position]]
     listing = "; ".join(f"{position}: {name}" for position, name in enumerate(names))
     raise DeviceError(f"HESPER_ADAPTER={wanted!r} matches no adapter ({listing or 'none found'})")
 

@@ -58,16 +58,29 @@ def _open() -> Executor:
     if wanted == "numpy":
         return NumpyExecutor()
     # Importing wgpu is slow, and a program that only traces or checks has no need of it.
-    from hesper_typed.runtime.adapter import choose, find_adapters
+    from hesper_typed.runtime.adapter import candidates, find_adapters
     from hesper_typed.runtime.wgpu_executor import WgpuExecutor
 
-    if adapter := choose(find_adapters()):
-        return WgpuExecutor(adapter)
+    failures = []
+    for adapter in candidates(find_adapters()):
+        try:
+            found = WgpuExecutor(adapter)
+        except DeviceError as error:  # A broken driver still lists its adapter.
+            failures.append(str(error))
+            continue
+        if failures:
+            _warn(f"running on {found.device}, as {'; '.join(failures)}", "HESPER_ADAPTER")
+        return found
+    if failures:
+        raise DeviceError(
+            f"{'; '.join(failures)}. HESPER_ADAPTER picks one of `hesper devices`, and "
+            "HESPER_DEVICE=numpy needs none"
+        )
     if wanted:
         raise DeviceError(f"HESPER_DEVICE is wgpu, but {NO_ADAPTER}")
-    warnings.warn(
-        f"running on NumPy, as {NO_ADAPTER}. HESPER_DEVICE=numpy turns this warning off.",
-        RuntimeWarning,
-        stacklevel=1,
-    )
+    _warn(f"running on NumPy, as {NO_ADAPTER}", "HESPER_DEVICE=numpy")
     return NumpyExecutor()
+
+
+def _warn(message: str, setting: str) -> None:
+    warnings.warn(f"{message}. {setting} turns this warning off.", RuntimeWarning, stacklevel=1)

@@ -170,9 +170,7 @@ def _request_device(adapter: wgpu.GPUAdapter) -> wgpu.GPUDevice:
         with stderr_to_log():
             device = adapter.request_device_sync(required_features=features, required_limits=limits)
     except (RuntimeError, wgpu.GPUError) as error:
-        raise DeviceError(
-            f"cannot open {describe(adapter)}: {error}; `hesper devices` lists the adapters, and "
-            "HESPER_ADAPTER picks another"
-        ) from error
+        cause = " ".join(str(error).split())
+        raise DeviceError(f"{describe(adapter)} does not open ({cause})") from error
     logger.debug("limits: %s", ", ".join(f"{n} {device.limits[n]}" for n in LIMITS.values()))
     return device

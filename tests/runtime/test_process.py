@@ -64,6 +64,23 @@ def test_a_forced_backend_never_falls_back():
     assert "must be wgpu or numpy" in out
 
 
+def test_an_adapter_that_does_not_open_is_passed_over_unless_it_was_asked_for():
+    broken_first = """
+        import os, wgpu.backends.auto
+        from hesper_typed.runtime import adapter
+        real = adapter.find_adapters()[0]
+        class Broken:
+            info, features = {**real.info, "device": "Broken GPU"}, real.features
+            def request_device_sync(self, **_):
+                raise RuntimeError("Parent device is lost")
+        adapter.find_adapters = lambda: [Broken(), real]
+    """
+    asked_for = failure_of("ht.device()"), "del os.environ['HESPER_ADAPTER']"
+    out, err = run(broken_first, *asked_for, RIGHT_PROGRAM, HESPER_ADAPTER="0")
+    assert "Broken GPU" in out and "does not open (Parent device is lost)" in out
+    assert err.count("RuntimeWarning: running on") == 1 and "Broken GPU" in err
+
+
 def test_the_log_level_shows_the_adapter_allocations_and_compiles():
     _, err = run(RIGHT_PROGRAM, HESPER_LOG_LEVEL="Info")
     assert all(f"hesper: {word}" in err for word in ("adapter", "features", "allocat", "compiled"))

@@ -36,7 +36,7 @@ def test_the_fastest_kind_of_adapter_comes_first(monkeypatch):
 )
 def test_an_adapter_is_picked_by_number_or_words(wanted, position, monkeypatch):
     monkeypatch.setenv("HESPER_ADAPTER", wanted)
-    assert adapter.choose(ADAPTERS) is ADAPTERS[position]
+    assert adapter.candidates(ADAPTERS)[0] is ADAPTERS[position]
 
 
 @pytest.mark.parametrize(
