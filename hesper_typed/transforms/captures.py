@@ -3,28 +3,30 @@
 import dis
 import functools
 import inspect
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from hesper_typed.transforms.containers import Global, form_of, is_users
+
+_LOGGING_METHODS: Final = ("append", "appendleft", "extend", "update")
 
 
 class Capture(NamedTuple):
     value: object
     is_operand: bool = False
-    """A variable whose number the code does more with than count."""
+    """Whether the code does more with it than count, or add to a log."""
 
 
 class _Uses(NamedTuple):
-    """How often some code loads and stores each name, as a `GLOBAL`, `DEREF` or `ATTR`."""
+    """The names in some code, each with its scope: `GLOBAL`, `DEREF` or `ATTR`."""
 
-    loads: Counter[tuple[str, str]]
-    stores: Counter[tuple[str, str]]
+    mentioned: list[tuple[str, str]]
+    stored: set[tuple[str, str]]
+    operands: set[tuple[str, str]]
 
     def names(self, scope: str) -> list[str]:
-        return [name for each, name in self.loads + self.stores if each == scope]
+        return [name for each, name in dict.fromkeys(self.mentioned) if each == scope]
 
 
 def captured_by(function: object, *, is_traced: bool = False) -> Iterator[Capture]:
@@ -40,7 +42,7 @@ def captured_by(function: object, *, is_traced: bool = False) -> Iterator[Captur
     if is_traced or _is_users_function(function):
         yield from _variables(function)
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        yield from (Capture(each) for each in defaults if callable(each) or form_of(type(each)))
+        yield from (Capture(x, True) for x in defaults if callable(x) or form_of(type(x)))
     else:
         # What a library made of one of the program's functions, as `grad` does.
         values = map(_value_of, function.__closure__ or ())
@@ -50,7 +52,7 @@ def captured_by(function: object, *, is_traced: bool = False) -> Iterator[Captur
 def attribute_names(function: object) -> list[str]:
     """Those that one of the program's functions uses, on whatever object."""
     if isinstance(function, FunctionType) and _is_users_function(function):
-        return _count_uses(function.__code__).names("ATTR")
+        return _uses_in(function.__code__).names("ATTR")
     return []
 
 
@@ -72,7 +74,7 @@ def _is_users_function(function: FunctionType) -> bool:
 
 def _variables(function: FunctionType) -> Iterator[Capture]:
     code, namespace = function.__code__, function.__globals__
-    uses = _count_uses(code)
+    uses = _uses_in(code)
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     variables: list[tuple[str, str, object]] = [("DEREF", name, cell) for name, cell in cells]
     variables += _globals(namespace, "GLOBAL", uses)
@@ -88,15 +90,14 @@ def _variables(function: FunctionType) -> Iterator[Capture]:
             if is_users(value.__module__):
                 yield from map(Capture, methods(value, ["__init__", *uses.names("ATTR")]))
         else:
-            is_read = uses.loads[scope, name] > uses.stores[scope, name]
-            yield Capture(variable, is_read and isinstance(value, int | float))
+            yield Capture(variable, (scope, name) in uses.operands)
 
 
 def _globals(
     namespace: dict[str, object], scope: str, uses: _Uses
 ) -> Iterator[tuple[str, str, Global]]:
     for name in uses.names(scope):
-        if name in namespace or (scope == "GLOBAL" and uses.stores[scope, name]):
+        if name in namespace or (scope == "GLOBAL" and (scope, name) in uses.stored):
             yield scope, name, Global(namespace, name)
 
 
@@ -107,15 +108,33 @@ def _value_of(variable: object) -> object:
 
 
 @functools.lru_cache(1024)
-def _count_uses(code: CodeType) -> _Uses:
+def _uses_in(code: CodeType) -> _Uses:
     """Those of the functions within the code count too."""
-    uses = _Uses(Counter(), Counter())
+    uses = _Uses([], set(), set())
     codes = [code]
     for each in codes:
         codes += (constant for constant in each.co_consts if isinstance(constant, CodeType))
-        for instruction in dis.get_instructions(each):
+        instructions = [x for x in dis.get_instructions(each) if x.opname != "EXTENDED_ARG"]
+        for position, instruction in enumerate(instructions):
             action, _, scope = instruction.opname.replace("_METHOD", "_ATTR").partition("_")
-            if scope in ("GLOBAL", "DEREF", "ATTR"):
-                counts = uses.loads if action == "LOAD" else uses.stores
-                counts[scope, instruction.argval] += 1
+            if scope not in ("GLOBAL", "DEREF", "ATTR"):
+                continue
+            key = scope, instruction.argval
+            uses.mentioned.append(key)
+            if action != "LOAD":
+                uses.stored.add(key)
+            elif not _is_bookkeeping(key[1], instructions[position + 1 : position + 4]):
+                uses.operands.add(key)
     return uses
+
+
+def _is_bookkeeping(name: str, after: Sequence[dis.Instruction]) -> bool:
+    """Whether what follows a load of `name` is `.append(`, ` += 1`, `[key] += ` or `[key] = `."""
+    if len(after) < 3 or not after[0].opname.startswith("LOAD_"):
+        return False
+    first, second, third = after
+    if first.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        return first.argval in _LOGGING_METHODS
+    if second.opname == "BINARY_OP":
+        return third.opname.startswith("STORE_") and third.argval == name
+    return second.opname == "STORE_SUBSCR" or (second.opname, second.argval) == ("COPY", 2)

@@ -4,6 +4,7 @@ These are changed in place and keep their identity: two names for one list stay 
 list. `tree.py` is for the other job, making a new value that has other leaves.
 """
 
+import argparse
 import copy
 import dataclasses
 import functools
@@ -51,7 +52,9 @@ def _find_form(kind: type) -> Form | None:
         return _MAPPING
     if issubclass(kind, Module):
         return _ATTRIBUTES
-    is_record = issubclass(kind, SimpleNamespace) or dataclasses.is_dataclass(kind)
+    is_record = issubclass(kind, SimpleNamespace | argparse.Namespace) or dataclasses.is_dataclass(
+        kind
+    )
     if is_record or (kind.__new__ is object.__new__ and is_users(kind.__module__)):
         members = (member for base in kind.__mro__ for member in vars(base).values())
         slots = [each.__name__ for each in members if isinstance(each, MemberDescriptorType)]

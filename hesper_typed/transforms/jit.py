@@ -130,7 +130,8 @@ class _Jitted:
                 change.restore()  # The program's own bookkeeping happens once, as it traces.
         self._note_trace(args, kwargs)
         replay = functools.partial(recording.replay, program)
-        self._remember(key, _Entry(replay=replay))
+        if traced.is_repeatable:
+            self._remember(key, _Entry(replay=replay))
         return replay
 
     def _remember(self, key: _Key, entry: _Entry) -> _Entry:

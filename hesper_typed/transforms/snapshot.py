@@ -73,7 +73,7 @@ class Snapshot:
                 pending += value
             else:
                 self.others.append(value)
-                signature.append(_token(value))
+                signature.append(token_of(value))
         if unhashed:
             signature.append(_Unhashed(unhashed))
         return tuple(signature)
@@ -103,7 +103,8 @@ class _Identity:
         return isinstance(other, _Identity) and self.value is other.value
 
 
-def _token(value: object) -> Hashable:
+def token_of(value: object) -> Hashable:
+    """What stands in a signature for an object that is not looked inside."""
     if type(value) is FunctionType:
         return value
     if isinstance(value, np.ndarray | np.generic):
@@ -111,7 +112,7 @@ def _token(value: object) -> Hashable:
     if isinstance(value, set | bytearray):
         return frozenset(value) if isinstance(value, set) else bytes(value)
     if isinstance(value, slice):
-        return _token(value.start), _token(value.stop), _token(value.step)
+        return token_of(value.start), token_of(value.stop), token_of(value.step)
     try:
         hash(value)
     except TypeError:

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from types import CellType
 from typing import Any, Final, NamedTuple
 
+import numpy as np
+
 from hesper_typed.graph.build import placeholder
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.quantized import stored, with_stored
@@ -16,7 +18,7 @@ from hesper_typed.tensor.pointer import Pointer, observing
 from hesper_typed.transforms.captures import attribute_names, captured_by, methods
 from hesper_typed.transforms.containers import Form, Global, form_of, is_users
 from hesper_typed.transforms.module import Module, watching
-from hesper_typed.transforms.snapshot import Snapshot
+from hesper_typed.transforms.snapshot import Snapshot, token_of
 
 _PLAIN: Final = (CellType, Global, list, deque, dict)
 _OPERATORS: Final = ("__call__", "__getitem__", "__setitem__", "__iter__")
@@ -62,6 +64,8 @@ class Traced(NamedTuple):
     """Each earlier tensor that it read, and the placeholder for that tensor's data."""
     writes: list[tuple[Pointer, Node]]
     changes: list[Filling]
+    is_repeatable: bool
+    """False if it wrote to a NumPy array, which is neither undone nor done again."""
 
 
 def trace_call(
@@ -92,7 +96,9 @@ def trace_call(
         for root, signature in zip(tracer.captured, after, strict=True)
         if signature is None or tracer.log_signature(root) in (None, signature)
     ]
-    return Traced(result, captured, list(tracer.stand_ins.values()), tracer.writes(), changes)
+    stand_ins = list(tracer.stand_ins.values())
+    is_repeatable = all(token_of(array) == before for array, before in tracer.arrays)
+    return Traced(result, captured, stand_ins, tracer.writes(), changes, is_repeatable)
 
 
 class _Tracer:
@@ -101,6 +107,7 @@ class _Tracer:
     def __init__(self) -> None:
         self.captured: list[object] = []
         self.stand_ins: dict[int, tuple[Pointer, Node]] = {}
+        self.arrays: list[tuple[object, Hashable]] = []
         self._seen = Snapshot()
         self._operands: set[Hashable] = set()
         self._before: list[Filling] = []
@@ -175,6 +182,8 @@ class _Tracer:
         self._followed |= {_key_of(each): each for each in containers if isinstance(each, Global)}
         for other in seen.others[other_count:]:
             self.follow(other)
+            if isinstance(other, np.ndarray):
+                self.arrays.append((other, token_of(other)))
         for kind in dict.fromkeys(map(type, containers)):
             self._follow_methods([kind], _OPERATORS)
             if is_users(kind.__module__) and not issubclass(kind, Module):

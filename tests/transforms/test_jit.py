@@ -1,3 +1,4 @@
+import argparse
 import copy
 import dataclasses
 import functools
@@ -466,6 +467,44 @@ def test_writing_to_a_returned_constant_leaves_the_next_call_alone(transform):
         x = make()
         write(x, i)
         assert x.tolist() == [9 if j == i else j + 1 for j in range(3)]
+
+
+def test_state_in_a_container_advances_if_it_feeds_the_result():
+    state, log, array, counts, seen = {"t": 0}, [], np.zeros(1, np.float32), {"n": 0}, 0
+
+    def by_item(x):
+        state["t"] += 1
+        return x * state["t"]
+
+    def by_length(x):
+        log.append("call")
+        return x * len(log)
+
+    def by_array(x):
+        array[0] += 1
+        return x * ht.asarray(array)
+
+    def by_local(x):
+        nonlocal seen
+        seen = now = seen + 1
+        return x * now
+
+    def only_counts(x):
+        counts["n"] += 1
+        return x
+
+    for f in map(ht.jit, (by_item, by_length, by_array, by_local)):
+        assert [f(vector(1)).item() for _ in range(3)] == [1, 2, 3]
+    counted = ht.jit(only_counts)
+    assert [counted(vector(1)).item() for _ in range(3)] == [1, 1, 1]
+    assert counts == {"n": 1}
+
+
+def test_command_line_arguments_count_by_their_contents():
+    scaled, arguments = ht.jit(lambda x, args: x * args.scale), argparse.Namespace(scale=2.0)
+    assert scaled(vector(1), arguments).item() == 2
+    arguments.scale = 3.0
+    assert scaled(vector(1), arguments).item() == 3
 
 
 def by_global(x):
