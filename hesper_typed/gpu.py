@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from hesper_typed.graph.build import identity
 from hesper_typed.graph.quantized import stored
 from hesper_typed.runtime import plain
-from hesper_typed.runtime.plain import Buffer, Shader, device
+from hesper_typed.runtime.plain import Buffer, device
+from hesper_typed.runtime.plain_shader import Shader
 from hesper_typed.shapes.dtypes import DType
-from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.pointer import node_of
 
@@ -20,6 +21,8 @@ def buffer_of(x: Tensor) -> Buffer:
 
     What is written to the buffer shows in `x`. A write to `x` moves `x` to other memory.
     """
+    if not isinstance(x, Tensor):
+        raise TypeError(f"buffer_of takes a tensor, not a {type(x).__name__}")
     node = node_of(x)
     return plain.buffer_of_node(node if stored(node) is node else identity(node))
 
@@ -29,6 +32,10 @@ def tensor_of(buffer: Buffer, shape: Sequence[int], dtype: DType = DType.float32
 
     Operations are lazy: `ht.eval` their results before the buffer is written again.
     """
+    if not isinstance(buffer, Buffer):
+        raise TypeError(f"tensor_of takes a gpu.Buffer, not a {type(buffer).__name__}")
+    if not isinstance(dtype, DType):
+        raise DTypeError(f"tensor_of takes a dtype such as `ht.float32`, not {dtype!r}")
     sizes = tuple(map(operator.index, shape))
     if any(size < 0 for size in sizes):
         raise ShapeError(f"a size cannot be negative, as in {sizes}")

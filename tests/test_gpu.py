@@ -92,7 +92,7 @@ def test_a_compile_error_shows_its_line(mistake):
         (lambda s, b: s.dispatch(1, **b | {"größe": b["result"]}), ValueError, "one buffer"),
         (lambda s, b: s.dispatch(1, **b | {"result": 3}), TypeError, "must be a gpu.Buffer"),
         (lambda s, b: s.dispatch(1 << 31, **b), ht.DeviceError, "workgroups along one axis"),
-        (lambda s, b: s.dispatch((1, -1), **b), ValueError, "none negative"),
+        (lambda s, b: s.dispatch((1, -1), **b), ValueError, "at least 0"),
         (lambda s, b: gpu.Shader(SCALE, "absent"), ht.DeviceError, "absent"),
         (lambda s, b: gpu.Shader(SCALE.replace("p(0)\n", "p(1)\n")), ht.DeviceError, "`result`"),
         (lambda s, b: gpu.Shader(SCALE.replace("(4)", "(4096)")), ht.DeviceError, "4096"),
@@ -130,3 +130,10 @@ def test_a_buffer_without_the_usages_of_a_tensor_is_refused():
     raw = gpu.device().create_buffer(size=16, usage=wgpu.BufferUsage.STORAGE)
     with pytest.raises(ValueError, match="STORAGE and COPY_SRC"):
         gpu.tensor_of(gpu.Buffer.wrap(raw), (4,))
+
+
+def test_a_mask_is_read_and_written_in_words():
+    mask = np.array([False, True, True, False, True])
+    np.testing.assert_array_equal(gpu.buffer_of(ht.asarray(mask)).read(ht.bool), mask, strict=True)
+    with pytest.raises(TypeError, match=r"astype\(np.uint32\)"):
+        gpu.Buffer.from_data(mask)

@@ -34,6 +34,9 @@ def _lower_dispatch(job: Job) -> None:
     bindings = tuple(next(outputs if is_output else inputs) for is_output in op.are_outputs)
     elements = sum(math.prod(result.shape) for result in op.results)
     cost = Cost(elements, op.flops, sum(binding.nbytes for binding in bindings))
+    if op.failure:
+        report = job.memory.reports[job.node]
+        bindings += (Binding(report, 0, report.nbytes, is_writable=True),)
     job.launches.append(Launch(op.name, op.wgsl, op.parameters, bindings, op.workgroups, cost))
 
 

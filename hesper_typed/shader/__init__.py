@@ -1,8 +1,17 @@
-"""The typed shader language, in which users write kernels and lowering writes WGSL."""
+"""The typed language in which users write kernels. Only the names here are public."""
 
-from hesper_typed.shader.arrays import Array, Atomic, Input, Output, local, shared, shared_atomic
-from hesper_typed.shader.builder import KernelError
+from hesper_typed.shader.arrays import (
+    Array,
+    Atomic,
+    Input,
+    Output,
+    local,
+    shared,
+    shared_atomic,
+    uniform_load,
+)
 from hesper_typed.shader.decorators import compute, function
+from hesper_typed.shader.errors import KernelError
 from hesper_typed.shader.invocation import (
     barrier,
     global_id,
@@ -24,28 +33,37 @@ from hesper_typed.shader.invocation import (
     workgroup_count,
     workgroup_id,
 )
-from hesper_typed.shader.maths import (
-    acos,
+from hesper_typed.shader.lanes import (
     all,
     any,
-    asin,
-    atan,
-    atan2,
     bit_count,
     bitcast,
+    dot,
+    dot4_i8,
+    dot4_u8,
+    unpack_f16,
+    unpack_i8,
+    unpack_u8,
+)
+from hesper_typed.shader.maths import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
     ceil,
     clip,
     copysign,
     cos,
     cosh,
-    dot,
-    dot4_i8,
-    dot4_u8,
     erf,
     exp,
     expm1,
     floor,
     hypot,
+    isfinite,
     isinf,
     isnan,
     log,
@@ -64,8 +82,6 @@ from hesper_typed.shader.maths import (
     tan,
     tanh,
     trunc,
-    unpack_f16,
-    unpack_i8,
     where,
 )
 from hesper_typed.shader.program import Compute
@@ -80,11 +96,14 @@ __all__ = [
     "KernelError",
     "Output",
     "acos",
+    "acosh",
     "all",
     "any",
     "asin",
+    "asinh",
     "atan",
     "atan2",
+    "atanh",
     "barrier",
     "bit_count",
     "bitcast",
@@ -108,6 +127,7 @@ __all__ = [
     "global_id",
     "hypot",
     "i32",
+    "isfinite",
     "isinf",
     "isnan",
     "local",
@@ -145,8 +165,10 @@ __all__ = [
     "tanh",
     "trunc",
     "u32",
+    "uniform_load",
     "unpack_f16",
     "unpack_i8",
+    "unpack_u8",
     "vec2",
     "vec3",
     "vec4",

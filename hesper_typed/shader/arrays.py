@@ -1,20 +1,24 @@
 """A kernel's buffers, and its arrays in workgroup and private memory."""
 
+import functools
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeAlias, TypeVar, cast
 
 from hesper_typed.shader import expression as e
-from hesper_typed.shader.builder import KernelError, current
+from hesper_typed.shader.builder import current
+from hesper_typed.shader.errors import KernelError
 from hesper_typed.shader.expression import Expr
+from hesper_typed.shader.operators import Value, expression_of, unwrap, wrap
 from hesper_typed.shader.program import Uniform
 from hesper_typed.shader.types import I32, U32, Type
 from hesper_typed.shader.values import i32, type_of, u32
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError, OutOfRangeError, ShapeError
 
-T = TypeVar("T", bound=Expr)
+T = TypeVar("T", bound=Value)
 Word = TypeVar("Word", u32, i32)
 Position: TypeAlias = u32 | i32 | int
 Index: TypeAlias = Position | tuple[Position, ...]
@@ -24,12 +28,13 @@ class Shape:
     """The sizes of a buffer's axes: `x.shape[-1]`, or `rows, columns = x.shape`."""
 
     def __init__(self, parameter: str) -> None:
+        """Private: a buffer's `shape` is one."""
         self._parameter = parameter
 
     def __getitem__(self, axis: int) -> u32:
         axis = operator.index(axis)
         hint = f"{self._parameter}_{'shape' if axis >= 0 else 'from_end'}_{abs(axis)}"
-        return cast(u32, current().uniform(Uniform(self._parameter, axis), hint))
+        return cast(u32, wrap(current().uniform(Uniform(self._parameter, axis), hint)))
 
     def __iter__(self) -> Iterator[u32]:
         raise KernelError("a shader does not know its buffers' ranks; index or unpack the shape")
@@ -44,10 +49,11 @@ class Shape:
             raise ShapeError(f"`{self._parameter}` is used with {known} axes and with {rank}")
 
 
-class _Array(Generic[T]):
+class Elements(Generic[T]):
     """Elements in row-major order. One index counts through them all, or there is one an axis."""
 
     def __init__(self, name: str, element: Type, sizes: tuple[int, ...] | None = None) -> None:
+        """Private: a shader is passed its buffers, and `shared` and `local` make arrays."""
         self._name = name
         self._identifier = current().names.fresh(name)
         self._element: Type = element
@@ -61,7 +67,7 @@ class _Array(Generic[T]):
         """The number of elements."""
         if self._sizes is not None:
             return u32(math.prod(self._sizes))
-        return cast(u32, current().uniform(Uniform(self._name), f"{self._name}_size"))
+        return cast(u32, wrap(current().uniform(Uniform(self._name), f"{self._name}_size")))
 
     if not TYPE_CHECKING:
 
@@ -79,38 +85,58 @@ class _Array(Generic[T]):
         is_bool = self._element.dtype is DType.bool
         return self._element.with_dtype(DType.uint32) if is_bool else self._element
 
-    def _position(self, index: Index) -> Expr:
+    def _offsets(self, index: Index) -> list[Expr]:
+        """The index along each axis, or the one that counts through all the elements."""
         indices = index if isinstance(index, tuple) else (index,)
-        sizes = self._axes(len(indices))
-        position: Expr = e.literal(0, U32)
-        for axis, (each, size) in enumerate(zip(indices, sizes, strict=True)):
-            if isinstance(each, int) and (each < 0 or (isinstance(size, int) and each >= size)):
+        offsets = []
+        for each, size in zip(indices, self._axes(len(indices)), strict=True):
+            if isinstance(each, int) and (each < 0 or (size is not None and each >= size)):
                 hint = "a shader does not count from the end" if each < 0 else None
                 raise OutOfRangeError(f"index {each} is out of range for `{self._name}`", hint)
-            offset = e.cast(e.as_index(each), DType.uint32)
-            position = position * size + offset if axis else offset
-        return position
+            offsets.append(e.cast(e.as_index(unwrap(each)), DType.uint32))
+        return offsets
 
-    def _axes(self, rank: int) -> Sequence[u32 | int | None]:
+    def _axes(self, rank: int) -> Sequence[int | None]:
         if self._sizes is None:
-            shape = Shape(self._name)
             if rank != 1:
-                shape._require_rank(rank)
-            return [shape[axis] if axis else None for axis in range(rank)]
+                Shape(self._name)._require_rank(rank)
+            return [None] * rank
         if rank not in (1, len(self._sizes)):
             raise ShapeError(f"`{self._name}` has {len(self._sizes)} axes, not {rank}")
         return self._sizes if rank > 1 else [math.prod(self._sizes)]
 
+    def _size_along(self, axis: int) -> Expr:
+        size = Shape(self._name)[axis] if self._sizes is None else u32(self._sizes[axis])
+        return expression_of(size)
+
+    def _position(self, offsets: Sequence[Expr]) -> Expr:
+        position = offsets[0]
+        for axis in range(1, len(offsets)):
+            position = position * self._size_along(axis) + offsets[axis]
+        return position
+
+    def _bounds_test(self, offsets: Sequence[Expr]) -> Expr | None:
+        """Whether each offset is within its axis, or None if an open `if` has said so."""
+        if len(offsets) == 1:
+            sizes = [expression_of(self.size)]
+        else:
+            sizes = [self._size_along(axis) for axis in range(len(offsets))]
+        pairs = zip(offsets, sizes, strict=True)
+        tests = [at < size for at, size in pairs if not current().is_known_below(at, size)]
+        return functools.reduce(operator.and_, tests) if tests else None
+
+    def _place(self, offsets: Sequence[Expr]) -> Expr:
+        return e.load(self._identifier, self._position(offsets), self._word_type())
+
     def _load(self, index: Index) -> Expr:
-        word = e.load(self._identifier, self._position(index), self._word_type())
-        return e.cast(word, self._element.dtype)
+        return e.cast(self._place(self._offsets(index)), self._element.dtype)
 
     def _value(self, value: object) -> Expr:
-        element = e.of_type(value, self._element, f"an element of `{self._name}`")
+        element = e.of_type(unwrap(value), self._element, f"an element of `{self._name}`")
         return e.cast(element, self._word_type().dtype)
 
 
-class _Buffer(_Array[T]):
+class Buffer(Elements[T]):
     @property
     def shape(self) -> Shape:
         """The sizes of the axes. In a buffer of vectors, the last counts vectors."""
@@ -119,11 +145,11 @@ class _Buffer(_Array[T]):
         return Shape(self._name)
 
 
-class Input(_Buffer[T]):
+class Input(Buffer[T]):
     """A tensor that a shader reads: `x: Input[f32]`."""
 
     def __getitem__(self, index: Index) -> T:
-        return cast(T, self._load(index))
+        return cast(T, wrap(self._load(index)))
 
     if not TYPE_CHECKING:
 
@@ -131,40 +157,40 @@ class Input(_Buffer[T]):
             raise KernelError(f"cannot write to `{self._name}`, which is an `Input`")
 
 
-class Array(_Array[T]):
+class Array(Elements[T]):
     """What `shared` and `local` give. It starts as zeros."""
 
     def __getitem__(self, index: Index) -> T:
         # Read here, since the element may have changed by the time that the value is used.
-        varying = f"`{self._name}`, which invocations write"
-        return cast(T, current().let(self._load(index), f"{self._name}_item", varying))
+        return cast(T, wrap(current().block.let(self._load(index), f"{self._name}_item")))
 
     def __setitem__(self, index: Index, value: T | float) -> None:
-        self._store(self._position(index), self._value(value))
+        self._store(self._offsets(index), self._value(value))
 
-    def _store(self, position: Expr, value: Expr) -> None:
-        current().block.assign(e.load(self._identifier, position, value.type), value)
-
-
-class Output(Array[T], _Buffer[T]):
-    """A tensor that a shader writes, and may read: `out: Output[f32]`. It starts as zeros."""
-
-    def _store(self, position: Expr, value: Expr) -> None:
-        """Drops a write past the end, which a device might move onto the last element."""
-        builder = current()
-        if builder.is_known_below(position, self.size):
-            super()._store(position, value)
-            return
-        if position.operands:
-            position = builder.let(position, "at")
-        with builder.block.if_(position < self.size):
-            super()._store(position, value)
+    def _store(self, offsets: Sequence[Expr], value: Expr) -> None:
+        current().block.assign(self._place(offsets), value)
 
 
-class Atomic(_Buffer[Word]):
+class Output(Array[T], Buffer[T]):
+    """A tensor that a shader writes, and may read: `out: Output[f32]`. It starts as zeros.
+
+    A write past the end of any axis is dropped.
+    """
+
+    def _store(self, offsets: Sequence[Expr], value: Expr) -> None:
+        """A device might move a write past the end onto the last element."""
+        block = current().block
+        offsets = [block.let(at, "at") if at.operands else at for at in offsets]
+        is_inside = self._bounds_test(offsets)
+        with nullcontext() if is_inside is None else block.if_(is_inside):
+            super()._store(offsets, value)
+
+
+class Atomic(Buffer[Word]):
     """An output that invocations update together: `counts: Atomic[u32]`. It starts as zeros.
 
-    Each update gives the element's earlier value. One past the end changes nothing, and gives 0.
+    Each update gives the element's earlier value. One past the end of any axis changes nothing,
+    and gives 0.
     """
 
     def __getitem__(self, index: Index) -> Word:
@@ -217,8 +243,12 @@ class Atomic(_Buffer[Word]):
         if key not in builder.functions:
             builder.functions[key] = self._helper(operation, len(values))
         helper = cast(e.Helper, builder.functions[key])
-        call = e.call(helper, self._element, self._position(index), *map(self._value, values))
-        return cast(Word, builder.let(call, "earlier", f"`{self._name}`, which invocations write"))
+        offsets = self._offsets(index)
+        position = self._position(offsets)
+        if len(offsets) > 1 and (is_inside := self._bounds_test(offsets)) is not None:
+            position = e.where(is_inside, position, expression_of(self.size))
+        call = e.call(helper, self._element, position, *map(self._value, values))
+        return cast(Word, wrap(builder.block.let(call, "earlier")))
 
     def _helper(self, operation: str, arity: int) -> e.Helper:
         names = current().names
@@ -235,7 +265,7 @@ class Atomic(_Buffer[Word]):
                 f"    return {element}(0);"
             )
         parameters = ", ".join((f"{i}: u32", *(f"{value}: {element}" for value in values)))
-        guard = f"if {i} >= {self.size.template} {{ return {element}(0); }}"
+        guard = f"if {i} >= {expression_of(self.size).template} {{ return {element}(0); }}"
         source = f"fn {name}({parameters}) -> {element} {{\n    {guard}\n    {action}\n}}"
         return e.Helper(name, source)
 
@@ -259,7 +289,18 @@ def local(kind: type[T], *shape: int) -> Array[T]:
     return array
 
 
-A = TypeVar("A", bound=_Array[Any])
+def uniform_load(array: Array[T], index: Index, /) -> T:
+    """An element of a `shared` array, between two barriers. A barrier may depend on the result."""
+    builder = current()
+    if not isinstance(array, Array) or array._identifier not in builder.shared:
+        raise KernelError("`uniform_load` reads an array from `shader.shared`")
+    template = f"workgroupUniformLoad(&{array._identifier}[{{}}])"
+    position = array._position(array._offsets(index))
+    word = builder.block.let(e.raw(template, array._word_type(), position), "agreed")
+    return cast(T, wrap(e.cast(word, array._element.dtype)))
+
+
+A = TypeVar("A", bound=Elements[Any])
 
 
 def _in_workgroup(array: A) -> A:
@@ -267,7 +308,7 @@ def _in_workgroup(array: A) -> A:
     length = math.prod(array._sizes or ())
     builder.declare(f"var<workgroup> {array._identifier}: {array._array_type()};")
     clear = "atomicStore(&{}[{{}}], {}());" if isinstance(array, Atomic) else "{}[{{}}] = {}();"
-    builder.to_clear.append((clear.format(array._identifier, array._word_type()), length))
+    builder.shared[array._identifier] = clear.format(array._identifier, array._word_type()), length
     nbytes = length * dtype.itemsize * (lanes + (lanes == 3))
     builder.workgroup_bytes += -(-nbytes // 16) * 16  # As WebGPU counts it.
     return array
@@ -289,7 +330,7 @@ def _fixed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape
 
 
-def bind(kind: type[_Buffer[Any]], name: str, element: object, binding: int) -> _Buffer[Any]:
+def bind(kind: type[Buffer[Any]], name: str, element: object, binding: int) -> Buffer[Any]:
     """Declares the buffer of a parameter."""
     builder, buffer = current(), kind(name, _element(element))
     if buffer._element.lanes == 3:

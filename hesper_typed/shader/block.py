@@ -183,8 +183,3 @@ def _in_order(roots: Sequence[Expr]) -> tuple[list[Expr], dict[int, int]]:
             stack.append((part, 0, True))
             stack.extend((operand, 1, False) for operand, _ in reversed(part.operands))
     return ordered, uses
-
-
-def parts_of(roots: Sequence[Expr]) -> list[Expr]:
-    """The roots and all that they are made of, each once."""
-    return _in_order(roots)[0]

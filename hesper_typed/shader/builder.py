@@ -5,27 +5,24 @@ import re
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Final
 
 from hesper_typed.shader import expression as e
-from hesper_typed.shader.block import Block, Shader, parts_of
+from hesper_typed.shader.block import Block, Shader
+from hesper_typed.shader.declarations import Declarations
+from hesper_typed.shader.errors import KernelError
 from hesper_typed.shader.expression import Expr
-from hesper_typed.shader.loops import CountedLoop, Loops
 from hesper_typed.shader.names import Names
-from hesper_typed.shader.program import Origin, Parameter, Program, Uniform
-from hesper_typed.shader.types import BOOL, U32, Type
-from hesper_typed.shader.uniformity import Flow
-from hesper_typed.shapes.errors import DTypeError
+from hesper_typed.shader.program import ZERO, Origin, Parameter, Program, Uniform
+from hesper_typed.shader.types import U32, Type
+from hesper_typed.shader.uniformity import find_divergence
+from hesper_typed.shapes.dtypes import ANY_DTYPE, DType
 
 _current: ContextVar["Builder"] = ContextVar("builder")
 
 _MARK: Final = "\0"
 """Until the text is complete, each line ends with this and the number of its origin."""
-
-
-class KernelError(TypeError):
-    """A kernel's Python is not something that a device can run."""
 
 
 def current() -> "Builder":
@@ -52,16 +49,14 @@ class Frame:
     """One WGSL function."""
 
     block: Block
-    controls: list[Flow]
-    """Reaching the function, and then each branch and loop that is open."""
-    returns: list[Flow] = field(default_factory=list)
-    """Reaching each `return` so far."""
+    depth: int = 0
+    """How many of the device's branches and loops are open."""
     conditions: list[Expr] = field(default_factory=list)
     """Those of the `if`s that are open."""
 
 
 class Builder:
-    """Writes statements, and notes what the shader needs and what each value depends on."""
+    """Writes statements, and notes what the shader needs."""
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
@@ -69,22 +64,18 @@ class Builder:
         """The Python name that the present statement assigns to."""
         self.shader = Shader()
         self.names = Names()
-        self.to_clear: list[tuple[str, int]] = []
+        self.shared: dict[str, tuple[str, int]] = {}
         """For each array in workgroup memory, the statement that zeroes `{}`, and its length."""
         self.features: set[str] = set()
         self.workgroup_bytes = 0
         self.ranks: dict[str, int] = {}
         self.functions: dict[Hashable, object] = {}
-        self.loops: list[CountedLoop] = []
-        self.frame = self._main = Frame(_MarkedBlock(self), [Flow()])
+        self.frame = self._main = Frame(_MarkedBlock(self))
         self._declarations: list[str] = []
         self._origins: list[Origin] = []
         self._uniforms: dict[Uniform, Expr] = {}
         self._builtins: dict[str, Expr] = {}
-        self._flows: dict[str, Flow] = {}
         self._variables: set[str] = set()
-        self._constants: dict[str, Expr] = {}
-        self._barriers: list[tuple[Flow, Origin]] = []
 
     @property
     def block(self) -> Block:
@@ -92,8 +83,7 @@ class Builder:
 
     @property
     def depth(self) -> int:
-        """How many of the device's branches and loops are open in this function."""
-        return len(self.frame.controls) - 1
+        return self.frame.depth
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -115,95 +105,88 @@ class Builder:
             self._uniforms[uniform] = e.name(f"parameters.{self.names.fresh(hint)}", type)
         return self._uniforms[uniform]
 
-    def builtin(self, builtin: str, hint: str, type: Type, *, varies: bool) -> Expr:
+    def opaque(self, x: Expr) -> Expr:
+        """`x`, but the compiler cannot tell that it is 0 or 1.
+
+        It would turn `y * x` into a choice between `y` and 0, even where `y` is NaN.
+        """
+        word = e.cast(x, DType.float32) if x.type.is_float else x
+        bits = e.bitcast(word, DType.uint32) ^ self.uniform(ZERO, "zero")
+        return e.cast(e.bitcast(bits, word.type.dtype), x.type.dtype)
+
+    def where(self, condition: Expr, if_true: object, if_false: object) -> Expr:
+        values = e.unify("where", ANY_DTYPE, if_true, if_false)
+        chosen = e.where(condition, *values)
+        if chosen.type.is_float and {x.value for x in values} == {0, 1}:
+            chosen = self.opaque(chosen)
+        choices = (if_true, if_false)
+        if chosen.type.lanes > 1 or any(isinstance(x, Expr) and not x.retyped for x in choices):
+            return chosen
+
+        def retyped(type: Type) -> Expr:
+            return self.where(condition, *(e.of_type(x, type, "a choice") for x in choices))
+
+        return replace(chosen, retyped=retyped)
+
+    def builtin(self, builtin: str, hint: str, type: Type) -> Expr:
         if self.frame is not self._main:
             raise KernelError(f"a `shader.function` cannot call `{hint}()`; pass it the value")
         if builtin not in self._builtins:
-            flow = Flow(varying=f"`{hint}()`" if varies else None)
-            self._builtins[builtin] = self.named(self.names.fresh(hint), type, flow)
+            self._builtins[builtin] = e.name(self.names.fresh(hint), type)
         return self._builtins[builtin]
-
-    def named(self, identifier: str, type: Type, flow: Flow) -> Expr:
-        self._flows[identifier] = flow
-        return e.name(identifier, type)
-
-    def flow_of(self, *values: Expr) -> Flow:
-        parts = (part.template for part in parts_of(values))
-        return Flow(self._flows[part] for part in parts if part in self._flows)
 
     def is_constant(self, value: Expr) -> bool:
         """Whether `value` is a literal, or a name that is never assigned to."""
         return not value.operands and value.template not in self._variables
 
+    def constant(self, value: Expr, hint: str) -> Expr:
+        """`value` as it is now."""
+        return value if self.is_constant(value) else self.block.let(value, hint)
+
     def is_known_below(self, value: Expr, bound: Expr) -> bool:
         """Whether an open `if` has tested `value < bound`, and neither can have changed."""
-        wanted = [id(value), id(bound)]
-        return self.is_constant(value) and any(
-            condition.template == "{} < {}" and [id(x) for x, _ in condition.operands] == wanted
-            for condition in self.frame.conditions
-        )
-
-    def is_sure_to_run(self) -> bool:
-        """Whether the present line is in the shader's own function, under no `if` or `return`."""
-        return self.frame is self._main and not self.frame.conditions and not self.frame.returns
-
-    def control(self) -> Flow:
-        """Reaching the present line."""
-        return Flow((*self.frame.controls, *self.frame.returns))
-
-    def let(self, value: Expr, hint: str, varying: str | None = None) -> Expr:
-        flow = Flow([self.flow_of(value)], varying)
-        identifier = self.block.let(value, hint).template
-        if value.type.is_integer:
-            self._constants[identifier] = value
-        return self.named(identifier, value.type, flow)
+        facts = list(self.frame.conditions) if self.is_constant(value) else []
+        for fact in facts:
+            operands = [operand for operand, _ in fact.operands]
+            if fact.template == "{} & {}":
+                facts += operands
+            elif fact.template == "{} < {}" and operands[0] is value and operands[1] is bound:
+                return True
+        return False
 
     def var(self, value: Expr, hint: str) -> Expr:
         """A variable that, like Python's, lasts to the end of the function."""
         if self.depth == 0:
-            identifier = self.block.var(value, hint).template
-            self._variables.add(identifier)
-            return self.named(identifier, value.type, self.flow_of(value))
-        identifier = self.names.fresh(hint)
-        self.block.lines.insert(0, f"    var {identifier}: {value.type};{self.mark()}")
-        variable = self.named(identifier, value.type, Flow())
-        self.assign(variable, value)
+            variable = self.block.var(value, hint)
+        else:
+            variable = e.name(self.names.fresh(hint), value.type)
+            self.block.lines.insert(0, f"    var {variable.template}: {value.type};{self.mark()}")
+            self.block.assign(variable, value)
+        self._variables.add(variable.template)
         return variable
 
-    def assign(self, variable: Expr, value: Expr) -> None:
-        self._variables.add(variable.template)
-        self._flows[variable.template].sources += [self.flow_of(value), self.control()]
-        self.block.assign(variable, value)
-
-    def barrier(self, function: str) -> None:
-        self._barriers.append((self.control(), self.origin))
-        self.block.line(f"{function}();")
-
     @contextmanager
-    def controlled(self, statement: AbstractContextManager[None], flow: Flow) -> Iterator[None]:
-        """Opens a branch or a loop, whose lines are reached or not according to `flow`."""
-        self.frame.controls.append(flow)
+    def controlled(self, statement: AbstractContextManager[None]) -> Iterator[None]:
+        """Opens a branch or a loop."""
+        self.frame.depth += 1
         with statement:
             yield
-        self.frame.controls.pop()
-
-    def if_(self, condition: Expr) -> AbstractContextManager[None]:
-        return self._branch(self.block.if_(condition), condition)
-
-    def else_(self, condition: Expr) -> AbstractContextManager[None]:
-        return self._branch(self.block.else_(), ~condition)
+        self.frame.depth -= 1
 
     @contextmanager
-    def _branch(self, statement: AbstractContextManager[None], condition: Expr) -> Iterator[None]:
+    def if_(self, condition: Expr) -> Iterator[None]:
         self.frame.conditions.append(condition)
-        with self.controlled(statement, self.flow_of(condition)):
+        with self.controlled(self.block.if_(condition)):
             yield
         self.frame.conditions.pop()
 
+    def else_(self) -> AbstractContextManager[None]:
+        return self.controlled(self.block.else_())
+
     @contextmanager
-    def function(self, reached: Flow) -> Iterator[Block]:
+    def function(self) -> Iterator[Block]:
         """Writes another function meanwhile."""
-        outer, self.frame = self.frame, Frame(_MarkedBlock(self), [reached])
+        outer, self.frame = self.frame, Frame(_MarkedBlock(self))
         yield self.block
         self.shader.functions.append(self.block)
         self.frame = outer
@@ -211,8 +194,7 @@ class Builder:
     def finish(
         self, name: str, parameters: tuple[Parameter, ...], workgroup: tuple[int, int, int]
     ) -> Program:
-        self._check_barriers()
-        if self.to_clear:
+        if self.shared:
             self._clear_workgroup_memory(math.prod(workgroup))
         inputs = [f"@builtin({key}) {x.template}: {x.type}" for key, x in self._builtins.items()]
         if len(inputs) > 1:
@@ -223,33 +205,26 @@ class Builder:
             self.shader.declare(declaration)
         marked = self.shader.source()
         lines = enumerate((line.partition(_MARK)[2] for line in marked.split("\n")), 1)
+        origins = {number: self._origins[int(mark)] for number, mark in lines if mark}
+        wgsl = re.sub(rf"{_MARK}\d+", "", marked)
+        _check_barriers(wgsl, origins)
         return Program(
             name,
-            re.sub(rf"{_MARK}\d+", "", marked),
+            wgsl,
             parameters,
             tuple(self._uniforms),
             workgroup,
             self.workgroup_bytes,
             frozenset(self.features | ({"shader-f16"} if self.shader.uses_f16 else set())),
             self.ranks,
-            {number: self._origins[int(mark)] for number, mark in lines if mark},
-            self._counted_loops(),
+            origins,
         )
-
-    def _counted_loops(self) -> Loops | None:
-        ids = [
-            x.template
-            for builtin, x in self._builtins.items()
-            if builtin.endswith(("_id", "_index"))
-        ]
-        uniforms = [word.template for word in self._uniforms.values()]
-        return Loops(self.loops, self._constants, ids, uniforms) if self.loops else None
 
     def _clear_workgroup_memory(self, invocations: int) -> None:
         """WGSL promises zeros, but wgpu leaves what the last workgroup wrote."""
-        first = self.builtin("local_invocation_index", "local_index", U32, varies=True)
+        first = self.builtin("local_invocation_index", "local_index", U32)
         body, self.block.lines = self.block.lines, []
-        for statement, length in self.to_clear:
+        for statement, length in self.shared.values():
             with self.block.for_(first, length, invocations, "cleared") as position:
                 self.block.line(statement, position)
         self.block.line("workgroupBarrier();")
@@ -262,21 +237,8 @@ class Builder:
                 yield f"    {word.template.removeprefix('parameters.')}: {word.type},"
             yield "}\n@group(0) @binding(0) var<uniform> parameters: Parameters;"
 
-    def _check_barriers(self) -> None:
-        for reached, origin in self._barriers:
-            if cause := reached.cause_of_variation():
-                raise divergent_barrier(cause, str(origin))
 
-
-def divergent_barrier(cause: str, line: str) -> KernelError:
-    return KernelError(
-        "a barrier is under non-uniform control flow: every invocation of a workgroup "
-        f"has to reach it, but a branch, loop or `return` depends on {cause}\n{line}"
-    )
-
-
-def as_condition(value: Expr) -> Expr:
-    if value.type != BOOL:
-        hint = "compare it with 0" if value.type.lanes == 1 else "use `shader.any` or `shader.all`"
-        raise DTypeError(f"a condition is a bool, not {value.type}", hint)
-    return value
+def _check_barriers(wgsl: str, origins: dict[int, Origin]) -> None:
+    declarations = Declarations(wgsl)
+    if divergence := find_divergence(declarations, declarations.entry_points["main"]):
+        raise KernelError(f"{divergence}\n{origins[divergence.line]}")

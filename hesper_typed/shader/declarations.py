@@ -1,7 +1,8 @@
 """Reads the little that has to be known of WGSL text, since wgpu does not say."""
 
 import re
-from typing import Final
+from collections.abc import Iterable
+from typing import Final, NamedTuple, TypeAlias
 
 from hesper_typed.shader.types import F16, F32, I32, U32, Type
 
@@ -9,12 +10,59 @@ _SCALARS: Final = {"f32": F32, "f16": F16, "i32": I32, "u32": U32}
 _SUFFIXES: Final = {"f": F32, "h": F16, "i": I32, "u": U32}
 _ONLY_INTEGERS: Final = re.compile(r"\d+[iu]?")
 
+ATTRIBUTES: Final = r"(?:@\s*\w+\s*(?:\([^@{;]*\)\s*)?)+"
+_FUNCTION: Final = re.compile(rf"({ATTRIBUTES})fn\s+(\w+)\s*\(([^{{]*)\)[^{{]*\{{")
+_BUILTIN: Final = re.compile(r"@\s*builtin\s*\(\s*(\w+)[\s,]*\)\s*(\w+)")
+
+Edit: TypeAlias = tuple[int, int, str]
+"""Where a stretch of text starts and ends, and what replaces it."""
+
+
+class EntryPoint(NamedTuple):
+    """A `@compute` function, and the positions of its parts."""
+
+    attributes: str
+    name: str
+    parameters: str
+    start: int
+    name_span: tuple[int, int]
+    parameters_start: int
+    body_start: int
+
 
 class Declarations:
     """The module-scope declarations of a source, which need not be valid."""
 
     def __init__(self, source: str) -> None:
         self.code = without_comments(source)
+
+    @property
+    def entry_points(self) -> dict[str, EntryPoint]:
+        return {
+            x[2]: EntryPoint(x[1], x[2], x[3], x.start(), x.span(2), x.start(3), x.end())
+            for x in _FUNCTION.finditer(self.code)
+            if re.search(r"@\s*compute\b", x[1])
+        }
+
+    def workgroup(self, entry: EntryPoint) -> tuple[int, int, int] | None:
+        """Its `@workgroup_size`, unless only a compiler could work that out."""
+        written = re.search(r"workgroup_size\s*\(([^()]*?)[,\s]*\)", entry.attributes)
+        sizes = [self.integer(size) for size in written[1].split(",")] if written else [0]
+        x, y, z, *_ = (*sizes, 1, 1)
+        return (x, y, z) if all(sizes) else None
+
+    def builtins(self, entry: EntryPoint) -> dict[str, str]:
+        """For each that it asks for, the parameter that has it, or the field, as in `ids.lane`."""
+        places = dict(_BUILTIN.findall(entry.parameters))
+        for name, type in re.findall(r"(\w+)\s*:\s*(\w+)", entry.parameters):
+            for field, _ in self.fields(type):
+                places |= {builtin: f"{name}.{each}" for builtin, each in _BUILTIN.findall(field)}
+        return places
+
+    @property
+    def writable_variables(self) -> list[str]:
+        space = r"(?:workgroup|private|storage\s*,\s*read_write)"
+        return re.findall(rf"\bvar\s*<\s*{space}[\s,]*>\s*(\w+)", self.code)
 
     @property
     def workgroup_variables(self) -> list[tuple[str, str]]:
@@ -35,7 +83,8 @@ class Declarations:
 
     def fields(self, struct: str) -> list[tuple[str, str]]:
         """The name and type of each field, or nothing if there is no such struct."""
-        body = re.search(rf"\bstruct\s+{re.escape(struct)}\s*\{{([^}}]*)\}}", self.code)
+        name = re.escape(self.without_alias(struct))
+        body = re.search(rf"\bstruct\s+{name}\s*\{{([^}}]*)\}}", self.code)
         fields = re.findall(r"([^,:]+):\s*(\w+(?:\s*<[^:]*>)?)", body[1]) if body else []
         return [(field.strip(), type) for field, type in fields]
 
@@ -70,6 +119,12 @@ def type_named(text: str) -> Type | None:
     if vector is None:
         return _SCALARS.get(text)
     return (_SUFFIXES[vector[2]] if vector[2] else _SCALARS[vector[3]]).with_lanes(int(vector[1]))
+
+
+def edited(source: str, edits: Iterable[Edit]) -> str:
+    for start, end, replacement in sorted(edits, reverse=True):
+        source = source[:start] + replacement + source[end:]
+    return source
 
 
 def without_comments(source: str) -> str:

@@ -5,17 +5,19 @@ import inspect
 import typing
 from collections.abc import Callable, Hashable, Sequence
 from types import TracebackType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from hesper_typed.shader import arrays
 from hesper_typed.shader import expression as e
-from hesper_typed.shader.builder import Builder, KernelError, current
+from hesper_typed.shader.builder import Builder, current
+from hesper_typed.shader.errors import KernelError
 from hesper_typed.shader.expression import Expr
-from hesper_typed.shader.interpreter import Interpreter, Source
+from hesper_typed.shader.interpreter import Interpreter
 from hesper_typed.shader.names import identifier
+from hesper_typed.shader.operators import Value, unwrap, wrap
 from hesper_typed.shader.program import Compute, Parameter, Program, Uniform, as_extent
+from hesper_typed.shader.source import Source
 from hesper_typed.shader.types import BOOL, F32, I32, U32, Type
-from hesper_typed.shader.uniformity import Flow
 from hesper_typed.shader.values import type_of
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -57,11 +59,11 @@ def _declare(builder: Builder, source: Source) -> tuple[tuple[Parameter, ...], d
             (element,) = typing.get_args(hints[name])
             binding = 1 + sum(parameter.role != "number" for parameter in parameters)
             arguments[name] = arrays.bind(kind, name, element, binding)
-            role: Any = "input" if kind is arrays.Input else "output"
-            parameters.append(Parameter(name, role, type_of(element)))
+            is_input = kind is arrays.Input
+            parameters.append(Parameter(name, "input" if is_input else "output", type_of(element)))
         elif type is not None and type in (F32, I32, U32, BOOL):
             word = builder.uniform(Uniform(name), name, U32 if type == BOOL else type)
-            arguments[name] = e.cast(word, type.dtype)
+            arguments[name] = wrap(e.cast(word, type.dtype))
             parameters.append(Parameter(name, "number", type))
         else:
             raise KernelError(
@@ -84,14 +86,8 @@ def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
 
 
 class _Function(NamedTuple):
-    """A WGSL function, with the flows that its calls feed."""
-
     name: str
     result: Type | None
-    reached: Flow
-    parameters: list[Flow]
-    varying: str | None
-    """What makes its result differ between invocations that pass it the same."""
 
 
 def function(body: F) -> F:
@@ -103,14 +99,14 @@ def function(body: F) -> F:
     source, signature = Source(body), inspect.signature(body)
 
     @functools.wraps(body)
-    def call(*args: object, **kwargs: object) -> Expr | None:
+    def call(*args: object, **kwargs: object) -> Value | None:
         builder, hints = current(), source.hints()
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         values, fixed = {}, {}
         for name, value in bound.arguments.items():
             if (type := type_of(hints.get(name))) is not None:
-                values[name] = e.of_type(value, type, f"`{name}`")
+                values[name] = e.of_type(unwrap(value), type, f"`{name}`")
             else:
                 fixed[name] = value
         key = (source, *map(_key, fixed, fixed.values()))
@@ -127,36 +123,32 @@ def function(body: F) -> F:
 def _key(name: str, value: object) -> Hashable:
     if isinstance(value, list | tuple):
         return tuple(_key(name, item) for item in value)
-    if isinstance(value, Expr):
-        raise KernelError(f"annotate `{name}` with one type, such as `{value.type}`")
+    if isinstance(value, Value):
+        raise KernelError(f"annotate `{name}` with one type, such as `{type(value).__name__}`")
     return type(value), repr(value) if isinstance(value, float) else value
 
 
 def _compile(
     builder: Builder, source: Source, values: dict[str, Expr], fixed: dict[str, object]
 ) -> _Function:
-    name, reached = builder.names.fresh(source.tree.name), Flow()
-    result = type_of(source.hints().get("return"))
-    flows = {each: Flow() for each in values}
-    parameters = {
-        each: builder.named(builder.names.fresh(each), value.type, flows[each])
-        for each, value in values.items()
-    }
-    with builder.function(reached) as block:
+    name, hint = builder.names.fresh(source.tree.name), source.hints().get("return")
+    if (result := type_of(hint)) is None and hint is not None:
+        raise KernelError(
+            f"`{source.tree.name}` can return one scalar or vector, not {hint}; "
+            "for more, pass it an array from `shader.local`"
+        )
+    parameters = {each: e.name(builder.names.fresh(each), x.type) for each, x in values.items()}
+    with builder.function() as block:
         listed = ", ".join(f"{value.template}: {value.type}" for value in parameters.values())
         block.header = f"fn {name}({listed}){f' -> {result}' if result else ''}"
-        interpreter = Interpreter(builder, source, result)
-        interpreter.run(parameters | fixed)
-    varying = interpreter.returned.cause_of_variation()
-    return _Function(name, result, reached, list(flows.values()), varying)
+        arguments = {each: wrap(value) for each, value in parameters.items()}
+        Interpreter(builder, source, result).run(arguments | fixed)
+    return _Function(name, result)
 
 
-def _call(builder: Builder, function: _Function, arguments: list[Expr]) -> Expr | None:
-    function.reached.sources.append(builder.control())
-    for parameter, argument in zip(function.parameters, arguments, strict=True):
-        parameter.sources.append(builder.flow_of(argument))
+def _call(builder: Builder, function: _Function, arguments: list[Expr]) -> Value | None:
     call = e.call(function.name, function.result or BOOL, *arguments)
     if function.result is not None:
-        return builder.let(call, builder.assigning or "result", function.varying)
+        return wrap(builder.block.let(call, builder.assigning or "result"))
     builder.block.line("{};", call)
     return None

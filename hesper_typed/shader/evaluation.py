@@ -9,10 +9,12 @@ from types import CodeType
 from typing import Any, Final, TypeAlias
 
 from hesper_typed.shader import expression as e
-from hesper_typed.shader.builder import KernelError, as_condition, current
+from hesper_typed.shader.builder import current
+from hesper_typed.shader.errors import KernelError
 from hesper_typed.shader.expression import Expr
+from hesper_typed.shader.operators import Value, expression_of, unwrap, wrap
 from hesper_typed.shader.types import BOOL
-from hesper_typed.shader.uniformity import Flow
+from hesper_typed.shapes.errors import DTypeError
 
 Thunk: TypeAlias = Callable[[], Any]
 
@@ -50,50 +52,78 @@ class _Runtime:
 
     @staticmethod
     def both(left: object, right: Thunk) -> object:
-        if not isinstance(left, Expr):
+        if not isinstance(left, Value):
             return left and right()
         return _choose(left, lambda: _truth(right()), lambda: False, lambda c, a, _: c & a)
 
     @staticmethod
     def either(left: object, right: Thunk) -> object:
-        if not isinstance(left, Expr):
+        if not isinstance(left, Value):
             return left or right()
         return _choose(left, lambda: True, lambda: _truth(right()), lambda c, _, b: c | b)
 
     @staticmethod
     def negated(value: object) -> object:
-        return ~as_condition(value) if isinstance(value, Expr) else not value
+        return wrap(~as_condition(value)) if isinstance(value, Value) else not value
 
     @staticmethod
     def chosen(condition: object, if_true: Thunk, if_false: Thunk) -> object:
-        if not isinstance(condition, Expr):
+        if not isinstance(condition, Value):
             return if_true() if condition else if_false()
-        return _choose(condition, if_true, if_false, e.where)
+        return _choose(condition, if_true, if_false, current().where)
 
 
 _RUNTIME: Final = "<tracing>"
 
 
-def _truth(value: object) -> Expr:
-    return as_condition(value) if isinstance(value, Expr) else e.literal(bool(value), BOOL)
+def as_condition(value: Value) -> Expr:
+    condition = expression_of(value)
+    if condition.type != BOOL:
+        is_scalar = condition.type.lanes == 1
+        hint = "compare it with 0" if is_scalar else "use `shader.any` or `shader.all`"
+        raise DTypeError(f"a condition is a bool, not {condition.type}", hint)
+    return condition
 
 
-def _choose(condition: Expr, if_true: Thunk, if_false: Thunk, merge: Callable[..., Expr]) -> Expr:
+def _truth(value: object) -> Value:
+    return wrap(as_condition(value) if isinstance(value, Value) else e.literal(bool(value), BOOL))
+
+
+def _choose(test: Value, if_true: Thunk, if_false: Thunk, merge: Callable[..., Expr]) -> object:
     """An expression if neither choice makes statements, and otherwise a branch."""
-    builder = current()
-    lines = builder.block.lines
-    before = len(lines)
-    merged = merge(as_condition(condition), if_true(), if_false())
-    if len(lines) == before:
+    builder, condition = current(), as_condition(test)
+    before = len(builder.block.lines)
+    merged = _each(lambda a, b: wrap(merge(condition, unwrap(a), unwrap(b))), if_true(), if_false())
+    if len(builder.block.lines) == before:
         return merged
-    del lines[before:]
-    identifier = builder.names.fresh("choice")
-    builder.block.line(f"var {identifier}: {merged.type};")
-    result = builder.named(identifier, merged.type, Flow())
-    for branch, value in ((builder.if_, if_true), (builder.else_, if_false)):
-        with branch(condition):
-            builder.assign(result, e.unify("if", frozenset(merged.type[:1]), value(), result)[0])
+    del builder.block.lines[before:]
+    result = _each(_variable_like, merged)
+    with builder.if_(condition):
+        _each(_assign, result, if_true())
+    with builder.else_():
+        _each(_assign, result, if_false())
     return result
+
+
+def _each(function: Callable[..., object], *values: Any) -> object:
+    """Of the values, or of their items if they are tuples, as in `(a, b) if c else (b, a)`."""
+    if not all(isinstance(value, tuple) for value in values):
+        return function(*values)
+    if len(set(map(len, values))) > 1:
+        raise KernelError("the device cannot choose between tuples of different lengths")
+    return tuple(_each(function, *items) for items in zip(*values, strict=True))
+
+
+def _variable_like(value: Value) -> Value:
+    builder = current()
+    variable = e.name(builder.names.fresh("choice"), expression_of(value).type)
+    builder.block.line(f"var {variable.template}: {variable.type};")
+    return wrap(variable)
+
+
+def _assign(variable: Value, value: Any) -> None:
+    stored = expression_of(value) if isinstance(value, Value) else value
+    current().block.assign(expression_of(variable), stored)
 
 
 class _Tracing(ast.NodeTransformer):

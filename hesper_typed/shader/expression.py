@@ -7,13 +7,12 @@ A Python number takes the type of the other operand, and a scalar is repeated to
 import math
 import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeAlias
+from typing import ClassVar, NoReturn, TypeAlias
 
 import numpy as np
-from typing_extensions import TypeVar
 
 from hesper_typed.shader.types import BOOL, F32, I32, U32, Type
 from hesper_typed.shapes.dtypes import ANY_DTYPE, FLOATING, INTEGER, NUMERIC, DType, DTypes
@@ -40,209 +39,82 @@ class Helper:
     needs: tuple["Helper", ...] = ()
 
 
-Other = TypeVar("Other", default=Any)
-Mask = TypeVar("Mask", default=Any)
-Family = TypeVar("Family", default=Any, covariant=True)
+_Method: TypeAlias = Callable[["Expr", "Operand"], "Expr"]
 
 
-class Floating:
-    """Marks the types that have `/`, for the type checker."""
+def _method(symbol: str) -> _Method:
+    return lambda self, other: binary(symbol, self, other)
 
 
-class Bits:
-    """Marks the types that have `&`, `|`, `^` and `~`, for the type checker."""
+def _both_ways(symbol: str) -> tuple[_Method, _Method]:
+    return _method(symbol), lambda self, other: binary(symbol, other, self)
 
 
-class Integer(Bits):
-    """Marks the types that have `<<` and `>>`, for the type checker."""
-
-
-AnyFloating = TypeVar("AnyFloating", bound="Expr[Any, Any, Floating]")
-AnyBits = TypeVar("AnyBits", bound="Expr[Any, Any, Bits]")
-AnyInteger = TypeVar("AnyInteger", bound="Expr[Any, Any, Integer]")
-
-
-class Expr(Generic[Other, Mask, Family]):
-    """A value in a shader.
-
-    The type parameters serve the subclasses, such as `f32`: what else an operator takes, what a
-    comparison gives, and which operators exist. A bare `Expr` is checked only at run time.
-    """
-
-    __slots__ = ("helper", "operands", "precedence", "template", "type", "value")
-    __array_ufunc__: ClassVar[None] = None  # NumPy's scalars leave the operator to us.
+@dataclass(eq=False, slots=True)
+class Expr:
+    """Its types are checked as it is built. Users see it only inside a `Value`."""
 
     type: Type
     template: str
     """The text, with `{}` for each operand."""
-    operands: "tuple[tuple[Expr, Precedence], ...]"
+    operands: tuple[tuple["Expr", Precedence], ...] = ()
     """Each with the least precedence at which it needs no brackets."""
-    precedence: Precedence
-    helper: Helper | None
-    value: float | None
+    precedence: Precedence = Precedence.ATOM
+    helper: Helper | None = None
+    value: float | None = None
     """The number, if this is a literal."""
+    retyped: Callable[[Type], "Expr"] | None = None
+    """Set in a choice between Python numbers, which like them takes the other operand's type."""
 
-    def __add__(self, other: Self | Other) -> Self:
-        return self._same(_arithmetic("+", self, other))
+    __array_ufunc__: ClassVar[None] = None  # NumPy's scalars leave the operator to us.
+    __add__, __radd__ = _both_ways("+")
+    __sub__, __rsub__ = _both_ways("-")
+    __mul__, __rmul__ = _both_ways("*")
+    __truediv__, __rtruediv__ = _both_ways("/")
+    __floordiv__, __rfloordiv__ = _both_ways("//")
+    __mod__, __rmod__ = _both_ways("%")
+    __pow__, __rpow__ = _both_ways("**")
+    __and__, __rand__ = _both_ways("&")
+    __or__, __ror__ = _both_ways("|")
+    __xor__, __rxor__ = _both_ways("^")
+    __lshift__, __rlshift__ = _both_ways("<<")
+    __rshift__, __rrshift__ = _both_ways(">>")
+    __lt__, __le__ = _method("<"), _method("<=")
+    __gt__, __ge__ = _method(">"), _method(">=")
 
-    def __radd__(self, other: Other) -> Self:
-        return self._same(_arithmetic("+", other, self))
+    def __eq__(self, other: "Operand") -> "Expr":  # type: ignore[override]
+        return binary("==", self, other)
 
-    def __sub__(self, other: Self | Other) -> Self:
-        return self._same(_arithmetic("-", self, other))
-
-    def __rsub__(self, other: Other) -> Self:
-        return self._same(_arithmetic("-", other, self))
-
-    def __mul__(self, other: Self | Other) -> Self:
-        return self._same(_arithmetic("*", self, other))
-
-    def __rmul__(self, other: Other) -> Self:
-        return self._same(_arithmetic("*", other, self))
-
-    def __truediv__(self: AnyFloating, other: AnyFloating | Other) -> AnyFloating:
-        return self._same(_arithmetic("/", self, other, FLOATING))
-
-    def __rtruediv__(self: AnyFloating, other: Other) -> AnyFloating:
-        return self._same(_arithmetic("/", other, self, FLOATING))
-
-    def __floordiv__(self, other: Self | Other) -> Self:
-        return self._same(_like_python("//", self, other))
-
-    def __rfloordiv__(self, other: Other) -> Self:
-        return self._same(_like_python("//", other, self))
-
-    def __mod__(self, other: Self | Other) -> Self:
-        return self._same(_like_python("%", self, other))
-
-    def __rmod__(self, other: Other) -> Self:
-        return self._same(_like_python("%", other, self))
-
-    def __pow__(self, other: Self | Other) -> Self:
-        return self._same(_like_python("**", self, other))
-
-    def __rpow__(self, other: Other) -> Self:
-        return self._same(_like_python("**", other, self))
-
-    def __neg__(self) -> Self:
-        if self.type.dtype is DType.uint32:
-            return self._same(_arithmetic("-", 0, self))
-        return self._same(_prefix("-", *unify("-", NUMERIC, self)))
-
-    def __abs__(self) -> Self:
-        return self._same(call("abs", self.type, *unify("abs", NUMERIC, self)))
-
-    def __and__(self: AnyBits, other: AnyBits | Other) -> AnyBits:
-        return self._same(_bitwise("&", self, other))
-
-    def __or__(self: AnyBits, other: AnyBits | Other) -> AnyBits:
-        return self._same(_bitwise("|", self, other))
-
-    def __xor__(self: AnyBits, other: AnyBits | Other) -> AnyBits:
-        return self._same(_bitwise("^", self, other))
-
-    def __rand__(self: AnyBits, other: Other) -> AnyBits:
-        return self._same(_bitwise("&", other, self))
-
-    def __ror__(self: AnyBits, other: Other) -> AnyBits:
-        return self._same(_bitwise("|", other, self))
-
-    def __rxor__(self: AnyBits, other: Other) -> AnyBits:
-        return self._same(_bitwise("^", other, self))
-
-    def __invert__(self: AnyBits) -> AnyBits:
-        symbol = "!" if self.type.dtype is DType.bool else "~"
-        return self._same(_prefix(symbol, *unify("~", ANY_DTYPE - FLOATING, self)))
-
-    def __lshift__(self: AnyInteger, other: AnyInteger | Other) -> AnyInteger:
-        return self._same(_shift("<<", self, other))
-
-    def __rshift__(self: AnyInteger, other: AnyInteger | Other) -> AnyInteger:
-        return self._same(_shift(">>", self, other))
-
-    def __rlshift__(self: AnyInteger, other: Other) -> AnyInteger:
-        return self._same(_shift("<<", other, self))
-
-    def __rrshift__(self: AnyInteger, other: Other) -> AnyInteger:
-        return self._same(_shift(">>", other, self))
-
-    def __lt__(self, other: Self | Other) -> Mask:
-        return self._compare("<", other, NUMERIC)
-
-    def __le__(self, other: Self | Other) -> Mask:
-        return self._compare("<=", other, NUMERIC)
-
-    def __gt__(self, other: Self | Other) -> Mask:
-        return self._compare(">", other, NUMERIC)
-
-    def __ge__(self, other: Self | Other) -> Mask:
-        return self._compare(">=", other, NUMERIC)
-
-    def __eq__(self, other: Self | Other) -> Mask:  # type: ignore[override]
-        return self._compare("==", other, ANY_DTYPE)
-
-    def __ne__(self, other: Self | Other) -> Mask:  # type: ignore[override]
-        return self._compare("!=", other, ANY_DTYPE)
+    def __ne__(self, other: "Operand") -> "Expr":  # type: ignore[override]
+        return binary("!=", self, other)
 
     __hash__ = object.__hash__
 
-    def __bool__(self) -> bool:
-        raise TypeError(
-            f"Python cannot branch on a {self.type} of a shader here; use `shader.where`, "
-            "`minimum` or `maximum`, or decorate this function with `shader.function`"
-        )
+    def __neg__(self) -> "Expr":
+        if self.type.dtype is DType.uint32:
+            return 0 - self
+        return _prefix("-", *unify("-", NUMERIC, self))
 
-    if not TYPE_CHECKING:  # A type checker should go on refusing `range(n)` and `items[i]`.
+    def __abs__(self) -> "Expr":
+        return call("abs", self.type, *unify("abs", NUMERIC, self))
 
-        def __index__(self) -> NoReturn:
-            raise TypeError(
-                f"Python cannot count with a {self.type} of a shader; loop with `shader.range`, "
-                "and index an array from `shader.local`"
-            )
+    def __invert__(self) -> "Expr":
+        symbol = "!" if self.type.dtype is DType.bool else "~"
+        return _prefix(symbol, *unify("~", ANY_DTYPE - FLOATING, self))
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(f"Python cannot branch on {self}")
 
     def __repr__(self) -> str:
         return f"<{self.type} in a shader>"
 
-    def _compare(self, symbol: str, other: object, dtypes: DTypes) -> Mask:
-        left, right = unify(symbol, dtypes, self, other)
-        operands = ((left, Precedence.SUM), (right, Precedence.SUM))
-        type = left.type.with_dtype(DType.bool)
-        result: Any = _make(type, f"{{}} {symbol} {{}}", operands, Precedence.COMPARISON)
-        mask: Mask = result
-        return mask
-
-    def _same(self, result: Any) -> Self:
-        same: Self = result
-        return same
-
 
 Operand: TypeAlias = Expr | float
-
-CLASSES: dict[Type, type[Expr]] = {}
-"""The subclass of `Expr` whose instances have each type."""
-
-
-def _make(
-    type: Type,
-    template: str,
-    operands: tuple[tuple[Expr, Precedence], ...] = (),
-    precedence: Precedence = Precedence.ATOM,
-    helper: Helper | None = None,
-    value: float | None = None,
-) -> Expr:
-    expression: Expr = object.__new__(CLASSES.get(type, Expr))
-    expression.type = type
-    expression.template = template
-    expression.operands = operands
-    expression.precedence = precedence
-    expression.helper = helper
-    expression.value = value
-    return expression
 
 
 def name(text: str, type: Type) -> Expr:
     """Something declared elsewhere, such as `id.x` or `parameters.rows`."""
-    return _make(type, text)
+    return Expr(type, text)
 
 
 def raw(template: str, type: Type, *operands: Expr, helper: Helper | None = None) -> Expr:
@@ -251,7 +123,7 @@ def raw(template: str, type: Type, *operands: Expr, helper: Helper | None = None
     places = tuple(
         (operand, _precedence_before(text)) for operand, text in zip(operands, after, strict=True)
     )
-    return _make(type, template, places, helper=helper)
+    return Expr(type, template, places, helper=helper)
 
 
 def _precedence_before(text: str) -> Precedence:
@@ -295,7 +167,7 @@ def literal(value: object, type: Type) -> Expr:
     if type.is_integer and isinstance(value, numbers.Integral):
         return _integer_literal(int(value), type)
     if type == BOOL and isinstance(value, bool | np.bool_):
-        return _make(type, "true" if value else "false", value=bool(value))
+        return Expr(type, "true" if value else "false", value=bool(value))
     raise DTypeError(f"{value!r} is not a value of {type}")
 
 
@@ -307,22 +179,23 @@ def _float_literal(value: float, type: Type) -> Expr:
         return cast(call(_FROM_BITS, F32, bits), type.dtype)
     text = f"{rounded!s}{'f' if type == F32 else 'h'}"
     precedence = Precedence.UNARY if text[0] == "-" else Precedence.ATOM
-    return _make(type, text, precedence=precedence, value=float(rounded))
+    return Expr(type, text, precedence=precedence, value=float(rounded))
 
 
-def wrapped(value: int, type: Type) -> int:
+def _wrapped(value: int, type: Type) -> int:
     """The integer of `type` that has the same low 32 bits."""
     lowest = 0 if type.dtype is DType.uint32 else -(2**31)
     return (value - lowest) % 2**32 + lowest
 
 
 def _integer_literal(value: int, type: Type) -> Expr:
-    if wrapped(value, type) != value:
-        raise DTypeError(f"{value} does not fit in {type}")
+    if _wrapped(value, type) != value:
+        hint = "use `i32(x)` where a value can be negative" if value < 0 and type == U32 else None
+        raise DTypeError(f"{value} does not fit in {type}", hint)
     if value == -(2**31):
-        return _make(type, f"i32({value})", value=value)
+        return Expr(type, f"i32({value})", value=value)
     precedence = Precedence.UNARY if value < 0 else Precedence.ATOM
-    return _make(type, f"{value}{'u' if type == U32 else 'i'}", (), precedence, value=value)
+    return Expr(type, f"{value}{'u' if type == U32 else 'i'}", (), precedence, value=value)
 
 
 def cast(x: Expr, dtype: DType) -> Expr:
@@ -372,30 +245,39 @@ def where(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
 
 def unify(operation: str, dtypes: DTypes, *operands: object) -> list[Expr]:
     """The operands as expressions of one type, whose dtype is among `dtypes`."""
-    types = [operand.type for operand in operands if isinstance(operand, Expr)]
-    type = max(types, key=lambda type: type.lanes) if types else default_type(*operands)
+    expressions = [operand for operand in operands if isinstance(operand, Expr)]
+    types = [x.type for x in expressions if x.retyped is None]
+    if expressions and not types:
+        types = [F32 if any(map(_is_float, operands)) else expressions[0].type]
+    type = max(types, key=lambda type: type.lanes) if types else _default_type(*operands)
     for other in types:
         if other.dtype is not type.dtype:
             _refuse_mixing(operation, types)
     if type.dtype not in dtypes:
         raise DTypeError(f"`{operation}` does not take {type}")
-    return [
-        splat(operand, type.lanes) if isinstance(operand, Expr) else literal(operand, type)
-        for operand in operands
-    ]
+    return [splat(_adapted(operand, type.scalar), type.lanes) for operand in operands]
+
+
+def _adapted(value: object, type: Type) -> Expr:
+    if not isinstance(value, Expr):
+        return literal(value, type)
+    return value.retyped(type) if value.retyped else value
+
+
+def _is_float(value: object) -> bool:
+    return value.type.is_float if isinstance(value, Expr) else isinstance(value, float)
 
 
 def of_type(value: object, type: Type, subject: str) -> Expr:
     """`value`, which is an expression of `type` or a number that becomes one."""
-    if not isinstance(value, Expr):
-        return literal(value, type)
+    value = _adapted(value, type)
     if value.type != type:
         hint = f"convert it with `{type}(x)`" if type.lanes == value.type.lanes == 1 else None
         raise DTypeError(f"{subject} has to be {type}, not {value.type}", hint)
     return value
 
 
-def default_type(*values: object) -> Type:
+def _default_type(*values: object) -> Type:
     """The type of Python numbers that meet no expression."""
     if all(isinstance(value, bool | np.bool_) for value in values):
         return BOOL
@@ -408,13 +290,36 @@ def _refuse_mixing(operation: str, types: list[Type]) -> NoReturn:
     raise DTypeError(f"`{operation}` cannot mix {first} with {second}", hint)
 
 
+def binary(symbol: str, a: object, b: object) -> Expr:
+    """`a symbol b`, for any of Python's binary operators but `@`."""
+    match symbol:
+        case "+" | "-" | "*":
+            return _arithmetic(symbol, a, b)
+        case "/":
+            return _arithmetic(symbol, a, b, FLOATING)
+        case "//" | "%" | "**":
+            return _like_python(symbol, a, b)
+        case "&" | "|" | "^":
+            return _bitwise(symbol, a, b)
+        case "<<" | ">>":
+            return _shift(symbol, a, b)
+    return _comparison(symbol, a, b)
+
+
+def _comparison(symbol: str, a: object, b: object) -> Expr:
+    left, right = unify(symbol, ANY_DTYPE if symbol in ("==", "!=") else NUMERIC, a, b)
+    operands = ((left, Precedence.SUM), (right, Precedence.SUM))
+    type = left.type.with_dtype(DType.bool)
+    return Expr(type, f"{{}} {symbol} {{}}", operands, Precedence.COMPARISON)
+
+
 def _arithmetic(symbol: str, a: object, b: object, dtypes: DTypes = NUMERIC) -> Expr:
     left, right = unify(symbol, dtypes, a, b)
     if left.type.is_integer and (simpler := _simplify(symbol, left, right)) is not None:
         return simpler
     precedence = Precedence.SUM if symbol in "+-" else Precedence.PRODUCT
     operands = ((left, precedence), (right, Precedence(precedence + 1)))
-    return _make(left.type, f"{{}} {symbol} {{}}", operands, precedence)
+    return Expr(left.type, f"{{}} {symbol} {{}}", operands, precedence)
 
 
 _WRAPPING = {"+": operator.add, "-": operator.sub, "*": operator.mul}
@@ -423,7 +328,7 @@ _WRAPPING = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 def _simplify(symbol: str, left: Expr, right: Expr) -> Expr | None:
     """Drops the `+ 0` and `* 1` of index arithmetic, and wraps where WGSL's constants may not."""
     if left.value is not None and right.value is not None and symbol in _WRAPPING:
-        return literal(wrapped(_WRAPPING[symbol](left.value, right.value), left.type), left.type)
+        return literal(_wrapped(_WRAPPING[symbol](left.value, right.value), left.type), left.type)
     if (symbol, right.value) in (("+", 0), ("-", 0), ("*", 1), ("/", 1)):
         return left
     if (symbol, left.value) in (("+", 0), ("*", 1)):
@@ -443,7 +348,7 @@ def _like_python(symbol: str, a: object, b: object) -> Expr:
 
 
 def _prefix(symbol: str, x: Expr) -> Expr:
-    return _make(x.type, symbol + "{}", ((x, Precedence.ATOM),), Precedence.UNARY)
+    return Expr(x.type, symbol + "{}", ((x, Precedence.ATOM),), Precedence.UNARY)
 
 
 def _bitwise(symbol: str, a: object, b: object) -> Expr:
@@ -460,4 +365,4 @@ def _shift(symbol: str, a: object, b: object) -> Expr:
 
 def _loose(symbol: str, left: Expr, right: Expr) -> Expr:
     operands = ((left, Precedence.UNARY), (right, Precedence.UNARY))
-    return _make(left.type, f"{{}} {symbol} {{}}", operands, Precedence.BITWISE)
+    return Expr(left.type, f"{{}} {symbol} {{}}", operands, Precedence.BITWISE)

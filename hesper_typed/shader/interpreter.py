@@ -1,8 +1,7 @@
 """Walks a kernel's statements. What depends on the device's values becomes WGSL; the rest runs."""
 
 import ast
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -11,46 +10,19 @@ from typing import Any, Final
 
 from hesper_typed.shader import expression as e
 from hesper_typed.shader.arrays import Array, Input, Shape
-from hesper_typed.shader.builder import Builder, KernelError, as_condition
-from hesper_typed.shader.evaluation import OPERATORS, evaluate
+from hesper_typed.shader.builder import Builder
+from hesper_typed.shader.errors import KernelError
+from hesper_typed.shader.evaluation import OPERATORS, as_condition, evaluate
 from hesper_typed.shader.expression import Expr
 from hesper_typed.shader.invocation import Range
-from hesper_typed.shader.loops import CountedLoop
+from hesper_typed.shader.operators import Value, unwrap, wrap
 from hesper_typed.shader.program import Origin
-from hesper_typed.shader.scope import ChangedInPlace, Scope, root_name
+from hesper_typed.shader.scope import ChangedInPlace, Scope, can_freeze, root_name
+from hesper_typed.shader.source import Source
 from hesper_typed.shader.types import I32, Type
-from hesper_typed.shader.uniformity import Flow
 
 MOST_UNROLLED: Final = 4096
 """Passes of all Python's loops in one function. A compiler takes seconds over more."""
-
-
-class Source:
-    """A function's syntax tree, read when it is decorated: its file may change afterwards."""
-
-    def __init__(self, function: Callable[..., object]) -> None:
-        if not inspect.isfunction(function) or function.__name__ == "<lambda>":
-            raise KernelError(f"a shader is made from a `def`, not from {function!r}")
-        try:
-            lines, first = inspect.getsourcelines(function)
-        except OSError:
-            raise KernelError(
-                f"a shader is compiled from its source, and Python has none for "
-                f"`{function.__name__}`; define it in a file or a notebook, or use `shader.wgsl`"
-            ) from None
-        # Indented code is parsed under an `if`, which keeps its columns for tracebacks.
-        is_indented = lines[0][0].isspace()
-        module = ast.parse("if True:\n" * is_indented + "".join(lines))
-        ast.increment_lineno(module, first - 1 - is_indented)
-        self.tree = next(node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
-        self.function = function
-        self.origin = Origin(function.__code__.co_filename, self.tree.lineno)
-
-    def outer_names(self) -> dict[str, Any]:
-        return self.function.__globals__ | dict(inspect.getclosurevars(self.function).nonlocals)
-
-    def hints(self) -> dict[str, Any]:
-        return inspect.get_annotations(self.function, globals=self.outer_names(), eval_str=True)
 
 
 class _Jump(Enum):
@@ -64,15 +36,8 @@ class _Jump(Enum):
 @dataclass
 class _Loop:
     depth: int
-    flow: Flow | None
-    """Staying in the loop, if it is the device's and not unrolled."""
-    counted: CountedLoop | None = None
-
-    def is_left_at(self, reached: Flow, *, for_good: bool) -> None:
-        if self.flow is not None:
-            self.flow.sources.append(reached)
-        if self.counted is not None:
-            self.counted.may_end_early |= for_good
+    is_unrolled: bool
+    has_break: bool = False
 
 
 def _continues(counter: str, step: Expr) -> str:
@@ -80,14 +45,15 @@ def _continues(counter: str, step: Expr) -> str:
     up, down = f"{counter} < {{1}}", f"{counter} > {{1}}"
     if step.value is not None:
         return up if step.value > 0 else down
-    return f"({{2}} > 0 && {up}) || ({{2}} < 0 && {down})" if step.type == I32 else up
+    # A step of 0 makes no passes, where it would hang the device.
+    rising = f"{{2}} > 0 && {up}"
+    return f"({rising}) || ({{2}} < 0 && {down})" if step.type == I32 else rising
 
 
 class Interpreter:
-    """Writes one function's body. `returned` gathers what its result depends on."""
+    """Writes one function's body."""
 
     def __init__(self, builder: Builder, source: Source, result: Type | None = None) -> None:
-        self.returned = Flow()
         self._builder = builder
         self._source = source
         self._result = result
@@ -98,7 +64,11 @@ class Interpreter:
     def run(self, arguments: Mapping[str, object]) -> None:
         for name, value in arguments.items():
             self._scope.define_parameter(name, value)
-        self._run(self._source.tree.body)
+        jump, block = self._run(self._source.tree.body), self._builder.block
+        if self._result is not None and jump is None:
+            raise KernelError(f"`{self._source.tree.name}` can end without returning its result")
+        if self._result is not None and not block.lines[-1].lstrip().startswith("return"):
+            block.line(f"return {self._result}();")  # wgpu wants one even after an endless loop.
 
     def _run(self, statements: Sequence[ast.stmt]) -> _Jump | None:
         builder = self._builder
@@ -155,9 +125,20 @@ class Interpreter:
                 f"the device ends with it, so start it earlier, as in `{error.name} = f32(0)`"
             ) from None
 
+    def _evaluate_to_keep(self, node: ast.expr) -> Any:
+        """A value that later assignments to the variables in it will not change."""
+        before = len(self._builder.block.lines)
+        value = self._evaluate(node)
+        names = [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
+        if can_freeze(value) or isinstance(value, Range) or not self._scope.has_variable(names):
+            return value
+        del self._builder.block.lines[before:]
+        with self._scope.freezing(names):
+            return self._evaluate(node)
+
     def _assignment(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
         self._builder.assigning = targets[0].id if isinstance(targets[0], ast.Name) else None
-        value = self._evaluate(source)
+        value = self._evaluate_to_keep(source)
         self._builder.assigning = None
         if len(targets) > 1:
             value = self._scope.frozen(value, "value")
@@ -188,8 +169,8 @@ class Interpreter:
             container[index] = value  # type: ignore[index]  # An `Input` says why it cannot.
         else:
             raise KernelError(
-                f"cannot assign to an item of `{root_name(target)}`: only an `Output`, an array "
-                "and a list of the device's values, such as `[f32(0)] * 4`, take that"
+                f"cannot assign to an item of `{root_name(target)}`: only an `Output` or an array, "
+                "as in `tile[y, x]`, and a list of values, such as `[f32(0)] * 4`, take that"
             )
 
     def _augment(self, node: ast.AugAssign) -> None:
@@ -204,98 +185,88 @@ class Interpreter:
 
     def _assert(self, test: ast.expr, message: ast.expr | None) -> None:
         holds = self._evaluate(test)
-        if isinstance(holds, Expr):
+        if isinstance(holds, Value):
             raise KernelError("a device cannot raise; `assert` only of Python's own values")
         if not holds:
             raise AssertionError(self._evaluate(message) if message else ast.unparse(test))
 
     def _if(self, node: ast.If) -> _Jump | None:
         condition = self._evaluate(node.test)
-        if not isinstance(condition, Expr):
+        if not isinstance(condition, Value):
             return self._run(node.body if condition else node.orelse)
         with self._builder.if_(as_condition(condition)), self._scope.block():
-            self._run(node.body)
-        if node.orelse:
-            with self._builder.else_(condition), self._scope.block():
-                self._run(node.orelse)
-        return None
+            jump = self._run(node.body)
+        if not node.orelse:
+            return None
+        with self._builder.else_(), self._scope.block():
+            return self._run(node.orelse) and jump
 
     def _for(self, node: ast.For) -> _Jump | None:
-        items = self._evaluate(node.iter)
-        if not isinstance(items, Range):
-            if type(items) in (list, tuple):
-                items = self._scope.frozen(items, root_name(node.target))
-            return self._unroll(node, self._bound_in_turn(node.target, items))
-        builder, frozen = self._builder, self._scope.frozen
-        start, stop, step = items.start, frozen(items.stop, "stop"), frozen(items.step, "step")
-        flow = builder.flow_of(start, stop, step)
-        i = builder.names.fresh(root_name(node.target))
-        header = f"for (var {i} = {{0}}; {_continues(i, step)}; {i} += {{2}})"
-        outer = next((loop.counted for loop in reversed(self._loops) if loop.counted), None)
-        counted = CountedLoop((start, stop, step), outer, not builder.is_sure_to_run())
-        builder.loops.append(counted)
-        with self._device_loop(builder.block.nested(header, start, stop, step), flow, counted):
-            self._store(node.target, builder.named(i, start.type, flow), self._scope.define)
-            self._run(node.body)
-        return None
-
-    def _bound_in_turn(self, target: ast.expr, items: Iterable[object]) -> Iterator[None]:
-        for item in items:
-            self._store(target, item, self._scope.define)
-            yield
-
-    def _while(self, node: ast.While) -> _Jump | None:
-        return self._unroll(node, self._passes_of(node))
-
-    def _passes_of(self, node: ast.While) -> Iterator[None]:
-        """Unrolls while Python decides. `while True` and the rest are left to the device."""
-        builder = self._builder
-        while True:
-            before = len(builder.block.lines)
-            condition = self._evaluate(node.test)
-            if isinstance(condition, Expr) or (condition and isinstance(node.test, ast.Constant)):
-                break
-            if not condition:
-                return
-            yield
-        del builder.block.lines[before:]
-        flow = Flow()
-        with self._device_loop(builder.block.nested("loop"), flow):
-            if isinstance(condition := self._evaluate(node.test), Expr):
-                flow.sources.append(builder.flow_of(condition))
-                builder.block.line("if {} {{ break; }}", ~as_condition(condition))
-            self._run(node.body)
-
-    def _unroll(self, node: ast.For | ast.While, passes: Iterator[None]) -> _Jump | None:
-        for _ in passes:
-            if next(self._passes) > MOST_UNROLLED:
-                raise KernelError(
-                    f"Python's loops are unrolled, and these pass {MOST_UNROLLED} times; "
-                    "loop on the device with `shader.range`"
-                )
-            self._loops.append(_Loop(self._builder.depth, None))
-            jump = self._run(node.body)
-            self._loops.pop()
-            if jump in (_Jump.BREAK, _Jump.ON_DEVICE):
+        items = self._evaluate_to_keep(node.iter)
+        if isinstance(items, Range):
+            self._for_on_device(node, items)
+            return None
+        for item in self._scope.frozen(items, root_name(node.target)):
+            self._store(node.target, item, self._scope.define)
+            if jump := self._unrolled_pass(node.body):
                 return None if jump is _Jump.BREAK else jump
         return None
 
+    def _for_on_device(self, node: ast.For, bounds: Range) -> None:
+        builder = self._builder
+        stop, step = builder.constant(bounds.stop, "stop"), builder.constant(bounds.step, "step")
+        i = builder.names.fresh(root_name(node.target))
+        header = f"for (var {i} = {{0}}; {_continues(i, step)}; {i} += {{2}})"
+        with self._device_loop(builder.block.nested(header, bounds.start, stop, step)):
+            self._store(node.target, wrap(e.name(i, step.type)), self._scope.define)
+            self._run(node.body)
+
+    def _while(self, node: ast.While) -> _Jump | None:
+        """Unrolls while Python decides. `while True` and the rest are left to the device."""
+        lines = self._builder.block.lines
+        while True:
+            before = len(lines)
+            holds = self._evaluate(node.test)
+            if isinstance(holds, Value) or (holds and isinstance(node.test, ast.Constant)):
+                del lines[before:]
+                return self._while_on_device(node)
+            if not holds:
+                return None
+            if jump := self._unrolled_pass(node.body):
+                return None if jump is _Jump.BREAK else jump
+
+    def _while_on_device(self, node: ast.While) -> _Jump | None:
+        block = self._builder.block
+        with self._device_loop(block.nested("loop")) as loop:
+            if isinstance(condition := self._evaluate(node.test), Value):
+                loop.has_break = True
+                block.line("if {} {{ break; }}", ~as_condition(condition))
+            self._run(node.body)
+        return None if loop.has_break else _Jump.ON_DEVICE
+
+    def _unrolled_pass(self, body: Sequence[ast.stmt]) -> _Jump | None:
+        """Gives the jump that ends the loop, if there is one."""
+        if next(self._passes) > MOST_UNROLLED:
+            raise KernelError(
+                f"Python's loops are unrolled, and these pass {MOST_UNROLLED} times; "
+                "loop on the device with `shader.range`"
+            )
+        self._loops.append(_Loop(self._builder.depth, is_unrolled=True))
+        jump = self._run(body)
+        self._loops.pop()
+        return None if jump is _Jump.CONTINUE else jump
+
     @contextmanager
-    def _device_loop(
-        self,
-        statement: AbstractContextManager[None],
-        flow: Flow,
-        counted: CountedLoop | None = None,
-    ) -> Iterator[None]:
-        with self._builder.controlled(statement, flow), self._scope.block():
-            self._loops.append(_Loop(self._builder.depth, flow, counted))
-            yield
+    def _device_loop(self, statement: AbstractContextManager[None]) -> Iterator[_Loop]:
+        with self._builder.controlled(statement), self._scope.block():
+            self._loops.append(_Loop(self._builder.depth, is_unrolled=False))
+            yield self._loops[-1]
             self._loops.pop()
 
     def _leave_pass(self, node: ast.Break | ast.Continue) -> _Jump:
         loop, word = self._loops[-1], ast.unparse(node)
-        if loop.flow is not None:
-            loop.is_left_at(self._builder.control(), for_good=isinstance(node, ast.Break))
+        loop.has_break |= isinstance(node, ast.Break)
+        if not loop.is_unrolled:
             self._builder.block.line(f"{word};")
             return _Jump.ON_DEVICE
         if loop.depth != self._builder.depth:
@@ -305,15 +276,11 @@ class Interpreter:
         return _Jump.BREAK if isinstance(node, ast.Break) else _Jump.CONTINUE
 
     def _return(self, value: object) -> _Jump:
-        builder = self._builder
         if self._result is None and value is not None:
-            raise KernelError("this function returns nothing; store the value in an `Output`")
-        result = self._result and e.of_type(value, self._result, "the result")
-        reached = builder.control()
-        if result is not None:
-            self.returned.sources += [reached, builder.flow_of(result)]
-        builder.frame.returns.append(reached)
-        for loop in self._loops:
-            loop.is_left_at(reached, for_good=True)
-        builder.block.return_(result)
+            raise KernelError(
+                "this function returns nothing; store the value in an `Output`, "
+                "or annotate the result of a `shader.function`"
+            )
+        result = self._result and e.of_type(unwrap(value), self._result, "the result")
+        self._builder.block.return_(result)
         return _Jump.ON_DEVICE

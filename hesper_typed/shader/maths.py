@@ -1,80 +1,242 @@
-"""Functions of a kernel's values. Those named as NumPy's give NumPy's answers."""
+"""Functions of a scalar, or of each lane. They give the same answers as those of tensors."""
 
-from typing import Any, Protocol, TypeVar, cast, overload
+from typing import Any, TypeVar, cast, overload
 
 from hesper_typed.shader import expression as e
 from hesper_typed.shader import numerics
-from hesper_typed.shader.expression import AnyFloating, AnyInteger, Expr, Floating, Mask
-from hesper_typed.shader.types import I32, U32
-from hesper_typed.shader.values import S, Scalar, Vector, bool_, f16, f32, i32, u32, vec2, vec4
-from hesper_typed.shapes.dtypes import ANY_DTYPE, INTEGER, NUMERIC, DType
-from hesper_typed.shapes.errors import DTypeError
+from hesper_typed.shader.builder import current
+from hesper_typed.shader.operators import Floating, HasDivision, Mask, Value, unwrap, wrap
+from hesper_typed.shader.values import Vector, bool_, f16, f32, i32, u32
+from hesper_typed.shapes.dtypes import ANY_DTYPE
 
+T = TypeVar("T", bound=Value)
+V = TypeVar("V", bound=Vector[Any])
 # With a bound in place of constraints, a checker would widen an `i32` and a `u32` to their base.
 Same = TypeVar("Same", f32, f16, i32, u32, bool_)
-V = TypeVar("V", bound=Vector[Any])
-Word = TypeVar("Word", f32, i32, u32)
+Real = TypeVar("Real", f32, f16)
 
 
-class _Unary(Protocol):
-    def __call__(self, x: AnyFloating, /) -> AnyFloating: ...
+def _apply(function: str, *operands: object) -> Value:
+    return wrap(numerics.apply(function, *e.unify(function, ANY_DTYPE, *map(unwrap, operands))))
 
 
-class _Test(Protocol):
-    def __call__(self, x: Expr[Any, Mask, Floating], /) -> Mask: ...
+def _of(function: str, x: T) -> T:
+    return cast(T, _apply(function, x))
 
 
-class _Binary(Protocol):
-    @overload
-    def __call__(self, a: Same, b: Same | float, /) -> Same: ...
-    @overload
-    def __call__(self, a: float, b: Same, /) -> Same: ...
-    @overload
-    def __call__(self, a: V, b: V | float, /) -> V: ...
+def floor(x: Floating, /) -> Floating:
+    """The largest whole number that is not greater."""
+    return _of("floor", x)
 
 
-def _numpys(name: str, numpy_name: str | None = None, arity: int = 1) -> Any:
-    def function(*operands: object) -> Expr:
-        if len(operands) != arity:
-            raise TypeError(f"`{name}` takes {arity} value{'s' * (arity > 1)}, not {len(operands)}")
-        return numerics.apply(numpy_name or name, *e.unify(name, ANY_DTYPE, *operands))
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"As `ht.{name}`, of a scalar or of each lane."
-    return function
+def ceil(x: Floating, /) -> Floating:
+    """The smallest whole number that is not less."""
+    return _of("ceil", x)
 
 
-floor: _Unary = _numpys("floor")
-ceil: _Unary = _numpys("ceil")
-round: _Unary = _numpys("round", "rint")
-trunc: _Unary = _numpys("trunc")
-sign: _Unary = _numpys("sign")
-sqrt: _Unary = _numpys("sqrt")
-rsqrt: _Unary = _numpys("rsqrt")
-exp: _Unary = _numpys("exp")
-expm1: _Unary = _numpys("expm1")
-log: _Unary = _numpys("log")
-log1p: _Unary = _numpys("log1p")
-log2: _Unary = _numpys("log2")
-log10: _Unary = _numpys("log10")
-sin: _Unary = _numpys("sin")
-cos: _Unary = _numpys("cos")
-tan: _Unary = _numpys("tan")
-asin: _Unary = _numpys("asin")
-acos: _Unary = _numpys("acos")
-atan: _Unary = _numpys("atan")
-sinh: _Unary = _numpys("sinh")
-cosh: _Unary = _numpys("cosh")
-tanh: _Unary = _numpys("tanh")
-erf: _Unary = _numpys("erf")
-sigmoid: _Unary = _numpys("sigmoid")
-isnan: _Test = _numpys("isnan")
-isinf: _Test = _numpys("isinf")
-maximum: _Binary = _numpys("maximum", arity=2)
-minimum: _Binary = _numpys("minimum", arity=2)
-atan2: _Binary = _numpys("atan2", arity=2)
-hypot: _Binary = _numpys("hypot", arity=2)
-copysign: _Binary = _numpys("copysign", arity=2)
+def round(x: Floating, /) -> Floating:
+    """The nearest whole number, with ties to even."""
+    return _of("rint", x)
+
+
+def trunc(x: Floating, /) -> Floating:
+    """The whole part."""
+    return _of("trunc", x)
+
+
+def sqrt(x: Floating, /) -> Floating:
+    """The square root."""
+    return _of("sqrt", x)
+
+
+def rsqrt(x: Floating, /) -> Floating:
+    """One over the square root."""
+    return _of("rsqrt", x)
+
+
+def exp(x: Floating, /) -> Floating:
+    """The exponential."""
+    return _of("exp", x)
+
+
+def expm1(x: Floating, /) -> Floating:
+    """`exp(x) - 1`, accurate near 0."""
+    return _of("expm1", x)
+
+
+def log(x: Floating, /) -> Floating:
+    """The natural logarithm."""
+    return _of("log", x)
+
+
+def log1p(x: Floating, /) -> Floating:
+    """`log(1 + x)`, accurate near 0."""
+    return _of("log1p", x)
+
+
+def log2(x: Floating, /) -> Floating:
+    """The logarithm to base 2."""
+    return _of("log2", x)
+
+
+def log10(x: Floating, /) -> Floating:
+    """The logarithm to base 10."""
+    return _of("log10", x)
+
+
+def sin(x: Floating, /) -> Floating:
+    """The sine."""
+    return _of("sin", x)
+
+
+def cos(x: Floating, /) -> Floating:
+    """The cosine."""
+    return _of("cos", x)
+
+
+def tan(x: Floating, /) -> Floating:
+    """The tangent."""
+    return _of("tan", x)
+
+
+def asin(x: Floating, /) -> Floating:
+    """The inverse sine."""
+    return _of("asin", x)
+
+
+def acos(x: Floating, /) -> Floating:
+    """The inverse cosine."""
+    return _of("acos", x)
+
+
+def atan(x: Floating, /) -> Floating:
+    """The inverse tangent."""
+    return _of("atan", x)
+
+
+def sinh(x: Floating, /) -> Floating:
+    """The hyperbolic sine."""
+    return _of("sinh", x)
+
+
+def cosh(x: Floating, /) -> Floating:
+    """The hyperbolic cosine."""
+    return _of("cosh", x)
+
+
+def tanh(x: Floating, /) -> Floating:
+    """The hyperbolic tangent."""
+    return _of("tanh", x)
+
+
+def asinh(x: Floating, /) -> Floating:
+    """The inverse hyperbolic sine."""
+    return _of("asinh", x)
+
+
+def acosh(x: Floating, /) -> Floating:
+    """The inverse hyperbolic cosine."""
+    return _of("acosh", x)
+
+
+def atanh(x: Floating, /) -> Floating:
+    """The inverse hyperbolic tangent."""
+    return _of("atanh", x)
+
+
+def erf(x: Floating, /) -> Floating:
+    """The error function."""
+    return _of("erf", x)
+
+
+def sigmoid(x: Floating, /) -> Floating:
+    """`1 / (1 + exp(-x))`, which does not overflow."""
+    return _of("sigmoid", x)
+
+
+def sign(x: T, /) -> T:
+    """-1, 0 or 1. NaN stays NaN."""
+    return _of("sign", x)
+
+
+def isnan(x: Value[Any, Mask, HasDivision], /) -> Mask:
+    """Whether it is NaN, which `x != x` does not tell on every driver."""
+    return cast(Mask, _apply("isnan", x))
+
+
+def isinf(x: Value[Any, Mask, HasDivision], /) -> Mask:
+    """Whether it is infinite."""
+    return cast(Mask, _apply("isinf", x))
+
+
+def isfinite(x: Value[Any, Mask, HasDivision], /) -> Mask:
+    """Whether it is neither infinite nor NaN."""
+    return cast(Mask, _apply("isfinite", x))
+
+
+@overload
+def maximum(a: Same, b: Same | float, /) -> Same: ...
+@overload
+def maximum(a: float, b: Same, /) -> Same: ...
+@overload
+def maximum(a: V, b: V | float, /) -> V: ...
+@overload
+def maximum(a: float, b: V, /) -> V: ...
+def maximum(a: Any, b: Any, /) -> Any:
+    """The larger, or NaN if either is."""
+    return _apply("maximum", a, b)
+
+
+@overload
+def minimum(a: Same, b: Same | float, /) -> Same: ...
+@overload
+def minimum(a: float, b: Same, /) -> Same: ...
+@overload
+def minimum(a: V, b: V | float, /) -> V: ...
+@overload
+def minimum(a: float, b: V, /) -> V: ...
+def minimum(a: Any, b: Any, /) -> Any:
+    """The smaller, or NaN if either is."""
+    return _apply("minimum", a, b)
+
+
+@overload
+def atan2(y: Real, x: Real | float, /) -> Real: ...
+@overload
+def atan2(y: float, x: Real, /) -> Real: ...
+@overload
+def atan2(y: V, x: V | float, /) -> V: ...
+@overload
+def atan2(y: float, x: V, /) -> V: ...
+def atan2(y: Any, x: Any, /) -> Any:
+    """The angle of the point (x, y)."""
+    return _apply("atan2", y, x)
+
+
+@overload
+def hypot(a: Real, b: Real | float, /) -> Real: ...
+@overload
+def hypot(a: float, b: Real, /) -> Real: ...
+@overload
+def hypot(a: V, b: V | float, /) -> V: ...
+@overload
+def hypot(a: float, b: V, /) -> V: ...
+def hypot(a: Any, b: Any, /) -> Any:
+    """`sqrt(a * a + b * b)`, with no overflow on the way."""
+    return _apply("hypot", a, b)
+
+
+@overload
+def copysign(x: Real, like: Real | float, /) -> Real: ...
+@overload
+def copysign(x: float, like: Real, /) -> Real: ...
+@overload
+def copysign(x: V, like: V | float, /) -> V: ...
+@overload
+def copysign(x: float, like: V, /) -> V: ...
+def copysign(x: Any, like: Any, /) -> Any:
+    """`x` with the sign of `like`."""
+    return _apply("copysign", x, like)
 
 
 @overload
@@ -92,62 +254,13 @@ def where(condition: bool_, if_true: Same, if_false: Same | float, /) -> Same: .
 def where(condition: bool_, if_true: float, if_false: Same, /) -> Same: ...
 @overload
 def where(condition: bool_ | Vector[bool_], if_true: V, if_false: V | float, /) -> V: ...
+@overload
+def where(condition: bool_ | Vector[bool_], if_true: float, if_false: V, /) -> V: ...
+@overload
+def where(condition: bool_, if_true: int, if_false: int, /) -> i32: ...
+@overload
+def where(condition: bool_, if_true: float, if_false: float, /) -> f32: ...
 def where(condition: Any, if_true: Any, if_false: Any, /) -> Any:
     """Chooses without a branch, lane by lane if the condition is a vector."""
-    (mask,) = e.unify("where", ANY_DTYPE, condition)
-    return e.where(mask, if_true, if_false)
-
-
-def any(mask: Vector[bool_], /) -> bool_:
-    """Whether some lane is true."""
-    return cast(bool_, e.call("any", bool_.TYPE, *e.unify("any", frozenset({DType.bool}), mask)))
-
-
-def all(mask: Vector[bool_], /) -> bool_:
-    """Whether every lane is true."""
-    return cast(bool_, e.call("all", bool_.TYPE, *e.unify("all", frozenset({DType.bool}), mask)))
-
-
-def dot(a: Vector[S], b: Vector[S], /) -> S:
-    """The sum of the products of the lanes."""
-    left, right = e.unify("dot", NUMERIC, a, b)
-    if left.type.lanes == 1:
-        raise DTypeError(f"`dot` takes vectors, not {left.type}")
-    return cast(S, e.call("dot", left.type.scalar, left, right))
-
-
-def dot4_i8(a: u32, b: u32, /) -> i32:
-    """The dot product of the four signed bytes that each word packs."""
-    return cast(i32, e.call("dot4I8Packed", I32, *_words("dot4_i8", a, b)))
-
-
-def dot4_u8(a: u32, b: u32, /) -> u32:
-    """The dot product of the four unsigned bytes that each word packs."""
-    return cast(u32, e.call("dot4U8Packed", U32, *_words("dot4_u8", a, b)))
-
-
-def unpack_i8(word: u32, /) -> vec4[i32]:
-    """The four signed bytes of a word, the lowest first."""
-    return cast(vec4[i32], e.call("unpack4xI8", I32.with_lanes(4), *_words("unpack_i8", word)))
-
-
-def unpack_f16(word: u32, /) -> vec2[f32]:
-    """The two `float16` values of a word, the lower first. It needs no feature."""
-    type = f32.TYPE.with_lanes(2)
-    return cast(vec2[f32], e.call("unpack2x16float", type, *_words("unpack_f16", word)))
-
-
-def bitcast(x: f32 | i32 | u32, kind: type[Word], /) -> Word:
-    """The bits of one 32-bit scalar as another: `bitcast(x, u32)`."""
-    (value,) = e.unify("bitcast", NUMERIC, x)
-    return cast(Word, e.bitcast(value, kind.TYPE.dtype))
-
-
-def bit_count(x: AnyInteger, /) -> AnyInteger:
-    """The number of bits that are set."""
-    (value,) = e.unify("bit_count", INTEGER, x)
-    return cast(AnyInteger, e.call("countOneBits", value.type, value))
-
-
-def _words(function: str, *operands: Scalar) -> list[Expr]:
-    return [e.of_type(operand, U32, f"an argument of `{function}`") for operand in operands]
+    (mask,) = e.unify("where", ANY_DTYPE, unwrap(condition))
+    return wrap(current().where(mask, unwrap(if_true), unwrap(if_false)))

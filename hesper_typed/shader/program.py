@@ -4,9 +4,8 @@ import linecache
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
-from hesper_typed.shader.loops import Loops
 from hesper_typed.shader.types import Type
 
 
@@ -36,6 +35,10 @@ class Uniform(NamedTuple):
     axis: int | None = None
 
 
+ZERO: Final = Uniform("")
+"""A word that is 0, which a compiler cannot know."""
+
+
 @dataclass(frozen=True)
 class Program:
     """WGSL whose entry point is `main`.
@@ -55,13 +58,17 @@ class Program:
     """The number of axes that the program takes a buffer to have."""
     origins: Mapping[int, Origin] = field(default_factory=dict)
     """The Python that made each line of the WGSL."""
-    loops: Loops | None = None
+
+    @property
+    def buffers(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.role != "number"]
 
 
 class Compute:
     """A shader for `ht.launch`, from `shader.compute` or `shader.wgsl`."""
 
     def __init__(self, build: Callable[[], Program]) -> None:
+        """Private: `shader.compute` and `shader.wgsl` make one."""
         self._build = build
 
     @property
@@ -69,9 +76,17 @@ class Compute:
         """The WGSL text, which needs no device."""
         return self._program.wgsl
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """It is pickled compiled, since another process may lack the source and its globals."""
+        return compiled, (self._program,)
+
     @cached_property
     def _program(self) -> Program:
         return self._build()
+
+
+def compiled(program: Program) -> Compute:
+    return Compute(lambda: program)
 
 
 def program_of(shader: Compute) -> Program:
@@ -88,7 +103,7 @@ def as_extent(sizes: object, subject: str, least: int) -> tuple[int, int, int]:
     given = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
     if not 1 <= len(given) <= 3 or not all(hasattr(size, "__index__") for size in given):
         raise TypeError(f"`{subject}` is an int or a tuple of up to three, not {sizes!r}")
-    if min(given) < least:
+    if min(map(int, given)) < least:
         raise ValueError(f"`{subject}` has to be at least {least}, not {sizes!r}")
     x, y, z, *_ = (*map(int, given), 1, 1)
     return x, y, z

@@ -1,15 +1,16 @@
 """A kernel's names. A device's value becomes a `let` or a `var`, and Python's stay in Python."""
 
 import ast
-import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from hesper_typed.shader import expression as e
-from hesper_typed.shader.builder import Builder, KernelError
-from hesper_typed.shader.expression import Expr
+from hesper_typed.shader.arrays import Elements, Shape
+from hesper_typed.shader.builder import Builder
+from hesper_typed.shader.errors import KernelError
+from hesper_typed.shader.operators import Value, expression_of, unwrap, wrap
 
 
 class Variables(tuple[Any, ...]):
@@ -54,7 +55,8 @@ class Scope:
                 f"`{name}` cannot be a second name for a list of variables; "
                 "index the first, or copy it with `list(...)`"
             )
-        is_retyped = isinstance(value, Expr) and isinstance(old, Expr) and value.type != old.type
+        are_values = isinstance(value, Value) and isinstance(old, Value)
+        is_retyped = are_values and type(value) is not type(old)
         if name in self._variables and not (is_retyped and depth == 0):
             self.update(old, value, name)
         elif self._depths.get(name, depth) < depth:
@@ -71,8 +73,10 @@ class Scope:
 
     def update(self, old: Any, value: object, name: str) -> None:
         """Stores in a variable, or in each of a list of them."""
-        if isinstance(old, Expr):
-            self._builder.assign(old, e.of_type(value, old.type, f"the variable `{name}`"))
+        if isinstance(old, Value):
+            target = expression_of(old)
+            stored = e.of_type(unwrap(value), target.type, f"the variable `{name}`")
+            self._builder.block.assign(target, stored)
         elif isinstance(value, list | tuple) and len(value) == len(old):
             for variable, item in zip(old, self.frozen(_copied(value), name), strict=True):
                 self.update(variable, item, name)
@@ -81,19 +85,25 @@ class Scope:
 
     def frozen(self, value: object, hint: str) -> Any:
         """`value` as it is now: what it reads of variables is read here, and a list is a tuple."""
-        if isinstance(value, Expr):
-            is_constant = self._builder.is_constant(value)
-            return value if is_constant else self._builder.let(value, hint)
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-            if any(map(_is_on_device, fields.values())):
-                return dataclasses.replace(value, **self.frozen(fields, hint))
+        if isinstance(value, Value):
+            return wrap(self._builder.constant(expression_of(value), hint))
         if isinstance(value, dict):
             return {key: self.frozen(item, hint) for key, item in value.items()}
         if isinstance(value, list | tuple) and not isinstance(value, ChangedInPlace):
             items = [self.frozen(item, hint) for item in value]
             return getattr(value, "_make", tuple)(items)
         return value
+
+    def has_variable(self, names: Sequence[str]) -> bool:
+        return not self._variables.isdisjoint(names)
+
+    @contextmanager
+    def freezing(self, names: Sequence[str]) -> Iterator[None]:
+        """Meanwhile, those of the names that are variables mean the values that they have now."""
+        variables = {name: self.values[name] for name in names if name in self._variables}
+        self.values.update({name: self.frozen(value, name) for name, value in variables.items()})
+        yield
+        self.values.update(variables)
 
     @contextmanager
     def block(self) -> Iterator[None]:
@@ -103,11 +113,18 @@ class Scope:
             if depth >= self._builder.depth:
                 del self._depths[name], self.values[name]
 
-    def _variable(self, value: Any, name: str) -> Expr | Variables:
-        if isinstance(value, Expr):
-            return self._builder.var(value, name)
+    def _variable(self, value: Any, name: str) -> Value | Variables:
+        if isinstance(value, Value):
+            return wrap(self._builder.var(expression_of(value), name))
         kind = ChangedInPlace if name in self._changed_in_place else Variables
         return kind(self._variable(item, name) for item in value)
+
+
+def can_freeze(value: object) -> bool:
+    """Whether `Scope.frozen` finds all that `value` reads: not in an iterator or a user's class."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(can_freeze, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Value | Elements | Shape | int | float | str | None)
 
 
 def _copied(value: Any) -> object:
@@ -117,7 +134,7 @@ def _copied(value: Any) -> object:
 def _is_on_device(value: object) -> bool:
     if isinstance(value, list | tuple) and not hasattr(value, "_make"):
         return bool(value) and all(map(_is_on_device, value))
-    return isinstance(value, Expr)
+    return isinstance(value, Value)
 
 
 def _count_stores(tree: ast.FunctionDef) -> tuple[Counter[str], set[str]]:

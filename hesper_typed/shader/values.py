@@ -1,55 +1,75 @@
 """The classes of a kernel's values. Calling one converts: `f32(i)`, `vec4[f32](0.0)`."""
 
 import builtins
+import operator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
 from hesper_typed.shader import expression as e
 from hesper_typed.shader import numerics
-from hesper_typed.shader.expression import Bits, Expr, Floating, Integer
+from hesper_typed.shader.builder import current
+from hesper_typed.shader.expression import Expr
+from hesper_typed.shader.operators import (
+    CLASSES,
+    Family,
+    HasBits,
+    HasDivision,
+    HasShifts,
+    Mask,
+    Other,
+    Value,
+    unwrap,
+    wrap,
+)
 from hesper_typed.shader.types import BOOL, F16, F32, I32, U32, Type
-from hesper_typed.shapes.dtypes import ANY_DTYPE
-from hesper_typed.shapes.errors import DTypeError
+from hesper_typed.shapes.dtypes import ANY_DTYPE, DType
+from hesper_typed.shapes.errors import DTypeError, OutOfRangeError
 
 
-class Scalar(Expr[e.Other, "bool_", e.Family]):
+def type_of(hint: object) -> Type | None:
+    """The type that an annotation such as `f32` or `vec4[f32]` names, if it names one."""
+    return getattr(hint, "_TYPE", None) if isinstance(hint, type) else None
+
+
+class Scalar(Value[Other, "bool_", Family]):
     """The base of the five scalar types."""
 
     __slots__ = ()
-    TYPE: ClassVar[Type]
 
     def __init_subclass__(cls, type: Type) -> None:
-        cls.TYPE = type
-        e.CLASSES[type] = cls
+        cls._TYPE = type
+        CLASSES[type] = cls
 
-    def __new__(cls, value: "Scalar | float") -> Self:
-        return cast(Self, _converted(value, cls.TYPE))
+    def __new__(cls, value: "Scalar | float", /) -> Self:
+        """Converts as `astype` does."""
+        return cast(Self, wrap(_converted(unwrap(value), cls._TYPE)))
 
 
-class f32(Scalar[float, Floating], type=F32):
+class f32(Scalar[float, HasDivision], type=F32):
     """A 32-bit float."""
 
     __slots__ = ()
 
 
-class f16(Scalar[float, Floating], type=F16):
+class f16(Scalar[float, HasDivision], type=F16):
     """A 16-bit float. It needs an adapter with the feature `shader-f16`."""
 
     __slots__ = ()
 
 
-class i32(Scalar[int, Integer], type=I32):
+class i32(Scalar[int, HasShifts], type=I32):
     """A signed integer, which wraps."""
 
     __slots__ = ()
 
 
-class u32(Scalar[int, Integer], type=U32):
+class u32(Scalar[int, HasShifts], type=U32):
     """An unsigned integer, which wraps. Ids, sizes and loop counters have this type."""
 
     __slots__ = ()
 
 
-class bool_(Scalar[builtins.bool, Bits], type=BOOL):
+class bool_(Scalar[builtins.bool, HasBits], type=BOOL):
     """What a comparison gives."""
 
     __slots__ = ()
@@ -58,97 +78,106 @@ class bool_(Scalar[builtins.bool, Bits], type=BOOL):
 S = TypeVar("S", bound=Scalar)
 
 
-class Vector(Expr[S | float, e.Mask], Generic[S, e.Mask]):
+class Vector(Value[S | float, Mask], Generic[S, Mask]):
     """The base of the three vector types. Operators work lane by lane."""
 
     __slots__ = ()
-    TYPE: ClassVar[Type]
-    LANES: ClassVar[int]
+    _LANES: ClassVar[int]
 
     def __new__(cls, *parts: "S | float | Vector[Any]") -> Self:
         """Takes a scalar for each lane, one for all lanes, or a vector to convert."""
-        if len(parts) not in (1, cls.LANES):
-            raise TypeError(
-                f"a vec{cls.LANES} is made of 1 or {cls.LANES} values, not {len(parts)}"
-            )
-        if not hasattr(cls, "TYPE"):
-            values = e.unify(cls.__name__, ANY_DTYPE, *parts)
+        lanes, type = cls._LANES, type_of(cls)
+        if len(parts) not in (1, lanes):
+            raise TypeError(f"a vec{lanes} is made of 1 or {lanes} values, not {len(parts)}")
+        given = [unwrap(part) for part in parts]
+        if type is None:
+            values = e.unify(cls.__name__, ANY_DTYPE, *given)
         elif len(parts) == 1 and isinstance(parts[0], Vector):
-            values = [_converted(parts[0], cls.TYPE)]
+            values = [_converted(given[0], type)]
         else:
-            *values, _ = e.unify(cls.__name__, ANY_DTYPE, *parts, e.name("", cls.TYPE.scalar))
+            values = [e.of_type(part, type.scalar, f"a lane of a {type}") for part in given]
         if len(values) > 1 and values[0].type.lanes > 1:
-            raise DTypeError(f"the lanes of a vec{cls.LANES} are scalars, not {values[0].type}")
-        return cast(Self, e.splat(e.vector(values), cls.LANES))
+            raise DTypeError(f"the lanes of a vec{lanes} are scalars, not {values[0].type}")
+        return cast(Self, wrap(e.splat(e.vector(values), lanes)))
 
     if not TYPE_CHECKING:
 
         def __class_getitem__(cls, item):
-            if isinstance(item, type) and issubclass(item, Scalar) and hasattr(cls, "LANES"):
-                return e.CLASSES[item.TYPE.with_lanes(cls.LANES)]
+            if (type := type_of(item)) and type.lanes == 1 and hasattr(cls, "_LANES"):
+                return CLASSES[type.with_lanes(cls._LANES)]
             return super().__class_getitem__(item)
+
+    def __getitem__(self, lane: int) -> S:
+        lane = operator.index(lane)
+        if not -self._LANES <= lane < self._LANES:
+            raise OutOfRangeError(f"a {self._TYPE} has no lane {lane}")
+        return cast(S, wrap(e.lane(self._expression, lane % self._LANES)))
+
+    def __iter__(self) -> Iterator[S]:
+        return (self[lane] for lane in range(self._LANES))
 
     @property
     def x(self) -> S:
         """The first lane."""
-        return cast(S, e.lane(self, 0))
+        return self[0]
 
     @property
     def y(self) -> S:
         """The second lane."""
-        return cast(S, e.lane(self, 1))
+        return self[1]
 
 
 class vec2(Vector[S, "vec2[bool_]"]):
     """Two scalars: `vec2[f32]`."""
 
     __slots__ = ()
-    LANES = 2
+    _LANES = 2
 
 
 class vec3(Vector[S, "vec3[bool_]"]):
     """Three scalars: `vec3[u32]`."""
 
     __slots__ = ()
-    LANES = 3
+    _LANES = 3
 
     @property
     def z(self) -> S:
         """The third lane."""
-        return cast(S, e.lane(self, 2))
+        return self[2]
 
 
 class vec4(Vector[S, "vec4[bool_]"]):
     """Four scalars: `vec4[f32]`."""
 
     __slots__ = ()
-    LANES = 4
+    _LANES = 4
 
     @property
     def z(self) -> S:
         """The third lane."""
-        return cast(S, e.lane(self, 2))
+        return self[2]
 
     @property
     def w(self) -> S:
         """The fourth lane."""
-        return cast(S, e.lane(self, 3))
+        return self[3]
+
+    @property
+    def xyz(self) -> vec3[S]:
+        """The first three lanes."""
+        type = self._TYPE.with_lanes(3)
+        return cast(vec3[S], wrap(e.raw("{}.xyz", type, self._expression)))
 
 
 def _define_vectors() -> None:
     for base in (vec2, vec3, vec4):
         for scalar in (f32, f16, i32, u32, bool_):
-            members = {"__slots__": (), "TYPE": scalar.TYPE.with_lanes(base.LANES)}
-            kind = type(f"{base.__name__}[{scalar.__name__}]", (base,), members)
-            e.CLASSES[scalar.TYPE.with_lanes(base.LANES)] = kind
+            vector = scalar._TYPE.with_lanes(base._LANES)
+            members = {"__slots__": (), "_TYPE": vector}
+            CLASSES[vector] = type(f"{base.__name__}[{scalar.__name__}]", (base,), members)
 
 
 _define_vectors()
-
-
-def type_of(hint: object) -> Type | None:
-    """The type that an annotation such as `f32` or `vec4[f32]` names, if it names one."""
-    return getattr(hint, "TYPE", None) if isinstance(hint, type) else None
 
 
 def _converted(value: object, type: Type) -> Expr:
@@ -156,4 +185,6 @@ def _converted(value: object, type: Type) -> Expr:
         return e.literal(value, type)
     if value.type.lanes != type.lanes:
         raise DTypeError(f"cannot convert {value.type} to {type}")
+    if value.type.dtype is DType.bool and type.dtype is not DType.bool:
+        return current().opaque(e.cast(value, type.dtype))
     return numerics.convert(value, type.dtype)

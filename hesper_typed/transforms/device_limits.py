@@ -2,18 +2,15 @@
 
 import functools
 import math
-from typing import Final
 
 from hesper_typed import runtime
 from hesper_typed.runtime import CompileError, DeviceError, backend
 from hesper_typed.shader.program import Program
 
-_MOST_PASSES_ON_MESA_22: Final = 65_535
-
 _compile_once = functools.lru_cache(maxsize=1024)(runtime.compile_check)
 
 
-def check_device(program: Program, grid: tuple[int, int, int], uniforms: list[bytes]) -> None:
+def check_device(program: Program, grid: tuple[int, int, int]) -> None:
     """Raises `DeviceError` now, and not when the result is read, far from the call."""
     backend.wgpu_executor(f"the kernel {program.name}")
     target = runtime.target()
@@ -21,7 +18,7 @@ def check_device(program: Program, grid: tuple[int, int, int], uniforms: list[by
         if feature in program.features and not is_there:
             raise DeviceError(f"{program.name} needs the feature {feature}, which the device lacks")
     invocations = math.prod(program.workgroup or ())
-    buffers = sum(parameter.role != "number" for parameter in program.parameters)
+    buffers = len(program.buffers) + (loop_failure(program) is not None)
     for what, needed, limit in (
         ("workgroups along one axis", max(grid), target.max_workgroups),
         ("storage buffers", buffers, target.max_storage_buffers),
@@ -32,7 +29,6 @@ def check_device(program: Program, grid: tuple[int, int, int], uniforms: list[by
             raise DeviceError(
                 f"{program.name} needs {needed:,} {what}; the device's limit is {limit:,}"
             )
-    _check_loops(program, uniforms)
     try:
         _compile_once(program.name, program.wgsl)
     except CompileError as error:
@@ -41,13 +37,8 @@ def check_device(program: Program, grid: tuple[int, int, int], uniforms: list[by
         raise CompileError(f"{error}\nmade by {origin}", error.wgsl, error.line) from None
 
 
-def _check_loops(program: Program, uniforms: list[bytes]) -> None:
-    device = runtime.device()
-    if program.loops and device.name.startswith("llvmpipe") and "Mesa 22." in device.driver:
-        passes = program.loops.passes([int.from_bytes(word, "little") for word in uniforms])
-        if passes > _MOST_PASSES_ON_MESA_22:
-            raise DeviceError(
-                f"{program.name} loops {passes:,} times in one invocation, and this driver "
-                f"(Mesa 22) silently stops after {_MOST_PASSES_ON_MESA_22:,}; "
-                "spread the work over more invocations"
-            )
+def loop_failure(program: Program) -> str | None:
+    """What to raise if the driver cuts the program's loops short. None if it never does."""
+    from hesper_typed.runtime import loop_limit  # It imports wgpu, which a trace does without.
+
+    return loop_limit.failure_of(program.name, program.wgsl)

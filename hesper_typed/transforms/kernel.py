@@ -11,7 +11,16 @@ import numpy as np
 
 from hesper_typed.graph.custom import ClearedDispatch, Dispatch, Result, dispatch
 from hesper_typed.shader.expression import literal
-from hesper_typed.shader.program import Compute, Parameter, Program, Uniform, as_extent, program_of
+from hesper_typed.shader.program import (
+    ZERO,
+    Compute,
+    Parameter,
+    Program,
+    Uniform,
+    as_extent,
+    program_of,
+)
+from hesper_typed.shader.watchdog import watched
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.shape import Shape
@@ -20,7 +29,7 @@ from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.operation import at_callers_line
 from hesper_typed.tensor.pointer import node_of
 from hesper_typed.transforms.contract import Contract
-from hesper_typed.transforms.device_limits import check_device
+from hesper_typed.transforms.device_limits import check_device, loop_failure
 from hesper_typed.transforms.hints import annotation_of, is_array_hint
 from hesper_typed.transforms.tracer import is_dry_run
 
@@ -40,23 +49,33 @@ def kernel(function: F) -> F:
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> object:
-        call = contract.check_arguments(args, kwargs)
-        hint = contract.hints["return"]
-        hints = typing.get_args(hint) if typing.get_origin(hint) is tuple else (hint,)
-        if not all(map(is_array_hint, hints)):
-            raise TypeError(
-                f"{contract.name} needs a return annotation to allocate its outputs from, such as "
-                '`Float32[Tensor, "n"]` or a tuple of those'
-            )
-        token = _promised.set([call.bindings.resolve(annotation_of(each)) for each in hints])
-        try:
-            result = function(*args, **kwargs)
-        finally:
-            _promised.reset(token)
-        contract.check_result(call, result)
-        return result
+        return _run_kernel(function, contract, args, kwargs)
 
     return cast(F, run)
+
+
+def _run_kernel(
+    function: Callable[..., object],
+    contract: Contract,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> object:
+    """Not in the wrapper, which Ray pickles with its globals: `_promised` does not pickle."""
+    call = contract.check_arguments(args, kwargs)
+    hint = contract.hints["return"]
+    hints = typing.get_args(hint) if typing.get_origin(hint) is tuple else (hint,)
+    if not all(map(is_array_hint, hints)):
+        raise TypeError(
+            f"{contract.name} needs a return annotation to allocate its outputs from, such as "
+            '`Float32[Tensor, "n"]` or a tuple of those'
+        )
+    token = _promised.set([call.bindings.resolve(annotation_of(each)) for each in hints])
+    try:
+        result = function(*args, **kwargs)
+    finally:
+        _promised.reset(token)
+    contract.check_result(call, result)
+    return result
 
 
 @at_callers_line
@@ -100,21 +119,22 @@ def launch_many(
     results = _results(program)
     shapes = {name: x.shape for name, x in values.items() if isinstance(x, Tensor)}
     shapes |= {name: result.shape for name, result in results.items()}
-    for parameter in program.parameters:
-        if parameter.role != "number":
-            shapes[parameter.name] = _in_elements(program, parameter, shapes[parameter.name])
+    shapes = {x.name: _in_elements(program, x, shapes[x.name]) for x in program.buffers}
     grid = _grid(program, threads, workgroups)
     words = [_word(program, uniform, values, shapes) for uniform in program.uniforms]
+    failure = None
     if not is_dry_run():
-        check_device(program, grid, words)
+        check_device(program, grid)
+        failure = loop_failure(program)
     op = (ClearedDispatch if clear else Dispatch)(
         program.name,
-        program.wgsl,
+        watched(program.wgsl, "main", len(program.buffers) + 1) if failure else program.wgsl,
         b"".join(words),
         grid,
-        tuple(each.role == "output" for each in program.parameters if each.role != "number"),
+        tuple(each.role == "output" for each in program.buffers),
         tuple(results.values()),
         int(flops),
+        failure,
     )
     inputs = [node_of(x) for x in values.values() if isinstance(x, Tensor)]
     return tuple(map(Tensor, dispatch(op, inputs)))
@@ -131,7 +151,10 @@ def _bind(program: Program, arguments: Sequence[object]) -> dict[str, Tensor | b
         subject = f'argument "{name}" of {program.name}'
         if isinstance(argument, Tensor) != (role == "input"):
             wanted = "a tensor" if role == "input" else "a Python number"
-            raise TypeError(f"{subject}: expected {wanted}, got {argument.__class__.__name__}")
+            hint = "" if role == "input" else "; a shader takes a tensor as an `Input`"
+            raise TypeError(
+                f"{subject}: expected {wanted}, got {argument.__class__.__name__}{hint}"
+            )
         if isinstance(argument, Tensor):
             if type is not None and argument.dtype is not type.dtype:
                 raise DTypeError(f"{subject}: expected {type.dtype}, got {argument.dtype}")
@@ -193,6 +216,8 @@ def _word(
     values: dict[str, Tensor | bytes],
     shapes: dict[str, tuple[int, ...]],
 ) -> bytes:
+    if uniform == ZERO:
+        return bytes(4)
     name, axis = uniform
     if isinstance(number := values.get(name), bytes):
         return number

@@ -1,6 +1,7 @@
 """Shaders written in Python, run on the device against what Python or NumPy makes of them."""
 
 import dataclasses
+import inspect
 import os
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from jaxtyping import Shaped
 import hesper_typed as ht
 from hesper_typed import Tensor, runtime
 from hesper_typed import shader as sh
-from hesper_typed.shader import Atomic, Input, Output, bool_, f16, f32, i32, u32, vec4
+from hesper_typed.shader import Atomic, Input, Output, bool_, f16, f32, i32, maths, u32, vec4
 
 X = np.random.default_rng(0).normal(size=77).astype(np.float32)
 
@@ -267,39 +268,138 @@ def test_barriers_may_follow_what_a_workgroup_agrees_on():
     np.testing.assert_allclose(run(shader, X, size=4, threads=64), expected, 1e-5)
 
 
-def test_loops_are_never_cut_short_in_silence():
-    @sh.compute(workgroup=2)
-    def shader(x: Input[f32], repeats: i32, out: Output[f32]):
-        lane, half = sh.local_id().x, x.size // 2
-        for _ in sh.range(repeats):
-            for i in sh.range(lane, 2 * half, 2):
-                out[lane] += x[i]
-        for i in sh.range(4_000_000_000):
-            if i == 3:
-                break
+def test_a_barrier_may_follow_a_uniform_load_or_a_variable_that_was_reset():
+    @sh.compute(workgroup=4)
+    def shader(out: Output[u32]):
+        lane = sh.local_index()
+        n = lane * 2
+        flag = sh.shared(u32, 1)
+        if n == 4:
+            flag[0] = 3
+        n = sh.uniform_load(flag, 0)
+        while n > 0:
+            out[lane] += n
+            n -= 1
+            sh.barrier()
 
-    ones = np.ones(40_001, np.float32)
-    assert run(shader, ones, 3, size=2).tolist() == [60_000] * 2
-    if "Mesa 22." in ht.device().driver and ht.device().kind == "CPU":
-        with pytest.raises(ht.DeviceError, match="loops 80,005 times"):
-            run(shader, ones, 4, size=2)
-    else:
-        assert run(shader, ones, 4, size=2).tolist() == [80_000] * 2
+    assert run(shader, size=4).tolist() == [6] * 4
 
 
-def test_loops_in_a_row_share_the_limit():
+def test_objects_and_iterators_keep_the_values_they_were_given():
+    class Pair:
+        def __init__(self, first, second):
+            self.first, self.second = first, second
+
     @sh.compute(workgroup=1)
-    def shader(x: Input[f32], out: Output[f32]):
-        for _ in range(2):
-            for i in sh.range(x.size):
-                out[0] += x[i]
+    def shader(out: Output[u32]):
+        a, b = u32(1), u32(2)
+        pair, late = Pair(a, b + 1), lambda: a
+        for position, value in enumerate((a, b, a)):
+            a += 10
+            out[position] = value
+        out[3], out[4], out[5] = pair.first, pair.second, late()
 
-    ones = np.ones(40_000, np.float32)
-    if "Mesa 22." in ht.device().driver and ht.device().kind == "CPU":
-        with pytest.raises(ht.DeviceError, match="loops 80,000 times"):
-            run(shader, ones, size=1)
-    else:
-        assert run(shader, ones, size=1).tolist() == [80_000]
+    assert run(shader, size=6, threads=1).tolist() == [1, 2, 1, 1, 3, 31]
+
+
+def test_a_choice_between_numbers_takes_the_type_of_what_it_meets():
+    @sh.compute(workgroup=4)
+    def shader(out: Output[f32]):
+        i = sh.global_id().x
+        n = i + (1 if i > 1 else 0)
+        out[i] = f32(n) * (1 if i == 0 else 2 if i == 1 else -1) + (1 if i > 2 else 0) * 0.5
+
+    assert run(shader, size=4).tolist() == [0, 2, -3, -3.5]
+
+
+def test_a_function_returns_on_every_path():
+    @sh.function
+    def root(n: u32) -> u32:
+        k = u32(0)
+        while True:
+            if k * k >= n:
+                return k
+            k += 1
+
+    @sh.function
+    def partial(n: u32) -> u32:
+        if n > 0:
+            return n
+
+    def shader_calling(function):
+        @sh.compute(workgroup=64)
+        def shader(out: Output[u32]):
+            out[sh.global_id().x] = function(sh.global_id().x)
+
+        return shader
+
+    np.testing.assert_array_equal(run(shader_calling(root)), np.ceil(np.sqrt(np.arange(77))))
+    with pytest.raises(sh.KernelError, match="`partial` can end without returning"):
+        run(shader_calling(partial))
+
+
+def test_a_choice_of_tuples_that_reads_memory():
+    @sh.compute(workgroup=2)
+    def shader(out: Output[u32]):
+        lane = sh.local_index()
+        items = sh.local(u32, 2)
+        items[1] = 7
+        out[2 * lane], out[2 * lane + 1] = (items[1], 1) if lane == 0 else (2, items[1] + 1)
+
+    assert run(shader, size=4, threads=2).tolist() == [7, 1, 2, 8]
+
+
+def test_a_write_past_the_end_of_a_row_is_dropped():
+    @sh.compute(workgroup=(4, 4))
+    def shader(out: Output[u32], counts: Atomic[u32]):
+        column, row, _ = sh.global_id()
+        if column >= 2:
+            out[row, column] = 1
+        counts.add((row, i32(column) - 1), 1)
+
+    @ht.kernel
+    def call() -> tuple[Shaped[Tensor, "2 3"], Shaped[Tensor, "2 2"]]:
+        return ht.launch_many(shader, workgroups=1)
+
+    assert [x.tolist() for x in call()] == [[[0, 0, 1]] * 2, [[1, 1]] * 2]
+
+
+@pytest.mark.parametrize(
+    "number",
+    [f32, lambda m: f32(u32(m)), lambda m: sh.where(m, 1, 0), lambda m: vec4[f32](vec4(m)).y],
+)
+def test_a_mask_that_multiplies_keeps_nan(number):
+    @sh.compute(workgroup=4)
+    def shader(x: Input[f32], out: Output[f32]):
+        i = sh.global_id().x
+        out[i] = x[i] * number(i > 2)
+
+    actual = run(shader, np.float32([np.nan, np.inf, -1, 2]), size=4)
+    np.testing.assert_array_equal(actual, [np.nan, np.nan, 0, 2])
+    assert np.signbit(actual[2])
+
+
+@pytest.mark.parametrize("name", sorted(set(sh.__all__) & set(vars(maths)) & set(dir(np))))
+def test_functions_agree_with_numpy(name):
+    arity = len(inspect.signature(getattr(sh, name)).parameters)
+
+    def applied(module, x):
+        operands = (x > 0, x, 0.5) if name == "where" else (x, -0.5, 0.75)[:arity]
+        return getattr(module, name)(*operands)
+
+    @sh.compute(workgroup=64)
+    def shader(x: Input[f32], out: Output[f32]):
+        i = sh.global_id().x
+        out[i] = f32(applied(sh, x[i]))
+
+    x = np.float32([*X, np.nan, np.inf, 2.5])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(run(shader, x, size=80), applied(np, x), 1e-5)
+
+
+def test_values_show_nothing_of_their_expression():
+    assert [name for name in dir(f32(1)) if name[0] != "_"] == []
+    assert [name for name in dir(vec4[f32](1)) if name[0] != "_"] == ["w", "x", "xyz", "y", "z"]
 
 
 @pytest.mark.parametrize("bounds", [(5, -2, -2), (-2, 5, 3), (5, 0, 1), (0, 5, -1)])
@@ -361,13 +461,17 @@ def shader_of(tmp_path):
         "k = u32(0)\nwhile k < n:\n    sh.barrier()\n    k += i",
         "k = u32(0)\nif i < 3:\n    k = 1\nif k == 1:\n    sh.barrier()",
         "if x[i] > 0:\n    pass\nelse:\n    sh.barrier()",
+        "sh.uniform_load(sh.shared(u32, 64), i)",
+        "if sh.subgroup_sum(n) > 0:\n    sh.barrier()",
         "if out[0] > 0:\n    sh.barrier()",
         "wait(n)\nwait(i)",
         "if i < n:\n    wait(n)",
     ],
 )
 def test_a_barrier_that_only_some_reach_is_refused(shader_of, body):
-    with pytest.raises(sh.KernelError, match=r"(?s)non-uniform.*line \d+: sh.\w*barrier\(\)"):
+    with pytest.raises(
+        sh.KernelError, match=r"(?s)non-uniform.*line \d+: sh.(\w*barrier|uniform_load)\("
+    ):
         _ = shader_of(body).wgsl
 
 
@@ -397,6 +501,12 @@ def test_a_barrier_that_only_some_reach_is_refused(shader_of, body):
         ("sh.shared(f32, n)", ht.ShapeError, "positive Python ints"),
         ("return x[i]", sh.KernelError, "returns nothing"),
         ("assert i < n", sh.KernelError, "cannot raise"),
+        ("out[i] = float(x[i])", TypeError, "has no value in Python"),
+        ("for k in sh.range(-1, 2): pass", ValueError, "make a bound an `i32`"),
+        ("out[i] = x[i + -1]", ht.DTypeError, "where a value can be negative"),
+        ("sh.uniform_load(out, 0)", sh.KernelError, "from `shader.shared`"),
+        ("out[i] = {0: 1.0}.get(i, 2.0)", TypeError, "unhashable"),
+        ("sh.global_id()[3]", IndexError, "has no lane 3"),
         ("import math", sh.KernelError, "cannot use 'import'"),
     ],
 )

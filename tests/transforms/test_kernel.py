@@ -92,6 +92,16 @@ def test_under_jit_and_trace():
     assert (kernel.elements, kernel.flops, kernel.bytes) == (10, 20, 80)
 
 
+def test_a_kernel_can_be_sent_to_a_worker():
+    cloudpickle = pytest.importorskip("ray.cloudpickle")
+
+    @ht.kernel
+    def square(x: Float32[Tensor, "n"]) -> Float32[Tensor, "n"]:
+        return ht.launch(power_shader, x, 2, threads=x.size)
+
+    assert cloudpickle.loads(cloudpickle.dumps(square))(ht.asarray([3.0])).item() == 9
+
+
 def test_custom_gradients_of_any_order():
     def rule(gradient, result, x, exponent):
         return gradient * exponent * result / x

@@ -21,6 +21,8 @@ def _mistakes(x: Input[f32], n: i32, out: Output[f32], counts: Atomic[u32]) -> N
     print(x[i] << 1)  # error: Unsupported operand types for << [operator]
     print(sh.exp(i))  # error: cannot be "u32" [type-var]
     print(sh.maximum(i, n))  # error: Value of type variable "Same" [type-var]
+    print(sh.hypot(n, n))  # error: No overload variant of "hypot" [call-overload]
+    print(x[i].type)  # error: has no attribute "type" [attr-defined]
     print(vec4[f32](0.0) + i)  # error: Unsupported operand types for + [operator]
     print(sh.global_id().w)  # error: has no attribute "w" [attr-defined]
     print(range(i))  # error: matches argument type "u32" [call-overload]

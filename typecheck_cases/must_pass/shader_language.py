@@ -32,6 +32,12 @@ def _statistics(x: Input[f32], scale: f32, out: Output[f32], counts: Atomic[u32]
     assert_type(sh.maximum(0.0, sh.dot(lanes, sh.tanh(lanes))), f32)
     assert_type(sh.minimum(i, 3) << 1 | 1, u32)
     assert_type(~sh.isnan(total) & (i == 0), bool_)
+    assert_type(sh.where(i > 0, 1.0, 0.0), f32)
+    assert_type(sh.where(i > 0, 1, 0), i32)
+    assert_type(sh.sign(i32(i)), i32)
+    assert_type(sh.isfinite(lanes.xyz), vec3[bool_])
+    assert_type(sh.maximum(0.0, lanes)[1] * (1 if i > 0 else -1), f32)
+    assert_type(sh.uniform_load(sh.shared(u32, 1), 0), u32)
     if i < rows and not total < 0:
         out[i] = sh.clip(total, 0.0, scale)
         assert_type(counts.add(i % 2, 1), u32)

@@ -1,22 +1,37 @@
 """Zeroes the workgroup memory of a user's WGSL. WGSL promises that, and wgpu does not do it."""
 
+import math
 import re
 from typing import Final
 
-from hesper_typed.shader.declarations import Declarations
+from hesper_typed.shader.declarations import Declarations, Edit, EntryPoint, edited
 
-CLEAR: Final = "hesper_clear_workgroup"
+_CLEAR: Final = "hesper_clear_workgroup"
 
 
-def clearing_function(declarations: Declarations, invocations: int) -> str:
-    """`fn CLEAR(local_index)`, whose work the workgroup's first `invocations` share."""
+def with_zeroed_memory(source: str, declarations: Declarations, entry: EntryPoint) -> str:
+    """The source with a call at the start of `entry`. Every line keeps its number."""
+    if not declarations.workgroup_variables:
+        return source
+    edits: list[Edit] = []
+    # A builtin can be asked for only once.
+    if (index := declarations.builtins(entry).get("local_invocation_index")) is None:
+        index, first = "hesper_index", entry.parameters_start
+        edits.append((first, first, f"@builtin(local_invocation_index) {index}: u32, "))
+    edits.append((entry.body_start, entry.body_start, f" {_CLEAR}({index});"))
+    function = _clearing_function(declarations, math.prod(declarations.workgroup(entry) or ()))
+    return f"{edited(source, edits)}\n{function}\n"
+
+
+def _clearing_function(declarations: Declarations, invocations: int) -> str:
+    """A function of the local index, whose work the workgroup's first `invocations` share."""
     statements = (
         _zeroing(declarations, name, type, invocations, frozenset())
         for name, type in declarations.workgroup_variables
     )
     return "\n".join(
         (
-            f"fn {CLEAR}(hesper_first: u32) {{",
+            f"fn {_CLEAR}(hesper_first: u32) {{",
             f"    if hesper_first < {invocations}u {{",
             *(f"        {statement}" for statement in statements),
             "    }",
