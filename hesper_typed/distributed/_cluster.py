@@ -35,7 +35,7 @@ def connected(address: str | None, workers: int) -> Iterator[None]:
 
 
 def _start_on_loopback(workers: int) -> None:
-    """Ray has no public switch for either half of this.
+    """Ray has no public switch for keeping to this machine.
 
     On Linux it listens on the machine's outward address even when given 127.0.0.1. And with the
     dashboard off it still starts the dashboard's server, only to gather usage statistics, which
@@ -44,6 +44,8 @@ def _start_on_loopback(workers: int) -> None:
     ray, mock = import_ray(), import_module("unittest.mock")
     with (
         mock.patch.dict("os.environ", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        # At their usual low priority, the workers starve on a busy machine.
+        mock.patch.dict("os.environ", {"RAY_worker_niceness": "0"}),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         mock.patch("ray._private.node.Node.start_api_server"),
     ):

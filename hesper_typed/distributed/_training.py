@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -59,12 +59,10 @@ def train(
     losses: list[float] = []
     random_state = random.state.numpy()
     with connected(address, workers), closing(_Team(workers, gpus_per_worker)) as team:
-        is_started = False
         while (done := optimizer.steps) < steps:
             try:
-                if not is_started:
+                if not team.actors:
                     team.start(model, optimizer, loss, clip)
-                    is_started = True
                 for step in range(done, min(done + checkpoint_every, steps)):
                     losses.append(team.step(step, batch(step), random_state))
                     if on_step is not None:
@@ -79,7 +77,7 @@ def train(
                 logger.warning("a worker died; going on from step %d", done)
                 del losses[done - first :]
                 random.state[:] = asarray(random_state)
-                is_started = False
+                team.close()
             else:
                 random_state = random.state.numpy()
                 if checkpoint is not None:
@@ -88,7 +86,11 @@ def train(
 
 
 class _Team:
-    """Handles of `Worker` actors, which Ray restarts and whose arrays its object store carries."""
+    """Handles of `Worker` actors, whose arrays Ray's object store carries.
+
+    After a death they are all replaced. A call to an actor that Ray is restarting fails just as
+    one to a dead actor does, so a slow restart would count as many deaths.
+    """
 
     def __init__(self, count: int, gpus_each: float) -> None:
         self.ray = ray = import_ray()
@@ -97,26 +99,26 @@ class _Team:
                 raise ValueError(
                     f"the workers need {needed} {resource}s; the cluster has {total:g}"
                 )
-        actor = ray.remote(num_cpus=1, num_gpus=gpus_each, max_restarts=-1)(Worker)
-        self.actors = [actor.remote() for _ in range(count)]
+        self.count = count
+        self.actor_class = ray.remote(num_cpus=1, num_gpus=gpus_each)(Worker)
+        self.actors: list[Any] = []
         self.deaths: tuple[type[Exception], ...] = (
             ray.exceptions.RayActorError,
             ray.exceptions.ObjectLostError,
+            ray.exceptions.OutOfMemoryError,
         )
 
     def close(self) -> None:
-        for actor in self.actors:
-            self.ray.kill(actor)
+        while self.actors:
+            self.ray.kill(self.actors.pop())
 
     def start(self, *arguments: object) -> None:
         shared = [self.ray.put(argument) for argument in arguments]
-        # Retries are how a call waits for an actor that Ray is still restarting.
-        self.ray.get(
-            [actor.start.options(max_task_retries=3).remote(*shared) for actor in self.actors]
-        )
+        self.actors = [self.actor_class.remote() for _ in range(self.count)]
+        self.ray.get([actor.start.remote(*shared) for actor in self.actors])
 
     def step(self, step: int, batch: Batch, random_state: Array) -> float:
-        count = len(self.actors)
+        count = self.count
         shards = _shards(batch, count)
         rows = sum(len(shard[0]) for shard in shards)
         pieces = []

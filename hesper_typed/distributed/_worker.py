@@ -26,7 +26,7 @@ class Worker:
     def start(
         self, model: Module, optimizer: Optimizer, loss: Callable[..., Tensor], clip: Clip | None
     ) -> None:
-        """Not `__init__`, since Ray would repeat that with stale arguments after a restart."""
+        """Not `__init__`, in which Ray would report any error as the worker's death."""
         self.model, self.optimizer = model, optimizer
 
         def loss_and_gradient(model: Module, *batch: Tensor) -> Tensor:

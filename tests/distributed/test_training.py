@@ -54,10 +54,13 @@ def train(run, **options):
     return ht.distributed.train(*run, make_loss(), batch, **options)
 
 
-def kill_a_worker():
+def kill_a_worker(which=min):
     from ray._private.state import actors
 
-    os.kill(next(a["Pid"] for a in actors().values() if a["State"] == "ALIVE"), signal.SIGKILL)
+    # Those of an earlier run may not be gone yet.
+    alive = [actor for actor in actors().values() if actor["State"] == "ALIVE"]
+    newest = sorted(alive, key=lambda actor: actor["StartTime"])[-2:]
+    os.kill(which(actor["Pid"] for actor in newest), signal.SIGKILL)
 
 
 def test_two_workers_give_the_losses_of_one_process_though_one_is_killed(cluster, alone):
@@ -68,7 +71,7 @@ def test_two_workers_give_the_losses_of_one_process_though_one_is_killed(cluster
         if len(seen) == 5:
             kill_a_worker()
 
-    np.testing.assert_allclose(train(run, on_step=on_step), alone[1], rtol=1e-4)
+    np.testing.assert_allclose(train(run, on_step=on_step, max_failures=1), alone[1], rtol=1e-4)
     assert seen == [0, 1, 2, 3, 4, 3, 4, 5, 6]
     for name, value in alone[0].state_dict().items():
         np.testing.assert_allclose(run[0].state_dict()[name].numpy(), value.numpy(), atol=1e-5)
@@ -77,7 +80,7 @@ def test_two_workers_give_the_losses_of_one_process_though_one_is_killed(cluster
 def test_too_many_deaths_leave_a_checkpoint_that_a_new_run_resumes(cluster, alone, tmp_path):
     def on_step(step, loss):
         if step == 4:
-            kill_a_worker()
+            kill_a_worker(max)
 
     with pytest.raises(ht.distributed.WorkerError, match="as it was after step 3"):
         train(new_run(), checkpoint=tmp_path / "run", on_step=on_step, max_failures=0)
@@ -92,9 +95,9 @@ def test_mistakes_reach_the_caller(cluster):
         train(new_run(), workers=0)
 
 
-def test_an_optimiser_serves_one_model(cluster):
+def test_an_optimiser_serves_one_model():
     model, optimizer = new_run()
-    train((model, optimizer), steps=1, workers=1)
+    optimizer.step(model, model.parameters())
     with pytest.raises(ValueError, match="give each model its own optimiser"):
         train((new_run()[0], optimizer))
 
