@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import io
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,12 +85,17 @@ def read_text(path: Path) -> str:
     with path.open("rb") as file:
         is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     try:
-        return path.read_text(encoding="utf-16" if is_wide else "utf-8-sig")
+        text = path.read_text(encoding="utf-16" if is_wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text, at byte {error.start}") from None
+    if "\0" in text:  # As UTF-16 without its mark has.
+        raise ValueError(f"{path} is not UTF-8 text: it has zero bytes")
+    return text
 
 
 def main(arguments: argparse.Namespace) -> None:
+    if min(arguments.steps, arguments.context, arguments.width) < 1 or arguments.width % 4:
+        raise ValueError("--steps, --context and --width must be positive, --width a multiple of 4")
     ht.random.seed(0)
     text = read_text(arguments.text)
     alphabet = sorted(set(text))
@@ -106,7 +112,9 @@ def main(arguments: argparse.Namespace) -> None:
 
     def one_step() -> float:
         value = step(model, optimizer, random_windows(encoded, 16, config.context + 1))
-        if arguments.checkpoint and optimizer.steps % 50 == 0:
+        if arguments.checkpoint and (
+            optimizer.steps % 50 == 0 or optimizer.steps == arguments.steps
+        ):
             ht.save_checkpoint(arguments.checkpoint, model, optimizer)
         return value.item()
 
@@ -125,8 +133,10 @@ if __name__ == "__main__":
     parser.add_argument("--context", type=int, default=Config.context)
     parser.add_argument("--width", type=int, default=Config.d, help="a multiple of 4")
     parser.add_argument("--write", type=int, default=300, help="how many characters to write")
-    parser.add_argument("--checkpoint", type=Path, help="saved every 50 steps, and resumed from")
+    parser.add_argument("--checkpoint", type=Path, help="saved as it trains, and resumed from")
     parser.add_argument("--plot", type=Path, default=Path("gpt-loss.png"))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # The console may lack some of the characters.
     try:
         main(parser.parse_args())
     except (OSError, ValueError) as error:

@@ -67,17 +67,25 @@ def test_the_classifier_passes_95_percent(example, tmp_path):
 
 def test_the_small_gpt_learns_a_text_and_resumes(tmp_path):
     (tmp_path / "text").write_text(TEXT, encoding="utf-8")
-    options = ["--steps=100", "--context=8", "--width=32", "--write=200", "--checkpoint=run"]
+    options = ["--steps=90", "--context=8", "--width=32", "--write=200", "--checkpoint=run"]
     first, again = (run(EXAMPLES / "small_gpt.py", "text", *options, cwd=tmp_path) for _ in "12")
     assert first.stderr == ""
     assert len(set(first.stdout.split()) & set(TEXT.split())) >= 4
     assert again.stdout == first.stdout
+    assert ht.load(tmp_path / "run")["optimizer.steps"].item() == 90
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_small_gpt_reads_windows_text(example, tmp_path, encoding):
     (tmp_path / "text").write_bytes(codecs.encode(TEXT.replace("\n", "\r\n"), encoding))
     assert example("small_gpt").read_text(tmp_path / "text") == TEXT
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+def test_the_small_gpt_does_not_guess_an_encoding(example, tmp_path, encoding):
+    (tmp_path / "text").write_bytes(("dog" if "16" in encoding else "dög").encode(encoding))
+    with pytest.raises(ValueError, match="is not UTF-8 text"):
+        example("small_gpt").read_text(tmp_path / "text")
 
 
 @pytest.mark.full

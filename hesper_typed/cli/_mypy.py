@@ -46,6 +46,9 @@ def run_mypy(
     for path in paths:
         if not path.exists():
             raise FileNotFoundError(f"there is no file {str(path)!r}")
+        if path.suffix.lower() == ".ipynb":  # mypy would read its JSON as Python, and pass it.
+            fix = "run `jupyter nbconvert --to script` on it first"
+            raise ValueError(f"{str(path)!r} is a notebook; {fix}")
     with tempfile.TemporaryDirectory() as scratch:
         configuration = Path(scratch, "mypy.ini")
         configuration.write_text(_CONFIGURATION, encoding="utf-8")
@@ -56,13 +59,18 @@ def run_mypy(
         command += [
             os.path.join(".", path) if str(path)[0] in "-@" else str(path) for path in paths
         ]
+        output = sys.stderr if quiet else sys.stdout
         environment = {
             **os.environ,
             "HESPER_PLUGIN_RECORDS": str(cache / "shapes"),
+            # In an ASCII locale, mypy crashes on a name that is not.
+            "PYTHONUTF8": "1",
+            "PYTHONIOENCODING": f"{output.encoding or 'utf-8'}:backslashreplace",
             **_search_path(),
         }
-        output = sys.stderr if quiet else None
-        status = subprocess.run(command, env=environment, stdout=output, check=False).returncode
+        status = subprocess.run(
+            command, env=environment, stdout=output if quiet else None, check=False
+        ).returncode
         return status, _records(paths, cache / "shapes") if status in (0, 1) else []
 
 

@@ -1,6 +1,7 @@
 """`hesper check`: mypy with the plugin, and how much of the code it could follow."""
 
 import argparse
+import glob
 from pathlib import Path
 from typing import Final
 
@@ -19,10 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     options = [f"--enable-error-code={code}" for code in _OPTIONAL_CODES if arguments.strict]
-    status, records = run_mypy(arguments.paths, options)
+    paths = [each for path in arguments.paths for each in _expanded(path)]
+    status, records = run_mypy(paths, options)
     if tensors := sum(record.tensors for record in records):
         known = sum(record.known for record in records)
         print(
             f"Knew the shape of {known} of {tensors} tensor expressions ({100 * known // tensors}%)"
         )
     return status
+
+
+def _expanded(path: Path) -> list[Path]:
+    """Windows' shells leave `*.py` to the program."""
+    matches = [] if path.exists() else sorted(glob.glob(str(path), recursive=True))
+    return [Path(match) for match in matches] or [path]

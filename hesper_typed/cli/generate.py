@@ -1,7 +1,6 @@
 """`hesper generate`: continues a prompt with a pretrained model."""
 
 import argparse
-import io
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -79,9 +78,6 @@ def run(arguments: argparse.Namespace) -> int:
 
     stop = () if arguments.ignore_eos else tokenizer.stop_tokens
     clock = _Clock(generate(loader.load(), prompt, count, sampler=sampler, stop=stop))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A terminal may lack some characters. A file or a pipe should lose none.
-        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     print("" if is_chat else text, end="", flush=True)
     for piece in tokenizer.stream(clock, after=() if is_chat else prompt, stop=arguments.stop):
         print(piece, end="", flush=True)

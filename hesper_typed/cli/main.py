@@ -1,6 +1,8 @@
 """The `hesper` command: finds the subcommand, and turns failures into one line and a status."""
 
 import argparse
+import errno
+import io
 import os
 import signal
 import sys
@@ -20,22 +22,32 @@ BROKEN_PIPE: Final = 141  # What a shell reports for SIGPIPE, which Windows does
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    if sys.stdout is None:  # The command was started with it closed.
+        return BROKEN_PIPE
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal may lack some characters. A file or a pipe should lose none.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     try:
-        status: int = arguments.run(arguments)
-        sys.stdout.flush()
+        return _run(argv)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # Python flushes stdout once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return BROKEN_PIPE
     except Exception as error:
+        if _is_closed_pipe(error):
+            # Python flushes stdout once more as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return BROKEN_PIPE
         if not _is_the_users(error):
             raise
         print(f"hesper: {error}", file=sys.stderr)
         return 1
-    return status
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+        return int(arguments.run(arguments))
+    finally:
+        sys.stdout.flush()  # Here a closed pipe can still be caught, also after `--help`.
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -44,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Check tensor shapes with mypy, and run models as WGSL.",
         epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # A new flag would break the scripts that had shortened an old one.
     )
     parser.add_argument(
         "--version", action="version", version=f"hesper {metadata.version('hesper-typed')}"
@@ -51,10 +64,21 @@ def _parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
         command = import_module(f"hesper_typed.cli.{name}")
-        subparser = subparsers.add_parser(name, help=command.HELP, description=command.HELP)
+        subparser = subparsers.add_parser(
+            name, help=command.HELP, description=command.HELP, allow_abbrev=False
+        )
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
     return parser
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    """Windows reports a write to one as an invalid argument."""
+    is_invalid = isinstance(error, OSError) and (error.errno, error.filename) == (
+        errno.EINVAL,
+        None,
+    )
+    return isinstance(error, BrokenPipeError) or (is_invalid and sys.platform == "win32")
 
 
 def _is_the_users(error: Exception) -> bool:

@@ -13,7 +13,7 @@ MAX_COLUMN: Final = 80
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="FILE", type=Path)
+    parser.add_argument("path", metavar="FILE", type=Path, help="one Python file")
 
 
 def run(arguments: argparse.Namespace) -> int:

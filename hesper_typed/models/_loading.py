@@ -58,7 +58,8 @@ def open_checkpoint(name_or_path: str | os.PathLike[str]) -> Checkpoint:
     in_repository = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)/(.+\.gguf)", name, re.IGNORECASE)
     is_repository = re.fullmatch(_REPOSITORY, name) and not name.lower().endswith(".gguf")
     if not isinstance(name_or_path, str) or not (in_repository or is_repository):
-        raise FileNotFoundError(f"there is no folder or file {name!r}")
+        hint = "; name a model on Hugging Face as owner/name" if "://" in name else ""
+        raise FileNotFoundError(f"there is no folder or file {name!r}{hint}")
     with optional_packages("downloading a model"):
         from hesper_typed.models import _hub
 

@@ -1,5 +1,9 @@
 """`hesper check` and `hesper shapes`, from a folder that has no configuration."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from hesper_typed.cli.main import main
@@ -26,7 +30,7 @@ def hesper(folder, monkeypatch, capfd):
     monkeypatch.chdir(folder)
 
     def run(source, *arguments):
-        (folder / "model.py").write_text(source)
+        (folder / "model.py").write_text(source, encoding="utf-8")
         return main([*arguments]), *capfd.readouterr()
 
     return run
@@ -62,3 +66,27 @@ def test_shapes_prints_the_source(hesper):
 
 def test_a_missing_file_gets_one_line(hesper):
     assert hesper("", "check", "absent.py") == (1, "", "hesper: there is no file 'absent.py'\n")
+
+
+def test_a_pattern_that_the_shell_left_is_expanded(hesper):
+    assert "9 of 11 tensor expressions" in hesper(PROGRAM, "check", "mod*.py")[1]
+
+
+def test_a_notebook_is_not_passed_unread(hesper, folder):
+    (folder / "model.ipynb").write_text('{"cells": []}')
+    status, _, errors = hesper("", "check", "model.ipynb")
+    assert (status, "is a notebook" in errors) == (1, True)
+
+
+def test_names_survive_a_locale_that_lacks_them(folder):
+    (folder / "größe.py").write_text(PROGRAM.replace(' e"', ' 宽"') + "    # →\n", "utf-8")
+    (folder / "wrong.py").write_text(PROGRAM.replace(' e"', ' 宽"').replace("k.T", "k"), "utf-8")
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    program = "import sys; from hesper_typed.cli.main import main; sys.exit(main())"
+
+    def hesper(*arguments):
+        command = [sys.executable, "-c", program, *arguments]
+        return subprocess.run(command, env=environment, cwd=folder, capture_output=True).stdout
+
+    assert hesper("shapes", "größe.py").decode().endswith("# →\n")
+    assert "inner sizes 宽 and s differ" in hesper("check", "wrong.py").decode()

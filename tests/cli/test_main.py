@@ -43,10 +43,20 @@ def test_bad_input_is_one_line_and_our_own_fault_is_not_hidden(monkeypatch, caps
         failing_with(KeyError("ours"), monkeypatch)
 
 
-def test_a_closed_pipe_exits_quietly():
+def test_a_flag_is_not_abbreviated(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["devices", "--al"])
+    assert "unrecognized arguments: --al" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("argument", ["devices", "--help"])
+def test_a_closed_pipe_exits_quietly(argument):
     reader, writer = os.pipe()
     os.close(reader)
-    program = "import sys; from hesper_typed.cli.main import main; sys.exit(main(['devices']))"
-    result = subprocess.run([sys.executable, "-c", program], stdout=writer, stderr=subprocess.PIPE)
+    program = "import sys; from hesper_typed.cli.main import main; sys.exit(main())"
+    command, buffered = [sys.executable, "-c", program, argument], {"PYTHONUNBUFFERED": ""}
+    result = subprocess.run(
+        command, stdout=writer, stderr=subprocess.PIPE, env=os.environ | buffered
+    )
     os.close(writer)
     assert (result.returncode, result.stderr) == (141, b"")
