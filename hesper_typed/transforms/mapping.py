@@ -49,6 +49,10 @@ def map(function: Callable[..., Tensor], /, *operands: Tensor) -> Tensor:
     It is called once, with a 0-d tensor for each operand. It may use the elementwise operations,
     other 0-d tensors, and a vector as a table to look up in.
     """
+    for operand in operands:
+        if not isinstance(operand, Tensor):
+            kind = type(operand).__name__
+            raise TypeError(f"map: an operand cannot be a {kind}; make a tensor with `ht.asarray`")
     check("map", function, *operands)
     shape = shared_shape(*operands)
     scalars = [build.placeholder((), operand.dtype) for operand in operands]
