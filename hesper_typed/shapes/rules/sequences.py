@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from hesper_typed.shapes.dtypes import BOOLEAN, INTEGER
-from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER
+from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.promotion import require
 from hesper_typed.shapes.readers import (
     optional,
@@ -59,9 +59,16 @@ def _may_divide(divisor: Size, size: Size) -> bool:
 
 
 def _check_mask(mask: TensorType | None, scores: Shape) -> None:
-    if mask is not None:
-        with about("mask"):
-            stretch(require(mask, BOOLEAN).shape, scores)
+    if mask is None:
+        return
+    with about("mask"):
+        if mask.dtypes <= FLOATING:
+            # The usual advice, `astype`, would turn a mask of 0 and -inf inside out.
+            hint = (
+                "it is true where attention is allowed, so for one that is added write `mask == 0`"
+            )
+            raise DTypeError(f"expected bool, got {mask}", hint)
+        stretch(require(mask, BOOLEAN).shape, scores)
 
 
 def _sizes(layer: Mapping[str, Value], *names: str) -> dict[str, Size]:

@@ -142,7 +142,7 @@ def mask_rank(q: Float[Tensor, "b h t e"], mask: Bool[Tensor, "b t"]) -> object:
 
 
 def additive_mask(q: Float[Tensor, "b h t e"]) -> object:
-    # error: argument "mask": expected bool [dtype]
+    # error: write `mask == 0` [dtype]
     return nn.attention(q, q, q, mask=q @ q.mT)
 
 
