@@ -42,5 +42,4 @@ def run(arguments: argparse.Namespace) -> int:
         print("None is chosen, as HESPER_DEVICE is numpy.")
     else:
         print("* is chosen. HESPER_ADAPTER picks another, by number or by part of its name.")
-    backend.executor()  # If a program could not open it, this says why.
     return 0

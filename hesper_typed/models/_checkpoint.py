@@ -31,6 +31,7 @@ HARMLESS_OPTIONS: Final = "|".join(
         r"\w+_token_(ids?|index)|tokenizer_class|task_specific_params|do_sample|(max|min)_length",
         r"temperature|top_[kp]|typical_p|\w+_penalty|num_(beams|beam_groups|return_sequences)",
         r"early_stopping|\w*no_repeat_ngram_size|remove_invalid_values|is_decoder",
+        r"bad_words_ids|(begin_)?suppress_tokens|tie_encoder_decoder|tf_legacy_loss",
     ]
 )
 """The options that do not change what a model computes."""

@@ -92,9 +92,6 @@ def build(options: Options) -> GPT2:
     options.ignore(r"n_ctx|n_special|summary_\w+|predict_special_tokens|reorder_and_upcast_attn")
     options.require("scale_attn_weights", True)
     options.require("scale_attn_by_inverse_layer_idx", False)
-    options.require("add_cross_attention", False)
-    options.require("is_encoder_decoder", False)
-    options.require("pruned_heads", {})
     d, heads = options.size("n_embd", Config.d), options.size("n_head", Config.heads)
     if d % heads:
         raise options.error("n_head", f"is {heads}, which does not divide n_embd, {d}")

@@ -86,6 +86,10 @@ class Loader:
         model_type = options.choice("model_type", _FAMILY_OF)
         self._family = _FAMILY_OF[model_type]
         self.model = self._family.builders[model_type](options)
+        # Older versions of transformers write these for every family.
+        options.require("add_cross_attention", False)
+        options.require("is_encoder_decoder", False)
+        options.require("pruned_heads", {})
         self._ternary = None
         if "quantization_config" in options:
             self._ternary = make_ternary(self.model, options.section("quantization_config"))

@@ -61,6 +61,12 @@ def test_text_files_saved_on_windows(encoding, tmp_path):
     assert models.load_tokenizer(folder).encode(" the") == [258]
 
 
+def test_utf16_without_its_mark_is_not_taken_for_utf8(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA), "utf-16-le")
+    with pytest.raises(ValueError, match="is not UTF-8 text"):
+        models.load(tmp_path)
+
+
 def test_a_tied_embedding_is_one_tensor_under_either_name(tmp_path):
     config = LLAMA | {"tie_word_embeddings": True}
     rest = tiny.weights(config)
@@ -82,6 +88,7 @@ def test_a_tied_embedding_is_one_tensor_under_either_name(tmp_path):
         ({"hidden_size": 8}, '"model_type" is missing'),
         (LLAMA | {"attention_sinks": True}, '"attention_sinks" is true, which is not supported'),
         (LLAMA | {"sliding_window": 4}, '"sliding_window" is 4'),
+        (LLAMA | {"add_cross_attention": True}, '"add_cross_attention" is true'),
         (LLAMA | {"hidden_act": "mish"}, '"hidden_act" is "mish"'),
         (LLAMA | {"rope_interleaved": True}, '"rope_interleaved" is true'),
         (LLAMA | {"partial_rotary_factor": 0.5}, '"partial_rotary_factor" is 0.5'),
@@ -116,6 +123,12 @@ def test_options_are_refused_by_name_before_any_weights(config, message, tmp_pat
 def test_an_unknown_option_can_be_ignored(tmp_path):
     tensors = tiny.write(tmp_path, LLAMA | {"trained_on": "poems", "transformers_version": "4"})
     assert_has(models.load(tmp_path, ignore_options=["trained_on"]), tensors)
+
+
+def test_the_defaults_that_older_transformers_wrote_for_every_family(tmp_path):
+    flags = ["add_cross_attention", "is_encoder_decoder", "tie_encoder_decoder", "tf_legacy_loss"]
+    tensors = tiny.write(tmp_path, LLAMA | dict.fromkeys(flags, False) | {"pruned_heads": {}})
+    assert_has(models.load(tmp_path), tensors)
 
 
 def test_a_model_too_large_is_refused_before_any_weights(tmp_path):
