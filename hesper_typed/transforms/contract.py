@@ -3,8 +3,9 @@
 import dataclasses
 import inspect
 import numbers
+import re
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -94,7 +95,7 @@ class Contract:
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{self.name}: {error}") from None
+            raise TypeError(self._as_called(f"{self.name}: {error}", args)) from None
         bound.apply_defaults()
         return bound.arguments
 
@@ -110,7 +111,7 @@ class Contract:
             call = Call(arguments, tuple(found), self._given(arguments, self._names))
             bind_names(call.sightings, call.given)
         except (WrongTypeError, ShapeError, DTypeError) as error:
-            raise _as_type_check_error(error) from None
+            raise _as_type_check_error(error, self._as_called(str(error), args)) from None
         return call
 
     def check_result(self, call: Call, result: object) -> None:
@@ -120,7 +121,8 @@ class Contract:
             for sighting in found:
                 _verify_result(sighting, call.sightings, call.given)
         except (WrongTypeError, ShapeError, DTypeError) as error:
-            raise _as_type_check_error(error) from None
+            message = self._as_called(str(error), list(call.arguments.values()))
+            raise _as_type_check_error(error, message) from None
 
     def bindings_in_body(self, call: Call) -> Bindings:
         """The call's bindings, and the module's sizes that its signature does not mention."""
@@ -141,6 +143,13 @@ class Contract:
             if _is_size(arguments[name]):
                 sizes[name] = Given(name, int(arguments[name]))
         return sizes
+
+    def _as_called(self, message: str, args: Sequence[object]) -> str:
+        """Names the layer that the user made, and not the private base that has the method."""
+        owner, kind = self.name.partition(".")[0], type(args[0]) if args else object
+        if owner.startswith("_") and any(base.__name__ == owner for base in kind.__mro__):
+            return re.sub(rf"\b{re.escape(owner)}\b", lambda _: kind.__name__, message)
+        return message
 
     @cached_property
     def _expectations(self) -> list[tuple[str, str, Expectation]]:
@@ -223,9 +232,9 @@ def _is_size(value: object) -> typing.TypeGuard[typing.SupportsInt]:
     return isinstance(value, int | numbers.Integral) and not isinstance(value, bool)
 
 
-def _as_type_check_error(error: Exception) -> TypeCheckError:
+def _as_type_check_error(error: Exception, message: str) -> TypeCheckError:
     kinds: dict[type, type[TypeCheckError]] = {
         ShapeError: ShapeTypeCheckError,
         DTypeError: DTypeCheckError,
     }
-    return kinds.get(type(error), TypeCheckError)(str(error))
+    return kinds.get(type(error), TypeCheckError)(message)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Final, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, TypeAlias, get_origin
 
 from hesper_typed.shapes.binding import Annotation, Bindings, Claim
 from hesper_typed.shapes.dtypes import ANY_DTYPE, DType, exactly
@@ -49,7 +49,9 @@ class WrongTypeError(Exception):
     def __init__(self, subject: str, hint: object, value: object) -> None:
         wanted = hint.__name__ if isinstance(hint, type) else _MODULE_PATH.sub("", str(hint))
         given = type(value).__name__
-        if isinstance(value, tuple | list):
+        if get_origin(hint) is Literal and isinstance(value, str | int):
+            given = repr(value)
+        elif isinstance(value, tuple | list):
             given += f" of length {len(value)}"
         super().__init__(f"{subject}: expected {wanted}, got {given}")
 

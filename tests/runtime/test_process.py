@@ -97,6 +97,19 @@ def test_a_lost_device_is_an_error_from_then_on():
     assert err == ""
 
 
+def test_a_loss_is_noticed_although_the_error_that_caused_it_does_not_say_so():
+    failing_compile = """
+        import wgpu
+        from hesper_typed import gpu
+        def out_of_memory(**_):
+            gpu.device().destroy()
+            raise wgpu.GPUValidationError("Not enough memory left.")
+        gpu.device().create_compute_pipeline = out_of_memory
+    """
+    out, err = run(RIGHT_PROGRAM, failing_compile, failure_of("(x * x - 7).numpy()"))
+    assert ("was lost" in out, err) == (True, "")
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 def test_a_fork_works_before_the_device_opens_and_says_why_not_after():
     fork = "if pid := os.fork():\n    assert os.waitpid(pid, 0)[1] == 0\nelse:\n{}\n    sys.exit()"

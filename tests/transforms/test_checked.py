@@ -388,3 +388,25 @@ def test_a_callable_is_checked_for_rank_and_dtype_only():
         accept(nn.BatchNorm2d(3))
     with refuses("expected floating, got integer"):
         accept(nn.Embedding(5, 3))
+
+
+def test_a_wrong_literal_is_quoted():
+    @ht.checked
+    def reduce(how: Literal["mean", "sum"]): ...
+
+    with pytest.raises(TypeCheckError, match="got 'avg'"):
+        reduce("avg")
+
+
+def test_an_error_names_the_layer_and_not_its_private_base():
+    class _Base(nn.Module):
+        def __init__(self, d: int):
+            self.d = d
+
+    class Layer(_Base):
+        pass
+
+    with pytest.raises(TypeCheckError, match='"d" of Layer: expected int'):
+        Layer("3")
+    with pytest.raises(TypeError, match=r"^Layer: missing"):
+        Layer()
