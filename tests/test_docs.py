@@ -11,13 +11,20 @@ from tests.mypy_plugin.harness import Checker, differences
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^(<!-- not run -->\n+)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+NEED_A_DOWNLOAD = {"models.md"}
 
 
 def blocks(page):
     return [code for skip, code in BLOCK.findall(page.read_text(encoding="utf-8")) if not skip]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def with_examples():
+    for page in filter(blocks, PAGES):
+        marks = [pytest.mark.full] if page.name in NEED_A_DOWNLOAD else []
+        yield pytest.param(page, id=page.name, marks=marks)
+
+
+@pytest.mark.parametrize("page", list(with_examples()))
 def test_the_examples_run(page, tmp_path, monkeypatch, capfd):
     program = tmp_path / "page.py"
     right = [code for code in blocks(page) if "# error:" not in code]
