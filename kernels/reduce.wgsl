@@ -4,12 +4,12 @@
 
 var<workgroup> ${NAME}_parts: array<${TYPE}, ${SIZE}>;
 
-fn ${NAME}_of_sharers(own: ${TYPE}, local: u32, sharer: u32) -> ${TYPE} {
+fn ${NAME}_of_sharers(own: ${TYPE}, local: u32, sharer: u32${", subgroup_size: u32" if SUBGROUPS else ""}) -> ${TYPE} {
     var whole = own;
     workgroupBarrier(); // An earlier reduction may still be reading.
 #if SUBGROUPS
     // The sharers are neighbours. Shuffles join them only if a subgroup is a run of neighbours too.
-    let shuffled = min(subgroupAdd(1u), p.sharers);
+    let shuffled = min(subgroup_size, p.sharers);
     for (var distance = 1u; distance < shuffled; distance *= 2u) {
         whole = ${NAME}_of_pair(whole, subgroupShuffleXor(whole, distance));
     }

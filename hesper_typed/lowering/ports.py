@@ -39,7 +39,7 @@ class _Layout(NamedTuple):
 
 _HALF_STORE: Final = (
     "let shift = i % 2u * 16u; atomicAnd(&$[i / 2u], ~(0xffffu << shift)); "
-    "atomicOr(&$[i / 2u], (pack2x16float(vec2(value)) & 0xffffu) << shift);"
+    "atomicOr(&$[i / 2u], (pack_halves(vec2(value)) & 0xffffu) << shift);"
 )
 
 
@@ -61,7 +61,7 @@ def _vector_layout(dtype: DType, target: Target) -> _Layout:
             load="return unpack2x16float($[i / 4u][i / 2u % 2u] >> (i % 2u * 16u)).x;",
             store="",
             load4="let v = $[i]; return vec4(unpack2x16float(v.x), unpack2x16float(v.y));",
-            store4="$[i] = vec2(pack2x16float(value.xy), pack2x16float(value.zw));",
+            store4="$[i] = vec2(pack_halves(value.xy), pack_halves(value.zw));",
         )
     if dtype is DType.bool:
         return _Layout(
@@ -156,6 +156,8 @@ class Port:
         arrays = [f"{self.name}_data{page if pages > 1 else ''}" for page in range(pages)]
         for binding, array in enumerate(arrays, first_binding):
             yield f"@group(0) @binding({binding}) var<{space}> {array}: array<{layout.array}>;"
+        if self.dtype is DType.float16 and self.is_writable:
+            yield render("pack_halves").strip()
         for kind in sorted(self._accessors):
             yield self._function(kind, getattr(layout, kind), arrays)
 

@@ -119,7 +119,8 @@ class Program:
         header = (
             f"struct Parameters {{\n{fields}}}\n@group(0) @binding(0) var<uniform> p: Parameters;"
         )
-        wgsl = _shared("\n".join((header, *declarations, "", self.shader.source())))
+        # Ports may each declare the same helper.
+        wgsl = _shared("\n".join((header, *dict.fromkeys(declarations), "", self.shader.source())))
         data = b"".join(data for _, data in self._fields.values())
         data += bytes(-len(data) % GRANULE)
         traffic = sum(port.traffic for port in self._ports.values())

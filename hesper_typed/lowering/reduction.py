@@ -214,6 +214,7 @@ class _RowKernel:
     def _across_sharers(self, accumulator: Accumulator, packed: Expr) -> Expr:
         type = packed.type
         title = f"{accumulator.reduction.value}_{type.scalar}"
+        shuffles = self._layout.uses_subgroups and type.dtype is not DType.bool
         if title not in self._joins:
             self._joins.add(title)
             shader = self._program.shader
@@ -221,11 +222,11 @@ class _RowKernel:
             a, b = (tuple(lane(name(x, type), k) for k in range(type.lanes)) for x in "ab")
             pair.return_(vector(accumulator.join(a, b)))
             size = self._layout.workgroup_size
-            shuffles = self._layout.uses_subgroups and type.dtype is not DType.bool
             shader.declare(
                 render("reduce", NAME=title, TYPE=str(type), SIZE=size, SUBGROUPS=shuffles)
             )
-        return call(f"{title}_of_sharers", type, packed, self._local, self._sharer)
+        width = [name("subgroup_size", U32)] if shuffles else []
+        return call(f"{title}_of_sharers", type, packed, self._local, self._sharer, *width)
 
     def _keep_per_row(self, stage: Stage, value: Expr) -> None:
         if self._layout.is_serial:
