@@ -17,7 +17,7 @@ from hesper_typed.shapes.dtypes import DType
 
 _MOST_SCORES: Final = 1 << 24
 _FEWEST_QUERIES: Final = 256
-"""Queries are taken in blocks of at most so many scores, or else of so many queries a head."""
+"""A block of queries has so many scores, or so many queries a head, whichever is more."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,9 @@ def gradients(op: Attention, node: Node, gradient: Node) -> list[Node | None]:
 
 def _blocks(op: Attention, node: Node) -> Iterator[_Block]:
     (batch, heads, queries, _), keys = node.shape, node.inputs[1].shape[2]
-    most = max(_MOST_SCORES // max(batch * heads * keys, 1), _FEWEST_QUERIES)
+    # Each block adds to gradients of the operands' size, so smaller scores would save little.
+    scores = max(_MOST_SCORES, sum(operand.size for operand in node.inputs[:3]))
+    most = max(scores // max(batch * heads * keys, 1), _FEWEST_QUERIES)
     for start in range(0, queries, most):
         rows = range(start, min(start + most, queries))
         seen = min(max(rows.stop + keys - queries, 1), keys) if op.causal else keys

@@ -2,32 +2,45 @@
 
 import itertools
 import math
+from typing import Final
 
 from hesper_typed.graph import build
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Convolution, Reduction
 
+_MOST_WINDOW_ELEMENTS: Final = 1 << 25
+"""The windows repeat an image once for each tap, so a large batch is taken in parts."""
+
 
 def decompose(op: Convolution, node: Node) -> Node:
     x, weight = node.inputs
-    windows = _windows(op, node)
+    windows = _windows(op, node, x)
     rows = (op.groups, weight.shape[0] // op.groups, windows.shape[2])
     filters = build.broadcast(build.reshape(weight, rows), (x.shape[0], *rows))
     return build.reshape(build.matmul(filters, windows), node.shape)
 
 
 def gradients(op: Convolution, node: Node, gradient: Node) -> list[Node | None]:
-    weight = node.inputs[1]
-    windows = _windows(op, node)
-    b, groups, _, positions = windows.shape
-    rows = build.reshape(gradient, (b, groups, weight.shape[0] // groups, positions))
-    of_weight = build.reduce(build.matmul(rows, build.transpose(windows)), Reduction.SUM, [0])
-    return [_input_gradient(op, node, gradient), build.reshape(of_weight, weight.shape)]
+    return [_input_gradient(op, node, gradient), _weight_gradient(op, node, gradient)]
 
 
-def _windows(op: Convolution, node: Node) -> Node:
-    """What each output position sees, as `b groups c//groups*kh*kw out_h*out_w`."""
+def _weight_gradient(op: Convolution, node: Node, gradient: Node) -> Node:
     x, weight = node.inputs
+    positions = math.prod(node.shape[2:])
+    per_image = x.shape[1] * math.prod(weight.shape[2:]) * positions
+    most = max(_MOST_WINDOW_ELEMENTS // max(per_image, 1), 1)
+    products = []
+    for start in range(0, x.shape[0], most):
+        count = min(most, x.shape[0] - start)
+        images, rows = (build.narrow(whole, 0, start, count) for whole in (x, gradient))
+        rows = build.reshape(rows, (count, op.groups, weight.shape[0] // op.groups, positions))
+        products.append(build.matmul(rows, build.transpose(_windows(op, node, images))))
+    return build.reshape(build.reduce(build.concat(products, 0), Reduction.SUM, [0]), weight.shape)
+
+
+def _windows(op: Convolution, node: Node, x: Node) -> Node:
+    """What each output position sees of `x`, as `b groups c//groups*kh*kw out_h*out_w`."""
+    weight = node.inputs[1]
     (b, c), output = x.shape[:2], node.shape[2:]
     padded = build.pad(x, ((0, 0), (0, 0), *op.padding))
     taps = []

@@ -8,6 +8,7 @@ from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Attention
 from hesper_typed.lowering.program import spread
+from hesper_typed.lowering.ranges import in_halves
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.templates import render
 from hesper_typed.lowering.tuned import Job, Kernel, lowers, rewrites
@@ -32,6 +33,9 @@ def _decompose_the_largest(node: Node, target: Target) -> Node | None:
     widest = max(node.inputs[0].shape[-1], node.shape[-1])
     keys = node.inputs[1].shape[2]
     return decompose(node) if widest > _WIDEST_HEAD or keys > _MOST_KEYS else None
+
+
+rewrites(Attention)(in_halves)
 
 
 @lowers(Attention)

@@ -1,4 +1,4 @@
-"""The third pass: makes more stages, where one would be too much for a kernel."""
+"""Makes more stages, where one would be too much for a kernel."""
 
 from typing import Final, NamedTuple
 

@@ -1,4 +1,4 @@
-"""The fifth pass: puts a stage in the kernel of one that it reads, where that has it at hand.
+"""Puts a stage in the kernel of one that it reads, where that has it at hand.
 
 That makes chains with shared parts, matmul epilogues, and row kernels with several reductions.
 """
@@ -151,7 +151,7 @@ class _Grouper:
         stored = [node for node in members if self._readers[node] > uses[node]]
         buffers = (*stored, *(uses.keys() - members - bases))
         count = sum(bindings(node, self._target) for node in buffers)
-        count += sum(map(_extra_bindings, stages))
+        count += sum(_extra_bindings(stage, self._target) for stage in stages)
         return count <= self._target.max_storage_buffers
 
     def _merge(self, host: _Draft, other: _Draft, place: int) -> None:
@@ -163,10 +163,12 @@ class _Grouper:
             self.drafts[stage.node] = host
 
 
-def _extra_bindings(stage: Stage) -> int:
-    """Those for reports of bad indices, and one for a hand-tuned kernel's scratch buffer."""
+def _extra_bindings(stage: Stage, target: Target) -> int:
+    """Those for reports of bad indices, and for a hand-tuned kernel's scratch buffers."""
     checks = sum(isinstance(node.op, p.CheckIndex) for node in (*stage.inlined, stage.node))
-    return checks + (stage.kind is Kind.TUNED)
+    # There may be two of the result's size, which take the place of an operand.
+    scratch = 2 * bindings(stage.node, target) - 1 if stage.kind is Kind.TUNED else 0
+    return checks + scratch
 
 
 def _row_of_each(group: Group) -> Position | None:

@@ -1,4 +1,4 @@
-"""The second pass: which nodes are computed once, and which wherever they are read.
+"""Decides which nodes are computed once, and which wherever they are read.
 
 A pointwise node is inlined into its reader unless that would compute it twice.
 """
@@ -109,10 +109,11 @@ def _is_inlined(node: Node, demand: _Demand, free: dict[Node, int], fuse: bool) 
     if demand.evaluations <= node.size:
         return True
     # It is broadcast. One cheap step on what is loaded anyway is not worth a kernel.
-    return _is_cheap(node) and all(x in free or is_given(_viewed(x)) for x in node.inputs)
+    return _is_cheap(node) and all(x in free or is_given(viewed(x)) for x in node.inputs)
 
 
-def _viewed(node: Node) -> Node:
+def viewed(node: Node) -> Node:
+    """The node whose elements a chain of views chooses among."""
     while type(node.op) in VIEWS:
         node = node.inputs[0]
     return node

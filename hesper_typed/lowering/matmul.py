@@ -11,6 +11,7 @@ from hesper_typed.lowering.operands import Patches, Strided
 from hesper_typed.lowering.ports import computed_type
 from hesper_typed.lowering.product import Placement, Product, launch_product
 from hesper_typed.lowering.quantized import as_packed_product
+from hesper_typed.lowering.ranges import in_halves
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.tuned import Job, lowers, rewrites
 
@@ -34,6 +35,8 @@ class PartialProduct(p.Primitive):
 
 # First, because the rewrites below would have a quantised operand decoded.
 rewrites(p.Matmul)(as_packed_product)
+rewrites(p.Matmul)(in_halves)
+rewrites(p.Convolution)(in_halves)
 
 
 @rewrites(p.Matmul)

@@ -10,8 +10,9 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Function
 from hesper_typed.graph.quantized import Dequantize
 from hesper_typed.lowering.access import around
+from hesper_typed.lowering.inlining import viewed
 from hesper_typed.lowering.ports import page_bytes
-from hesper_typed.lowering.storage import element_bytes
+from hesper_typed.lowering.storage import device_bytes, element_bytes
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.tuned import rewrites
 from hesper_typed.shapes.dtypes import DType
@@ -60,12 +61,38 @@ def scatter_in_ranges(node: Node, target: Target) -> Node | None:
     return None
 
 
-def sort_in_ranges(node: Node, target: Target) -> Node | None:
-    """Sorts a range of a matrix's rows at a time."""
-    if not (most := _most_at_once(node, 0, target)):
+def in_halves(node: Node, target: Target) -> Node | None:
+    """Computes each half of the first axis by itself, where the halves have nothing to share."""
+    count = _operands_along_first_axis(node)
+    halved, others = node.inputs[:count], node.inputs[count:]
+    # A sort has arrays of keys and of positions, to merge from and to merge into.
+    arrays = [node] * _ARRAYS if isinstance(node.op, p.Argsort) else [node, *halved]
+    needed = sum(_pages(x, target) for x in arrays) + len(others) + isinstance(node.op, p.Scan)
+    if not halved or node.shape[0] == 1 or needed <= target.max_storage_buffers:
         return None
-    parts = (part for _, part in _ranges(node.inputs[0], 0, most))
-    return build.concat([Node(node.op, (part,), part.shape, node.dtype) for part in parts], 0)
+    halves = []
+    for start, half in _ranges(node, 0, -(-node.shape[0] // 2)):
+        parts = (build.narrow(x, 0, start, half.shape[0]) for x in halved)
+        halves.append(Node(node.op, (*parts, *others), half.shape, node.dtype))
+    return build.concat(halves, 0)
+
+
+def _operands_along_first_axis(node: Node) -> int:
+    """How many of the first operands have the result's first axis, and no sum or sort along it."""
+    match node.op:
+        case p.Matmul():
+            return 2 if node.ndim > 2 else 1
+        case p.Attention():
+            return len(node.inputs)
+        case p.Scan(_, axis):
+            return int(axis > 0)
+    return int(node.ndim > 1)
+
+
+def _pages(x: Node, target: Target) -> int:
+    """A view that repeats takes no more than its source, and a window may begin a little early."""
+    nbytes = min(device_bytes(x), device_bytes(viewed(x)))
+    return (nbytes + target.binding_alignment) // page_bytes(target) + 1
 
 
 def _most_at_once(x: Node, axis: int, target: Target) -> int | None:

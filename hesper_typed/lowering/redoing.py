@@ -1,4 +1,4 @@
-"""The last pass: recomputes a function's steps in a later kernel, where storing them costs more.
+"""Recomputes a function's steps in a later kernel, where storing them costs more.
 
 An activation's gradient needs most steps of the activation. Each would be an array to store and
 to load, though all follow from the one array that the activation was applied to.

@@ -10,6 +10,7 @@ from hesper_typed.graph.primitives import Reduction
 from hesper_typed.lowering.access import around
 from hesper_typed.lowering.ports import computed_type
 from hesper_typed.lowering.program import spread
+from hesper_typed.lowering.ranges import in_halves
 from hesper_typed.lowering.rows import partial, widened
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.templates import render
@@ -26,6 +27,10 @@ class ChunkScan(p.Primitive):
     """`(x)` or `(x, carries)`: the scan of the middle axis of `outer length inner`."""
 
     reduction: Reduction
+
+
+# First, because the rewrite below never declines.
+rewrites(p.Scan)(in_halves)
 
 
 @rewrites(p.Scan)

@@ -1,4 +1,4 @@
-"""The first pass: a private copy of the graph, with nothing in it twice and nothing empty."""
+"""Makes a private copy of the graph, with nothing in it twice and nothing empty."""
 
 from collections.abc import Hashable, Iterable
 from typing import Final

@@ -7,7 +7,7 @@ from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.accumulators import sort_key
 from hesper_typed.lowering.ports import computed_type
-from hesper_typed.lowering.ranges import sort_in_ranges
+from hesper_typed.lowering.ranges import in_halves
 from hesper_typed.lowering.target import Target
 from hesper_typed.lowering.tuned import Job, Kernel, lowers, rewrites
 from hesper_typed.lowering.views import View
@@ -21,7 +21,7 @@ _FIRST_RUN: Final = {True: 32, False: 128}
 @rewrites(p.Argsort)
 def _as_rows(node: Node, target: Target) -> Node | None:
     if node.ndim == 2:
-        return sort_in_ranges(node, target)
+        return in_halves(node, target)
     rows = build.reshape(node.inputs[0], (node.size // node.shape[-1], node.shape[-1]))
     return build.reshape(Node(node.op, (rows,), rows.shape, node.dtype), node.shape)
 

@@ -1,4 +1,4 @@
-"""The fourth pass: each node that is computed once, with the places that it reads."""
+"""Finds each node that is computed once, with the places that it reads."""
 
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node

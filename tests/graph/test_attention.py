@@ -80,7 +80,7 @@ def test_a_special_value_reaches_only_the_results_that_sum_it(run, width):
 
 
 @each_executor
-@pytest.mark.parametrize(("t", "s", "causal"), [(11, 14, True), (11, 5, True), (7, 5, False)])
+@pytest.mark.parametrize(("t", "s", "causal"), [(11, 14, True), (23, 5, True), (7, 5, False)])
 def test_blocks_of_queries_add_up_to_the_whole(monkeypatch, run, t, s, causal):
     monkeypatch.setattr(attention, "_MOST_SCORES", 1)
     monkeypatch.setattr(attention, "_FEWEST_QUERIES", 4)

@@ -8,6 +8,7 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed import nn
+from hesper_typed.graph import convolution
 from hesper_typed.graph.derivatives import DERIVATIVES
 from hesper_typed.graph.primitives import PREDICATES, Function
 
@@ -185,6 +186,14 @@ def test_second_derivative_along_a_line(case):
     expected = (along(NUMPY, h) - 2 * along(NUMPY, 0.0) + along(NUMPY, -h)) / h**2
     second = ht.grad(ht.grad(lambda t: along(OURS, t)))(ht.zeros(()))
     assert second.item() == pytest.approx(expected, rel=2e-3)
+
+
+def test_a_convolutions_weight_gradient_takes_a_large_batch_in_parts(monkeypatch):
+    monkeypatch.setattr(convolution, "_MOST_WINDOW_ELEMENTS", 400)
+    x, w = (np.random.default_rng(0).normal(size=shape) for shape in [(5, 2, 4, 3), (3, 2, 3, 2)])
+    (wanted,) = finite_differences(lambda ws: (np_conv2d(x, *ws, padding=1) ** 2).sum(), [w])
+    gradient = ht.grad(lambda w: (nn.conv2d(ht.asarray(x), w, padding=1) ** 2).sum())
+    np.testing.assert_allclose(gradient(ht.asarray(w)).numpy(), wanted, rtol=1e-4, atol=1e-3)
 
 
 def test_ties_share_the_gradient_and_zeros_do_not_hide_it():

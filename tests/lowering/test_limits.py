@@ -7,7 +7,7 @@ import pytest
 
 from hesper_typed import runtime
 from hesper_typed.graph import build
-from hesper_typed.graph.primitives import Reduction
+from hesper_typed.graph.primitives import Convolution, Reduction
 from hesper_typed.lowering import lower
 from hesper_typed.lowering.plan import LimitError
 from hesper_typed.lowering.target import Target
@@ -99,6 +99,23 @@ def test_many_passes_over_a_row_stay_within_the_limit_on_loops():
 
 def test_a_copy_may_need_more_workgroups_than_one_dimension_has():
     check([apply("add", array(np.arange(4_194_241), "int32"), 1)], portable=True)
+
+
+@pytest.mark.parametrize(
+    ("batch", "target"),
+    [(70_001, {}), (23, {"is_cpu": False, "max_workgroups": 5})],
+    ids=["cpu", "gpu"],
+)
+def test_a_batch_may_outnumber_the_workgroups_of_one_dimension(batch, target):
+    x, rows = normal(batch, 1, 3, 4), normal(batch, 33)
+    results = [
+        build.matmul(x, build.transpose(x)),
+        build.attention(x, x, x, None, scale=0.5, causal=True),
+        build.convolution(x, normal(2, 1, 2, 2), Convolution((1, 1), ((0, 0), (0, 0)), (1, 1), 1)),
+        build.scan(rows, Reduction.SUM, 1),
+        build.argsort(rows),
+    ]
+    check(results, rtol=1e-4, atol=1e-4, **target)
 
 
 def test_many_tensors_are_joined_with_few_bindings():
@@ -217,6 +234,7 @@ def test_an_index_out_of_range_is_reported_where_nothing_is_picked():
         reduce("sum", added),
         reduce("sum", build.narrow(picked(normal(5)), 0, 0, 0)),
         overwritten,
+        picked(normal(5, 0)),
     ]:
         innocent = apply("exp", array(0.0))
         runtime.evaluate([result, innocent])
@@ -299,6 +317,24 @@ def test_sorts_scatters_and_columns_may_have_more_pages_than_a_kernel_has_bindin
     check(results, portable=True, max_binding_bytes=4096)
 
 
+def test_a_batch_may_have_more_pages_than_a_kernel_has_bindings():
+    x, mask = normal(41, 2, 16, 16), apply("less", normal(41, 2, 16, 16, seed=1), 1.0)
+    plain = Convolution((1, 1), ((1, 1), (1, 1)), (1, 1), 1)
+    results = [
+        build.matmul(x, build.transpose(x)),
+        build.matmul(build.reshape(x, (1312, 16)), normal(16, 7)),
+        build.attention(x, x, x, mask, scale=0.25, causal=False),
+        build.convolution(x, normal(2, 2, 3, 3), plain),
+        build.scan(x, Reduction.SUM, 3),
+    ]
+    check(results, rtol=1e-4, atol=1e-4, portable=True, max_binding_bytes=16_384)
+
+
+def test_fusion_leaves_a_paged_sort_the_bindings_that_it_needs():
+    x = array(np.random.default_rng(0).integers(0, 99, 2000), "int32")
+    check([build.gather(x, build.argsort(x), 0)], portable=True, max_binding_bytes=4096)
+
+
 def test_columns_that_are_only_broadcast_are_not_cut_for_the_sake_of_pages():
     left, right = (build.placeholder(shape, DType.float32) for shape in [(300, 1), (1, 1 << 23)])
     assert len(lower([reduce("max", apply("add", left, right), 0)], Target()).launches) == 1
@@ -313,6 +349,6 @@ def test_a_phone_with_small_workgroups_gets_small_workgroups():
 
 
 def test_what_needs_too_many_bindings_is_refused_by_name():
-    rows = build.placeholder((2, 20_000), DType.float32)
+    rows = build.placeholder((1, 20_000), DType.float32)
     with pytest.raises(LimitError, match=r"sort needs \d+ bindings"):
         lower([build.argsort(rows)], Target(max_binding_bytes=4096))

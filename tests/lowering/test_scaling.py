@@ -91,6 +91,12 @@ def test_gradients_that_are_added_row_by_row_agree_with_differences(loop):
     assert (gradient * direction).sum() == pytest.approx((above - below) / 0.02, rel=5e-3)
 
 
+def test_the_gradient_of_a_recurrent_layer_is_linear():
+    gradient = ht.grad(lambda x: nn.GRU(8, 8)(x)[0].sum())
+    short, long = (needs([node_of(gradient(given(2, steps, 8)))]) for steps in (17, 170))
+    assert (long <= 13 * short).all(), long / short
+
+
 @pytest.mark.parametrize("causal", [True, False])
 def test_the_memory_of_attentions_gradient_is_linear_in_the_sequence(causal):
     def reserved(length):
