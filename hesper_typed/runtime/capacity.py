@@ -1,6 +1,8 @@
 """How much memory tensors may take."""
 
+import ctypes
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -17,13 +19,20 @@ def memory_limit(device: Device) -> int | None:
         if not text.isdecimal():
             raise DeviceError(f"HESPER_MEMORY_LIMIT={text!r} is not a number of bytes")
         return int(text)
-    if device.kind != "CPU" or not hasattr(os, "sysconf"):
-        return None
     # A software device is granted any amount, and the process is killed when it touches it.
+    return _machine_bytes() * 9 // 10 if device.kind == "CPU" else None
+
+
+def _machine_bytes() -> int:
+    if sys.platform == "win32":
+        # A MEMORYSTATUSEX starts with its own size, and its second eight bytes are the total.
+        status = (ctypes.c_uint64 * 8)(64)
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1]) or sys.maxsize
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, ValueError):  # Not in a container, or in one whose limit is "max".
         total = min(total, int(_CONTAINER_LIMIT.read_text()))
-    return total * 9 // 10
+    return total
 
 
 def in_units(nbytes: float) -> str:

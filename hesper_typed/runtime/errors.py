@@ -11,9 +11,9 @@ class TracingError(RuntimeError):
     def __init__(self) -> None:
         super().__init__(
             "cannot read a tensor that is being traced by `ht.jit` or `ht.trace`, as it has a "
-            "shape and a dtype but no value; return it and read it after the call, and choose "
-            "with `ht.where` in place of `if`. (A traced tensor that was put aside where `ht.jit` "
-            "cannot follow it never gets a value.)"
+            "shape and a dtype but no value; return it and read it after the call, choose with "
+            "`ht.where` in place of `if`, and write `x[i + ht.arange(n)]` for `x[i : i + n]`. (A "
+            "traced tensor that was put aside where `ht.jit` cannot follow it never gets a value.)"
         )
 
 

@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Final, TypeVar, cast
 
@@ -42,6 +43,16 @@ def as_one_operation(function: F) -> F:
         return result
 
     return cast(F, whole)
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """Nothing is checked meanwhile, and so nothing is computed."""
+    token = _postponed.set([])
+    try:
+        yield
+    finally:
+        _postponed.reset(token)
 
 
 def check(result: Node) -> None:

@@ -9,6 +9,8 @@ from typing import Final, NamedTuple
 
 from hesper_typed.transforms.containers import Global, form_of, is_users
 
+_ADVANCING: Final = frozenset({("GLOBAL", "next"), ("ATTR", "__next__"), ("ATTR", "send")})
+_UNIMPORTANT: Final = ("EXTENDED_ARG", "SWAP")
 _LOGGING_METHODS: Final = ("append", "appendleft", "extend", "update")
 
 
@@ -56,6 +58,13 @@ def attribute_names(function: object) -> list[str]:
     return []
 
 
+def calls_next(function: object) -> bool:
+    """Whether one of the program's functions may advance an iterator."""
+    if isinstance(function, FunctionType) and _is_users_function(function):
+        return not _ADVANCING.isdisjoint(_uses_in(function.__code__).mentioned)
+    return False
+
+
 def methods(kind: type, names: Collection[str]) -> Iterator[object]:
     """What is behind these attributes of a class, in its bases too: `super()` reaches those."""
     for base in kind.__mro__:
@@ -78,7 +87,7 @@ def _variables(function: FunctionType) -> Iterator[Capture]:
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     variables: list[tuple[str, str, object]] = [("DEREF", name, cell) for name, cell in cells]
     variables += _globals(namespace, "GLOBAL", uses)
-    visited: set[ModuleType] = set()
+    visited: set[object] = set()
     for scope, name, variable in variables:
         value = _value_of(variable)
         # Imports and classes are taken as fixed, which saves looking at them on every call.
@@ -87,8 +96,10 @@ def _variables(function: FunctionType) -> Iterator[Capture]:
                 visited.add(value)
                 variables += _globals(vars(value), "ATTR", uses)
         elif isinstance(value, type):
-            if is_users(value.__module__):
+            if value not in visited and is_users(value.__module__):
+                visited.add(value)
                 yield from map(Capture, methods(value, ["__init__", *uses.names("ATTR")]))
+                variables += _class_variables(value, uses)
         else:
             yield Capture(variable, (scope, name) in uses.operands)
 
@@ -99,6 +110,15 @@ def _globals(
     for name in uses.names(scope):
         if name in namespace or (scope == "GLOBAL" and (scope, name) in uses.stored):
             yield scope, name, Global(namespace, name)
+
+
+def _class_variables(kind: type, uses: _Uses) -> Iterator[tuple[str, str, Global]]:
+    for name in uses.names("ATTR"):
+        owner = next((base for base in kind.__mro__ if name in vars(base)), None)
+        if owner and is_users(owner.__module__) and not hasattr(vars(owner)[name], "__get__"):
+            yield "ATTR", name, Global(owner, name)
+            if owner is not kind:  # It may come to have one of its own.
+                yield "ATTR", name, Global(kind, name)
 
 
 def _value_of(variable: object) -> object:
@@ -114,7 +134,7 @@ def _uses_in(code: CodeType) -> _Uses:
     codes = [code]
     for each in codes:
         codes += (constant for constant in each.co_consts if isinstance(constant, CodeType))
-        instructions = [x for x in dis.get_instructions(each) if x.opname != "EXTENDED_ARG"]
+        instructions = [x for x in dis.get_instructions(each) if x.opname not in _UNIMPORTANT]
         for position, instruction in enumerate(instructions):
             action, _, scope = instruction.opname.replace("_METHOD", "_ATTR").partition("_")
             if scope not in ("GLOBAL", "DEREF", "ATTR"):

@@ -32,9 +32,9 @@ class Form(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Global:
-    """A global variable, as a container like the cell of a closure."""
+    """A variable of a Python module or a class, as a container like the cell of a closure."""
 
-    namespace: dict[str, object]
+    namespace: dict[str, object] | type
     name: str
 
 
@@ -153,17 +153,24 @@ def _fill_cell(cell: CellType, _: int, values: Sequence[object]) -> None:
 
 
 def _read_global(variable: Global) -> Contents:
+    namespace = variable.namespace
     try:
-        return 1, (variable.namespace[variable.name],)
+        return 1, ((vars(namespace) if isinstance(namespace, type) else namespace)[variable.name],)
     except KeyError:
         return 0, ()
 
 
 def _fill_global(variable: Global, _: int, values: Sequence[object]) -> None:
-    if values:
-        variable.namespace[variable.name] = values[0]
-    else:
-        variable.namespace.pop(variable.name, None)
+    namespace, name = variable.namespace, variable.name
+    if isinstance(namespace, dict):
+        if values:
+            namespace[name] = values[0]
+        else:
+            namespace.pop(name, None)
+    elif values:
+        setattr(namespace, name, values[0])
+    elif name in vars(namespace):
+        delattr(namespace, name)
 
 
 _NO_ATTRIBUTES: Final[dict[str, object]] = {}

@@ -1,15 +1,20 @@
 """A traced call in a form that fits any later call with the same signature."""
 
+import copy
+import functools
 from collections.abc import Callable, Coroutine, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hesper_typed.graph.build import identity, placeholder
 from hesper_typed.graph.node import Node, in_order
-from hesper_typed.graph.primitives import Input
+from hesper_typed.graph.primitives import CheckIndex, Input, Reshape
 from hesper_typed.graph.quantized import stored, with_stored
 from hesper_typed.runtime.errors import TracingError
 from hesper_typed.runtime.executor import Program, is_placeholder
 from hesper_typed.runtime.interrupts import interrupts
+from hesper_typed.runtime.reference import compute
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.pointer import assign, node_of
 from hesper_typed.transforms.containers import Form, form_of, is_tuple
@@ -49,6 +54,13 @@ class Graph:
                     raise TracingError
                 operands = tuple(self.copies[operand] for operand in node.inputs)
                 self.copies[node] = Node(node.op, operands, node.shape, node.dtype)
+        positions = {node: position for position, node in enumerate(self.inputs)}
+        checks = (node for node in self.copies.values() if isinstance(node.op, CheckIndex))
+        self._index_checks = [
+            (positions[indices], check)
+            for check in checks
+            if (indices := _unreshaped(check.inputs[0])) in positions
+        ]
         ends = dict.fromkeys(self.copies[node] for node in results)
         self.outputs = [node for node in ends if not is_placeholder(node)]
         # Only the old value of a tensor that is written has no holder, and may be overwritten.
@@ -60,10 +72,22 @@ class Graph:
         nodes = list(map(node_of, map(objects.__getitem__, self._sources)))
         return (list(map(stored, nodes)) if self._has_packed else nodes) + self._constants
 
+    def check_indices(self, operands: Sequence[Node]) -> None:
+        """Raises `IndexError` now for those that are still on the host, as eager code would."""
+        for position, check in self._index_checks:
+            if isinstance(indices := operands[position].value, np.ndarray):
+                compute(check, [indices.reshape(check.shape)])
+
     def spent(self, operands: Sequence[Node]) -> set[Node]:
         """The old values of written tensors that nothing else can see."""
         nodes = (operands[position] for position in self._written)
         return {node for node in nodes if node.holders == 1 and not node.consumers}
+
+
+def _unreshaped(node: Node) -> Node:
+    while isinstance(node.op, Reshape):
+        (node,) = node.inputs
+    return node
 
 
 class _Pointer(NamedTuple):
@@ -105,6 +129,8 @@ class Recording:
     def replay(self, program: Program, objects: list[Any]) -> object:
         """Does to `objects`, which it extends, what the call did. An error changes none of them."""
         nodes = self.graph.operands(objects)
+        if self._writes:  # A bad index would spoil them for good.
+            self.graph.check_indices(nodes)
         with interrupts:
             return self._commit(objects, nodes, program(nodes, self.graph.spent(nodes)))
 
@@ -161,6 +187,8 @@ class _Outcome:
                 f"a traced function cannot hand back a {type(value).__name__}, whose items are "
                 "made after the trace and only once; return a list"
             )
+        elif isinstance(value, np.ndarray | set | bytearray) and id(value) not in self._earlier:
+            self.blanks.append((position, functools.partial(copy.copy, value)))
         else:
             self.literals[-1] = value
         return position

@@ -10,7 +10,7 @@ from hesper_typed.graph.build import placeholder
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.plan import Launch
 from hesper_typed.lowering.target import Target
-from hesper_typed.runtime import backend, options
+from hesper_typed.runtime import backend, finite, options
 from hesper_typed.runtime.planning import plan_for
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError, ShapeError
@@ -144,7 +144,8 @@ def record(
     args = [with_tensors(argument) for argument in args]
     kwargs = {name: with_tensors(argument) for name, argument in kwargs.items()}
     known = [*args, *kwargs.values()]
-    with observing(None):  # None of this is part of an enclosing trace.
+    # None of this is part of an enclosing trace, and none of it is to run yet.
+    with observing(None), finite.suspended():
         traced = trace_call(function, args, kwargs, known)
         snapshot = Snapshot()
         snapshot.add([*known, *traced.captured])

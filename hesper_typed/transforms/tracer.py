@@ -3,7 +3,7 @@
 import inspect
 import operator
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from types import CellType
 from typing import Any, Final, NamedTuple
@@ -15,7 +15,7 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.quantized import stored, with_stored
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.pointer import Pointer, observing
-from hesper_typed.transforms.captures import attribute_names, captured_by, methods
+from hesper_typed.transforms.captures import attribute_names, calls_next, captured_by, methods
 from hesper_typed.transforms.containers import Form, Global, form_of, is_users
 from hesper_typed.transforms.module import Module, watching
 from hesper_typed.transforms.snapshot import Snapshot, token_of
@@ -65,7 +65,7 @@ class Traced(NamedTuple):
     writes: list[tuple[Pointer, Node]]
     changes: list[Filling]
     is_repeatable: bool
-    """False if it wrote to a NumPy array, which is neither undone nor done again."""
+    """False if it did what is neither undone nor done again: see `_Tracer.is_repeatable`."""
 
 
 def trace_call(
@@ -97,8 +97,7 @@ def trace_call(
         if signature is None or tracer.log_signature(root) in (None, signature)
     ]
     stand_ins = list(tracer.stand_ins.values())
-    is_repeatable = all(token_of(array) == before for array, before in tracer.arrays)
-    return Traced(result, captured, stand_ins, tracer.writes(), changes, is_repeatable)
+    return Traced(result, captured, stand_ins, tracer.writes(), changes, tracer.is_repeatable())
 
 
 class _Tracer:
@@ -107,7 +106,8 @@ class _Tracer:
     def __init__(self) -> None:
         self.captured: list[object] = []
         self.stand_ins: dict[int, tuple[Pointer, Node]] = {}
-        self.arrays: list[tuple[object, Hashable]] = []
+        self._arrays: list[tuple[object, Hashable]] = []
+        self._calls_next = False
         self._seen = Snapshot()
         self._operands: set[Hashable] = set()
         self._before: list[Filling] = []
@@ -161,6 +161,7 @@ class _Tracer:
             self.capture(value)
             if is_operand:
                 self._operands.add(_key_of(value))
+        self._calls_next |= calls_next(function)
         if names := set(attribute_names(function)) - self._attribute_names:
             self._attribute_names |= names
             self._follow_methods(self._classes, names)
@@ -183,7 +184,7 @@ class _Tracer:
         for other in seen.others[other_count:]:
             self.follow(other)
             if isinstance(other, np.ndarray):
-                self.arrays.append((other, token_of(other)))
+                self._arrays.append((other, token_of(other)))
         for kind in dict.fromkeys(map(type, containers)):
             self._follow_methods([kind], _OPERATORS)
             if is_users(kind.__module__) and not issubclass(kind, Module):
@@ -201,6 +202,12 @@ class _Tracer:
     def changes(self) -> list[tuple[Filling, Filling]]:
         pairs = ((before, Filling.of(before.container)) for before in self._before)
         return [(before, now) for before, now in pairs if not before.is_same(now)]
+
+    def is_repeatable(self) -> bool:
+        """Not if the call wrote to a NumPy array, or may have advanced an iterator."""
+        if self._calls_next and any(isinstance(each, Iterator) for each in self._seen.others):
+            return False
+        return all(token_of(array) == before for array, before in self._arrays)
 
     def writes(self) -> list[tuple[Pointer, Node]]:
         """Leaves out a tensor that was put back as it was, as `grad` does with parameters."""

@@ -7,7 +7,11 @@ import textwrap
 
 import pytest
 
-NO_ADAPTERS = "import wgpu.backends.auto; wgpu.gpu.enumerate_adapters_sync = list"
+NO_ADAPTERS = """
+    import os, wgpu.backends.auto
+    os.environ.pop("HESPER_ADAPTER", None)
+    wgpu.gpu.enumerate_adapters_sync = list
+"""
 RIGHT_PROGRAM = "x = ht.arange(3) * 2; assert x.tolist() == [0, 2, 4]"
 
 
@@ -68,12 +72,12 @@ def test_an_adapter_that_does_not_open_is_passed_over_unless_it_was_asked_for():
     broken_first = """
         import os, wgpu.backends.auto
         from hesper_typed.runtime import adapter
-        real = adapter.find_adapters()[0]
+        working = adapter.find_adapters()
         class Broken:
-            info, features = {**real.info, "device": "Broken GPU"}, real.features
+            info, features = {**working[0].info, "device": "Broken GPU"}, set()
             def request_device_sync(self, **_):
                 raise RuntimeError("Parent device is lost")
-        adapter.find_adapters = lambda: [Broken(), real]
+        adapter.find_adapters = lambda: [Broken(), *working]
     """
     asked_for = failure_of("ht.device()"), "del os.environ['HESPER_ADAPTER']"
     out, err = run(broken_first, *asked_for, RIGHT_PROGRAM, HESPER_ADAPTER="0")
@@ -143,6 +147,7 @@ def test_finite_names_the_first_line_that_meets_a_nan_or_an_infinity():
         ht.nn.attention(heads, heads, heads, causal=True)
         ht.nn.max_pool2d(heads[None], 2, padding=1)
         ht.grad(lambda x: ht.nn.cross_entropy(ht.nn.gelu(x), ht.asarray([0, 1])))(x)
+        assert ht.trace(lambda: ht.arange(9) * 2).kernels
         ht.random.categorical(ht.logsumexp(x, axis=0) + ht.random.normal((2,)))
     """
     out, _ = run(source, HESPER_CHECK="finite")

@@ -500,6 +500,53 @@ def test_state_in_a_container_advances_if_it_feeds_the_result():
     assert counts == {"n": 1}
 
 
+def test_a_captured_iterator_advances():
+    batches = iter([vector(1), vector(2), vector(3)])
+    step = ht.jit(lambda: next(batches) * 2)
+    assert [step().item() for _ in range(3)] == [2, 4, 6]
+
+
+def test_a_class_may_hold_settings_state_or_a_counter():
+    class Defaults:
+        scale, position, traces = 1.0, 0, 0
+
+    class Config(Defaults):
+        pass
+
+    @ht.jit
+    def scaled(x):
+        Defaults.traces += 1
+        return x * Config.scale
+
+    @ht.jit
+    def shifted(x):
+        Defaults.position += 1
+        return x + Defaults.position
+
+    results = [scaled(vector(1)).item(), scaled(vector(1)).item()]
+    for owner, scale in ((Defaults, 2.0), (Config, 3.0)):
+        owner.scale = scale
+        results.append(scaled(vector(1)).item())
+    assert (results, Defaults.traces) == ([1, 1, 2, 3], 3)
+    assert [shifted(vector(0)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_each_call_returns_an_array_of_its_own():
+    make = ht.jit(lambda: np.zeros(1))
+    make()[0] = 1
+    assert make()[0] == 0
+
+
+def test_a_bad_index_on_the_host_spoils_no_weight():
+    model, optimizer = nn.Embedding(3, 2), ht.optim.SGD(0.1)
+    step = ht.jit(lambda tokens: optimizer.step(model, ht.grad(lambda m: m(tokens).sum())(model)))
+    step(ht.asarray([[0, 2]]))
+    before = model.weight.tolist()
+    with pytest.raises(IndexError, match="index 7"):
+        step(ht.asarray([[0, 7]]))
+    assert model.weight.tolist() == before
+
+
 def test_command_line_arguments_count_by_their_contents():
     scaled, arguments = ht.jit(lambda x, args: x * args.scale), argparse.Namespace(scale=2.0)
     assert scaled(vector(1), arguments).item() == 2
