@@ -17,7 +17,7 @@ from hesper_typed.shader.expression import Expr
 from hesper_typed.shader.invocation import Range
 from hesper_typed.shader.operators import Value, unwrap, wrap
 from hesper_typed.shader.program import Origin
-from hesper_typed.shader.scope import ChangedInPlace, Scope, can_freeze, root_name
+from hesper_typed.shader.scope import ChangedInPlace, Scope, can_freeze, named, root_name
 from hesper_typed.shader.source import Source
 from hesper_typed.shader.types import I32, Type
 
@@ -141,7 +141,7 @@ class Interpreter:
         value = self._evaluate_to_keep(source)
         self._builder.assigning = None
         if len(targets) > 1:
-            value = self._scope.frozen(value, "value")
+            value = named(self._scope.frozen(value, "value"))
         for target in targets:
             self._store(target, value, self._scope.assign)
 

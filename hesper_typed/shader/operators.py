@@ -142,8 +142,9 @@ class Value(Generic[Other, Mask, Family]):
 
     def __bool__(self) -> bool:
         raise TypeError(
-            f"Python cannot branch on a {self._TYPE} of a shader here; use `shader.where`, "
-            "`minimum` or `maximum`, or decorate this function with `shader.function`"
+            f"Python cannot branch on a {self._TYPE} of a shader here. For `max`, `min`, `any`, "
+            "`in` or a comprehension's `if`, use `shader.where`, `maximum`, `minimum` or `or`; "
+            "give a helper that has an `if` or a `while` the decorator `shader.function`"
         )
 
     if not TYPE_CHECKING:  # A type checker should go on refusing `range(n)` and `math.exp(x)`.

@@ -13,7 +13,11 @@ from hesper_typed.shader.errors import KernelError
 from hesper_typed.shader.operators import Value, expression_of, unwrap, wrap
 
 
-class Variables(tuple[Any, ...]):
+class Named(tuple[Any, ...]):
+    """A list that a name holds, or an item of one. A copy must not be changed in its place."""
+
+
+class Variables(Named):
     """A list whose items the kernel assigns to: a `var` for each, or a further list."""
 
 
@@ -38,7 +42,7 @@ class Scope:
     def define(self, name: str, value: object) -> None:
         """Binds a loop's target, which hides whatever had that name."""
         self._variables.discard(name)
-        self.values[name] = self.frozen(value, name)
+        self.values[name] = named(self.frozen(value, name))
         self._depths[name] = self._builder.depth
 
     def define_parameter(self, name: str, value: object) -> None:
@@ -49,12 +53,7 @@ class Scope:
 
     def assign(self, name: str, value: object) -> None:
         depth, old = self._builder.depth, self.values.get(name)
-        is_in_place = isinstance(value, ChangedInPlace) or name in self._changed_in_place
-        if isinstance(value, Variables) and is_in_place:
-            raise KernelError(
-                f"`{name}` cannot be a second name for a list of variables; "
-                "index the first, or copy it with `list(...)`"
-            )
+        self._refuse_second_name(name, value)
         are_values = isinstance(value, Value) and isinstance(old, Value)
         is_retyped = are_values and type(value) is not type(old)
         if name in self._variables and not (is_retyped and depth == 0):
@@ -91,7 +90,7 @@ class Scope:
             return {key: self.frozen(item, hint) for key, item in value.items()}
         if isinstance(value, list | tuple) and not isinstance(value, ChangedInPlace):
             items = [self.frozen(item, hint) for item in value]
-            return getattr(value, "_make", tuple)(items)
+            return getattr(value, "_make", Named if isinstance(value, Named) else tuple)(items)
         return value
 
     def has_variable(self, names: Sequence[str]) -> bool:
@@ -116,8 +115,23 @@ class Scope:
     def _variable(self, value: Any, name: str) -> Value | Variables:
         if isinstance(value, Value):
             return wrap(self._builder.var(expression_of(value), name))
+        self._refuse_second_name(name, value)
         kind = ChangedInPlace if name in self._changed_in_place else Variables
         return kind(self._variable(item, name) for item in value)
+
+    def _refuse_second_name(self, name: str, value: object) -> None:
+        """Each name gets its own variables, so a write through one would not show in the other."""
+        is_in_place = isinstance(value, ChangedInPlace) or name in self._changed_in_place
+        if isinstance(value, Named) and is_in_place:
+            raise KernelError(
+                f"`{name}` cannot be a second name for a list of variables; "
+                "index the first, or copy it with `list(...)`"
+            )
+
+
+def named(value: Any) -> Any:
+    """A frozen value, with its lists marked as held by a name."""
+    return Named(map(named, value)) if type(value) is tuple else value
 
 
 def can_freeze(value: object) -> bool:

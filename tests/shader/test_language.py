@@ -95,6 +95,20 @@ def test_values_are_read_when_python_would_read_them():
     assert run(shader, size=6, threads=1).tolist() == [1, 55, 5, 112, 12, 100]
 
 
+def test_a_copy_of_a_list_changes_alone():
+    @sh.compute(workgroup=32)
+    def shader(x: Input[f32], out: Output[f32]):
+        i = sh.global_id().x
+        first = [x[i], f32(1)]
+        second, rows = list(first), [list(first) for _ in range(2)]
+        if x[i] > 0:
+            second[0] = 10.0
+            rows[1][0] = 100.0
+        out[i] = first[0] + second[0] + rows[0][0] + rows[1][0]
+
+    assert np.allclose(run(shader, X), np.where(X > 0, 2 * X + 110, 4 * X))
+
+
 def test_arrays_start_as_zeros_each_time():
     @sh.function
     def bump(array, position: u32) -> u32:
@@ -489,6 +503,13 @@ def test_a_barrier_that_only_some_reach_is_refused(shader_of, body):
         ("if i < n: k = x[i]\nout[i] = k", sh.KernelError, "`k` has no value here"),
         ("k = [0.0]\nk[0] = x[i]", sh.KernelError, "cannot assign to an item"),
         ("k = [x[i]]\nk[0] = 1.0\nj = k", sh.KernelError, "second name"),
+        ("k = [x[i]]\nk[0] = 1.0\nj = [k]; j = [k]", sh.KernelError, "second name"),
+        ("k = [x[i]]\nj = k; j[0] = 1.0", sh.KernelError, "second name"),
+        ("k = j = [x[i]]; j[0] = 1.0", sh.KernelError, "second name"),
+        ("rows = [[x[i]], [x[0]]]\nrow = rows[0]; row[0] = 1.0", sh.KernelError, "second name"),
+        ("rows = [[x[i]], [x[0]]]\na, b = rows; a[0] = 1.0", sh.KernelError, "second name"),
+        ("row = [x[i]]\nrows = [row, row]; rows[0][0] = 1.0", sh.KernelError, "second name"),
+        ("out[i] = max(x[i], 0.0)", TypeError, "For `max`.*`maximum`"),
         ("k = []\nk.append(x[i])", sh.KernelError, "fixed lengths"),
         ("for k in range(n): pass", TypeError, "shader.range"),
         ("for k in range(10**9): pass", sh.KernelError, "unrolled"),
