@@ -80,6 +80,9 @@ def value_and_grad(function: Callable[..., Any], *, has_aux: bool = False) -> Ca
     The result is a floating scalar or, with `has_aux`, a pair of that and anything else. The
     gradient of a tensor is a tensor, that of a module is a dict keyed like `parameters()`, and
     that of a tuple, list, dict or dataclass of these has the same structure.
+
+    A tensor counts only as `function` receives it, and is a constant if reached another way. So to
+    train a module, pass the module: its `parameters()` beside a captured module give zeros.
     """
 
     @_named_after(function)
