@@ -12,16 +12,17 @@ from hesper_typed.shapes.values import OPAQUE
 from .domain.rewriting import holds_sizes
 from .domain.summaries import Access, Alias, Constant, Summary
 from .domain.values import Reference, Value
+from .following import mistakes_in_calls
 from .guard import guarded
-from .interpreter import summarising
-from .interpreter.frame import Diagnostic, File, Frame
+from .interpreter import classes, summarising
+from .interpreter.frame import Diagnostic, File
 from .interpreter.machine import Interpreter
 from .interpreter.parameters import written_self
 from .symbols import Symbols
 from .syntax import analysed, configs
 from .syntax.annotations import AnnotationReader
 from .syntax.index import AliasDefinition, Index
-from .syntax.statements import WriteFinder
+from .syntax.writes import WriteFinder
 
 S = TypeVar("S", bound=Summary)
 
@@ -41,7 +42,7 @@ class Analysis:
         has_tensors: bool,
     ) -> None:
         self.diagnostics: list[Diagnostic] = []
-        self.frames: list[Frame] = []
+        self.frames: list[Interpreter] = []
         self._has_tensors = has_tensors
         index = Index(tree)
         symbols = Symbols(modules, index.classes, summarise)
@@ -84,6 +85,7 @@ class Analysis:
         for function in self.file.index.bodies:
             guarded(lambda: self._check_function(function))  # noqa: B023
         self.diagnostics += [found for frame in self.frames for found in frame.diagnostics]
+        guarded(lambda: self.diagnostics.extend(mistakes_in_calls(self.frames)))
 
     def _run_top_level(self) -> Interpreter:
         if self._top_level is None:
@@ -109,12 +111,12 @@ class Analysis:
         index, file = self.file.index, self.file
         if name in index.classes and self._is_of_use(name):
             self._summarise_class(index.classes[name])
-        elif (statement := index.functions.get(name)) and (
-            self._is_of_use(owner) or (owner not in index.classes and configs.is_helper(statement))
-        ):
+        elif (statement := index.functions.get(name)) and self._is_of_use(owner):
             self._summaries[name] = summary = summarising.signature_summary(file, statement)
             self._summaries[name] = summary = summarising.with_effects(file, statement, summary)
             self._summaries[name] = summarising.with_result(file, statement, summary)
+        elif statement and configs.is_helper(statement):
+            self._summaries[name] = summarising.helper_summary(file, statement)
         elif owner in index.classes:
             self.summary(owner)
         elif isinstance(alias := index.top_level.get(last), AliasDefinition) and self._has_tensors:
@@ -125,14 +127,14 @@ class Analysis:
         if definition.info.typeddict_type is not None:
             self._summaries[name] = Alias(file.annotations.record(definition.info))
             return
-        for constant, value in summarising.class_constants(file, definition).items():
+        for constant, value in classes.class_constants(file, definition).items():
             self._summaries[f"{name}.{constant}"] = Constant(value)
-        self._summaries[name] = summary = summarising.declarations(file, definition)
+        self._summaries[name] = summary = classes.declarations(file, definition)
         settled = set(self._summaries)
-        self._summaries[name] = summary = summarising.with_attributes(file, definition, summary)
+        self._summaries[name] = summary = classes.with_attributes(file, definition, summary)
         for rounds in itertools.count() if summary.rebound else ():
             earlier = summary
-            summary = summarising.with_later_stores(file, definition, earlier, rounds)
+            summary = classes.with_later_stores(file, definition, earlier, rounds)
             # A property that was summarised meanwhile took the attributes so far for final.
             self._summaries = {key: self._summaries[key] for key in settled} | {name: summary}
             if summary == earlier:

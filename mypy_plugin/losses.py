@@ -14,8 +14,7 @@ from .domain.showing import show
 from .domain.values import Instance, Value
 from .interpreter.frame import Diagnostic, Frame
 from .interpreter.matching import Matcher
-from .interpreter.state import Path, path_of
-from .syntax.statements import statements_in, targets_of
+from .syntax.statements import Path, path_of, statements_in, targets_of
 
 
 def losses_in(frame: Frame) -> Iterator[Diagnostic]:

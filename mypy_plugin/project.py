@@ -56,7 +56,7 @@ class Project:
         return self._analyses[tree.fullname]
 
     def _summary(self, tree: nodes.MypyFile, name: str) -> Summary | None:
-        if tree.fullname in self._analyses or trigger.is_pending(tree):
+        if tree.fullname in self._analyses or (tree.defs and trigger.is_pending(tree)):
             return self._analysis(tree).summary(name)
         return _decoded(storage.stored_text(tree), name)
 

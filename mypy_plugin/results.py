@@ -27,7 +27,7 @@ class Results:
     diagnostics: list[Diagnostic]
     observed: dict[nodes.Expression, Value]
     used_modules: set[str]
-    lines: dict[int, list[tuple[str, Value]]]
+    definitions: list[nodes.FuncDef | nodes.ClassDef]
 
     @staticmethod
     def of(analysis: Analysis, used_modules: set[str], checker: TypeChecker) -> "Results":
@@ -35,13 +35,7 @@ class Results:
         if CODES["shape-unknown"] in checker.options.enabled_error_codes:
             diagnostics += [found for frame in analysis.frames for found in losses_in(frame)]
         observed = {e: value for frame in analysis.frames for e, value in frame.observed.items()}
-        lines: dict[int, list[tuple[str, Value]]] = {}
-        bodies = [analysis.file.tree.defs, *(f.body.body for f in analysis.file.writes.by_function)]
-        for statement in (s for body in bodies if observed for s in statements_in(body)):
-            for label, expression in _shown(statement):
-                if expression in observed:
-                    lines.setdefault(statement.line, []).append((label, observed[expression]))
-        return Results(checker, diagnostics, observed, used_modules, lines)
+        return Results(checker, diagnostics, observed, used_modules, [*analysis.file.index.scopes])
 
     def report(self) -> None:
         """One mistake gives one error, though a loop or a lambda may have met it often."""
@@ -63,16 +57,7 @@ class Results:
         return {
             expression: kinds[type(value)]
             for expression, value in self.observed.items()
-            if type(value) in kinds
-            if (
-                isinstance(expression, nodes.OpExpr)
-                and expression.op == "**"
-                and isinstance(value, float)
-            )
-            or (
-                isinstance(expression, nodes.CallExpr)
-                and getattr(expression.callee, "name", "") == "item"
-            )
+            if type(value) in kinds and _is_vague_to_mypy(expression, value)
         }
 
     def write_record(self, path: Path) -> None:
@@ -87,10 +72,29 @@ class Results:
             ),
             "lines": {
                 line: [[label, show(value)] for label, value in rows if any(tensors_in(value))]
-                for line, rows in self.lines.items()
+                for line, rows in self._lines().items()
             },
         }
         path.write_text(json.dumps(record), encoding="utf-8")
+
+    def _lines(self) -> dict[int, list[tuple[str, Value]]]:
+        functions = (found for found in self.definitions if isinstance(found, nodes.FuncDef))
+        bodies = [self.checker.tree.defs, *(function.body.body for function in functions)]
+        lines: dict[int, list[tuple[str, Value]]] = {}
+        for statement in (statement for body in bodies for statement in statements_in(body)):
+            for label, expression in _shown(statement):
+                if expression in self.observed:
+                    lines.setdefault(statement.line, []).append((label, self.observed[expression]))
+        return lines
+
+
+def _is_vague_to_mypy(expression: nodes.Expression, value: Value) -> bool:
+    match expression:
+        case nodes.OpExpr(op="**"):
+            return isinstance(value, float)
+        case nodes.CallExpr(callee=nodes.MemberExpr(name="item")):
+            return True
+    return False
 
 
 def _is_tensor(analysed: types.Type) -> bool:

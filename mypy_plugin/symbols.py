@@ -21,6 +21,7 @@ class Symbols:
         self._local_classes = local_classes
         self._summarise = summarise
         self._nodes: dict[str, nodes.SymbolNode | None] = {}
+        self._homes: dict[str, nodes.MypyFile | None] = {}
         self._analysed: dict[str, FunctionSummary | None] = {}
 
     def node(self, name: str) -> nodes.SymbolNode | None:
@@ -49,11 +50,16 @@ class Symbols:
         return info is not None and info.has_base(base)
 
     def summary(self, name: str) -> Summary | None:
-        module = name
-        while module := module.rpartition(".")[0]:
-            if module in self._modules:
-                self.used_modules.add(module)
-                return self._summarise(self._modules[module], name)
+        if name not in self._homes:
+            self._homes[name] = self._home(name)
+        home = self._homes[name]
+        return None if home is None else self._summarise(home, name)
+
+    def _home(self, name: str) -> nodes.MypyFile | None:
+        while name := name.rpartition(".")[0]:
+            if name in self._modules:
+                self.used_modules.add(name)
+                return self._modules[name]
         return None
 
     def class_summary(self, name: str) -> ClassSummary | None:

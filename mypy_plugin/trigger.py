@@ -1,6 +1,7 @@
 """mypy has no hook for a file, so each file gets a first statement that calls the plugin."""
 
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Final
 
 from mypy import nativeparse, nodes, types
@@ -11,6 +12,7 @@ from mypy.semanal import SemanticAnalyzer
 from .imports import Imports, imported_by
 
 NAME: Final = "<hesper-typed>"
+_INSTALLED: Final = frozenset({"site-packages", "dist-packages"})
 
 
 def install(analyzer: SemanticAnalyzer, imports: Imports) -> None:
@@ -20,11 +22,7 @@ def install(analyzer: SemanticAnalyzer, imports: Imports) -> None:
         call.analyzed = None
         return
     is_stripped = analyzer.options.ignore_errors or tree.path in analyzer.errors.ignored_files
-    if (
-        is_stripped
-        and not tree.is_stub
-        and (imports.reach_tensors(tree) or _has_config_methods(tree))
-    ):
+    if is_stripped and not tree.is_stub and _needs_bodies(tree, imports):
         _restore_bodies(tree, analyzer)
     function = analyzer.named_type("builtins.function")
     callee = types.CallableType([], [], [], types.NoneType(), function, name=NAME)
@@ -53,6 +51,12 @@ def finish(tree: nodes.MypyFile, used_names: Iterable[str]) -> None:
         references.append(reference)
     if (call := call_in(tree)) is not None:
         call.analyzed = nodes.TupleExpr(references)
+
+
+def _needs_bodies(tree: nodes.MypyFile, imports: Imports) -> bool:
+    """The user's own files are read whole even under `--follow-imports=silent`."""
+    is_installed = not _INSTALLED.isdisjoint(PurePath(tree.path).parts)
+    return not is_installed or imports.reach_tensors(tree) or _has_config_methods(tree)
 
 
 def _has_config_methods(tree: nodes.MypyFile) -> bool:

@@ -23,6 +23,7 @@ class Step(Enum):
     COMPARE = "sign, left, right"
     ASSUME = "condition, how it comes out"
     DOUBT = "values that are compared in a way that is not followed"
+    UNREAD = "the arguments of a check whose body is not read"
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,9 @@ class Term:
         parts = (*self.operands, *self.keywords.values())
         return 1 + sum(part.weight for part in parts if isinstance(part, Term))
 
-    @property
-    def has_doubt(self) -> bool:
-        return self.step is Step.DOUBT or any(
-            part.has_doubt for part in self.operands if isinstance(part, Term)
-        )
+    def has(self, step: Step) -> bool:
+        parts = (*self.operands, *self.keywords.values())
+        return self.step is step or any(part.has(step) for part in parts if isinstance(part, Term))
 
 
 @dataclass(frozen=True)

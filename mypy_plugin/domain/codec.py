@@ -2,6 +2,7 @@
 
 import dataclasses
 from enum import Enum
+from functools import cache
 from typing import Any, Final, TypeAlias
 
 from mypy.nodes import ArgKind
@@ -31,9 +32,12 @@ _CLASSES: Final[dict[str, Any]] = {
 
 def encode(thing: object) -> Json:
     """A list is a tag followed by contents. Scalars and dicts stand for themselves."""
+    if thing is None or isinstance(thing, str | int | float):
+        return thing
+    kind: type = type(thing)
+    if (fields := _fields_of(kind)) is not None:
+        return [kind.__name__, *(encode(getattr(thing, name)) for name in fields)]
     match thing:
-        case None | bool() | str() | float() | int():
-            return thing
         case Size() if thing.value is not None:
             return ["literal", thing.value]
         case Size() if thing.name is not None:
@@ -55,16 +59,20 @@ def encode(thing: object) -> Json:
             return {key: encode(item) for key, item in thing.items()}
         case Enum():
             return [type(thing).__name__, thing.name]
-        case values.Series(parts, identity) if identity:
-            return ["list", *map(encode, parts)]
+        case values.Series(parts, identity):
+            return ["list", *map(encode, parts)] if identity else ["Series", encode(parts)]
         case values.Table(entries, others):
             return ["dict", encode(entries), encode(others)]
-        case values.Closure():  # Its syntax does not outlive its file.
-            return encode(rule_values.OPAQUE)
-    if dataclasses.is_dataclass(thing):
-        fields = [getattr(thing, f.name) for f in dataclasses.fields(thing) if f.compare]
-        return [type(thing).__name__, *map(encode, fields)]
-    return encode(rule_values.OPAQUE)
+    return encode(rule_values.OPAQUE)  # A lambda's syntax does not outlive its file.
+
+
+@cache
+def _fields_of(kind: type) -> list[str] | None:
+    """None, unless it is a class that is stored field by field."""
+    is_special = kind in (pattern.Pattern, values.Series, values.Table, values.Closure)
+    if is_special or not dataclasses.is_dataclass(kind):
+        return None
+    return [field.name for field in dataclasses.fields(kind) if field.compare]
 
 
 def decode(data: Json) -> Any:

@@ -12,6 +12,7 @@ from hesper_typed.shapes.values import OPAQUE, Slice, TensorType
 
 from .rewriting import map_children
 from .values import (
+    FLOAT,
     Condition,
     Instance,
     Method,
@@ -97,6 +98,8 @@ def _join_alike(left: Value, right: Value) -> Value:
             return left if left == right else left.common(right)
         case (Size(), Size()):
             return left.common(right)
+        case (float(), float()) if left != right:
+            return FLOAT
         case (frozenset(), frozenset()):
             return left | right
         case (Series(), Series()):

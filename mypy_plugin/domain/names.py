@@ -7,6 +7,7 @@ TENSOR: Final = "hesper_typed.tensor.core.Tensor"
 DTYPE: Final = "hesper_typed.shapes.dtypes.DType"
 MODULE: Final = "hesper_typed.transforms.module.Module"
 SEQUENTIAL: Final = "hesper_typed.nn._containers.Sequential"
+LINEAR: Final = "hesper_typed.nn._linear.Linear"
 LAUNCH: Final = "hesper_typed.launch"
 LAYERS: Final = "hesper_typed.nn."
 WITH_RULES: Final = ("hesper_typed.tensor.", LAYERS)

@@ -11,6 +11,7 @@ from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import ANY_TENSOR, OPAQUE, Slice, TensorType
 
 from .values import (
+    FLOAT,
     Closure,
     Condition,
     Instance,
@@ -24,6 +25,7 @@ from .values import (
     Typed,
     Value,
     Wrapped,
+    new_identity,
 )
 
 K = TypeVar("K")
@@ -167,7 +169,7 @@ def erased(value: Value) -> Value:
         case bool() | Condition():
             return Condition()
         case float():
-            return value
+            return FLOAT
         case Instance(class_name):
             return Instance(class_name)
         case Series(_, identity):
@@ -192,3 +194,10 @@ def without_arguments(value: Value, names: Set[str]) -> Value:
         kept = {name: item for name, item in value.arguments.items() if name not in names}
         value = Instance(value.class_name, kept)
     return map_children(value, lambda child: without_arguments(child, names))
+
+
+def renewed(value: Value) -> Value:
+    """A copy, whose lists and dicts can be changed without changing those of the original."""
+    if isinstance(value, Series | Table) and value.identity:
+        value = replace(value, identity=new_identity())
+    return map_children(value, renewed)

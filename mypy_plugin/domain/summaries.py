@@ -3,7 +3,7 @@
 A size in a summary is named by its path from the parameters: `config.d`, `self.heads`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Final, TypeAlias
@@ -11,12 +11,13 @@ from typing import Final, TypeAlias
 from mypy.nodes import ARG_STAR, ARG_STAR2
 
 from hesper_typed.shapes.facts import Comparison
-from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.shape import ANY_SHAPE
+from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from .checks import Check
 from .declared import Declared, Parameter, Plain, Signature
-from .rewriting import Rewriter, substitution
+from .rewriting import Rewriter
 from .series import exact_items
 from .values import Instance, Series, Value, present
 
@@ -61,6 +62,15 @@ class Alias:
 
 
 @dataclass(frozen=True)
+class Effects:
+    """Those of a function, with those of the functions that it calls."""
+
+    checks: tuple[Check, ...] = ()
+    assigns: tuple[str, ...] = ()
+    """The attributes that it assigns on objects other than its own."""
+
+
+@dataclass(frozen=True)
 class FunctionSummary:
     """`result` is what a function that returns layers, configs or sizes was seen to return."""
 
@@ -69,9 +79,7 @@ class FunctionSummary:
     access: Access = Access.FUNCTION
     result: Value = OPAQUE
     requirements: tuple[Requirement, ...] = ()
-    checks: tuple[Check, ...] = ()
-    assigns: tuple[str, ...] = ()
-    """The attributes that it assigns on objects other than its own."""
+    effects: Effects = Effects()
 
 
 _ANYTHING: Final = (
@@ -93,6 +101,12 @@ class ClassSummary:
     declared: Mapping[str, Declared] = field(default_factory=dict)
     rebound: tuple[str, ...] = ()
     """The attributes that a method assigns again."""
+    doubted: tuple[Size, ...] = ()
+    """The sizes that building it checks only under a condition."""
+
+    @property
+    def signature(self) -> Signature:
+        return self.constructor.overloads[0]
 
 
 Summary: TypeAlias = Constant | Alias | FunctionSummary | ClassSummary
@@ -100,21 +114,27 @@ Summary: TypeAlias = Constant | Alias | FunctionSummary | ClassSummary
 
 def filled_with(arguments: Mapping[str, Value]) -> Rewriter:
     """Puts the sizes in a call's arguments for the paths in a summary."""
-    return substitution(
-        {path: size for name, value in arguments.items() for path, size in _paths(name, value)}
-    )
+
+    def of_size(size: Size) -> Size:
+        return size.substitute({path: _size_at(path, arguments) for path in size.names})
+
+    return Rewriter(of_size, lambda _: ANY_SHAPE)
 
 
-def _paths(path: str, value: Value) -> Iterator[tuple[str, Size]]:
-    value = present(value)
-    if isinstance(value, Size):
-        yield path, value
-    elif isinstance(value, Instance):
-        for name, argument in value.arguments.items():
-            yield from _paths(f"{path}.{name}", argument)
-    elif isinstance(value, Series):
-        for index, item in enumerate(exact_items(value.parts) or ()):
-            yield from _paths(f"{path}.{index}", item)
+def _size_at(path: str, arguments: Mapping[str, Value]) -> Size:
+    first, *steps = path.split(".")
+    value = present(arguments.get(first))
+    for step in steps:
+        value = present(_part(value, step))
+    return value if isinstance(value, Size) else UNKNOWN
+
+
+def _part(value: Value, step: str) -> Value:
+    if isinstance(value, Instance):
+        return value.arguments.get(step)
+    items: Sequence[Value] = ()
+    if isinstance(value, Series):
+        items = exact_items(value.parts) or ()
     elif isinstance(value, TensorType) and value.shape.rank is not None:
-        for index, size in enumerate(value.shape.sizes):
-            yield f"{path}.{index}", size
+        items = value.shape.sizes
+    return items[int(step)] if step.isdigit() and int(step) < len(items) else None

@@ -1,15 +1,16 @@
 """The interpreter's values: those of `shapes.values`, and the rest of Python's that matter.
 
-An `int` is a `Size`, every `float` is `FLOAT`, and whatever is not understood is `OPAQUE`.
+An `int` is a `Size`, and whatever is not understood is `OPAQUE`.
 """
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Final, TypeAlias
 
-from mypy.nodes import LambdaExpr
+from mypy.nodes import FuncDef, LambdaExpr
 
 from hesper_typed.shapes.dtypes import DTypes
 from hesper_typed.shapes.facts import Fact
@@ -19,7 +20,11 @@ from hesper_typed.shapes.values import Opaque, Slice, TensorType
 
 from .declared import CallableOf, Signature
 
-FLOAT: Final = 0.5
+FLOAT: Final = math.inf
+"""A `float` whose value is not known. Any other stands for itself, as in `int(64 * 0.25)`."""
+
+HELD: Final = "<held>"
+"""A hidden argument of an object whose `__init__` was followed: its attributes, as an object."""
 
 Identity: TypeAlias = frozenset[int]
 """The mutable objects that a container may be. A change to one reaches every alias of it."""
@@ -100,6 +105,7 @@ class Typed:
     signature: CallableOf | Signature
     sizes: Mapping[str, "Value"] = field(default_factory=dict)
     name: str = "the call"
+    definition: FuncDef | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -164,3 +170,9 @@ def present(value: Value) -> Value:
         return value
     options = tuple(option for option in value.options if option is not None)
     return options[0] if len(options) == 1 else OneOf(options)
+
+
+def as_float(value: Value) -> float:
+    if isinstance(value, Size) and value.value is not None and abs(value.value) <= 2**53:
+        return float(value.value)
+    return value if isinstance(value, float) and math.isfinite(value) else FLOAT

@@ -4,11 +4,15 @@ from typing import Final
 
 from mypy import nodes
 
+from hesper_typed.shapes.binding import Annotation
+from hesper_typed.shapes.dtypes import ANY_DTYPE
 from hesper_typed.shapes.errors import MISTAKES, ShapeError
+from hesper_typed.shapes.pattern import parse
 from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
+from ..domain import names
 from ..domain.declared import Declared
 from ..domain.joining import join, length_of
 from ..domain.rewriting import (
@@ -22,13 +26,16 @@ from ..domain.rewriting import (
 )
 from ..domain.series import as_shape, unpacked
 from ..domain.values import Instance, Series, Table, Value, present
+from ..syntax.statements import path_of
+from ..syntax.writes import BUILDERS
 from . import containers
 from .conditions import spell_batch
 from .frame import Frame
 from .matching import Matcher, refine
-from .objects import declared_attribute, is_dataclass, matcher_within
-from .state import path_of
+from .objects import declared_attribute, is_dataclass, is_property, matcher_within
 
+# With any other weight, tied or not, every call of the layer fails.
+_WEIGHT: Final = Annotation(parse("out_features in_features"), ANY_DTYPE)
 # Each unknown size of a variable at least equals itself.
 _IDENTIFYING: Final = Rewriter(
     lambda size: Size.fresh() if size == UNKNOWN else size, lambda batch: Shape([batch])
@@ -37,7 +44,7 @@ _IDENTIFYING: Final = Rewriter(
 
 def assign(frame: Frame, target: nodes.Expression, value: Value, is_declared: bool = True) -> None:
     """`is_declared` is false for a comprehension's variables, which hide the function's."""
-    if isinstance(value, Size | TensorType):
+    if isinstance(value, Size) or (isinstance(value, TensorType) and not value.shape.is_known):
         value = _IDENTIFYING(value)
     with frame.reporting():
         match target:
@@ -53,14 +60,9 @@ def assign(frame: Frame, target: nodes.Expression, value: Value, is_declared: bo
                 check_contents(frame, base)
             case nodes.TupleExpr(items=targets) | nodes.ListExpr(items=targets):
                 for inner, item in zip(targets, _unpack(frame, targets, value), strict=True):
-                    assign(
-                        frame,
-                        getattr(inner, "expr", inner)
-                        if isinstance(inner, nodes.StarExpr)
-                        else inner,
-                        item,
-                        is_declared,
-                    )
+                    assign(frame, inner, item, is_declared)
+            case nodes.StarExpr(expr=inner):
+                assign(frame, inner, value, is_declared)
 
 
 def check_contents(frame: Frame, container: nodes.Expression) -> None:
@@ -107,8 +109,14 @@ def _assign_attribute(frame: Frame, target: nodes.MemberExpr, value: Value) -> N
     elif isinstance(owner, Instance):
         declared = declared_attribute(frame, owner, target.name)
         value = _enforce(matcher_within(frame, owner, declared), subject, declared, value)
+        if (owner.class_name, target.name) == (names.LINEAR, "weight"):
+            value = _enforce(matcher_within(frame, owner, _WEIGHT), subject, _WEIGHT, value)
     frame.observe(target, value)
+    if is_property(frame, owner, target.name):
+        return  # Its setter may store anything.
     if path and path[:-1] == (frame.receiver,):
+        if frame.state.building and path in frame.state.variables and _has_called_own(frame):
+            value = join(frame.state.variables[path], value)
         frame.stores[target.name] = join(frame.stores.get(target.name, value), value)
     elif is_dataclass(frame, owner):
         for known, held in frame.state.variables.items():
@@ -118,6 +126,13 @@ def _assign_attribute(frame: Frame, target: nodes.MemberExpr, value: Value) -> N
             if not frame.state.is_definition(alias):
                 del frame.state.variables[alias]
         frame.state.assign(path, value)
+
+
+def _has_called_own(frame: Frame) -> bool:
+    """A method that an `__init__` calls sees attributes that the `__init__` may yet replace."""
+    owner = frame.function.info.fullname if frame.function else ""
+    methods = (name.rpartition(".") for name in frame.called)
+    return any(found == owner and name not in BUILDERS for found, _, name in methods)
 
 
 def _unpack(frame: Frame, targets: list[nodes.Expression], value: Value) -> list[Value]:

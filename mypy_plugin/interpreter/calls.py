@@ -16,15 +16,11 @@ from ..domain.declared import (
     CallableOf,
     Parameter,
     Plain,
-    SeriesOf,
     Signature,
-    TableOf,
-    is_shaped,
-    without_none,
 )
-from ..domain.joining import join, join_all
-from ..domain.rewriting import Rewriter, erased, without_arguments, without_contents
-from ..domain.summaries import UNKNOWN_FUNCTION, Access, FunctionSummary, Requirement, filled_with
+from ..domain.joining import join_all
+from ..domain.rewriting import Rewriter, renewed, tensors_in, without_arguments
+from ..domain.summaries import Access, FunctionSummary, Requirement, filled_with
 from ..domain.values import (
     Instance,
     Method,
@@ -35,13 +31,15 @@ from ..domain.values import (
     Typed,
     Value,
     new_identity,
-    options_of,
     present,
 )
-from .checks import assume_passed
+from ..syntax.configs import is_config
+from ..syntax.writes import BUILDERS
+from .effects import apply_effects, call_unknown, effects_of, release
 from .frame import Arguments, Frame
+from .inheritance import may_compute_otherwise
 from .matching import Matcher, refine
-from .objects import as_base, is_dataclass, matcher_for
+from .objects import as_base, matcher_for
 from .operations import apply_rule, rule_of
 
 
@@ -59,9 +57,7 @@ def call_method(frame: Frame, method: Method, owner: str, arguments: Arguments) 
     if isinstance(receiver, TensorType) and (
         rule := rule_of(f"{names.TENSOR}.{method.name}", True)
     ):
-        result = apply_rule(
-            frame, rule, replace(arguments, positional=(receiver, *arguments.positional))
-        )
+        result = apply_rule(frame, rule, arguments.after(receiver))
         if result is not OPAQUE:
             return result
     summary = frame.symbols.function(name)
@@ -77,12 +73,14 @@ def call_method(frame: Frame, method: Method, owner: str, arguments: Arguments) 
         receiver = Instance(receiver.name)
     view = as_base(frame, receiver, owner) if isinstance(receiver, Instance) else OPAQUE
     title = f"{names.short(owner)}.{method.name}".removesuffix(".__call__")
+    if summary.result is not OPAQUE and may_compute_otherwise(
+        frame, receiver, name, summary.access
+    ):
+        summary = replace(summary, result=OPAQUE)
     result = _call_summary(frame, summary, name, title, arguments, receiver, view)
     if isinstance(view, Instance) and owner.startswith(names.LAYERS):
         if rule := rule_of(name, is_method=True):
-            ruled = apply_rule(
-                frame, rule, replace(arguments, positional=(view, *arguments.positional))
-            )
+            ruled = apply_rule(frame, rule, arguments.after(view))
             result = refine(ruled, result)
         result = _with_input_dtype(result, arguments)
     return result
@@ -98,39 +96,41 @@ def call_typed(frame: Frame, callee: Typed, arguments: Arguments) -> Value:
     matcher = matcher_for(frame, signature, bound, OPAQUE, OPAQUE)
     tied = {name: size for name, size in callee.sizes.items() if isinstance(size, Size)}
     matcher.bindings.sizes = {**tied, **matcher.bindings.sizes}
-    _check(matcher, signature, bound, callee.name)
-    _release(matcher, signature, bound)
+    check_arguments(matcher, signature, bound, callee.name)
+    release(matcher, signature, bound)
+    if callee.definition and callee.definition in frame.file.index.scopes:
+        captured = {path[0]: value for path, value in frame.state.variables.items() if not path[1:]}
+        apply_effects(frame, effects_of(frame.file, callee.definition, captured), captured | bound)
     return matcher.describe(signature.result)
-
-
-def call_unknown(frame: Frame, arguments: Arguments) -> Value:
-    """It may change any list that it is given."""
-    for value in (*arguments.positional, *arguments.keywords.values()):
-        if isinstance(value, Series | Table) and value.identity:
-            _forget(frame, value, erased(value))
-    return OPAQUE
 
 
 def construct(frame: Frame, class_name: str, arguments: Arguments) -> Instance:
     summary = frame.symbols.class_summary(class_name)
-    constructor = summary.constructor if summary else UNKNOWN_FUNCTION
-    signature = constructor.overloads[0]
-    bound = bind(signature, arguments, constructor.defaults)
+    bound = bind(summary.signature, arguments, summary.constructor.defaults) if summary else None
     if summary is None or bound is None:
         call_unknown(frame, arguments)
         return Instance(class_name)
+    frame.called.update(f"{class_name}.{name}" for name in BUILDERS)
+    signature, info = summary.signature, frame.symbols.info(class_name)
     matcher = matcher_for(frame, signature, bound, OPAQUE, OPAQUE)
-    is_record = is_dataclass(frame, Instance(class_name)) or frame.symbols.is_subclass(
-        class_name, "builtins.tuple"
-    )
-    _check(matcher, signature, bound, names.short(class_name), "field" if is_record else "argument")
+    is_record = info is not None and is_config(info)
+    if class_name != names.SEQUENTIAL:  # Its layers are checked as a chain.
+        noun = "field" if is_record else "argument"
+        check_arguments(matcher, signature, bound, names.short(class_name), noun)
     _require(frame, summary.constructor.requirements, filled_with(bound))
-    changing = frame.file.writes.top_level.other_attributes
     known = {
         parameter.name: refine(matcher.describe(parameter.whole), bound[parameter.name])
         for parameter in signature.parameters
         if parameter.name in bound and not (is_record and parameter.name in summary.rebound)
     }
+    if not class_name.startswith(names.LIBRARY):
+        # Its checks of integers are among the requirements. It may keep a list, and add to it.
+        with_tensors = {name: value for name, value in bound.items() if any(tensors_in(value))}
+        release(matcher, signature, with_tensors)
+        if with_tensors or summary.constructor.effects.assigns:
+            receiver = Instance(class_name, known)
+            apply_effects(frame, summary.constructor.effects, {"self": receiver, **bound})
+    changing = frame.assigned_by_calls | frame.file.writes.top_level.other_attributes
     instance = without_arguments(Instance(class_name, known), changing)
     assert isinstance(instance, Instance)
     return instance
@@ -180,7 +180,7 @@ def _call_summary(
             continue
         matcher = matcher_for(frame, signature, bound, receiver, view)
         try:
-            _check(matcher, signature, bound, title)
+            check_arguments(matcher, signature, bound, title)
         except MISTAKES as mistake:
             mistakes.append(mistake)
             continue
@@ -188,12 +188,11 @@ def _call_summary(
         if summary.result is not OPAQUE:
             filled = filled_with({"self": view, **bound})
             _require(frame, summary.requirements, filled)
-            result = refine(result, filled(summary.result))
+            result = refine(result, renewed(filled(summary.result)))
         if not name.startswith(("builtins.", *names.WITH_RULES)):
-            _release(matcher, signature, bound)
-            _forget_rebound_attributes(frame)
-            _forget_assigned_attributes(frame, {*summary.assigns})
-            assume_passed(frame, summary.checks, {"self": receiver, **bound})
+            frame.called.add(name)
+            release(matcher, signature, bound)
+            apply_effects(frame, summary.effects, {"self": receiver, **bound})
         if all(overload.result is Plain.NEVER for overload in summary.overloads):
             frame.state.is_reachable = False
         results.append(result)
@@ -202,7 +201,7 @@ def _call_summary(
     return join_all(results)
 
 
-def _check(
+def check_arguments(
     matcher: Matcher,
     signature: Signature,
     bound: dict[str, Value],
@@ -212,7 +211,11 @@ def _check(
     def subject(name: str) -> str:
         return f"{noun} {name} of {title}" if name.isdigit() else f'{noun} "{name}" of {title}'
 
-    parameters = (parameter for parameter in signature.parameters if parameter.name in bound)
+    parameters = (
+        parameter
+        for parameter in signature.parameters
+        if parameter.name in bound and not isinstance(parameter.declared, Plain)
+    )
     matcher.check(*((subject(p.name), p.whole, bound[p.name]) for p in parameters))
 
 
@@ -230,51 +233,9 @@ def _require(frame: Frame, requirements: tuple[Requirement, ...], filled: Rewrit
                 frame.state.facts = frame.state.facts.assuming([comparison])
 
 
-def _release(matcher: Matcher, signature: Signature, bound: dict[str, Value]) -> None:
-    """A function may put into a list or dict whatever its annotation allows."""
-    for parameter in signature.parameters:
-        declared = without_none(parameter.declared)
-        is_mutable = isinstance(declared, SeriesOf | TableOf) and declared.is_mutable
-        if parameter.kind.is_star() or not (is_mutable or declared is Plain.ANY):
-            continue
-        for value in options_of(bound.get(parameter.name)):
-            if isinstance(value, Series | Table) and value.identity:
-                allowed = matcher.describe(declared) if is_shaped(declared) else erased(value)
-                _forget(matcher.frame, value, join(value, allowed))
-
-
-def _forget(frame: Frame, container: Series | Table, contents: Value) -> None:
-    if isinstance(contents, Series | Table):
-        frame.mutate(container, replace(contents, identity=container.identity))
-
-
-def _forget_rebound_attributes(frame: Frame) -> None:
-    """What was just assigned to an attribute may not survive a call, if any method assigns it."""
-    writes, variables = frame.file.writes, frame.state.variables
-    for path in [path for path in variables if len(path) > 1]:
-        is_rebound = path[-1] in writes.rebound_attributes
-        if is_rebound and not frame.state.is_definition(path):
-            del variables[path]
-        elif is_rebound:
-            variables[path] = erased(variables[path])
-        elif f".{path[-1]}" in writes.top_level.mutated_within:
-            variables[path] = without_contents(variables[path])
-
-
-def _forget_assigned_attributes(frame: Frame, assigned: set[str]) -> None:
-    """Those that this file assigns itself are unknown already."""
-    if assigned := assigned - frame.file.writes.top_level.other_attributes:
-        frame.assigned_by_calls |= assigned
-        variables = frame.state.variables
-        for path, value in variables.items():
-            is_assigned = not assigned.isdisjoint(path[1:])
-            variables[path] = erased(value) if is_assigned else without_arguments(value, assigned)
-
-
 def _with_input_dtype(result: Value, arguments: Arguments) -> Value:
     """The library's layers keep a floating input's dtype, which an annotation cannot say."""
-    first = next(iter((*arguments.positional, *arguments.keywords.values())), None)
-    given = None if isinstance(first, Run | Batch) else present(first)
+    given = present(arguments.first)
     if isinstance(result, TensorType) and isinstance(given, TensorType):
         is_kept = given.dtypes <= result.dtypes and (
             given.dtypes <= FLOATING or result.dtypes > FLOATING

@@ -1,40 +1,77 @@
 """Replays a function's checks at a call, so that the caller learns what they establish."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Final
 
 from hesper_typed.shapes.errors import MISTAKES
-from hesper_typed.shapes.facts import weakened
-from hesper_typed.shapes.values import OPAQUE
+from hesper_typed.shapes.facts import Fact, weakened
+from hesper_typed.shapes.shape import Batch, Shape
+from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain.checks import Check, Step, Term
-from ..domain.joining import item_of
-from ..domain.series import tuple_of
-from ..domain.values import Condition, Value
+from ..domain.joining import item_of, values_of
+from ..domain.series import as_shape, tuple_of
+from ..domain.values import Condition, Instance, OneOf, Part, Series, Table, Value
 from . import containers, operators
 from .conditions import doubts_about
 from .frame import Arguments, Frame
-from .objects import value_of
+from .objects import is_dataclass, value_of
 
-# How far helpers that call helpers are followed, and how many items of a loop. Both bound the time.
-MAX_DEPTH: Final = 4
+# How many calls one call's checks may lead to, and how many items of a loop. Both bound the time.
+MAX_REPLAYS: Final = 32
 MAX_ALTERNATIVES: Final = 64
 
 
 def assume_passed(frame: Frame, checks: Sequence[Check], arguments: Mapping[str, Value]) -> None:
     """A mistake inside the function is reported there, and not again here."""
-    if frame.check_depth >= MAX_DEPTH:
+    if not checks:
+        return
+    is_outermost = frame.replays == 0
+    frame.replays += 1
+    if frame.replays > MAX_REPLAYS:
+        frame.state.assume(_doubts_about(_shapes(Series(tuple(arguments.values())))))
         return
     for check in checks:
         outer, frame.state = frame.state, frame.state.copy()
-        frame.check_depth += 1
         with frame.withholding(), frame.doubting(), suppress(*MISTAKES):
             _alternatives(frame, check.term, arguments)
-        frame.check_depth -= 1
         learned, frame.state = frame.state.assumed[len(outer.assumed) :], outer
         outer.assume(learned if check.is_certain else weakened(learned))
+    if is_outermost:
+        frame.replays = 0
+
+
+def assume_compared(frame: Frame, arguments: Sequence[Part]) -> None:
+    """For a check whose body is not read. It can have settled only sizes that differ."""
+    shapes = [shape for argument in arguments for shape in _shapes(argument)]
+    if len(set(shapes)) > 1:
+        frame.state.assume(_doubts_about(shapes))
+    for argument in arguments:
+        if isinstance(argument, Condition):
+            frame.state.assume(weakened(argument.when_true + argument.when_false))
+
+
+def _shapes(value: Part) -> list[Shape]:
+    """Those of the tensors in a value, and those that its integers spell."""
+    match value:
+        case Size() | Batch():
+            return [Shape([value])]
+        case TensorType(shape):
+            return [shape]
+        case Series() if value.parts and (spelled := as_shape(value)):
+            return [spelled]
+        case Series(parts) | OneOf(parts):
+            return [shape for part in parts for shape in _shapes(item_of([part]))]
+        case Table():
+            return _shapes(Series(values_of(value)))
+    return []
+
+
+def _doubts_about(shapes: Iterable[Shape]) -> list[Fact]:
+    return [fact for shape in shapes for axis in shape for fact in doubts_about(axis)]
 
 
 def _alternatives(frame: Frame, term: Term | Value, arguments: Mapping[str, Value]) -> list[Value]:
@@ -75,6 +112,8 @@ def _apply(frame: Frame, step: Step, operands: Sequence[Value], named: dict[str,
             frame.state.assume(when_true if holds else when_false)
         case Step.DOUBT, _:
             frame.state.assume(fact for value in operands for fact in doubts_about(value))
+        case Step.UNREAD, _:
+            assume_compared(frame, operands)
     return OPAQUE
 
 
@@ -83,4 +122,6 @@ def _attribute(frame: Frame, owner: Value, name: str) -> Value:
     variables, building = frame.state.variables, frame.state.building or ""
     if (building, name) in variables and variables.get((building,)) == owner:
         return variables[building, name]
+    if isinstance(owner, Instance) and name in owner.arguments and is_dataclass(frame, owner):
+        return owner.arguments[name]
     return frame.attribute(owner, name)

@@ -1,7 +1,7 @@
 """Splits the state on a condition."""
 
 from collections.abc import Callable
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from mypy import nodes
 
@@ -10,25 +10,22 @@ from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
-from ..domain import names
 from ..domain.joining import join, join_all
 from ..domain.values import (
     Condition,
-    Instance,
     OneOf,
     Part,
-    Reference,
     Run,
     Series,
     Value,
     options_of,
     present,
 )
-from ..syntax import analysed
+from ..syntax.statements import path_of
 from . import operators
 from .frame import Frame
-from .matching import Matcher
-from .state import State, either, evidence_of, merge, path_of
+from .instances import instances_among
+from .state import State, either, evidence_of, merge
 
 
 class Split(NamedTuple):
@@ -211,64 +208,8 @@ def _set_aliases(result: Split) -> None:
 
 
 def _narrow_class(frame: Frame, subject: nodes.Expression, kinds: Value, result: Split) -> None:
-    classes = kinds.parts if isinstance(kinds, Series) else [kinds]
-    infos = [
-        frame.symbols.info(kind.name) if isinstance(kind, Reference) else None for kind in classes
-    ]
-    passing: list[Value] = []
-    failing: list[Value] = []
-    for option in options_of(frame.latest.get(subject, OPAQUE)):
-        answers = [_is_instance(frame, option, info) for info in infos]
-        if True in answers:
-            passing.append(option)
-            continue
-        failing.append(option)
-        for info, answer in zip(infos, answers, strict=True):
-            if answer is None:
-                is_vague = info is not None and (option is OPAQUE or isinstance(option, Instance))
-                passing.append(
-                    Matcher(frame).describe(analysed.of_class(info, ()))
-                    if info and is_vague
-                    else option
-                )
+    passing, failing = instances_among(frame, frame.latest.get(subject, OPAQUE), kinds)
     _set(frame, subject, result, lambda _: join_all(passing), lambda _: join_all(failing))
     for state, options in [(result.if_true, passing), (result.if_false, failing)]:
         state.is_reachable &= bool(options)
         state.assume(evidence_of(options))
-
-
-def _is_instance(frame: Frame, value: Value, info: nodes.TypeInfo | None) -> bool | None:
-    """None if it may be either."""
-    if info is None or info.is_protocol or info.module_name in ("numbers", "typing"):
-        return None
-    if isinstance(value, Instance):
-        if frame.symbols.is_subclass(value.class_name, info.fullname):
-            return True
-        own = frame.symbols.info(value.class_name)
-        return None if own is None or own.is_protocol or info.has_base(own.fullname) else False
-    possible = next((found for kind, found in _CLASSES.items() if isinstance(value, kind)), None)
-    if possible is None:
-        return None
-    if info.fullname in (possible[0], "builtins.object") and not isinstance(value, Series | float):
-        return True
-    return (
-        None
-        if info.fullname in possible
-        or (isinstance(value, Series) and info.has_base("builtins.tuple"))
-        else False
-    )
-
-
-_CLASSES: Final[dict[type, tuple[str, ...]]] = {
-    TensorType: (names.TENSOR,),
-    Size: ("builtins.int", "builtins.bool"),
-    float: ("builtins.float", "builtins.int"),
-    Series: (
-        "builtins.tuple",
-        "builtins.list",
-        "builtins.range",
-        "builtins.str",
-        "collections.deque",
-    ),
-    type(None): ("types.NoneType",),
-}

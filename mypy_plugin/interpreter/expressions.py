@@ -1,5 +1,7 @@
 """The value of each kind of expression."""
 
+from dataclasses import replace
+
 from mypy import nodes
 from mypy.server.subexpr import get_subexpressions
 
@@ -9,25 +11,28 @@ from hesper_typed.shapes.values import OPAQUE
 from ..domain.rewriting import erased, under, without_contents
 from ..domain.series import list_of, tuple_of
 from ..domain.values import (
-    FLOAT,
     Closure,
     Instance,
     Method,
     Part,
+    Reference,
     Run,
     Series,
     Table,
     Typed,
     Value,
+    Wrapped,
     new_identity,
 )
-from ..syntax.statements import MUTATORS
+from ..syntax.callees import is_named_as_check
+from ..syntax.statements import MUTATORS, Path, path_of
 from . import conditions, containers, functions, operators
 from .assignment import assign, check_contents
+from .checks import assume_compared
 from .frame import Arguments, Frame
 from .loops import comprehend
 from .objects import value_of
-from .state import Path, merge, path_of
+from .state import merge
 
 # A longer display is a table of data, and is not read.
 MAX_DISPLAY = 256
@@ -45,8 +50,8 @@ def evaluate(frame: Frame, expression: nodes.Expression) -> Value:
             return _call(frame, expression)
         case nodes.IntExpr(value=number):
             return Size.of(number)
-        case nodes.FloatExpr():
-            return FLOAT
+        case nodes.FloatExpr(value=real):
+            return real
         case nodes.StrExpr(value=text):
             return text
         case nodes.EllipsisExpr():
@@ -54,7 +59,7 @@ def evaluate(frame: Frame, expression: nodes.Expression) -> Value:
         case nodes.OpExpr(op="and" | "or") | nodes.UnaryExpr(op="not"):
             return conditions.evaluate_logic(frame, expression)
         case nodes.OpExpr(op=sign, left=left, right=right):
-            return operators.binary(frame, sign, frame.evaluate(left), frame.evaluate(right))
+            return operators.binary(frame, sign, *_operands(frame, [left, right]))
         case nodes.UnaryExpr(op=sign, expr=operand):
             return operators.unary(frame, sign, frame.evaluate(operand))
         case nodes.ComparisonExpr():
@@ -147,6 +152,13 @@ def _read(frame: Frame, path: Path) -> Value:
     return under(frame.state.facts, value)
 
 
+def _operands(frame: Frame, expressions: list[nodes.Expression]) -> list[Value]:
+    """What a later one checks holds for the earlier ones too."""
+    facts = frame.state.facts
+    values = [frame.evaluate(expression) for expression in expressions]
+    return values if frame.state.facts is facts else [under(frame.state.facts, v) for v in values]
+
+
 def _display(frame: Frame, expressions: list[nodes.Expression]) -> list[Part]:
     if len(expressions) > MAX_DISPLAY:
         return [Run(OPAQUE)]
@@ -185,24 +197,38 @@ def _call(frame: Frame, expression: nodes.CallExpr) -> Value:
         return functions.cast(frame, expression.args[0], frame.evaluate(special.expr))
     if isinstance(special, nodes.AssertTypeExpr):
         return frame.evaluate(special.expr)
-    if special is not None and not isinstance(special, nodes.DictExpr):
+    if special is not None and not isinstance(special, nodes.DictExpr | nodes.OpExpr):
         return OPAQUE
     callee = frame.evaluate(expression.callee)
     arguments = _arguments(frame, expression)
     if isinstance(callee, Typed) and (path := path_of(expression.callee)):
-        callee = Typed(callee.signature, callee.sizes, ".".join(path))
+        callee = replace(callee, name=".".join(path))
     result = frame.call(callee, arguments)
+    if is_named_as_check(expression.callee) and not _is_read(frame, callee):
+        assume_compared(frame, (*arguments.positional, *arguments.keywords.values()))
     if isinstance(method := expression.callee, nodes.MemberExpr) and method.name in MUTATORS:
         check_contents(frame, method.expr)
     return under(frame.state.facts, result)
+
+
+def _is_read(frame: Frame, callee: Value) -> bool:
+    """Whether the checks that a function makes are known."""
+    match callee:
+        case Reference(name):
+            return frame.symbols.summary(name) is not None
+        case Method(_, name, owner):
+            return frame.symbols.summary(f"{owner}.{name}") is not None
+        case Typed():
+            return callee.definition is not None
+    return isinstance(callee, Closure | Wrapped)
 
 
 def _arguments(frame: Frame, call: nodes.CallExpr) -> Arguments:
     positional: list[Part] = []
     keywords: dict[str, Value] = {}
     is_open = False
-    for expression, kind, name in zip(call.args, call.arg_kinds, call.arg_names, strict=True):
-        value = frame.evaluate(expression)
+    values = _operands(frame, call.args)
+    for value, kind, name in zip(values, call.arg_kinds, call.arg_names, strict=True):
         if kind is nodes.ARG_STAR:
             positional += containers.items(frame, value)
         elif kind is nodes.ARG_STAR2:

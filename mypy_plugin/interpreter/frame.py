@@ -4,26 +4,38 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Final
+from typing import ClassVar, Final
 
 from mypy import nodes
 
 from hesper_typed.shapes.binding import Bindings
 from hesper_typed.shapes.errors import MISTAKES, DTypeError
+from hesper_typed.shapes.shape import Batch
 from hesper_typed.shapes.size import Size
-from hesper_typed.shapes.values import TensorType
+from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain.declared import Declared, Plain, Signature
 from ..domain.joining import join
-from ..domain.rewriting import Rewriter, map_children, tensors_in
+from ..domain.rewriting import Rewriter, erased, map_children, tensors_in
 from ..domain.showing import show
 from ..domain.summaries import Requirement
-from ..domain.values import Closure, Identity, Instance, Part, Series, Table, Value, new_identity
+from ..domain.values import (
+    Closure,
+    Identity,
+    Instance,
+    Part,
+    Run,
+    Series,
+    Table,
+    Value,
+    new_identity,
+)
 from ..symbols import Symbols
 from ..syntax.annotations import AnnotationReader
 from ..syntax.index import Index, Scope
-from ..syntax.statements import WriteFinder, Writes
-from .state import Path, State
+from ..syntax.statements import Path
+from ..syntax.writes import WriteFinder, Writes
+from .state import State
 
 _NO_SIGNATURE: Final = Signature((), Plain.ANY)
 _EXPECTED: Final = "<expected> "
@@ -37,6 +49,8 @@ class Diagnostic:
     code: str
     message: str
     doubt: int = 0
+    cause: nodes.Context | None = None
+    """Where the mistake shows, if that is inside a function that `node` calls."""
 
     @staticmethod
     def of(node: nodes.Context, mistake: Exception, doubt: int = 0) -> "Diagnostic":
@@ -51,6 +65,15 @@ class Arguments:
     positional: tuple[Part, ...] = ()
     keywords: Mapping[str, Value] = field(default_factory=dict)
     is_open: bool = False
+
+    def after(self, receiver: Value) -> "Arguments":
+        return Arguments((receiver, *self.positional), self.keywords, self.is_open)
+
+    @property
+    def first(self) -> Value:
+        """By position or by keyword."""
+        first = next(iter((*self.positional, *self.keywords.values())), OPAQUE)
+        return OPAQUE if isinstance(first, Run | Batch) else first
 
 
 @dataclass(frozen=True)
@@ -76,6 +99,9 @@ class Loop:
 
 @dataclass
 class Frame(ABC):
+    doubts_loops: ClassVar[bool] = False
+    """Whether a loop that may make no pass counts as an undecided condition."""
+
     file: File
     scope: Scope
     writes: Writes
@@ -102,8 +128,8 @@ class Frame(ABC):
     jumps: int = 0
     repetition: int = 1
     """How many times the enclosing loops multiply the work of interpreting a statement."""
-    check_depth: int = 0
-    """How many calls are having their checks replayed."""
+    replays: int = 0
+    """How many calls have had their checks replayed for the call at hand."""
     active_lambdas: list[nodes.LambdaExpr] = field(default_factory=list)
     uncalled_lambdas: dict[nodes.LambdaExpr, Closure] = field(default_factory=dict)
 
@@ -115,6 +141,8 @@ class Frame(ABC):
     returns: list[tuple[Value, State]] = field(default_factory=list)
     stores: dict[str, Value] = field(default_factory=dict)
     """What has been assigned to each attribute of `self`."""
+    called: set[str] = field(default_factory=set)
+    """The full names of the functions that it has called, other than the library's."""
     requirements: list[Requirement] = field(default_factory=list)
     assigned_by_calls: set[str] = field(default_factory=set)
     """The attributes that the functions called so far assign from outside their classes."""
@@ -197,13 +225,9 @@ class Frame(ABC):
     def report(self, code: str, message: str) -> None:
         self.diagnostics.append(Diagnostic(self.node, code, message, self.doubt))
 
-    @contextmanager
-    def reporting(self) -> Iterator[None]:
+    def reporting(self) -> "_Reporting":
         """Reports a mistake, and carries on after the block."""
-        try:
-            yield
-        except MISTAKES as mistake:
-            self.report_mistake(mistake)
+        return _Reporting(self)
 
     @contextmanager
     def withholding(self) -> Iterator[list[Diagnostic]]:
@@ -233,6 +257,26 @@ class Frame(ABC):
         finally:
             self.doubt -= is_undecided and jumps == self.jumps
 
+    def branch(self, state: State, block: nodes.Block | None, is_undecided: bool = True) -> State:
+        """Runs a block from a state, and gives the state at its end."""
+        self.state = state
+        if block is not None:
+            state.is_reachable &= not block.is_unreachable
+            with self.doubting(is_undecided):
+                self.execute(block.body)
+        return self.state
+
+    def forget_object(self, changed: Value) -> None:
+        """For one of which any attribute may have been assigned."""
+        if not isinstance(changed, Instance):
+            return
+        for path, value in self.state.variables.items():
+            if value == changed:
+                self.state.variables[path] = erased(value)
+        for name, value in self.file.globals.items():
+            if value == changed:
+                self.file.globals[name] = erased(value)
+
     def mutate(self, container: Series | Table, changed: Series | Table) -> None:
         """Changes a list or dict under all its names."""
 
@@ -246,3 +290,18 @@ class Frame(ABC):
         for path, value in self.state.variables.items():
             if (new := updated(value, is_outermost=True)) != value:
                 self.state.variables[path] = new
+
+
+class _Reporting:
+    """A class, since a generator's context would cost more than most statements do."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, MISTAKES):
+            self._frame.report_mistake(error)
+        return isinstance(error, MISTAKES)

@@ -3,8 +3,10 @@
 from mypy import nodes
 
 from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.facts import Doubt
 from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.values import OPAQUE
 
 from ..domain.declared import (
     Declared,
@@ -21,7 +23,7 @@ from ..domain.joining import item_of
 from ..domain.rewriting import erased, without_contents
 from ..domain.series import exact_items
 from ..domain.summaries import filled_with
-from ..domain.values import Instance, Series, Value, present
+from ..domain.values import Instance, Series, Typed, Value, present
 from ..syntax.statements import statements_in
 from .frame import Frame
 from .matching import Matcher, refine
@@ -41,7 +43,8 @@ def enter(frame: Frame, arguments: dict[str, Value], receiver: Value) -> None:
     if frame.receiver:
         frame.state.assign((frame.receiver,), receiver)
     for parameter in signature.parameters:
-        value = arguments.get(parameter.name) or written_parameter(matcher, signature, parameter)
+        if (value := arguments.get(parameter.name, OPAQUE)) is OPAQUE:
+            value = written_parameter(matcher, signature, parameter)
         frame.state.assign((parameter.name,), value)
     if frame.is_checking:
         for value in (*arguments.values(), None if frame.state.building else receiver):
@@ -94,6 +97,14 @@ def cast(frame: Frame, written: nodes.Expression, value: Value) -> Value:
     return described if any(patterns_in(declared)) else refine(described, value)
 
 
+def as_value(frame: Frame, function: nodes.FuncDef) -> Typed:
+    """A nested function, whose names are the enclosing one's unless its parameters bind them."""
+    signature = frame.file.annotations.signature(function)
+    own = {axis.name for axis in binders_in(*(p.declared for p in signature.parameters))}
+    outer = {name: size for name, size in frame.bindings().sizes.items() if name not in own}
+    return Typed(signature, frame.given | outer, function.name, function)
+
+
 def capturable(frame: Frame) -> dict[str, Value]:
     """The variables as an inner function may find them, whenever it is called."""
     writes, captured = frame.writes, {}
@@ -142,7 +153,8 @@ def _locals(frame: Frame) -> list[Declared]:
 def _assume_asserts(frame: Frame, value: Value) -> None:
     """What `__init__` asserted of an object, and of the configs in it, still holds."""
     if isinstance(value, Instance) and (summary := frame.symbols.class_summary(value.class_name)):
-        for requirement in summary.constructor.requirements:
-            frame.state.assume([requirement.rewritten(filled_with(value.arguments)).comparison])
+        filled = filled_with(value.arguments)
+        frame.state.assume(r.rewritten(filled).comparison for r in summary.constructor.requirements)
+        frame.state.assume(Doubt(filled.of_size(size)) for size in summary.doubted)
         for argument in value.arguments.values():
             _assume_asserts(frame, present(argument))

@@ -23,9 +23,9 @@ from ..syntax import analysed
 from .containers import layers_of
 from .frame import Arguments, Frame
 from .matching import Matcher
+from .modelling import ANY_NUMBER, model
 from .objects import module_sizes
 from .operations import apply_rule
-from .standard_library import ANY_NUMBER, model
 
 _GRADIENT = "hesper_typed.grad"
 _VALUE_AND_GRADIENT = "hesper_typed.value_and_grad"

@@ -20,12 +20,12 @@ from ..domain.joining import item_of, length_of, limited
 from ..domain.rewriting import erased
 from ..domain.series import exact_items
 from ..domain.values import Part, Run, Series, Table, Value
-from ..syntax.statements import changed_container, statements_in, targets_of
+from ..syntax.statements import Path, changed_container, path_of, statements_in, targets_of
 from .assignment import assign
 from .conditions import split
 from .containers import items
 from .frame import Diagnostic, Frame, Loop
-from .state import Path, State, merge, path_of
+from .state import State, merge
 
 # How often one statement may be interpreted for unrolling, and after how many passes a value that
 # still changes is given up. They bound the time that nested loops take.
@@ -48,7 +48,8 @@ def run_for(frame: Frame, statement: nodes.ForStmt) -> None:
         breaks = _unroll(frame, exact, one_pass)
     elif parts:
         entry, item = frame.state.copy(), item_of(parts)
-        breaks, first = _settle(frame, lambda: one_pass(item), length_of(parts))
+        with frame.doubting(frame.doubts_loops and length_of(parts).value is None):
+            breaks, first = _settle(frame, lambda: one_pass(item), length_of(parts))
         if not breaks:
             _count_appends(frame, statement.body, entry, first, length_of(parts))
     else:
@@ -62,8 +63,9 @@ def run_while(frame: Frame, statement: nodes.WhileStmt) -> None:
     def one_pass() -> None:
         condition = split(frame, statement.expr)
         exits[:] = [condition.if_false]
-        frame.state = condition.if_true
-        frame.execute(statement.body.body)
+        frame.branch(
+            condition.if_true, statement.body, frame.doubts_loops and condition.is_undecided
+        )
 
     breaks, _ = _settle(frame, one_pass)
     frame.state = merge([exits[0], replace(frame.state, is_reachable=exits[0].is_reachable)])
@@ -80,6 +82,9 @@ def comprehend(
     if level == len(expression.indices):
         return (element(),)
     parts = items(frame, frame.evaluate(expression.sequences[level]))
+    # Each pass starts from the same state, which must hold for all of them.
+    for name in _rebound_in(expression):
+        frame.state.assign((name,), OPAQUE)
     outer = frame.state.copy()
     produced: list[Part] = []
 
@@ -105,7 +110,8 @@ def comprehend(
     if exact is not None and frame.repetition * len(exact) <= MAX_UNROLLED:
         _unroll(frame, exact, one_pass)
     else:
-        one_pass(item_of(parts), length_of(parts))
+        with frame.doubting(frame.doubts_loops and length_of(parts).value is None):
+            one_pass(item_of(parts), length_of(parts))
     frame.state = _after_comprehension(outer, ends, expression.indices[level])
     return tuple(produced)
 
@@ -114,11 +120,15 @@ def _after_comprehension(outer: State, ends: list[State], index: nodes.Expressio
     """Its own variables end with it, but what it changed in place is no longer certain."""
     own = {getattr(name, "name", None) for name in get_subexpressions(index)}
     for path, value in outer.variables.items():
-        if path[0] not in own and any(
-            _is_changed(value, end.variables.get(path, value)) for end in ends
-        ):
+        afterwards = (end.variables.get(path, value) for end in ends)
+        if path[0] not in own and any(_is_changed(value, after) for after in afterwards):
             outer.variables[path] = erased(value)
     return outer
+
+
+def _rebound_in(expression: nodes.Expression) -> set[str]:
+    parts = get_subexpressions(expression)
+    return {part.target.name for part in parts if isinstance(part, nodes.AssignmentExpr)}
 
 
 def _is_changed(before: Value, after: Value) -> bool:
@@ -181,6 +191,8 @@ def _settle(
         _, loop = attempt(head, ignores_failures=False)  # What follows a mistake is unknown.
         end = frame.state
     frame.state = merge([head, end])
+    if end.is_reachable:
+        frame.state.doubt_checks(head, end)
     return loop.breaks, first
 
 
@@ -221,27 +233,20 @@ def _count_appends(
     """A list that the body appends to once, and changes in no other way, gains an item a pass."""
     if any(isinstance(statement, nodes.ContinueStmt) for statement in statements_in(body.body)):
         return
-    for path in map(_appended_to, body.body):
-        before, after = entry.variables.get(path or ()), frame.state.variables.get(path or ())
-        once = first.variables.get(path or ())
-        if (
-            path
-            and isinstance(before, Series)
-            and isinstance(after, Series)
-            and isinstance(once, Series)
+    for path in filter(None, map(_appended_to, body.body)):
+        before, once, after = (state.variables.get(path) for state in (entry, first, frame.state))
+        if not (
+            isinstance(before, Series) and isinstance(once, Series) and isinstance(after, Series)
         ):
-            is_only_change = sum(_changes(s, path) for s in statements_in(body.body)) == 1
-            if (
-                is_only_change
-                and once.identity == before.identity == after.identity
-                and once.parts[:-1] == before.parts
-            ):
-                kept = before.parts if exact_items(before.parts) is not None else ()
-                added = passes + length_of(before.parts[len(kept) :])
-                grown = Series(
-                    (*kept, Run(item_of(after.parts[len(kept) :]), added)), after.identity
-                )
-                frame.mutate(after, grown)
+            continue
+        is_only_change = sum(_changes(s, path) for s in statements_in(body.body)) == 1
+        is_same_list = once.identity == before.identity == after.identity
+        if is_only_change and is_same_list and once.parts[:-1] == before.parts:
+            kept = before.parts if exact_items(before.parts) is not None else ()
+            added = Run(
+                item_of(after.parts[len(kept) :]), passes + length_of(before.parts[len(kept) :])
+            )
+            frame.mutate(after, Series((*kept, added), after.identity))
 
 
 def _appended_to(statement: nodes.Statement) -> Path | None:

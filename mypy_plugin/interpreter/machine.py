@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Final
+from typing import Final, Self
 
 from mypy import nodes
 
 from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.facts import Doubt
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain import names
-from ..domain.declared import InstanceOf, Parameter, Plain, Signature, binders_in
+from ..domain.declared import InstanceOf, Parameter, Plain, Signature
 from ..domain.rewriting import erased
 from ..domain.series import exact_items
 from ..domain.summaries import Access, filled_with
@@ -28,38 +29,50 @@ from ..domain.values import (
 )
 from ..syntax import analysed
 from ..syntax.decorators import keeps_signature
-from ..syntax.statements import Writes, functions_in
-from . import calls, containers, expressions, functions, library, objects, statements
+from ..syntax.statements import Path, functions_in
+from ..syntax.writes import BUILDERS, Writes
+from . import (  # noqa: F401  (importing the models registers them)
+    calls,
+    containers,
+    effects,
+    expressions,
+    functions,
+    iterable_models,
+    library,
+    number_models,
+    objects,
+    statements,
+)
 from .frame import Arguments, File, Frame
+from .inheritance import overrides_sizes
+from .modelling import MODELS, NotModelledError
+from .object_models import replace_fields
 from .operations import first_success
 from .parameters import written_integers
-from .standard_library import MODELS, NotModelledError, replace_fields
-from .state import Path, State
+from .state import State
 
 # Lambdas that call each other are followed this far.
 MAX_LAMBDA_DEPTH: Final = 4
 
 
 class Interpreter(Frame):
-    @staticmethod
-    def at_top_level(file: File) -> "Interpreter":
-        return Interpreter(file, file.index.top_level, file.writes.top_level, file.tree)
+    @classmethod
+    def at_top_level(cls, file: File) -> Self:
+        return cls(file, file.index.top_level, file.writes.top_level, file.tree)
 
-    @staticmethod
-    def inside(file: File, function: nodes.FuncDef) -> "Interpreter":
+    @classmethod
+    def inside(cls, file: File, function: nodes.FuncDef) -> Self:
         scope, writes = file.index.scopes[function], file.writes.by_function[function]
-        frame = Interpreter(
-            file, scope, writes, function, function, file.annotations.signature(function)
-        )
+        frame = cls(file, scope, writes, function, function, file.annotations.signature(function))
         if function.arguments and analysed.access_of(function) is not Access.FUNCTION:
             frame.receiver = function.arguments[0].variable.name
-        if function.name in ("__init__", "__post_init__"):
+        if function.name in BUILDERS:
             frame.state.building = frame.receiver
         return frame
 
-    @staticmethod
-    def inside_class(file: File, definition: nodes.ClassDef) -> "Interpreter":
-        return Interpreter(file, file.index.scopes[definition], Writes(), definition)
+    @classmethod
+    def inside_class(cls, file: File, definition: nodes.ClassDef) -> Self:
+        return cls(file, file.index.scopes[definition], Writes(), definition)
 
     def run(self, body: Sequence[nodes.Statement]) -> None:
         self.execute(body)
@@ -114,7 +127,7 @@ class Interpreter(Frame):
                 callees = [option for option in options if option is not None]
                 with self.doubting(len(callees) > 1):
                     return first_success(callees, lambda option: self.call(option, arguments))
-        return calls.call_unknown(self, arguments)
+        return effects.call_unknown(self, arguments)
 
     def construct(self, class_name: str, arguments: Arguments) -> Instance:
         instance = calls.construct(self, class_name, arguments)
@@ -125,32 +138,22 @@ class Interpreter(Frame):
     def define(self, statement: nodes.Statement) -> None:
         if self.is_top_level:
             return  # Those of the top level are checked by themselves, and called by summary.
+        is_plain = keeps_signature(statement) and not isinstance(statement, nodes.OverloadedFuncDef)
         for function in functions_in(statement):
-            inner = Interpreter.inside(self.file, function)
-            captured = functions.capturable(self)
-            inner.state = State(
-                {(k,): v for k, v in captured.items()}, self.state.assumed, self.state.facts
-            )
-            inner.names, inner.given, inner.repetition = (
-                self.bindings(),
-                self.given,
-                self.repetition,
-            )
-            inner.check(OPAQUE)
-            self.diagnostics += [replace(d, doubt=d.doubt + self.doubt) for d in inner.diagnostics]
-            self.observed.update(inner.observed)
-            self.inner_frames.append(inner)
-            is_plain = not isinstance(statement, nodes.OverloadedFuncDef) and keeps_signature(
-                statement
-            )
-            own = {
-                axis.name for axis in binders_in(*(p.declared for p in inner.signature.parameters))
-            }
-            outer = {name: size for name, size in self.bindings().sizes.items() if name not in own}
-            known = (
-                Typed(inner.signature, self.given | outer, function.name) if is_plain else OPAQUE
-            )
+            self.check_inner(function)
+            known = functions.as_value(self, function) if is_plain else OPAQUE
             self.state.assign((function.name,), known)
+
+    def check_inner(self, function: nodes.FuncDef) -> None:
+        inner = Interpreter.inside(self.file, function)
+        captured: dict[Path, Value] = {(k,): v for k, v in functions.capturable(self).items()}
+        inner.state = State(captured, self.state.assumed, self.state.facts)
+        inner.names, inner.given = self.bindings(), self.given
+        inner.repetition, inner.called = self.repetition, self.called
+        inner.check(OPAQUE)
+        self.diagnostics += [replace(d, doubt=d.doubt + self.doubt) for d in inner.diagnostics]
+        self.observed.update(inner.observed)
+        self.inner_frames.append(inner)
 
     def check(self, receiver: Value) -> None:
         """Interprets the function for any arguments that its annotations allow."""
@@ -158,13 +161,10 @@ class Interpreter(Frame):
         if self.function.is_dynamic() and not self.file.checks_untyped:
             return
         self.is_checking = True
-        info = self.function.info
-        names_fields = (
-            self.function.name == "__init__" and bool(info) and info.has_base(names.MODULE)
-        )
-        functions.enter(
-            self, written_integers(self, self.signature, names_fields=names_fields), receiver
-        )
+        is_module = bool(self.function.info) and self.function.info.has_base(names.MODULE)
+        names_fields = is_module and self.function.name == "__init__"
+        integers = written_integers(self, self.signature, names_fields=names_fields)
+        functions.enter(self, integers, receiver)
         with self.reporting():
             functions.check_names(self)
         functions.check_defaults(self, self.function)
@@ -176,9 +176,15 @@ class Interpreter(Frame):
         if summary is None or receiver is None:
             return
         filled = filled_with(parent.arguments)
-        for name, value in summary.attributes.items():
-            copied = parent.arguments.get(summary.copied.get(name, ""), OPAQUE)
-            self.state.assign((receiver, name), filled(value) if copied is OPAQUE else copied)
+        child = self.state.variables.get((receiver,))
+        is_overridden = isinstance(child, Instance) and overrides_sizes(
+            self, child.class_name, parent.class_name
+        )
+        for name in summary.attributes:
+            value = objects.summarised_attribute(self, parent, name)
+            is_stale = is_overridden and name not in summary.copied
+            self.state.assign((receiver, name), erased(value) if is_stale else value)
+        self.state.assume(Doubt(filled.of_size(size)) for size in summary.doubted)
         self.state.assign((receiver, parent.class_name), parent)
 
     def _call_named(self, name: str, arguments: Arguments) -> Value:
@@ -192,42 +198,35 @@ class Interpreter(Frame):
             return calls.call_function(self, name, arguments)
         if info.is_newtype and values:
             return values[0]
-        if info.typeddict_type is not None or not isinstance(
-            analysed.of_class(info, ()), InstanceOf
-        ):
+        is_object = isinstance(analysed.of_class(info, ()), InstanceOf)
+        if info.typeddict_type is not None or not is_object:
             return library.build_plain(self, info, arguments)
         return self.construct(name, arguments)
 
     def _call_method(self, method: Method, arguments: Arguments) -> Value:
         receiver, name, owner = method.receiver, method.name, method.owner
-        first = next(
-            iter([*(exact_items(arguments.positional) or ()), *arguments.keywords.values()]), OPAQUE
-        )
         if isinstance(receiver, Series):
             return containers.series_method(self, receiver, name, arguments)
         if isinstance(receiver, Table):
             return containers.table_method(self, receiver, name, arguments)
         if isinstance(receiver, TensorType) and name == "expect":
-            return library.expect(self, receiver, first)
+            return library.expect(self, receiver, arguments.first)
         if name == "__setattr__" and receiver == Reference("builtins.object"):
             return self._call_named("builtins.setattr", arguments)
         if name == "__init__" and owner is not None:
             if isinstance(receiver, Reference):
-                owner, arguments = (
-                    receiver.name,
-                    replace(arguments, positional=arguments.positional[1:]),
-                )
+                owner = receiver.name
+                arguments = replace(arguments, positional=arguments.positional[1:])
             self.inherit(self.construct(owner, arguments))
             return None
         if isinstance(receiver, Instance):
             if name == "_replace":
                 return replace_fields(self, [receiver], arguments)
             if owner == names.SEQUENTIAL and name == "__call__":
-                return library.call_sequential(self, receiver, first)
+                return library.call_sequential(self, receiver, arguments.first)
             if owner == names.SEQUENTIAL and name == "append":
-                containers.series_method(
-                    self, containers.layers_of(self, receiver), name, arguments
-                )
+                layers = containers.layers_of(self, receiver)
+                containers.series_method(self, layers, name, arguments)
                 return erased(receiver)
         return calls.call_method(self, method, owner, arguments) if owner else OPAQUE
 
@@ -238,11 +237,8 @@ class Interpreter(Frame):
         parameters = (Parameter(a.variable.name, a.kind, Plain.ANY) for a in node.arguments)
         signature = Signature(tuple(parameters), Plain.ANY)
         bound = calls.bind(signature, arguments, {})
-        if (
-            bound is None
-            or node in self.active_lambdas
-            or len(self.active_lambdas) >= MAX_LAMBDA_DEPTH
-        ):
+        is_too_deep = node in self.active_lambdas or len(self.active_lambdas) >= MAX_LAMBDA_DEPTH
+        if bound is None or is_too_deep:
             return OPAQUE
         outer = self.state
         variables: dict[Path, Value] = {(name,): value for name, value in closure.captured.items()}

@@ -40,6 +40,7 @@ from ..domain.values import (
     Table,
     Typed,
     Value,
+    as_float,
     new_identity,
     options_of,
     present,
@@ -114,7 +115,7 @@ class Matcher:
     def integers(self, class_name: str) -> list[str]:
         """The `int` parameters of a class's `__init__`."""
         summary = self.frame.symbols.class_summary(class_name)
-        parameters = summary.constructor.overloads[0].parameters if summary else ()
+        parameters = summary.signature.parameters if summary else ()
         return [parameter.name for parameter in parameters if may_be_int(parameter.declared)]
 
     def _claims(self, subject: str, declared: Declared, value: Value) -> Iterator[Claim]:
@@ -204,6 +205,8 @@ def refine(described: Value, value: Value) -> Value:
     """All that is known of a value, given that it fits what an annotation describes."""
     if described is OPAQUE or value is OPAQUE:
         return value if described is OPAQUE else described
+    if isinstance(described, Size):
+        return value
     if isinstance(value, OneOf):
         return OneOf(tuple(refine(described, option) for option in value.options), value.presence)
     match present(described), value:
@@ -225,7 +228,7 @@ def refine(described: Value, value: Value) -> Value:
         case (Instance(class_name), Instance()) if value.class_name == names.MODULE:
             return present(described)
         case (float(), Size()):
-            return FLOAT
+            return as_float(value)
     return value
 
 

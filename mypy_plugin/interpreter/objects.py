@@ -15,9 +15,10 @@ from ..domain.declared import Declared, Plain, Signature, may_be_int
 from ..domain.joining import join_all
 from ..domain.rewriting import erased, without_arguments, without_contents
 from ..domain.summaries import Access, Constant, filled_with
-from ..domain.values import Instance, Method, OneOf, Reference, Series, Table, Value, present
+from ..domain.values import HELD, Instance, Method, OneOf, Reference, Series, Table, Value, present
 from ..syntax import analysed
 from .frame import Arguments, Frame
+from .inheritance import is_redefined, is_replaced_below
 from .matching import Matcher, refine
 
 # These are variables to mypy, but the interpreter needs to know which function they are.
@@ -71,7 +72,7 @@ def as_base(frame: Frame, instance: Instance, base: str) -> Instance:
     """The object with the arguments that reached the `__init__` of one of its classes."""
     if instance.class_name == base:
         return instance
-    view = _summarised_attribute(frame, instance, base)
+    view = summarised_attribute(frame, instance, base)
     return view if isinstance(view, Instance) else Instance(base)
 
 
@@ -80,10 +81,16 @@ def is_dataclass(frame: Frame, value: Value) -> bool:
     return info is not None and any("dataclass" in base.metadata for base in info.mro)
 
 
+def is_property(frame: Frame, owner: Value, name: str) -> bool:
+    info = frame.symbols.info(owner.class_name) if isinstance(owner, Instance) else None
+    member = info.get(name) if info else None
+    return member is not None and isinstance(member.node, nodes.OverloadedFuncDef)
+
+
 def fields_of(frame: Frame, instance: Instance) -> list[str]:
     """The parameters of its constructor."""
     summary = frame.symbols.class_summary(instance.class_name)
-    parameters = summary.constructor.overloads[0].parameters if summary else ()
+    parameters = summary.signature.parameters if summary else ()
     return [parameter.name for parameter in parameters]
 
 
@@ -98,14 +105,16 @@ def module_sizes(
         or not frame.symbols.is_subclass(module.class_name, names.MODULE)
     ):
         return
-    for parameter in reversed(summary.constructor.overloads[0].parameters):
+    for parameter in reversed(summary.signature.parameters):
         argument = present(module.arguments.get(parameter.name, OPAQUE))
+        if isinstance(parameter.declared, Plain) and not isinstance(argument, Instance):
+            continue
         config = refine(present(Matcher(frame).describe(parameter.declared)), argument)
         if isinstance(config, Instance) and is_dataclass(frame, config):
             for name in wanted:
                 if may_be_int(declared_attribute(frame, config, name)):
                     yield from _size(name, attribute(frame, config, name), config.class_name)
-    for parameter in summary.constructor.overloads[0].parameters:
+    for parameter in summary.signature.parameters:
         if parameter.name in wanted and may_be_int(parameter.declared):
             argument = module.arguments.get(parameter.name, OPAQUE)
             yield from _size(parameter.name, argument, module.class_name)
@@ -172,16 +181,18 @@ def _static_attribute(frame: Frame, owner: str, name: str) -> Value:
 
 
 def _instance_attribute(frame: Frame, instance: Instance, name: str) -> Value:
-    value = _summarised_attribute(frame, instance, name)
+    value = summarised_attribute(frame, instance, name)
     if value is not OPAQUE or "." in name:
-        return value
+        return erased(value) if is_replaced_below(frame, instance, name) else value
     return _class_attribute(frame, instance, instance.class_name, name)
 
 
-def _summarised_attribute(frame: Frame, instance: Instance, name: str) -> Value:
+def summarised_attribute(frame: Frame, instance: Instance, name: str) -> Value:
     summary = frame.symbols.class_summary(instance.class_name)
     if summary is None:
         return OPAQUE
+    if isinstance(held := instance.arguments.get(HELD), Instance) and name in held.arguments:
+        return held.arguments[name]
     if summary.copied.get(name) in instance.arguments:
         return instance.arguments[summary.copied[name]]
     return filled_with(instance.arguments)(summary.attributes.get(name, OPAQUE))
@@ -201,4 +212,5 @@ def _class_attribute(frame: Frame, receiver: Value, class_name: str, name: str) 
         return frame.call(method, Arguments()) if is_property else method
     # A subclass may well replace a class variable, unless it is spelled as a constant.
     value = value_of(frame, member)
-    return value if name.isupper() else erased(value)
+    is_constant = name.isupper() and not is_redefined(frame, class_name, name)
+    return value if is_constant else erased(value)

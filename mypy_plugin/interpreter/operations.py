@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from typing import Final
 
 from hesper_typed.shapes import findings, rules  # noqa: F401  (importing the rules registers them)
 from hesper_typed.shapes import values as plain
@@ -9,12 +10,13 @@ from hesper_typed.shapes.errors import MISTAKES
 from hesper_typed.shapes.rule import RULES, Rule
 from hesper_typed.shapes.shape import Batch
 from hesper_typed.shapes.size import Size
-from hesper_typed.shapes.values import OPAQUE, Layer, Many
+from hesper_typed.shapes.values import OPAQUE, Layer, Many, TensorType
 
 from ..domain import names
 from ..domain.joining import item_of, join, join_all, length_of
 from ..domain.series import tuple_of
 from ..domain.values import (
+    FLOAT,
     Closure,
     Condition,
     Instance,
@@ -32,6 +34,9 @@ from ..domain.values import (
     present,
 )
 from .frame import Arguments, Frame
+
+# To a rule, one float stands for all.
+_ANY_FLOAT: Final = 0.5
 
 
 def rule_of(fullname: str, is_method: bool = False) -> Rule | None:
@@ -54,12 +59,13 @@ def apply_rule(frame: Frame, rule: Rule, arguments: Arguments) -> Value:
     unions = [value for value in (*positional, *keywords.values()) if isinstance(value, OneOf)]
     mixed = next((value for value in unions if isinstance(present(value), OneOf)), None)
     with findings.collecting() as found:
-        result = first_success(
-            options_of(present(mixed)),
-            lambda option: apply(
-                lambda value: option if value is mixed is not None else present(value)
-            ),
-        )
+        if mixed is None:
+            result = apply(present)
+        else:
+            result = first_success(
+                options_of(present(mixed)),
+                lambda option: apply(lambda value: option if value is mixed else present(value)),
+            )
     for finding in found:
         frame.report(finding.code, finding.message)
     if any(None in union.options for union in unions):
@@ -98,6 +104,8 @@ def _plain_part(part: Part) -> plain.Value:
 
 def _plain(value: Value) -> plain.Value:
     match value:
+        case TensorType() | Size():
+            return value
         case Series(parts):
             items = [part.item for part in parts if isinstance(part, Run)]
             if items and (len(parts) == 1 or not isinstance(item_of(parts), Size)):
@@ -105,6 +113,8 @@ def _plain(value: Value) -> plain.Value:
             return tuple(map(_plain_part, parts))
         case Instance(class_name, arguments) if class_name.startswith(names.LAYERS):
             return Layer({name: _plain(argument) for name, argument in arguments.items()})
+        case float():
+            return _ANY_FLOAT
         case Instance() | Condition() | Table() | OneOf():
             return OPAQUE
         case Reference() | Method() | Typed() | Closure() | Wrapped():
@@ -114,6 +124,8 @@ def _plain(value: Value) -> plain.Value:
 
 def _interpreted(value: plain.Value) -> Value:
     match value:
+        case TensorType() | Size():
+            return value
         case tuple():
             parts = (item if isinstance(item, Batch) else _interpreted(item) for item in value)
             return Series(tuple_of(parts).parts, is_computed=True)
@@ -121,6 +133,8 @@ def _interpreted(value: plain.Value) -> Value:
             return tuple_of([Run(_interpreted(item), length)])
         case bool():
             return Condition()
+        case float():
+            return FLOAT
         case Batch() | Layer():
             return OPAQUE
     return value

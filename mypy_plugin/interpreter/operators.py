@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Final
 
 from mypy.operators import op_methods, reverse_op_methods, unary_op_methods
@@ -21,9 +22,12 @@ from ..domain.values import (
     Series,
     Table,
     Value,
+    as_float,
+    new_identity,
     options_of,
     present,
 )
+from .containers import updated
 from .frame import Frame
 from .operations import first_success
 
@@ -37,7 +41,7 @@ _ON_SIZES: Final[dict[str, Callable[[Size, Size], Size]]] = {
     "<<": lambda size, bits: size * Size.of(2) ** bits,
     ">>": lambda size, bits: size // Size.of(2) ** bits,
 }
-_RELATIONS: Final[tuple[Relation, ...]] = ("==", "!=", "<", "<=", ">", ">=")
+RELATIONS: Final[tuple[Relation, ...]] = ("==", "!=", "<", "<=", ">", ">=")
 
 
 def binary(frame: Frame, sign: str, left: Value, right: Value) -> Value:
@@ -52,23 +56,20 @@ def binary(frame: Frame, sign: str, left: Value, right: Value) -> Value:
         case (Instance(), _) if (
             result := frame.call_method(left, op_methods[sign], right)
         ) is not OPAQUE:
-            return (
-                result
-                if not isinstance(right, TensorType) or isinstance(result, TensorType)
-                else OPAQUE
-            )
+            is_doubtful = isinstance(right, TensorType) and not isinstance(result, TensorType)
+            return OPAQUE if is_doubtful else result
         case (_, TensorType()):
             return frame.call_method(right, reverse_op_methods[op_methods[sign]], as_operand(left))
         case (Series(parts, identity), Series()) if sign == "+":
             return (list_of if identity else tuple_of)((*parts, *right.parts))
         case (Series(parts, identity), _) | (_, Series(parts, identity)) if sign in "+*":
-            other = right if isinstance(left, Series) else left
-            count = _number(other)
-            is_repeat = sign == "*" and isinstance(count, Size)
-            longer = (
-                repeated(parts, count) if is_repeat and isinstance(count, Size) else (Run(OPAQUE),)
-            )
-            return (list_of if identity else tuple_of)(longer)
+            make = list_of if identity else tuple_of
+            count = _number(right if isinstance(left, Series) else left)
+            if sign == "*" and isinstance(count, Size):
+                return make(repeated(parts, count))
+            return make([Run(OPAQUE)])
+        case (Table(), Table()) if sign == "|":
+            return updated(frame, replace(left, identity=new_identity()), right)
         case (bool() | Condition(), bool() | Condition()) if sign in "&|^":
             return Condition()
     return _arithmetic(sign, _number(left), _number(right))
@@ -87,9 +88,11 @@ def compare(frame: Frame, sign: str, left: Value, right: Value) -> Value:
     if isinstance(present(left), TensorType) or isinstance(present(right), TensorType):
         return Condition() if left is None or right is None else binary(frame, sign, left, right)
     if isinstance(left, Size) and isinstance(right, Size):
-        comparison = Comparison(left, next(r for r in _RELATIONS if r == sign), right)
+        comparison = Comparison(left, next(r for r in RELATIONS if r == sign), right)
         truth = comparison.truth
         return Condition((comparison,), (comparison.negated(),)) if truth is None else truth
+    if FLOAT not in (numbers := (as_float(left), as_float(right))):
+        return bool(getattr(operator, op_methods[sign])(*numbers))
     if sign in ("==", "!="):
         found = _equal(left, right)
         if found is not None:
@@ -136,7 +139,9 @@ def _unary(frame: Frame, sign: str, value: Value) -> Value:
         return frame.call_method(value, unary_op_methods[sign])
     if isinstance(value, Size):
         return {"-": -value, "+": value, "~": -value - 1}[sign]
-    return value if isinstance(value, float) else OPAQUE
+    if isinstance(value, float):
+        return as_float(-value) if sign == "-" else value
+    return OPAQUE
 
 
 def _number(value: Value) -> Value:
@@ -149,10 +154,19 @@ def _arithmetic(sign: str, left: Value, right: Value) -> Value:
     if not (isinstance(left, Size | float) and isinstance(right, Size | float)):
         return OPAQUE
     if isinstance(left, float) or isinstance(right, float) or sign == "/":
-        return FLOAT
+        return _on_floats(sign, as_float(left), as_float(right))
     if sign == "**" and right.sign == -1:
         return FLOAT
     return _ON_SIZES[sign](left, right) if sign in _ON_SIZES else UNKNOWN
+
+
+def _on_floats(sign: str, left: float, right: float) -> float:
+    if FLOAT in (left, right):
+        return FLOAT
+    try:
+        return as_float(getattr(operator, op_methods[sign])(left, right))
+    except (ArithmeticError, TypeError):
+        return FLOAT
 
 
 def _is(left: Value, right: Value) -> bool | Condition:
@@ -176,9 +190,9 @@ def _equal(left: Value, right: Value) -> bool | Condition | None:
         case (frozenset(), frozenset()) if not left & right or len(left | right) == 1:
             return left == right
         case (OneOf(), Size()) | (Size(), OneOf()):
-            ours_, theirs_ = present(left), present(right)
-            if isinstance(ours_, Size) and isinstance(theirs_, Size):
-                return Condition((Comparison(ours_, "==", theirs_),))
+            first, second = present(left), present(right)
+            if isinstance(first, Size) and isinstance(second, Size):
+                return Condition((Comparison(first, "==", second),))
     return None
 
 

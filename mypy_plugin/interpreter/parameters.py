@@ -68,7 +68,7 @@ def written_self(frame: Frame, class_name: str) -> Instance:
     summary = frame.symbols.class_summary(class_name)
     if summary is None:
         return Instance(class_name)
-    signature = summary.constructor.overloads[0]
+    signature = summary.signature
     if not frame.symbols.is_subclass(class_name, names.MODULE):
         return _config(frame, class_name, "self", None)
     arguments = written_integers(frame, signature, names_fields=True)
@@ -82,8 +82,9 @@ def arguments_by_path(frame: Frame, signature: Signature, prefix: str = "") -> d
 
 def instance_by_path(frame: Frame, class_name: str, prefix: str = "") -> Instance:
     summary = frame.symbols.class_summary(class_name)
-    signatures = summary.constructor.overloads if summary else ()
-    return Instance(class_name, arguments_by_path(frame, signatures[0], prefix) if summary else {})
+    return Instance(
+        class_name, arguments_by_path(frame, summary.signature, prefix) if summary else {}
+    )
 
 
 def _by_path(frame: Frame, declared: Declared, path: str) -> Value:
@@ -112,7 +113,7 @@ def _config(frame: Frame, class_name: str, path: str, taken: set[str] | None) ->
     summary = frame.symbols.class_summary(class_name)
     if summary is None or path.count(".") >= MAX_PATH:
         return Instance(class_name)
-    signature = summary.constructor.overloads[0]
+    signature = summary.signature
     if frame.symbols.is_subclass(class_name, "builtins.tuple"):
         taken = None
     fields: dict[str, Value] = {}

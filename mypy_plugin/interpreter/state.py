@@ -3,31 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Final, TypeAlias
+from typing import Final
 
-from mypy import nodes
-
-from hesper_typed.shapes.facts import Fact, Facts, weakened
+from hesper_typed.shapes.facts import Doubt, Fact, Facts, Spelling, weakened
+from hesper_typed.shapes.size import Size
 
 from ..domain.joining import join
 from ..domain.rewriting import under
 from ..domain.values import Condition, Instance, OneOf, Value, options_of
-
-Path: TypeAlias = tuple[str, ...]
-"""A variable, then any attributes: `("self", "cache")`."""
+from ..syntax.statements import Path
 
 _EVIDENCE: Final = "<evidence>"
 """A hidden argument of an object: what held on the one branch that made an object of its class."""
-
-
-def path_of(expression: nodes.Expression) -> Path | None:
-    if isinstance(expression, nodes.NameExpr):
-        return (expression.name,)
-    if isinstance(expression, nodes.AssignmentExpr):
-        return (expression.target.name,)
-    if isinstance(expression, nodes.MemberExpr) and (owner := path_of(expression.expr)):
-        return (*owner, expression.name)
-    return None
 
 
 @dataclass
@@ -43,12 +30,20 @@ class State:
     """In an `__init__`, its `self`: there, an attribute exists only once it is assigned."""
 
     def copy(self) -> "State":
-        return replace(self, variables=dict(self.variables))
+        return State(**{**vars(self), "variables": dict(self.variables)})
 
     def assume(self, facts: Iterable[Fact]) -> None:
         if new := tuple(facts):
             self.assumed += new
             self.facts = self.facts.assuming(new)
+
+    def doubt_checks(self, start: "State", end: "State") -> None:
+        """Puts in doubt what was checked between two states, in code that may not have run."""
+        checked = (
+            fact for fact in end.assumed[len(start.assumed) :] if not isinstance(fact, Spelling)
+        )
+        solved = Facts().assuming(checked).sizes
+        self.assume(Doubt(Size.named(name)) for name in solved if name not in self.facts.sizes)
 
     def assign(self, path: Path, value: Value) -> None:
         """Also forgets the attributes of what was there before."""

@@ -5,19 +5,23 @@ from mypy.operators import op_methods
 from mypy.server.subexpr import get_subexpressions
 
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.facts import weakened
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain.declared import Plain
-from ..domain.values import Series, Value, present
+from ..domain.values import Condition, OneOf, Series, Table, Value, present
+from ..syntax.statements import changed_by, path_of
 from . import containers, functions, loops, operators
 from .assignment import assign
-from .conditions import doubts_about, split
+from .conditions import split
 from .frame import Arguments, Frame
-from .state import State, merge, path_of
+from .patterns import run_match
+from .state import State, merge
 
 
 def execute(frame: Frame, statement: nodes.Statement) -> None:
+    if reflected := frame.file.writes.reflected.get(statement):
+        _forget_fields(frame, reflected)
     match statement:
         case nodes.AssignmentStmt():
             _assignment(frame, statement)
@@ -51,13 +55,19 @@ def execute(frame: Frame, statement: nodes.Statement) -> None:
         case nodes.TryStmt():
             _try(frame, statement)
         case nodes.MatchStmt():
-            _match(frame, statement)
+            run_match(frame, statement)
         case nodes.DelStmt(expr=target):
             for part in target.items if isinstance(target, nodes.TupleExpr) else [target]:
                 if isinstance(part, nodes.IndexExpr):
                     containers.delete(frame, frame.evaluate(part.base))
         case nodes.FuncDef() | nodes.Decorator() | nodes.OverloadedFuncDef():
             frame.define(statement)
+
+
+def _forget_fields(frame: Frame, owner: nodes.Expression) -> None:
+    """An object that is being built has the attributes that its `__init__` spells out."""
+    if path_of(owner) != (frame.state.building,):
+        frame.forget_object(frame.evaluate(owner))
 
 
 def _assignment(frame: Frame, statement: nodes.AssignmentStmt) -> None:
@@ -82,11 +92,21 @@ def _update(frame: Frame, statement: nodes.OperatorAssignmentStmt) -> None:
         frame.call_method(old, f"__i{op_methods[sign][2:]}", operators.as_operand(operand))
     elif isinstance(old, Series) and old.identity and sign == "+":
         containers.series_method(frame, old, "extend", Arguments((operand,)))
+        _store_again(frame, statement.lvalue)
+    elif isinstance(old, Table) and sign == "|":
+        containers.table_method(frame, old, "update", Arguments((operand,)))
+        _store_again(frame, statement.lvalue)
     else:
         new: Value = OPAQUE
         with frame.reporting():
             new = operators.binary(frame, sign, old, operand)
         assign(frame, statement.lvalue, new)
+
+
+def _store_again(frame: Frame, target: nodes.Expression) -> None:
+    """So that the class's summary learns of a change in place."""
+    if isinstance(target, nodes.MemberExpr):
+        assign(frame, target, frame.evaluate(target))
 
 
 def _assert(frame: Frame, expression: nodes.Expression) -> None:
@@ -111,20 +131,43 @@ def _jump(frame: Frame, destination: list[State]) -> None:
     frame.jumps += 1
 
 
-def _run(frame: Frame, state: State, block: nodes.Block | None, is_undecided: bool = True) -> State:
-    frame.state = state
-    if block is not None:
-        state.is_reachable &= not block.is_unreachable
-        with frame.doubting(is_undecided):
-            frame.execute(block.body)
-    return frame.state
-
-
 def _if(frame: Frame, statement: nodes.IfStmt) -> None:
     condition = split(frame, statement.expr[0])
-    is_undecided = condition.is_undecided
-    taken = _run(frame, condition.if_true, statement.body[0], is_undecided)
-    frame.state = merge([taken, _run(frame, condition.if_false, statement.else_body, is_undecided)])
+    if not condition.is_undecided:
+        taken = frame.branch(condition.if_true, statement.body[0], False)
+        frame.state = merge([taken, frame.branch(condition.if_false, statement.else_body, False)])
+        return
+    starts = condition.if_true.copy(), condition.if_false.copy()
+    blocks = statement.body[0], statement.else_body
+    ends = [frame.branch(start.copy(), block) for start, block in zip(starts, blocks, strict=True)]
+    frame.state = merge(ends)
+    if all(end.is_reachable for end in ends) and not _is_flag(frame, statement.expr[0]):
+        # The same condition may be tested again, by code that relies on what a branch checked.
+        for start, end in zip(starts, ends, strict=True):
+            frame.state.doubt_checks(start, end)
+    if _notes_a_problem(statement.body[0]):
+        frame.state.assume(weakened(starts[1].assumed[len(frame.state.assumed) :]))
+
+
+def _is_flag(frame: Frame, test: nodes.Expression) -> bool:
+    """Whether a condition is one that brings its branch's facts back when it is tested again."""
+    match test:
+        case nodes.UnaryExpr(op="not", expr=inner):
+            return _is_flag(frame, inner)
+        case nodes.ComparisonExpr(operators=["is" | "is not"], operands=[subject, _]):
+            return bool(path_of(subject)) and isinstance(frame.latest.get(subject), OneOf)
+    return bool(path_of(test)) and isinstance(frame.latest.get(test), Condition)
+
+
+def _notes_a_problem(block: nodes.Block) -> bool:
+    """`problems.append("the lengths differ")`, to be raised with the others."""
+    match block.body:
+        case [nodes.ExpressionStmt(expr=nodes.CallExpr(args=[note]) as call)] if changed_by(call):
+            is_formatted = isinstance(note, nodes.CallExpr) and isinstance(
+                getattr(note.callee, "expr", None), nodes.StrExpr
+            )
+            return is_formatted or isinstance(note, nodes.StrExpr)
+    return False
 
 
 def _with(frame: Frame, body: nodes.Block) -> None:
@@ -141,44 +184,14 @@ def _try(frame: Frame, statement: nodes.TryStmt) -> None:
     frame.execute(statement.body.body)
     frame.interruptions.pop()
     interrupted = merge(interruptions)
-    ends = [_run(frame, frame.state, statement.else_body, is_undecided=False)]
+    ends = [frame.branch(frame.state, statement.else_body, is_undecided=False)]
     for name, handler in zip(statement.vars, statement.handlers, strict=True):
         frame.state = interrupted.copy()
         if name:
             assign(frame, name, OPAQUE)
-        ends.append(_run(frame, frame.state, handler))
+        ends.append(frame.branch(frame.state, handler))
     frame.state = merge(ends)
     if statement.finally_body:
         goes_on = frame.state.is_reachable
-        _run(frame, frame.state if goes_on else interrupted, statement.finally_body, False)
+        frame.branch(frame.state if goes_on else interrupted, statement.finally_body, False)
         frame.state.is_reachable &= goes_on
-
-
-def _match(frame: Frame, statement: nodes.MatchStmt) -> None:
-    """Patterns are not followed, so whatever they test or capture becomes unknown."""
-    subject = frame.evaluate(statement.subject)
-    tested = [frame.latest.get(part, OPAQUE) for part in get_subexpressions(statement.subject)]
-    before = frame.state
-    ends = [before]
-    for pattern, guard, body in zip(
-        statement.patterns, statement.guards, statement.bodies, strict=True
-    ):
-        frame.state = before.copy()
-        frame.state.assume(fact for value in (subject, *tested) for fact in doubts_about(value))
-        if (path := path_of(statement.subject)) and not isinstance(subject, Size | TensorType):
-            frame.state.assign(path, OPAQUE)
-        for name in _captures(pattern):
-            assign(frame, name, OPAQUE)
-        ends.append(_run(frame, split(frame, guard).if_true if guard else frame.state, body))
-    frame.state = merge(ends)
-
-
-def _captures(pattern: nodes.Node) -> list[nodes.NameExpr]:
-    parts = get_subexpressions(pattern)
-    return [
-        part
-        for part in parts
-        if isinstance(part, nodes.NameExpr)
-        and isinstance(part.node, nodes.Var)
-        and part.kind == nodes.LDEF
-    ]

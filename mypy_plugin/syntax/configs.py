@@ -1,14 +1,14 @@
 """What a model may take from a file without tensors: integer constants, configs and helpers."""
 
-from mypy import nodes, types
+from mypy import nodes
 
-from .statements import statements_in, targets_of
+from .statements import functions_in
 
 
 def holds_any(tree: nodes.MypyFile) -> bool:
     """A quick look, which spares most such files any further work."""
     return any(
-        is_config(statement.info)
+        is_config(statement.info) or any(map(is_helper, statement.defs.body))
         if isinstance(statement, nodes.ClassDef)
         else may_be_constant(statement) or is_helper(statement)
         for statement in tree.defs
@@ -23,15 +23,15 @@ def is_config(info: nodes.TypeInfo) -> bool:
 
 
 def is_helper(statement: nodes.Statement) -> bool:
-    """A function that returns None, and may check sizes or change a config."""
-    if not isinstance(statement, nodes.FuncDef):
-        return False
-    signature = statement.type
-    result = signature.ret_type if isinstance(signature, types.CallableType) else None
-    return isinstance(types.get_proper_type(result), types.NoneType) and any(
-        isinstance(inner, nodes.AssertStmt | nodes.RaiseStmt)
-        or any(isinstance(target, nodes.MemberExpr) for target in targets_of(inner))
-        for inner in statements_in(statement.body.body)
+    """A function that may check or compute sizes, or change a config. A stub's has no body."""
+    return any(f.arguments and not _is_blank(f.body) for f in functions_in(statement)[-1:])
+
+
+def _is_blank(body: nodes.Block) -> bool:
+    return all(
+        isinstance(statement, nodes.PassStmt)
+        or isinstance(getattr(statement, "expr", None), nodes.EllipsisExpr | nodes.StrExpr)
+        for statement in body.body
     )
 
 

@@ -23,6 +23,8 @@ class Index:
     def __init__(self, tree: nodes.MypyFile) -> None:
         self.top_level: Scope = ChainMap()
         self.classes: dict[str, nodes.ClassDef] = {}
+        self.subclasses: dict[str, list[nodes.ClassDef]] = {}
+        """By the full name of each base."""
         self.functions: dict[str, nodes.Statement] = {}
         """Those of the top level and of classes, by full name."""
         self.bodies: list[nodes.FuncDef] = []
@@ -35,6 +37,8 @@ class Index:
             _define(statement, scope)
             if isinstance(statement, nodes.ClassDef) and statement.info:
                 self.classes[statement.info.fullname] = statement
+                for base in statement.info.mro[1:]:
+                    self.subclasses.setdefault(base.fullname, []).append(statement)
                 inner = self.scopes[statement] = scope.new_child()
                 self._add(statement.defs.body, inner, statement.info.fullname)
             for function in functions_in(statement):

@@ -152,3 +152,13 @@ def _table(config: Config) -> Tensor:
 
 def the_fields_of_a_config_parameter() -> None:
     _table(Config())
+
+
+class BadlyTied(nn.Module):
+    def __init__(self, vocab: int, d: int) -> None:
+        self.embed, self.head = nn.Embedding(vocab, d), nn.Linear(vocab, d)
+        self.head.weight = self.embed.weight  # error: attribute "weight": ... got "vocab d" [shape]
+
+
+def tied_weights() -> None:
+    BadlyTied(5, 3).head(ht.ones((5,)))

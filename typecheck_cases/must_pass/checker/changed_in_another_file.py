@@ -7,7 +7,12 @@ from jaxtyping import Float
 import hesper_typed as ht
 from hesper_typed import Tensor, nn
 from typecheck_cases.must_pass.checker.helpers import set_classes
-from typecheck_cases.must_pass.checker.helpers_without_tensors import widen
+from typecheck_cases.must_pass.checker.helpers_without_tensors import (
+    merge,
+    override,
+    widen,
+    widen_twice,
+)
 
 
 @dataclass
@@ -34,3 +39,24 @@ def a_config() -> None:
     widen(config)
     Model(config)(ht.ones((2, 6)))
     ht.ones((config.d,)).reshape(6)
+
+
+def by_setattr() -> None:
+    config = Config()
+    override(config, d=6)
+    Model(config)(ht.ones((2, 6)))
+
+
+def by_its_dict() -> None:
+    first = Config()
+    merge(first, d=6)
+    Model(first)(ht.ones((2, 6)))
+    second = Config(d=2)
+    second.__dict__.update(d=6)
+    Model(second)(ht.ones((2, 6)))
+
+
+def two_calls_away() -> None:
+    config = Config(d=2)
+    widen_twice(config)
+    Model(config)(ht.ones((2, 8)))
