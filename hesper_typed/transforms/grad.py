@@ -1,6 +1,7 @@
 """`grad` and `value_and_grad`."""
 
 import threading
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import (
@@ -17,7 +18,7 @@ from typing import (
 
 from hesper_typed.graph.build import identity
 from hesper_typed.graph.gradients import backpropagate
-from hesper_typed.graph.node import Node, retaining
+from hesper_typed.graph.node import Node, in_order, retaining
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.shape import Shape
@@ -82,18 +83,22 @@ def value_and_grad(function: Callable[..., Any], *, has_aux: bool = False) -> Ca
     that of a tuple, list, dict or dataclass of these has the same structure.
 
     A tensor counts only as `function` receives it, and is a constant if reached another way. So to
-    train a module, pass the module: its `parameters()` beside a captured module give zeros.
+    train a module, pass the module: its `parameters()` beside a captured module give zeros, and
+    a warning.
     """
 
     @_named_after(function)
     def differentiated(argument: object, /, *args: object, **kwargs: object) -> object:
-        leaves, structure = flatten(argument, (Module,))
-        leaves = [_own_copy(leaf) for leaf in leaves]
+        given, structure = flatten(argument, (Module,))
+        leaves = [_own_copy(leaf) for leaf in given]
         groups = [leaf.parameters() if isinstance(leaf, Module) else leaf for leaf in leaves]
         tensors, layout = flatten(groups)
         with retaining(), _marked(tensors) as sources:
             result = function(rebuild(structure, leaves), *args, **kwargs)
-            nodes = backpropagate(node_of(_loss_in(result, has_aux)), list(sources.values()))
+            loss = node_of(_loss_in(result, has_aux))
+            if not isinstance(argument, Tensor):
+                _warn_if_bypassed(loss, sources.values(), given)
+            nodes = backpropagate(loss, list(sources.values()))
         by_tensor = dict(zip(sources, nodes, strict=True))
         gradients = [None if x is None else Tensor(by_tensor[id(x)]) for x in tensors]
         return result, rebuild(structure, rebuild(layout, gradients))
@@ -179,6 +184,21 @@ def _in_turn(keys: Collection[int]) -> Iterator[None]:
             for key in claimed:
                 _marking_threads.pop(key, None)
             _turns.notify_all()
+
+
+def _warn_if_bypassed(loss: Node, sources: Collection[Node], given: list[object]) -> None:
+    """Zeros are then the right answer, but a model would silently not train."""
+    if any(source.consumers or source is loss for source in sources):
+        return
+    originals = {node_of(leaf) for leaf in given if isinstance(leaf, Tensor)}
+    if not originals.isdisjoint(in_order([loss], is_leaf=originals.__contains__)):
+        warnings.warn(
+            "grad: every gradient is zero, since the function ignores its first argument and "
+            "reaches those tensors another way; pass the module, not its `parameters()`, and "
+            "call the one that the function receives",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def _loss_in(result: object, has_aux: bool) -> Tensor:

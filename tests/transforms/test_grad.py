@@ -150,3 +150,14 @@ def test_an_operation_with_no_gradient_is_named():
 
     with pytest.raises(TypeError, match="Mystery has no gradient"):
         ht.grad(loss)(ht.ones(()))
+
+
+def test_parameters_beside_a_captured_module_draw_a_warning(recwarn):
+    model, x = nn.Linear(3, 1), ht.ones((2, 3))
+    ht.grad(lambda m: m(x).sum())(model)
+    ht.grad(lambda p: (x @ p["weight"].T).sum() + model(x).sum())(model.parameters())
+    ht.grad(lambda p: x.sum())(model.parameters())
+    assert not recwarn
+    with pytest.warns(RuntimeWarning, match="every gradient is zero"):
+        gradients = ht.grad(lambda p: model(x).sum())(model.parameters())
+    assert not gradients["weight"].any()
