@@ -157,7 +157,7 @@ class Port:
         for binding, array in enumerate(arrays, first_binding):
             yield f"@group(0) @binding({binding}) var<{space}> {array}: array<{layout.array}>;"
         if self.dtype is DType.float16 and self.is_writable:
-            yield render("pack_halves").strip()
+            yield render("pack_halves", IS_LAVAPIPE=self._target.simd_lanes > 0).strip()
         for kind in sorted(self._accessors):
             yield self._function(kind, getattr(layout, kind), arrays)
 

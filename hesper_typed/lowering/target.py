@@ -14,7 +14,7 @@ class Target:
     has_int64: bool = False
     has_subgroups: bool = False
     simd_lanes: int = 0
-    """A software rasteriser's subgroup size, or 0 where that is not known."""
+    """lavapipe's subgroup size, and 0 on any other driver."""
     max_binding_bytes: int = 128 << 20
     max_buffer_bytes: int = 256 << 20
     max_storage_buffers: int = 8

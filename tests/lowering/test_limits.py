@@ -147,11 +147,12 @@ def test_a_count_past_32_bits_is_refused():
 
 
 @pytest.mark.parametrize("elements", ["scalar", "vector"])
-def test_every_float16_value_survives_a_copy(elements):
+@pytest.mark.parametrize("portable", [False, True])
+def test_every_float16_value_survives_a_copy(elements, portable):
     halves = array(
         np.arange(1 << 16).astype(np.uint16).view(np.float16).reshape(256, 256), "float16"
     )
-    check([build.transpose(halves)], variants=(("elements", elements),))
+    check([build.transpose(halves)], portable=portable, variants=(("elements", elements),))
 
 
 def test_fusing_does_not_cancel_what_would_have_been_nan():

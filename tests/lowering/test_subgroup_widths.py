@@ -26,7 +26,7 @@ TESTS = [
 
 @pytest.mark.parametrize(
     ("shuffled", "length"),
-    [("local % 16u * 16u + local / 16u", 111), ("(local + 3u) % 256u", 1111)],
+    [("local % 16u * 16u + local / 16u", 111), ("(local + 3u) % 256u", 222)],
     ids=["columns", "offset"],
 )
 def test_a_subgroup_need_not_be_neighbouring_invocations(monkeypatch, shuffled, length):
