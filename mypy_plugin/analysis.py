@@ -47,9 +47,8 @@ class Analysis:
         index = Index(tree)
         symbols = Symbols(modules, index.classes, summarise)
         reader = AnnotationReader(tree, index, symbols, options, self._note_mistake)
-        self.file = File(
-            tree, index, WriteFinder(tree), symbols, reader, options.check_untyped_defs
-        )
+        writes = WriteFinder(tree, lambda function: has_tensors or configs.is_read(function))
+        self.file = File(tree, index, writes, symbols, reader, options.check_untyped_defs)
         self._summaries: dict[str, Summary | None] = {}
         self._top_level: Interpreter | None = None
 
@@ -114,8 +113,9 @@ class Analysis:
         elif (statement := index.functions.get(name)) and self._is_of_use(owner):
             self._summaries[name] = summary = summarising.signature_summary(file, statement)
             self._summaries[name] = summary = summarising.with_effects(file, statement, summary)
-            self._summaries[name] = summarising.with_result(file, statement, summary)
-        elif statement and configs.is_helper(statement):
+            if self._has_tensors or summarising.is_sized(file, summary.overloads[0].result):
+                self._summaries[name] = summarising.with_result(file, statement, summary)
+        elif statement and configs.is_helper(statement) and "@" not in owner:
             self._summaries[name] = summarising.helper_summary(file, statement)
         elif owner in index.classes:
             self.summary(owner)
@@ -144,7 +144,8 @@ class Analysis:
         definition = self.file.index.classes.get(owner)
         if definition is None:
             return self._has_tensors
-        is_config = configs.is_config(definition.info)
+        # One inside a function is out of other files' reach.
+        is_config = configs.is_config(definition.info) and "@" not in owner
         return not definition.info.is_enum and (self._has_tensors or is_config)
 
     def _note_mistake(self, node: nodes.Context, mistake: Exception) -> None:

@@ -10,6 +10,7 @@ CODES: Final = {
         ("shape", "Check the shapes of tensors", True),
         ("dtype", "Check the dtypes of tensors", True),
         ("shape-order", "Check that a reshape does not scramble named axes", True),
+        ("lost-write", "Check that an assignment does not go to a temporary tensor", True),
         ("shape-outer", "Check that a broadcast does not repeat a named axis", False),
         ("shape-unknown", "Report where an annotated function loses track of a shape", False),
     ]

@@ -38,12 +38,7 @@ def mistakes_in_calls(frames: Sequence[Frame]) -> Iterator[Diagnostic]:
     for frame in frames:
         is_start = frame.function is None or frame.function.fullname not in inner
         is_right_so_far = not (_is_wrong(frame) or frame.called & wrong)
-        if (
-            is_start
-            and is_right_so_far
-            and not _expects_errors(frame)
-            and frame.called & course.functions
-        ):
+        if is_start and is_right_so_far and frame.called & course.functions:
             for found in Follower.start(replace(frame.file, globals={}), frame.function, course)[
                 :1
             ]:
@@ -56,11 +51,6 @@ def _is_script(frame: Frame) -> bool:
     """One such as `main` takes and gives nothing, so it is a start even where it is called."""
     is_given_nothing = frame.function is not None and not frame.function.arguments
     return is_given_nothing and all(value is None for value, _ in frame.returns)
-
-
-def _expects_errors(frame: Frame) -> bool:
-    """A test may make a mistake on purpose, under `pytest.raises` or `assertRaises`."""
-    return any("raises" in getattr(call.callee, "name", "").lower() for call in frame.writes.calls)
 
 
 def _with_callers(found: set[str], frames: dict[str, Frame]) -> set[str]:

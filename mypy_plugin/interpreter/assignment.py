@@ -36,6 +36,7 @@ from .objects import declared_attribute, is_dataclass, is_property, matcher_with
 
 # With any other weight, tied or not, every call of the layer fails.
 _WEIGHT: Final = Annotation(parse("out_features in_features"), ANY_DTYPE)
+_VIEWS: Final = ("flatten", "reshape", "squeeze", "swapaxes", "transpose")
 # Each unknown size of a variable at least equals itself.
 _IDENTIFYING: Final = Rewriter(
     lambda size: Size.fresh() if size == UNKNOWN else size, lambda batch: Shape([batch])
@@ -58,6 +59,7 @@ def assign(frame: Frame, target: nodes.Expression, value: Value, is_declared: bo
             case nodes.IndexExpr(base=base, index=index):
                 containers.store(frame, frame.evaluate(base), frame.evaluate(index), value)
                 check_contents(frame, base)
+                check_lasting(frame, base)
             case nodes.TupleExpr(items=targets) | nodes.ListExpr(items=targets):
                 for inner, item in zip(targets, _unpack(frame, targets, value), strict=True):
                     assign(frame, inner, item, is_declared)
@@ -75,6 +77,23 @@ def check_contents(frame: Frame, container: nodes.Expression) -> None:
         subject = f'variable "{".".join(path)}"'
         frame.state.variables[path] = _enforce(
             matcher, subject, frame.declared[path], under(frame.state.facts, value)
+        )
+
+
+def check_lasting(frame: Frame, written: nodes.Expression) -> None:
+    """What would be a view in NumPy is a copy here, so that a write to it changes nothing."""
+    match written:
+        case nodes.IndexExpr(base=source) | nodes.MemberExpr(name="T" | "mT", expr=source):
+            pass
+        case nodes.CallExpr(callee=nodes.MemberExpr(name=name, expr=source)) if name in _VIEWS:
+            pass
+        case _:
+            return
+    if isinstance(present(frame.latest.get(source)), TensorType):
+        frame.report(
+            "lost-write",
+            "this assigns to a temporary copy, and leaves the tensor as it is; "
+            "index the tensor itself, once, as in `x[i, j] = v`",
         )
 
 

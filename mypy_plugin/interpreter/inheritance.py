@@ -60,4 +60,6 @@ def is_redefined(frame: Frame, class_name: str, name: str) -> bool:
 def _assigned_in(frame: Frame, definition: nodes.ClassDef) -> set[str]:
     methods = (method for member in definition.defs.body for method in functions_in(member))
     writes = frame.file.writes.by_function
-    return {name for method in methods for name in writes[method].own_attributes}
+    return {
+        name for method in methods if method in writes for name in writes[method].own_attributes
+    }

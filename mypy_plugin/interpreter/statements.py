@@ -10,9 +10,10 @@ from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain.declared import Plain
 from ..domain.values import Condition, OneOf, Series, Table, Value, present
+from ..syntax.handlers import expected_codes
 from ..syntax.statements import changed_by, path_of
 from . import containers, functions, loops, operators
-from .assignment import assign
+from .assignment import assign, check_lasting
 from .conditions import split
 from .frame import Arguments, Frame
 from .patterns import run_match
@@ -47,11 +48,7 @@ def execute(frame: Frame, statement: nodes.Statement) -> None:
         case nodes.ContinueStmt() if frame.loops:
             _jump(frame, frame.loops[-1].continues)
         case nodes.WithStmt():
-            for expression, target in zip(statement.expr, statement.target, strict=True):
-                frame.evaluate(expression)
-                if target:
-                    assign(frame, target, OPAQUE)
-            _with(frame, statement.body)
+            _with(frame, statement)
         case nodes.TryStmt():
             _try(frame, statement)
         case nodes.MatchStmt():
@@ -90,6 +87,8 @@ def _update(frame: Frame, statement: nodes.OperatorAssignmentStmt) -> None:
     old, operand = present(frame.evaluate(statement.lvalue)), frame.evaluate(statement.rvalue)
     if isinstance(old, TensorType) and sign != "@":
         frame.call_method(old, f"__i{op_methods[sign][2:]}", operators.as_operand(operand))
+        if isinstance(statement.lvalue, nodes.IndexExpr):
+            check_lasting(frame, statement.lvalue.base)
     elif isinstance(old, Series) and old.identity and sign == "+":
         containers.series_method(frame, old, "extend", Arguments((operand,)))
         _store_again(frame, statement.lvalue)
@@ -170,18 +169,29 @@ def _notes_a_problem(block: nodes.Block) -> bool:
     return False
 
 
-def _with(frame: Frame, body: nodes.Block) -> None:
+def _with(frame: Frame, statement: nodes.WithStmt) -> None:
     """A context that swallows what its body raises goes on from before it."""
+    for expression, target in zip(statement.expr, statement.target, strict=True):
+        frame.evaluate(expression)
+        if target:
+            assign(frame, target, OPAQUE)
     before, jumps = frame.state.copy(), frame.jumps
-    frame.execute(body.body)
+    _guarded_body(frame, statement)
     if not frame.state.is_reachable and jumps == frame.jumps:
         frame.state = before
+
+
+def _guarded_body(frame: Frame, statement: nodes.TryStmt | nodes.WithStmt) -> None:
+    expected = expected_codes(statement)
+    with frame.withholding() as found:
+        frame.execute(statement.body.body)
+    frame.diagnostics += [diagnostic for diagnostic in found if diagnostic.code not in expected]
 
 
 def _try(frame: Frame, statement: nodes.TryStmt) -> None:
     interruptions = [frame.state.copy()]
     frame.interruptions.append(interruptions)
-    frame.execute(statement.body.body)
+    _guarded_body(frame, statement)
     frame.interruptions.pop()
     interrupted = merge(interruptions)
     ends = [frame.branch(frame.state, statement.else_body, is_undecided=False)]

@@ -108,17 +108,19 @@ def helper_summary(file: File, statement: nodes.Statement) -> FunctionSummary | 
     plain = signature_summary(file, statement)
     summary = with_effects(file, statement, plain)
     result = plain.overloads[0].result
-    if plain.access is Access.FUNCTION and _is_sized(file, result):
+    if plain.access is Access.FUNCTION and is_sized(file, result):
         summary = with_result(file, statement, summary)
     is_telling = summary.effects != plain.effects or summary.overloads != plain.overloads
     return summary if is_telling or holds_sizes(summary.result) else None
 
 
-def _is_sized(file: File, declared: Declared) -> bool:
+def is_sized(file: File, declared: Declared) -> bool:
     if isinstance(declared, InstanceOf):
         info = file.symbols.info(declared.class_name)
         return info is not None and is_config(info)
-    return declared is Plain.INT or any(_is_sized(file, part) for part in parts_of(declared))
+    return declared in (Plain.INT, Plain.SELF) or any(
+        is_sized(file, part) for part in parts_of(declared)
+    )
 
 
 def returned(frame: Interpreter) -> Value:

@@ -1,6 +1,8 @@
 """What a model may take from a file without tensors: integer constants, configs and helpers."""
 
-from mypy import nodes
+from collections.abc import Sequence
+
+from mypy import nodes, types
 
 from .statements import functions_in
 
@@ -24,7 +26,38 @@ def is_config(info: nodes.TypeInfo) -> bool:
 
 def is_helper(statement: nodes.Statement) -> bool:
     """A function that may check or compute sizes, or change a config. A stub's has no body."""
-    return any(f.arguments and not _is_blank(f.body) for f in functions_in(statement)[-1:])
+    return any(_takes_sizes(f) and not _is_blank(f.body) for f in functions_in(statement)[-1:])
+
+
+def is_read(function: nodes.FuncDef) -> bool:
+    return is_config(function.info) or _takes_sizes(function)
+
+
+def _takes_sizes(function: nodes.FuncDef) -> bool:
+    """A `bool` counts where it comes first, as in `require(n == m, message)`."""
+    skipped = int(bool(function.info) and not function.is_static)
+    if not isinstance(function.type, types.CallableType):
+        return len(function.arguments) > skipped
+    parameters = function.type.arg_types[skipped:]
+    return any(map(_may_be_sized, parameters)) or any(
+        types.is_named_instance(first, "builtins.bool") for first in parameters[:1]
+    )
+
+
+def _may_be_sized(analysed: types.Type, depth: int = 3) -> bool:
+    parts: Sequence[types.Type] = ()
+    match proper := types.get_proper_type(analysed):
+        case types.AnyType() | types.TypeVarType():
+            return True
+        case types.Instance(type=info) if info.module_name in ("builtins", "typing"):
+            if info.name in ("int", "float", "object"):
+                return True
+            parts = proper.args
+        case types.Instance(type=info):
+            return info.is_protocol or is_config(info)
+        case types.UnionType() | types.TupleType():
+            parts = proper.items
+    return depth > 0 and any(_may_be_sized(part, depth - 1) for part in parts)
 
 
 def _is_blank(body: nodes.Block) -> bool:

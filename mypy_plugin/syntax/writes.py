@@ -1,6 +1,7 @@
 """Finds what each scope assigns to, changes in place and calls."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -45,9 +46,11 @@ class Writes:
 
 
 class WriteFinder:
-    """Scans a file once, and keeps each function's `Writes`."""
+    """Scans a file once, and keeps each function's `Writes`: none, unless it `is_read`."""
 
-    def __init__(self, tree: nodes.MypyFile) -> None:
+    def __init__(self, tree: nodes.MypyFile, is_read: Callable[[nodes.FuncDef], bool]) -> None:
+        self._is_read = is_read
+        self._depth = 0
         self.by_function: dict[nodes.FuncDef, Writes] = {}
         self.top_level = Writes()
         self.rebound_attributes: set[str] = set()
@@ -119,9 +122,13 @@ class WriteFinder:
     def _scan_function(self, function: nodes.FuncDef, outer: Writes) -> None:
         parameters = [argument.variable.name for argument in function.arguments]
         writes = self.by_function[function] = Writes(Counter(parameters))
+        if not (self._depth or self._is_read(function)):
+            return
         is_method = bool(function.info and parameters and not function.is_static)
         is_building = function.name in BUILDERS
+        self._depth += 1
         self._scan(function.body.body, writes, parameters[0] if is_method else None, weight=1)
+        self._depth -= 1
         _note_aliases(function, writes)
         if is_method and not is_building and self._sets_by_name(function, parameters[0]):
             writes.other_attributes.add(ANY_ATTRIBUTE)

@@ -127,3 +127,10 @@ def an_item_for_an_annotated_list(x: Float[Tensor, "n d"]) -> list[Float[Tensor,
     rows: list[Float[Tensor, " d"]] = []
     rows.append(x[:, 0])  # error: item 0 of variable "rows": expected "d", got "n" [shape]
     return rows
+
+
+def a_handler_for_something_else(x: Float[Tensor, "n d"]) -> Tensor:
+    try:
+        return x @ x  # error: [shape]
+    except KeyError:
+        return x

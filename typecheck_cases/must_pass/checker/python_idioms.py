@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import operator
+import unittest
 from collections.abc import Callable
 
 from jaxtyping import Float
@@ -72,6 +73,15 @@ def a_list_changed_by_a_lambda(x: Matrix) -> Tensor:
     hook: Callable[[Tensor], None] = lambda y: seen.append(y)  # noqa: E731
     hook(x)
     return ht.stack(seen).reshape(2, *x.shape)
+
+
+def a_mistake_that_is_handled(x: Matrix) -> Tensor:
+    with unittest.TestCase().assertRaises(ht.DTypeError):
+        _mixed = x + x.astype(ht.int32)
+    try:
+        return x @ x
+    except (KeyError, ht.ShapeError):
+        return x @ x.T
 
 
 def merged_dicts(x: Matrix) -> Tensor:
