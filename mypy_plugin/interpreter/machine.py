@@ -50,6 +50,7 @@ from .object_models import replace_fields
 from .operations import first_success
 from .parameters import written_integers
 from .state import State
+from .strings import string_method
 
 # Lambdas that call each other are followed this far.
 MAX_LAMBDA_DEPTH: Final = 4
@@ -207,6 +208,8 @@ class Interpreter(Frame):
         receiver, name, owner = method.receiver, method.name, method.owner
         if isinstance(receiver, Series):
             return containers.series_method(self, receiver, name, arguments)
+        if isinstance(receiver, str):
+            return string_method(receiver, name, arguments)
         if isinstance(receiver, Table):
             return containers.table_method(self, receiver, name, arguments)
         if isinstance(receiver, TensorType) and name == "expect":

@@ -50,6 +50,8 @@ def attribute(frame: Frame, owner: Value, name: str) -> Value:
             return _class_attribute(frame, owner, names.TENSOR, name)
         case Series() | Table():
             return Method(owner, name)
+        case str() if name in ("format", "join"):
+            return Method(owner, name)
         case frozenset() if name == "itemsize":
             return UNKNOWN
         case Reference(fullname):

@@ -84,6 +84,11 @@ def a_mistake_that_is_handled(x: Matrix) -> Tensor:
         return x @ x.T
 
 
+def formatted_keys() -> Tensor:
+    rows = {f"row{i}": ht.ones((i,)) for i in range(3)}
+    return rows["row2"]  # shape: 2
+
+
 def merged_dicts(x: Matrix) -> Tensor:
     batch = alias = {"x": x}
     batch |= {"x": x.T}
