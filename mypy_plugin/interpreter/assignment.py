@@ -26,7 +26,7 @@ from ..domain.rewriting import (
 )
 from ..domain.series import as_shape, unpacked
 from ..domain.values import Instance, Series, Table, Value, present
-from ..syntax.statements import path_of
+from ..syntax.statements import Path, path_of
 from ..syntax.writes import BUILDERS
 from . import containers
 from .conditions import spell_batch
@@ -128,8 +128,9 @@ def _assign_attribute(frame: Frame, target: nodes.MemberExpr, value: Value) -> N
     elif isinstance(owner, Instance):
         declared = declared_attribute(frame, owner, target.name)
         value = _enforce(matcher_within(frame, owner, declared), subject, declared, value)
-        if (owner.class_name, target.name) == (names.LINEAR, "weight"):
-            value = _enforce(matcher_within(frame, owner, _WEIGHT), subject, _WEIGHT, value)
+        # A condition such as `config.tied` may hold only where the sizes agree.
+        if (owner.class_name, target.name) == (names.LINEAR, "weight") and not frame.doubt:
+            _check_weight(frame, owner, path_of(target.expr), value)
     frame.observe(target, value)
     if is_property(frame, owner, target.name):
         return  # Its setter may store anything.
@@ -145,6 +146,16 @@ def _assign_attribute(frame: Frame, target: nodes.MemberExpr, value: Value) -> N
             if not frame.state.is_definition(alias):
                 del frame.state.variables[alias]
         frame.state.assign(path, value)
+
+
+def _check_weight(frame: Frame, layer: Instance, path: Path | None, weight: Value) -> None:
+    """After a mistake the layer is unknown, so that it causes no second one."""
+    try:
+        matcher_within(frame, layer, _WEIGHT).check_each('attribute "weight"', _WEIGHT, weight)
+    except MISTAKES as mistake:
+        frame.report_mistake(mistake)
+        if path:
+            frame.state.assign(path, erased(layer))
 
 
 def _has_called_own(frame: Frame) -> bool:
