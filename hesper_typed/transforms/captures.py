@@ -3,7 +3,7 @@
 import dis
 import functools
 import inspect
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Final, NamedTuple
 
@@ -77,6 +77,16 @@ def methods(kind: type, names: Collection[str]) -> Iterator[object]:
                 yield member
 
 
+def class_variables(kind: type, names: Iterable[str]) -> Iterator[Global]:
+    """Those of these attributes that one of the program's classes holds as plain values."""
+    for name in names:
+        owner = next((base for base in kind.__mro__ if name in vars(base)), None)
+        if owner and is_users(owner.__module__) and not hasattr(vars(owner)[name], "__get__"):
+            yield Global(owner, name)
+            if owner is not kind:  # It may come to have one of its own.
+                yield Global(kind, name)
+
+
 def _is_users_function(function: FunctionType) -> bool:
     return is_users(function.__globals__.get("__name__"))
 
@@ -99,7 +109,8 @@ def _variables(function: FunctionType) -> Iterator[Capture]:
             if value not in visited and is_users(value.__module__):
                 visited.add(value)
                 yield from map(Capture, methods(value, ["__init__", *uses.names("ATTR")]))
-                variables += _class_variables(value, uses)
+                found = class_variables(value, uses.names("ATTR"))
+                variables += [("ATTR", each.name, each) for each in found]
         else:
             yield Capture(variable, (scope, name) in uses.operands)
 
@@ -110,15 +121,6 @@ def _globals(
     for name in uses.names(scope):
         if name in namespace or (scope == "GLOBAL" and (scope, name) in uses.stored):
             yield scope, name, Global(namespace, name)
-
-
-def _class_variables(kind: type, uses: _Uses) -> Iterator[tuple[str, str, Global]]:
-    for name in uses.names("ATTR"):
-        owner = next((base for base in kind.__mro__ if name in vars(base)), None)
-        if owner and is_users(owner.__module__) and not hasattr(vars(owner)[name], "__get__"):
-            yield "ATTR", name, Global(owner, name)
-            if owner is not kind:  # It may come to have one of its own.
-                yield "ATTR", name, Global(kind, name)
 
 
 def _value_of(variable: object) -> object:

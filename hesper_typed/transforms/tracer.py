@@ -15,7 +15,13 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.quantized import stored, with_stored
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.pointer import Pointer, observing
-from hesper_typed.transforms.captures import attribute_names, calls_next, captured_by, methods
+from hesper_typed.transforms.captures import (
+    attribute_names,
+    calls_next,
+    captured_by,
+    class_variables,
+    methods,
+)
 from hesper_typed.transforms.containers import Form, Global, form_of, is_users
 from hesper_typed.transforms.module import Module, watching
 from hesper_typed.transforms.snapshot import Snapshot, token_of
@@ -144,7 +150,7 @@ class _Tracer:
             self._new[id(module)] = module  # It is first touched by its `__init__`.
         if id(module) not in self._new:
             self.capture(module)
-            self._follow_methods([type(module)], [name])
+            self._follow_members([type(module)], [name])
 
     def capture(self, root: object) -> None:
         """Watches `root` from now on, if nothing that is watched reaches it."""
@@ -164,7 +170,7 @@ class _Tracer:
         self._calls_next |= calls_next(function)
         if names := set(attribute_names(function)) - self._attribute_names:
             self._attribute_names |= names
-            self._follow_methods(self._classes, names)
+            self._follow_members(self._classes, names)
 
     def log_signature(self, root: object) -> Hashable | None:
         """The signature of what may be a mere counter or log, and None for anything else."""
@@ -186,10 +192,10 @@ class _Tracer:
             if isinstance(other, np.ndarray):
                 self._arrays.append((other, token_of(other)))
         for kind in dict.fromkeys(map(type, containers)):
-            self._follow_methods([kind], _OPERATORS)
+            self._follow_members([kind], _OPERATORS)
             if is_users(kind.__module__) and not issubclass(kind, Module):
                 self._classes.add(kind)
-                self._follow_methods([kind], self._attribute_names)
+                self._follow_members([kind], self._attribute_names)
 
     def capture_strays(self, result: object) -> None:
         """Earlier tensors that the call returned or stored, and got from where we do not look."""
@@ -217,9 +223,14 @@ class _Tracer:
             if key not in self.stand_ins or stored(node) is not self.stand_ins[key][1]
         ]
 
-    def _follow_methods(self, kinds: Iterable[type], names: Collection[str]) -> None:
-        for method in [method for kind in kinds for method in methods(kind, names)]:
-            self.capture(method)
+    def _follow_members(self, kinds: Iterable[type], names: Collection[str]) -> None:
+        """An instance's methods, and the values that it may read from its class."""
+        plain = [name for name in names if not name.startswith("__")]
+        for kind in list(kinds):
+            for member in [*methods(kind, names), *class_variables(kind, plain)]:
+                self.capture(member)
+                if isinstance(member, Global):
+                    self._operands.add(_key_of(member))
 
 
 def _innermost(function: Any) -> object:

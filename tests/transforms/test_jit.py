@@ -689,3 +689,20 @@ def test_modules_that_differ_only_in_their_attributes_names_are_told_apart():
     one, three = ht.asarray(1.0), ht.asarray(3.0)
     assert difference(Pair(left=one, right=three)).item() == -2
     assert difference(Pair(right=one, left=three)).item() == 2
+
+
+@pytest.mark.parametrize("base", [nn.Module, object])
+def test_a_class_attribute_is_followed_through_an_instance(base):
+    class Scaler(base):
+        scale = 1.0
+
+        def __call__(self, x):
+            return x * self.scale
+
+    scaler = Scaler()
+    scaled = ht.jit(lambda x: scaler(x))
+    assert scaled(ht.ones(())).item() == 1
+    Scaler.scale = 3.0
+    assert scaled(ht.ones(())).item() == 3
+    scaler.scale = 5.0
+    assert scaled(ht.ones(())).item() == 5
