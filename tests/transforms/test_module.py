@@ -1,7 +1,9 @@
 import copy
 import pickle
 import threading
+from collections import deque
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -202,3 +204,13 @@ def test_watching_reports_accesses_before_they_happen_and_only_in_its_own_thread
 def test_slots_are_refused_since_their_tensors_would_be_missed():
     with pytest.raises(TypeError, match="cannot have slots"):
         type("Slotted", (nn.Module,), {"__slots__": ("weight",)})
+
+
+def test_layers_in_other_containers_are_found_or_refused():
+    holder = nn.Module()
+    holder.queue = deque([nn.Linear(2, 2, bias=False)])
+    holder.parts = SimpleNamespace(head=nn.Linear(2, 2, bias=False))
+    assert list(holder.parameters()) == ["queue.0.weight", "parts.head.weight"]
+    holder.others = {nn.Linear(2, 2)}
+    with pytest.raises(TypeError, match="a set has no order"):
+        holder.parameters()
