@@ -64,7 +64,8 @@ def _larger(g: Term, x: Term, y: Term) -> list[Term]:
 
 
 def _angle(g: Term, out: Term, y: Term, x: Term) -> list[Term]:
-    scale = g / (x * x + y * y)
+    square = x * x + y * y
+    scale = g / square.where(square.apply(F.NOT_EQUAL, 0), 1)
     return [scale * x, -scale * y]
 
 

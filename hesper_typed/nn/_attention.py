@@ -53,8 +53,8 @@ def _one_batch_axis(x: Tensor) -> Node:
 def rope(x: Tensor, *, offset: int | Tensor = 0, base: float = 10000.0) -> Tensor:
     """Rotates the two halves of `e` in `*b t e` by angles that grow along `t`.
 
-    `offset` is the first position. As an integer tensor that broadcasts to `*b`, it may change
-    under `jit` without a retrace, and differ between sequences.
+    `offset` is the first position. As an integer tensor it may change under `jit` without a
+    retrace. To differ between sequences, it has an axis for each of `*b`, which may be of size 1.
     """
     if base <= 0:
         raise ValueError(f"rope needs a positive base, got {base}")

@@ -5,6 +5,7 @@ import threading
 import warnings
 from typing import TYPE_CHECKING, Final
 
+from hesper_typed.runtime.capacity import chosen_limit
 from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Executor
 from hesper_typed.runtime.log import logger
@@ -55,6 +56,7 @@ def _open() -> Executor:
     wanted = os.environ.get("HESPER_DEVICE", "").strip().lower()
     if wanted not in ("", "wgpu", "numpy"):
         raise DeviceError(f"HESPER_DEVICE is {wanted!r}, but must be wgpu or numpy")
+    chosen_limit()  # A mistake in it is no adapter's fault.
     if wanted == "numpy":
         return NumpyExecutor()
     # Importing wgpu is slow, and a program that only traces or checks has no need of it.

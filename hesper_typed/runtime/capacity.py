@@ -15,12 +15,17 @@ _CONTAINER_LIMIT: Final = Path("/sys/fs/cgroup/memory.max")
 
 def memory_limit(device: Device) -> int | None:
     """`HESPER_MEMORY_LIMIT`, or what is known of the device. A GPU is silent until full."""
-    if text := os.environ.get("HESPER_MEMORY_LIMIT", "").strip():
-        if not text.isdecimal():
-            raise DeviceError(f"HESPER_MEMORY_LIMIT={text!r} is not a number of bytes")
-        return int(text)
+    if (chosen := chosen_limit()) is not None:
+        return chosen
     # A software device is granted any amount, and the process is killed when it touches it.
     return _machine_bytes() * 9 // 10 if device.kind == "CPU" else None
+
+
+def chosen_limit() -> int | None:
+    text = os.environ.get("HESPER_MEMORY_LIMIT", "").strip()
+    if text and not text.isdecimal():
+        raise DeviceError(f"HESPER_MEMORY_LIMIT={text!r} is not a number of bytes")
+    return int(text) if text else None
 
 
 def _machine_bytes() -> int:

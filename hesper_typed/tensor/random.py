@@ -71,8 +71,10 @@ def uniform(
         raise DTypeError(f"uniform: the range from {low} to {high} does not fit in {dtype}")
     if not abs(high - low) <= finfo(DType.float32).max:
         raise DTypeError(f"uniform: the distance from {low} to {high} does not fit in float32")
+    if low > high:
+        raise ValueError(f"uniform: low is {low}, which is above high, {high}")
     values = (_open_unit(as_ints(shape)) * (high - low) + low).astype(dtype)
-    if low >= high:
+    if low == high:
         return values
     # Rounding to the dtype can reach `high`.
     bounds = np.array([high, low], dtype.value)
@@ -84,6 +86,8 @@ def normal(
     shape: Sizes = (), dtype: DType | None = None, *, mean: float = 0.0, std: float = 1.0
 ) -> Tensor:
     """Floats from the normal distribution."""
+    if not std >= 0:
+        raise ValueError(f"normal: std must be at least 0, not {std}")
     sizes = as_ints(shape)
     # Box and Muller's transform. The logarithm of a value just below 1 may round up past 0.
     values = sqrt(abs(2 * log(_open_unit(sizes)))) * cos(math.pi * _open_unit(sizes))
@@ -118,6 +122,9 @@ def permutation(n: int, *, dtype: DType | None = None) -> Tensor:
 
 @operation
 def categorical(logits: Tensor, *, dtype: DType | None = None) -> Tensor:
-    """For each row of `*batch classes`, a class drawn with the probabilities `softmax(logits)`."""
+    """For each row of `*batch classes`, a class drawn with the probabilities `softmax(logits)`.
+
+    As with `argmax`, a row that has a NaN gives the first of them, and one that is all `-inf` 0.
+    """
     gumbel = -log(abs(log(_open_unit(logits.shape))) + 1e-20)
     return (logits.astype(DType.float32) + gumbel).argmax(-1).astype(dtype or DType.int32)

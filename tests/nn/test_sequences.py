@@ -107,3 +107,8 @@ def test_a_tensor_is_no_scale_since_its_gradient_would_be_lost():
     x = ht.ones((1, 2, 2))
     with pytest.raises(TypeError, match="multiply `q`"):
         nn.attention(x, x, x, scale=ht.asarray(2.0))
+
+
+def test_rope_never_takes_an_offset_for_each_text_as_one_for_each_head():
+    with pytest.raises(ht.ShapeError, match='"2" needs an axis for each of "2 2"'):
+        nn.rope(ht.ones((2, 2, 5, 8)), offset=ht.asarray([0, 7]))

@@ -60,3 +60,10 @@ def test_categorical_follows_the_softmax():
     shares = np.bincount(ht.random.categorical(logits).numpy()) / COUNT
     np.testing.assert_allclose(shares, chances, atol=0.012)
     assert shares[1] == 0
+
+
+def test_an_impossible_distribution_is_refused():
+    with pytest.raises(ValueError, match="std must be at least 0"):
+        ht.random.normal((2,), std=-1.0)
+    with pytest.raises(ValueError, match="above high"):
+        ht.random.uniform((2,), low=2.0, high=1.0)

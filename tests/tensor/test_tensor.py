@@ -93,7 +93,7 @@ def _write(x, index, value):
         (lambda x: x.sum(2), ht.ShapeError, "sum: axis 2 is out of range"),
         (lambda x: x[0].mT, ht.ShapeError, "mT: "),
         (lambda x: 2.5 * x.argmax(), ht.DTypeError, r"\.astype\(ht.float32\)"),
-        (lambda x: x.argmax() ** -1, ht.DTypeError, "pow: expected floating"),
+        (lambda x: x.argmax() ** -1, ht.DTypeError, "pow: the power -1 of an integer"),
         (lambda x: x[2], IndexError, '2 is out of range for the 2 of "2 3"'),
         (lambda x: x.expect("n n"), ht.ShapeError, "n is 2, not 3"),
         (lambda x: x + np.ones(3), TypeError, "cannot be an ndarray; .* `ht.asarray`"),

@@ -161,3 +161,8 @@ def test_parameters_beside_a_captured_module_draw_a_warning(recwarn):
     with pytest.warns(RuntimeWarning, match="every gradient is zero"):
         gradients = ht.grad(lambda p: model(x).sum())(model.parameters())
     assert not gradients["weight"].any()
+
+
+def test_the_angle_of_the_origin_has_no_slope():
+    gradient = ht.grad(lambda point: ht.atan2(point[0], point[1]))(ht.zeros((2,)))
+    assert gradient.tolist() == [0, 0]

@@ -150,8 +150,14 @@ def product(x1: Operand, x2: Operand) -> TensorType:
 @rule("pow", x1=read_operand, x2=read_operand)
 def power(x1: Operand, x2: Operand) -> TensorType:
     """A negative power of an integer is a fraction, so it needs floats."""
-    is_negative = isinstance(x2, Size) and x2.value is not None and x2.value < 0
-    return _binary(FLOATING if is_negative else NUMERIC)(x1, x2)
+    result = _binary(NUMERIC)(x1, x2)
+    if isinstance(x2, Size) and x2.value is not None and x2.value < 0:
+        if not result.dtypes & FLOATING:
+            raise DTypeError(
+                f"the power {x2.value} of an integer is a fraction", "use `.astype(ht.float32)`"
+            )
+        return _binary(FLOATING)(x1, x2)
+    return result
 
 
 @rule("round", x=read_tensor, decimals=read_size)

@@ -107,6 +107,11 @@ def rope(x: TensorType, *, offset: Value = None, base: object = None) -> TensorT
         with about("offset"):
             if require(offset, INTEGER).shape.count.value != 1:
                 stretch(offset.shape, batch)
+                # Lined up from the right, one offset for each text would go to each head.
+                if 0 < (offset.shape.rank or 0) < (batch.rank or 0):
+                    raise ShapeError(
+                        f"{offset.shape} needs an axis for each of {batch}", "add `[:, None]`"
+                    )
     return TensorType(x.shape, floating(x))
 
 
