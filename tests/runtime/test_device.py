@@ -247,6 +247,7 @@ def test_an_interrupted_read_leaves_the_device_usable(monkeypatch):
         assert x.tolist() == [1, 2, 3]
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_during_a_write_in_place_loses_nothing(device_memory, monkeypatch):
     x = ht.arange(1000)
     ht.eval(x)
@@ -266,6 +267,7 @@ def test_ctrl_c_during_a_write_in_place_loses_nothing(device_memory, monkeypatch
     assert signal.getsignal(signal.SIGINT) is handler
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_does_not_wait_for_lowering(monkeypatch):
     reached = []
 

@@ -648,6 +648,7 @@ def test_a_jitted_module_is_still_a_module():
 
 
 @pytest.mark.parametrize("moment", ["program", "assign"])
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_waits_until_every_write_has_happened(moment, monkeypatch):
     first, second = vector(0, 0), vector(0, 0)
 
