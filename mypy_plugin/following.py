@@ -30,18 +30,17 @@ def mistakes_in_calls(frames: Sequence[Frame]) -> Iterator[Diagnostic]:
     by_name = {frame.function.fullname: frame for frame in frames if frame.function}
     called = {name for frame in frames for name in frame.called if name in by_name}
     scripts = {name for name, frame in by_name.items() if _is_script(frame)}
-    vague = _with_callers({n for n in called - scripts if _has_lost_track(by_name[n])}, by_name)
+    inner = called - scripts
+    vague = _with_callers({name for name in inner if _has_lost_track(by_name[name])}, by_name)
     wrong = _with_callers({name for name, frame in by_name.items() if _is_wrong(frame)}, by_name)
     course = Course(vague - scripts, VISITS + VISITS_PER_FUNCTION * len(frames))
-    inner = called - scripts
     reported: set[nodes.Context] = set()
     for frame in frames:
         is_start = frame.function is None or frame.function.fullname not in inner
         is_right_so_far = not (_is_wrong(frame) or frame.called & wrong)
         if is_start and is_right_so_far and frame.called & course.functions:
-            for found in Follower.start(replace(frame.file, globals={}), frame.function, course)[
-                :1
-            ]:
+            mistakes = Follower.start(replace(frame.file, globals={}), frame.function, course)
+            for found in mistakes[:1]:
                 if (place := found.cause or found.node) not in reported:
                     reported.add(place)
                     yield found

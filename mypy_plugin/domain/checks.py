@@ -34,14 +34,18 @@ class Term:
     operands: tuple["Term | Value", ...]
     keywords: Mapping[str, "Term | Value"] = field(default_factory=dict)
 
+    @property
+    def parts(self) -> "tuple[Term | Value, ...]":
+        return (*self.operands, *self.keywords.values())
+
     @cached_property
     def weight(self) -> int:
-        parts = (*self.operands, *self.keywords.values())
-        return 1 + sum(part.weight for part in parts if isinstance(part, Term))
+        return 1 + sum(part.weight for part in self.parts if isinstance(part, Term))
 
     def has(self, step: Step) -> bool:
-        parts = (*self.operands, *self.keywords.values())
-        return self.step is step or any(part.has(step) for part in parts if isinstance(part, Term))
+        return self.step is step or any(
+            part.has(step) for part in self.parts if isinstance(part, Term)
+        )
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ from . import containers
 from .conditions import spell_batch
 from .frame import Frame
 from .matching import Matcher, refine
-from .objects import declared_attribute, is_dataclass, is_property, matcher_within
+from .objects import declared_attribute, has_setter, is_dataclass, matcher_within
 
 # With any other weight, tied or not, every call of the layer fails.
 _WEIGHT: Final = Annotation(parse("out_features in_features"), ANY_DTYPE)
@@ -132,8 +132,8 @@ def _assign_attribute(frame: Frame, target: nodes.MemberExpr, value: Value) -> N
         if (owner.class_name, target.name) == (names.LINEAR, "weight") and not frame.doubt:
             _check_weight(frame, owner, path_of(target.expr), value)
     frame.observe(target, value)
-    if is_property(frame, owner, target.name):
-        return  # Its setter may store anything.
+    if has_setter(frame, owner, target.name):
+        return  # It may store anything.
     if path and path[:-1] == (frame.receiver,):
         if frame.state.building and path in frame.state.variables and _has_called_own(frame):
             value = join(frame.state.variables[path], value)

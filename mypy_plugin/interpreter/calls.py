@@ -12,12 +12,7 @@ from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain import names
-from ..domain.declared import (
-    CallableOf,
-    Parameter,
-    Plain,
-    Signature,
-)
+from ..domain.declared import CallableOf, Parameter, Plain, Signature
 from ..domain.joining import join_all
 from ..domain.rewriting import Rewriter, renewed, tensors_in, without_arguments
 from ..domain.summaries import Access, FunctionSummary, Requirement, filled_with

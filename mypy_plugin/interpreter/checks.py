@@ -80,7 +80,7 @@ def _alternatives(frame: Frame, term: Term | Value, arguments: Mapping[str, Valu
         return [term]
     if term.step is Step.PARAMETER:
         return [arguments.get(str(term.operands[0]), OPAQUE)]
-    parts = [_alternatives(frame, p, arguments) for p in (*term.operands, *term.keywords.values())]
+    parts = [_alternatives(frame, p, arguments) for p in term.parts]
     if term.step is Step.EACH:
         return [item_of([item]) for whole in parts[0] for item in containers.items(frame, whole)]
     count = len(term.operands)

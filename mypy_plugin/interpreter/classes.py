@@ -12,19 +12,8 @@ from hesper_typed.shapes.values import OPAQUE, TensorType
 from ..domain import names
 from ..domain.declared import Declared, Parameter, Plain, Signature
 from ..domain.joining import join, limited
-from ..domain.rewriting import (
-    erased,
-    map_children,
-    substitution,
-    tensors_in,
-    without_contents,
-)
-from ..domain.summaries import (
-    UNKNOWN_FUNCTION,
-    ClassSummary,
-    Effects,
-    FunctionSummary,
-)
+from ..domain.rewriting import erased, map_children, substitution, tensors_in, without_contents
+from ..domain.summaries import UNKNOWN_FUNCTION, ClassSummary, Effects, FunctionSummary
 from ..domain.values import Instance, Table, Value
 from ..syntax.statements import functions_in, statements_in
 from ..syntax.writes import BUILDERS
@@ -33,7 +22,7 @@ from .effects import effects_of
 from .frame import Arguments, File, Frame
 from .machine import Interpreter
 from .parameters import arguments_by_path, instance_by_path
-from .state import State, merge
+from .state import State
 from .summarising import MAX_DEPTH, lasting, requirements_of, signature_summary, with_effects
 
 # Attributes that methods assign from one another have settled after so many rounds, or are unknown.
@@ -160,7 +149,7 @@ def build(
         frame.inherit(Instance(_parent(info).fullname, arguments))
         frame.requirements += summary.constructor.requirements
     frame.run(frame.function.body.body if frame.function else [])
-    return merge(state for _, state in frame.returns) if frame.returns else State()
+    return frame.final_state()
 
 
 def attributes_in(end: State) -> dict[str, Value]:

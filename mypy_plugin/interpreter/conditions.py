@@ -11,16 +11,7 @@ from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain.joining import join, join_all
-from ..domain.values import (
-    Condition,
-    OneOf,
-    Part,
-    Run,
-    Series,
-    Value,
-    options_of,
-    present,
-)
+from ..domain.values import Condition, OneOf, Part, Run, Series, Value, options_of, present
 from ..syntax.statements import path_of
 from . import operators
 from .frame import Frame

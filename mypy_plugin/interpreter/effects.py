@@ -43,7 +43,7 @@ def apply_effects(frame: Frame, effects: Effects, arguments: Mapping[str, Value]
 
 def call_unknown(frame: Frame, arguments: Arguments) -> Value:
     """It may change any list that it is given."""
-    for value in (*arguments.positional, *arguments.keywords.values()):
+    for value in arguments.parts:
         if isinstance(value, Series | Table) and value.identity:
             _forget(frame, value, erased(value))
     return OPAQUE

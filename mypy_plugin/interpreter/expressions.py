@@ -205,7 +205,7 @@ def _call(frame: Frame, expression: nodes.CallExpr) -> Value:
         callee = replace(callee, name=".".join(path))
     result = frame.call(callee, arguments)
     if is_named_as_check(expression.callee) and not _is_read(frame, callee):
-        assume_compared(frame, (*arguments.positional, *arguments.keywords.values()))
+        assume_compared(frame, arguments.parts)
     if isinstance(method := expression.callee, nodes.MemberExpr) and method.name in MUTATORS:
         check_contents(frame, method.expr)
     return under(frame.state.facts, result)

@@ -35,7 +35,7 @@ from ..syntax.annotations import AnnotationReader
 from ..syntax.index import Index, Scope
 from ..syntax.statements import Path
 from ..syntax.writes import WriteFinder, Writes
-from .state import State
+from .state import State, merge
 
 _NO_SIGNATURE: Final = Signature((), Plain.ANY)
 _EXPECTED: Final = "<expected> "
@@ -70,9 +70,13 @@ class Arguments:
         return Arguments((receiver, *self.positional), self.keywords, self.is_open)
 
     @property
+    def parts(self) -> tuple[Part, ...]:
+        return (*self.positional, *self.keywords.values())
+
+    @property
     def first(self) -> Value:
         """By position or by keyword."""
-        first = next(iter((*self.positional, *self.keywords.values())), OPAQUE)
+        first = next(iter(self.parts), OPAQUE)
         return OPAQUE if isinstance(first, Run | Batch) else first
 
 
@@ -265,6 +269,10 @@ class Frame(ABC):
             with self.doubting(is_undecided):
                 self.execute(block.body)
         return self.state
+
+    def final_state(self) -> State:
+        """What holds however the function returns."""
+        return merge(state for _, state in self.returns) if self.returns else State()
 
     def forget_object(self, changed: Value) -> None:
         """For one of which any attribute may have been assigned."""

@@ -8,25 +8,8 @@ from hesper_typed.shapes.values import OPAQUE, Slice
 
 from ..domain.joining import item_of, join, length_of
 from ..domain.rewriting import erased
-from ..domain.series import (
-    MAX_ITEMS,
-    backwards,
-    exact_items,
-    list_of,
-    sliced,
-    tuple_of,
-    zipped,
-)
-from ..domain.values import (
-    Condition,
-    Part,
-    Run,
-    Series,
-    Table,
-    Value,
-    new_identity,
-    present,
-)
+from ..domain.series import MAX_ITEMS, backwards, exact_items, list_of, sliced, tuple_of, zipped
+from ..domain.values import Condition, Part, Run, Series, Table, Value, new_identity, present
 from . import containers, operators
 from .containers import items
 from .frame import Arguments, Frame

@@ -3,12 +3,8 @@
 from collections.abc import Callable
 from typing import Final, TypeAlias
 
-from ..domain.series import (
-    MAX_ITEMS,
-)
-from ..domain.values import (
-    Value,
-)
+from ..domain.series import MAX_ITEMS
+from ..domain.values import Value
 from .frame import Arguments, Frame
 
 Model: TypeAlias = Callable[[Frame, list[Value], Arguments], Value]

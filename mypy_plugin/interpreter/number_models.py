@@ -11,16 +11,8 @@ from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain.joining import item_of
-from ..domain.series import (
-    as_shape,
-)
-from ..domain.values import (
-    FLOAT,
-    Run,
-    Series,
-    Value,
-    as_float,
-)
+from ..domain.series import as_shape
+from ..domain.values import FLOAT, Run, Series, Value, as_float
 from . import operators
 from .containers import items
 from .frame import Arguments, Frame

@@ -3,12 +3,7 @@
 from hesper_typed.shapes.values import OPAQUE
 
 from ..domain.rewriting import erased, renewed
-from ..domain.values import (
-    Instance,
-    Series,
-    Value,
-    Wrapped,
-)
+from ..domain.values import Instance, Series, Value, Wrapped
 from .frame import Arguments, Frame
 from .modelling import ANY_NUMBER, model
 from .objects import fields_of

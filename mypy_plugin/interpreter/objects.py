@@ -83,7 +83,7 @@ def is_dataclass(frame: Frame, value: Value) -> bool:
     return info is not None and any("dataclass" in base.metadata for base in info.mro)
 
 
-def is_property(frame: Frame, owner: Value, name: str) -> bool:
+def has_setter(frame: Frame, owner: Value, name: str) -> bool:
     info = frame.symbols.info(owner.class_name) if isinstance(owner, Instance) else None
     member = info.get(name) if info else None
     return member is not None and isinstance(member.node, nodes.OverloadedFuncDef)

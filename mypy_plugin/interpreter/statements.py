@@ -136,7 +136,7 @@ def _if(frame: Frame, statement: nodes.IfStmt) -> None:
         taken = frame.branch(condition.if_true, statement.body[0], False)
         frame.state = merge([taken, frame.branch(condition.if_false, statement.else_body, False)])
         return
-    starts = condition.if_true.copy(), condition.if_false.copy()
+    starts = condition.if_true, condition.if_false
     blocks = statement.body[0], statement.else_body
     ends = [frame.branch(start.copy(), block) for start, block in zip(starts, blocks, strict=True)]
     frame.state = merge(ends)

@@ -13,12 +13,7 @@ from ..domain import names
 from ..domain.checks import Check, Step, Term
 from ..domain.declared import Declared, InstanceOf, Plain, is_shaped, parts_of
 from ..domain.joining import limited, values_of
-from ..domain.rewriting import (
-    erased,
-    holds_sizes,
-    map_children,
-    tensors_in,
-)
+from ..domain.rewriting import erased, holds_sizes, map_children, tensors_in
 from ..domain.summaries import UNKNOWN_FUNCTION, Access, FunctionSummary, Requirement
 from ..domain.values import Reference, Run, Series, Table, Value
 from ..syntax import analysed
@@ -131,7 +126,7 @@ def returned(frame: Interpreter) -> Value:
 
 def requirements_of(frame: Interpreter, owner: str) -> tuple[Requirement, ...]:
     """What holds however the function returns, and what the objects that it builds assert."""
-    passed = merge(state for _, state in frame.returns).assumed if frame.returns else ()
+    passed = frame.final_state().assumed
     own = [
         Requirement(
             owner, fact, {name: Size.named(name) for name in (*fact.left.names, *fact.right.names)}
