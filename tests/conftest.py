@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -12,3 +13,12 @@ def ctrl_c():
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, inherited)
+
+
+@pytest.fixture
+def no_collector():
+    """For a test that counts bytes, which fall whenever the collector finds tensors in a cycle."""
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()

@@ -68,7 +68,7 @@ def test_takes_another_librarys_buffer_without_a_copy():
     assert np.frombuffer(gpu.device().queue.read_buffer(raw), np.int32).tolist() == [0, 1, 2, 3]
 
 
-def test_a_dropped_buffer_returns_its_memory():
+def test_a_dropped_buffer_returns_its_memory(no_collector):
     before = ht.stats()
     buffer = gpu.Buffer(1 << 20)
     assert ht.stats().live_bytes == before.live_bytes + buffer.nbytes

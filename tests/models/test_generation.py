@@ -47,7 +47,7 @@ def test_a_prompt_is_read_whole_if_its_length_matters(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("sampler", [Sampler(), Sampler(0.8, top_k=20, top_p=0.9)])
-def test_a_token_is_one_submit_and_no_new_memory(llama, sampler):
+def test_a_token_is_one_submit_and_no_new_memory(llama, sampler, no_collector):
     tokens = models.generate(llama, PROMPT, 8, sampler=sampler)
     for _ in range(4):
         next(tokens)

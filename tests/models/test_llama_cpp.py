@@ -57,7 +57,7 @@ def test_q4_k_m_perplexity(smollm2):
     assert ours == pytest.approx(theirs, rel=0.02)
 
 
-def test_q4_k_m_takes_little_more_than_its_file(smollm2):
+def test_q4_k_m_takes_little_more_than_its_file(smollm2, no_collector):
     before = ht.stats().live_bytes
     model, tokenizer = models.load(smollm2), models.load_tokenizer(smollm2)
     prompt = tokenizer.encode_chat([{"role": "user", "content": "What is the capital of France?"}])

@@ -93,7 +93,7 @@ def test_a_jitted_step_is_one_submit_and_a_new_rate_compiles_nothing(rate):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, ht.jit], ids=["eager", "jit"])
-def test_memory_stays_flat_with_dropout_and_batch_norm(wrap):
+def test_memory_stays_flat_with_dropout_and_batch_norm(wrap, no_collector):
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.5))
     optimizer, run, sizes = optim.Adam(), wrap(step), []
     for _ in range(12):

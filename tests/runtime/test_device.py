@@ -30,8 +30,7 @@ from hesper_typed.tensor.pointer import node_of
 
 
 @pytest.fixture
-def device_memory():
-    gc.collect()
+def device_memory(no_collector):
     return backend.wgpu_executor("a test").memory
 
 
@@ -42,7 +41,7 @@ def change_in_stats(action):
     return SimpleNamespace(**{name: after[name] - before[name] for name in after})
 
 
-def test_reading_a_graph_is_one_submit_and_compiles_once():
+def test_reading_a_graph_is_one_submit_and_compiles_once(no_collector):
     def read(scale):
         return nn.softmax(ht.ones((3, 5)) @ ht.ones((5, 7)) * scale).numpy()
 

@@ -1,4 +1,3 @@
-import gc
 from typing import NamedTuple
 
 import numpy as np
@@ -81,14 +80,6 @@ def test_the_function_may_read_values_and_then_overwrite_them():
         return y.sum() if y.sum().item() > 0 else -y.sum()
 
     np.testing.assert_allclose(ht.grad(loss)(ht.asarray([1.0, 2.0])).numpy(), [0, np.exp(2)], 1e-6)
-
-
-@pytest.fixture
-def no_collector():
-    gc.collect()
-    gc.disable()
-    yield
-    gc.enable()
 
 
 def test_reading_values_keeps_no_history(no_collector):
