@@ -11,8 +11,9 @@ from hesper_typed.graph.quantized import stored
 from hesper_typed.lowering.target import Target
 from hesper_typed.runtime import backend
 from hesper_typed.runtime.capacity import in_units, memory_limit
-from hesper_typed.runtime.errors import CompileError, DeviceError, TracingError
+from hesper_typed.runtime.errors import CompileError, DeviceError, NoRoomError, TracingError
 from hesper_typed.runtime.executor import Array, Device, Stats, is_traced
+from hesper_typed.runtime.garbage import retried_without_garbage
 from hesper_typed.runtime.log import logger
 from hesper_typed.runtime.options import overridden
 
@@ -65,13 +66,14 @@ def set_verbose(is_verbose: bool = True) -> None:
     backend.announce()
 
 
+@retried_without_garbage
 def require_memory(nbytes: int, what: str) -> None:
     """Raises `DeviceError` at once if `what`, of that size, would not fit on the device."""
     executor = backend.executor()
     if not executor.has_room(nbytes):
         limit = memory_limit(executor.device)
         room = "less" if limit is None else in_units(max(limit - stats().live_bytes, 0))
-        raise DeviceError(
+        raise NoRoomError(
             f"{what} needs {in_units(nbytes)}, and {executor.device.name} has room for {room}"
         )
 

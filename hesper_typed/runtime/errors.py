@@ -5,6 +5,10 @@ class DeviceError(RuntimeError):
     """The device is missing, lost or out of memory, or it refused a kernel."""
 
 
+class NoRoomError(DeviceError):
+    """Memory was refused before the work that needed it began, so it is safe to try again."""
+
+
 class TracingError(RuntimeError):
     """A value was wanted of a tensor that only stands for one, in `ht.jit` or `ht.trace`."""
 

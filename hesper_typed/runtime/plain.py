@@ -13,6 +13,7 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Input
 from hesper_typed.lowering.storage import GRANULE, array_bytes, element_bytes
 from hesper_typed.runtime import backend, native
+from hesper_typed.runtime.garbage import retried_without_garbage
 from hesper_typed.runtime.memory import Memory, Stored
 from hesper_typed.runtime.pool import Allocation
 from hesper_typed.shapes.dtypes import DType
@@ -26,6 +27,7 @@ def device() -> wgpu.GPUDevice:
 class Buffer:
     """`nbytes` of device memory, zero at first."""
 
+    @retried_without_garbage
     def __init__(self, nbytes: int) -> None:
         nbytes = operator.index(nbytes)
         if nbytes <= 0:
@@ -110,6 +112,7 @@ class Buffer:
             memory.connection.write(self.raw, contents, offset)
 
 
+@retried_without_garbage
 def buffer_of_node(node: Node) -> Buffer:
     """Computes `node`, and shares its memory, which is from then on never overwritten or reused."""
     if not node.size:

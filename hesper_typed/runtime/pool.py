@@ -9,7 +9,7 @@ import wgpu
 
 from hesper_typed.runtime.capacity import in_units, memory_limit
 from hesper_typed.runtime.connection import Connection, cause_of, is_loss
-from hesper_typed.runtime.errors import DeviceError
+from hesper_typed.runtime.errors import DeviceError, NoRoomError
 from hesper_typed.runtime.log import logger
 
 USAGE: Final = (
@@ -198,7 +198,7 @@ class Pool:
             self.trim(0)
             self._connection.wait()
             if (buffer := self._create(size)) is None:
-                raise DeviceError(
+                raise NoRoomError(
                     f"out of device memory: {self._connection.description.name} has no room for "
                     f"{in_units(size)} beside the {in_units(stats.reserved_bytes)} in use"
                 )

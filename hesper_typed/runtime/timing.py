@@ -9,6 +9,7 @@ import wgpu
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.plan import Plan
 from hesper_typed.runtime.errors import DeviceError
+from hesper_typed.runtime.garbage import retried_without_garbage
 from hesper_typed.runtime.memory import Memory
 from hesper_typed.runtime.native import Dispatch, record, seconds_per_tick
 from hesper_typed.runtime.program import DeviceProgram
@@ -19,6 +20,7 @@ _QUERY_BYTES: Final = 8
 _RUNS: Final = 4
 
 
+@retried_without_garbage
 def kernel_seconds(executor: WgpuExecutor, plan: Plan, inputs: Sequence[Node]) -> list[float]:
     """The best of a few runs for each launch. The first may include the driver's compiling."""
     if "timestamp-query" not in executor.features:

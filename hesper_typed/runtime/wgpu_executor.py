@@ -12,6 +12,7 @@ from hesper_typed.lowering.target import Target
 from hesper_typed.runtime import options
 from hesper_typed.runtime.connection import Connection
 from hesper_typed.runtime.executor import Array, Program, Stats, computable
+from hesper_typed.runtime.garbage import retried_without_garbage
 from hesper_typed.runtime.index_reports import raise_any
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.memory import Memory, Stored
@@ -40,6 +41,7 @@ class WgpuExecutor:
                 return pool.has_room(nbytes)
             return self.connection.stats.live_bytes + nbytes <= pool.limit
 
+    @retried_without_garbage
     def evaluate(self, nodes: Sequence[Node]) -> None:
         with self.memory:
             self.enqueue(nodes)
@@ -48,6 +50,7 @@ class WgpuExecutor:
                     self.memory.resident(node)
             self.memory.mailbox.deliver()
 
+    @retried_without_garbage
     def read(self, node: Node) -> Array:
         memory = self.memory
         with memory:
@@ -66,6 +69,7 @@ class WgpuExecutor:
         array = storage.unpack(data, node.shape, node.dtype)
         return array if array.flags.writeable else array.copy()
 
+    @retried_without_garbage
     def compile(
         self, inputs: Sequence[Node], outputs: Sequence[Node], returned: Container[Node]
     ) -> Program:
@@ -78,6 +82,7 @@ class WgpuExecutor:
         sources = [input_positions[node] for node in plan.inputs]
         places = [(node, output_positions.get(node)) for node in outputs]
 
+        @retried_without_garbage
         def program(inputs: Sequence[Node], spent: Container[Node]) -> list[object]:
             with self.memory:
                 self.enqueue(inputs)

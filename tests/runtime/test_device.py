@@ -1,6 +1,7 @@
 """The wgpu executor within one process: submits, memory, caches, index checks and threads."""
 
 import gc
+import itertools
 import logging
 import signal
 import sys
@@ -176,10 +177,54 @@ def test_a_refused_allocation_loses_nothing(device_memory, monkeypatch):
         ht.eval(ht.ones((1 << 20, 1 << 10)) + 1)
 
 
+@pytest.mark.parametrize(
+    "need",
+    [
+        lambda count: ht.eval(ht.asarray(np.ones(count, np.float32))),
+        lambda count: ht.arange(count).numpy(),
+        lambda count: ht.jit(lambda x: x + ht.arange(count))(ht.asarray(1)),
+        lambda count: gpu.Buffer(4 * count),
+        lambda count: gpu.buffer_of(ht.arange(count)),
+        lambda count: ht.profile(lambda x: x + ht.arange(count), ht.asarray(1)),
+        lambda count: runtime.require_memory(4 * count, "the model"),
+    ],
+    ids=["upload", "read", "jit", "buffer", "buffer_of", "profile", "model"],
+)
+def test_garbage_makes_way_before_memory_is_refused(device_memory, monkeypatch, need):
+    count = 1 << 20
+    cycle = [ht.arange(3 * count)]
+    cycle.append(cycle)
+    ht.eval(cycle[0])
+    with device_memory:
+        device_memory.pool.trim(0)
+    monkeypatch.setattr(device_memory.pool, "limit", ht.stats().live_bytes + (2 << 20))
+    with pytest.raises(ht.DeviceError, match="room for"):
+        need(count)
+    del cycle
+    need(count)
+
+
+def test_a_jitted_call_that_waits_for_garbage_writes_once(device_memory, monkeypatch):
+    @ht.jit
+    def step(total):
+        total += 1
+        return total + ht.arange(1 << 20)
+
+    total, cycle = ht.asarray(0), [ht.arange(2 << 20)]
+    cycle.append(cycle)
+    first = step(total)
+    ht.eval(cycle[0])
+    with device_memory:
+        device_memory.pool.trim(0)
+    monkeypatch.setattr(device_memory.pool, "limit", ht.stats().reserved_bytes)
+    del cycle
+    assert (first.numpy()[0], step(total).numpy()[0], total.item()) == (1, 2, 2)
+
+
 def test_a_gpu_is_asked_for_room_by_allocating(device_memory, monkeypatch):
     monkeypatch.setattr(device_memory.pool, "limit", None)
     runtime.require_memory(300 << 20, "the model")
-    granted = iter([object(), None])
+    granted = itertools.cycle([object(), None])
     monkeypatch.setattr(device_memory.pool, "_create", lambda size: next(granted))
     with pytest.raises(ht.DeviceError, match="the model needs 300"):
         runtime.require_memory(300 << 20, "the model")
