@@ -95,9 +95,9 @@ def resolved_hints(
 def enclosing_names(
     function: Callable[..., object], signature: inspect.Signature
 ) -> dict[str, Any]:
-    """What the annotations mention of the class bodies and functions that are defining it."""
+    """What quoted annotations mention of the class bodies and functions that are defining it."""
     hints = [parameter.annotation for parameter in signature.parameters.values()]
-    mentioned = set(re.findall(r"\w+", repr([*hints, signature.return_annotation])))
+    mentioned = _quoted_words([*hints, signature.return_annotation])
     qualified_name = getattr(function, "__qualname__", "")
     found: dict[str, Any] = {}
     frame: FrameType | None = inspect.currentframe()
@@ -106,3 +106,11 @@ def enclosing_names(
             found = {name: frame.f_locals[name] for name in mentioned & {*frame.f_locals}} | found
         frame = frame.f_back
     return found
+
+
+def _quoted_words(hint: object) -> set[str]:
+    text = hint.__forward_arg__ if isinstance(hint, typing.ForwardRef) else hint
+    if isinstance(text, str):
+        return set(re.findall(r"\w+", text))
+    parts = hint if isinstance(hint, list) else typing.get_args(hint)
+    return {word for part in parts for word in _quoted_words(part)}

@@ -1,5 +1,6 @@
 import contextlib
 import inspect
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple, Protocol, Self, TypedDict
@@ -166,6 +167,29 @@ def test_quoted_annotations_see_local_aliases_and_later_names():
         first(zeros(2, 4), Later())
     with refuses("expected Later, got int"):
         first(zeros(2, 3), 1)
+
+
+def test_a_local_that_no_quoted_annotation_names_is_not_kept():
+    def define(n):
+        @ht.checked
+        def first(x: Float[Tensor, "n 3"]): ...
+
+        return first, weakref.ref(n)
+
+    first, reference = define(zeros(2))
+    assert reference() is None
+    first(zeros(2, 3))
+
+
+def test_a_quoted_name_is_found_inside_an_annotation():
+    Rows = Float[Tensor, "n 3"]
+
+    @ht.checked
+    def first(xs: tuple[list["Rows"], int] | None): ...
+
+    first(([zeros(2, 3)], 0))
+    with refuses("4 is not 3"):
+        first(([zeros(2, 4)], 0))
 
 
 class Later:
