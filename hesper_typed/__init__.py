@@ -17,7 +17,8 @@ else:
     def _load() -> dict[str, object]:
         api = vars(_import_module("hesper_typed._api"))
         public = {name: value for name, value in api.items() if _is_public(name)}
-        globals().update(public, __all__=sorted(public))
+        # A name that is already here may have been patched by a user's test.
+        globals().update(public | globals(), __all__=sorted(public))
         return globals()
 
     def __getattr__(name: str) -> object:

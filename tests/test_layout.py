@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import hesper_typed as ht
+
 ROOT = Path(__file__).parent.parent
 FOLDERS = (
     "cli models distributed io optim nn transforms tensor runtime lowering graph shader shapes"
@@ -80,3 +82,10 @@ def test_importing_loads_no_more_than_it_needs(statement, unwanted):
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert not set(unwanted) & set(result.stdout.split())
+
+
+def test_loading_on_first_use_leaves_a_patched_name_alone(monkeypatch):
+    monkeypatch.setattr(ht, "stats", dict)
+    assert not hasattr(ht, "missing")
+    assert "stats" in dir(ht)
+    assert ht.stats is dict
