@@ -5,7 +5,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from types import FrameType, SimpleNamespace
 from typing import Any, cast
@@ -28,8 +28,7 @@ def array_hints(hint: Any) -> list[type]:
         return [hint]
     if sizes := sizes_hint(hint):
         return [sizes]
-    parts = hint if isinstance(hint, list) else typing.get_args(hint)
-    return [found for part in parts for found in array_hints(part)]
+    return [found for part in _parts(hint) for found in array_hints(part)]
 
 
 def sizes_hint(hint: Any) -> type | None:
@@ -112,5 +111,9 @@ def _quoted_words(hint: object) -> set[str]:
     text = hint.__forward_arg__ if isinstance(hint, typing.ForwardRef) else hint
     if isinstance(text, str):
         return set(re.findall(r"\w+", text))
-    parts = hint if isinstance(hint, list) else typing.get_args(hint)
-    return {word for part in parts for word in _quoted_words(part)}
+    return {word for part in _parts(hint) for word in _quoted_words(part)}
+
+
+def _parts(hint: object) -> Sequence[object]:
+    """What is directly inside a hint, or inside the list of a `Callable`'s parameters."""
+    return hint if isinstance(hint, list) else typing.get_args(hint)

@@ -35,6 +35,11 @@ def device_memory(no_collector):
     return backend.wgpu_executor("a test").memory
 
 
+def empty_the_pool(device_memory):
+    with device_memory:
+        device_memory.pool.trim(0)
+
+
 def change_in_stats(action):
     before = asdict(ht.stats())
     action()
@@ -119,8 +124,7 @@ def test_intermediate_results_share_memory(device_memory):
     x = ht.ones((1 << 18,))
     for _ in range(40):
         x = x + 1
-    with device_memory:
-        device_memory.pool.trim(0)
+    empty_the_pool(device_memory)
     with runtime.overridden(fuse=False):
         change = change_in_stats(lambda: ht.eval(x))
     assert change.dispatches >= 40
@@ -129,8 +133,7 @@ def test_intermediate_results_share_memory(device_memory):
 
 
 def test_memory_returns_when_tensors_are_dropped(device_memory):
-    with device_memory:
-        device_memory.pool.trim(0)
+    empty_the_pool(device_memory)
     before = ht.stats()
     tensors = [ht.asarray(np.zeros((1 << 20) * size, np.float32)) for size in range(1, 9)]
     ht.eval(*tensors)
@@ -162,8 +165,7 @@ def test_a_refused_allocation_loses_nothing(device_memory, monkeypatch):
         return ht.broadcast_to(x, (4 << 20, 2)) * 2
 
     with monkeypatch.context() as patch:
-        with device_memory:
-            device_memory.pool.trim(0)
+        empty_the_pool(device_memory)
         patch.setattr(device_memory.pool, "limit", ht.stats().reserved_bytes + (8 << 20))
         for attempt in (large.numpy, lambda: grow(x)):
             with pytest.raises(ht.DeviceError, match="out of device memory"):
@@ -195,8 +197,7 @@ def test_garbage_makes_way_before_memory_is_refused(device_memory, monkeypatch, 
     cycle = [ht.arange(3 * count)]
     cycle.append(cycle)
     ht.eval(cycle[0])
-    with device_memory:
-        device_memory.pool.trim(0)
+    empty_the_pool(device_memory)
     monkeypatch.setattr(device_memory.pool, "limit", ht.stats().live_bytes + (2 << 20))
     with pytest.raises(ht.DeviceError, match="room for"):
         need(count)
@@ -214,8 +215,7 @@ def test_a_jitted_call_that_waits_for_garbage_writes_once(device_memory, monkeyp
     cycle.append(cycle)
     first = step(total)
     ht.eval(cycle[0])
-    with device_memory:
-        device_memory.pool.trim(0)
+    empty_the_pool(device_memory)
     monkeypatch.setattr(device_memory.pool, "limit", ht.stats().reserved_bytes)
     del cycle
     assert (first.numpy()[0], step(total).numpy()[0], total.item()) == (1, 2, 2)
@@ -358,8 +358,7 @@ def test_results_that_keep_growing_share_memory(device_memory):
     ht.eval(row, x)
     for _ in range(60):
         x = ht.concat([x, row])
-    with device_memory:
-        device_memory.pool.trim(0)
+    empty_the_pool(device_memory)
     with runtime.overridden(fuse=False):
         assert change_in_stats(lambda: ht.eval(x)).reserved_bytes < 5 * x.nbytes
     assert x.numpy().sum() == 60 * 256
