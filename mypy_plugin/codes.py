@@ -10,7 +10,10 @@ CODES: Final = {
         ("shape", "Check the shapes of tensors", True),
         ("dtype", "Check the dtypes of tensors", True),
         ("shape-order", "Check that a reshape does not scramble named axes", True),
+        ("shape-column", "Check that a column is not broadcast against a vector", True),
+        ("shape-internal", "Report where the plugin itself fails", True),
         ("lost-write", "Check that an assignment does not go to a temporary tensor", True),
+        ("shape-assumed", "Report where two written sizes are taken to be equal", False),
         ("shape-outer", "Check that a broadcast does not repeat a named axis", False),
         ("shape-unknown", "Report where an annotated function loses track of a shape", False),
     ]

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
@@ -23,22 +24,23 @@ from mypy.typeanal import TypeAnalyser
 
 import hesper_typed.shapes
 
-from . import codes, trigger  # noqa: F401  (importing the codes registers them)
-from .domain import names
-from .guard import guarded
-from .imports import Imports
-from .syntax import configs
+from .codes import CODES
+from .crash_guard import guarded
+from .domain import fullnames
+from .host import file_hook, summary_cache
+from .host.imports import Imports
+from .host.reparsing import is_readable
 
 if TYPE_CHECKING:
     from .project import Project
-    from .results import Results
+    from .reporting import Results
 
 RECORDS_VARIABLE: Final = "HESPER_PLUGIN_RECORDS"
 """Names a folder into which each checked file's shapes are written, as `<module>.json`."""
 
 _SCALAR_METHODS: Final = frozenset(
     {
-        f"{names.TENSOR}.item",
+        f"{fullnames.TENSOR}.item",
         "builtins.int.__pow__",
         "builtins.float.__pow__",
         "builtins.float.__rpow__",
@@ -79,7 +81,7 @@ class ShapePlugin(Plugin):
         return None
 
     def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], types.Type] | None:
-        return self._analyse if fullname == trigger.NAME else None
+        return self._analyse if fullname == file_hook.NAME else None
 
     def get_method_hook(self, fullname: str) -> Callable[[MethodContext], types.Type] | None:
         if fullname in _SCALAR_METHODS and self._scalar_types:
@@ -90,7 +92,7 @@ class ShapePlugin(Plugin):
         """Called once mypy is done with a file."""
         results = self._results.pop(file.fullname, None)
         if self._records:
-            guarded(partial(_record, results, Path(self._records, f"{file.fullname}.json")))
+            _record(results, Path(self._records, f"{file.fullname}.json"))
         return results.used_modules if results else set()
 
     def _meet_analyzer(self, ctx: AnalyzeTypeContext) -> types.Type:
@@ -105,28 +107,40 @@ class ShapePlugin(Plugin):
             self._imports.begin(tree.fullname)
             if self._project is not None:
                 self._project.forget(tree.fullname)
-            guarded(lambda: trigger.install(analyzer, self._imports))
+            file_hook.install(analyzer)
 
     def _analyse(self, ctx: FunctionContext) -> types.Type:
         checker = ctx.api
         assert isinstance(checker, TypeChecker)
-
-        guarded(lambda: self._analyse_file(checker))
+        guarded(
+            lambda: self._analyse_file(checker),
+            lambda words: checker.msg.fail(words, nodes.Context(1), code=CODES["shape-internal"]),
+        )
         self._imports.finish(checker.tree.fullname)
         return ctx.default_return_type
 
     def _analyse_file(self, checker: TypeChecker) -> None:
         tree = checker.tree
         self._scalar_types.pop(tree.fullname, None)
-        if not (self._imports.reach_tensors(tree) or configs.holds_any(tree)):
-            trigger.finish(tree, [])
+        file_hook.finish(tree, [])
+        has_tensors = self._imports.reach_tensors(tree)
+        if not (has_tensors or is_readable(tree, self._imports)):
             return
+        summary = summary_cache.FileSummary(summary_cache.digest_of(tree), has_tensors)
+        summary_cache.store(tree, summary, checker.named_type("builtins.str"))
+        if has_tensors and not checker.can_skip_diagnostics:
+            summary = replace(summary, error_lines=self._check(checker).error_lines)
+            summary_cache.store(tree, summary, checker.named_type("builtins.str"))
+
+    def _check(self, checker: TypeChecker) -> "Results":
         from .project import Project
 
         self._project = self._project or Project(self._trees, self._imports, self.options)
-        results = self._results[tree.fullname] = self._project.analyse(checker)
+        results = self._results[checker.tree.fullname] = self._project.check(checker)
+        results.report()
         if scalar_types := results.scalar_types():
-            self._scalar_types[tree.fullname] = scalar_types
+            self._scalar_types[checker.tree.fullname] = scalar_types
+        return results
 
     def _scalar_type(self, method: str, ctx: MethodContext) -> types.Type:
         assert isinstance(ctx.api, TypeChecker)

@@ -1,19 +1,17 @@
-"""The analyses of the files being checked, and the summaries of those that are done."""
+"""The files of one build: each is checked in turn, and read whenever a call leads into it."""
 
-import json
 from collections.abc import Mapping
-from functools import lru_cache
 
 from mypy import nodes
 from mypy.checker import TypeChecker
 from mypy.options import Options
 
-from . import storage, trigger
-from .analysis import Analysis
-from .domain import codec
-from .domain.summaries import Summary
-from .imports import Imports
-from .results import Results
+from .file_analysis import Analysis
+from .host import file_hook, summary_cache
+from .host.imports import Imports
+from .host.reparsing import is_readable, reparsed
+from .reporting import Results
+from .source_file import SourceFile
 
 
 class Project:
@@ -23,51 +21,57 @@ class Project:
         self._modules = modules
         self._imports = imports
         self._options = options
-        self._analyses: dict[str, Analysis] = {}
+        self._files: dict[str, SourceFile | None] = {}
 
     def forget(self, module: str) -> None:
-        self._analyses.pop(module, None)
+        """The daemon is about to analyse a file again. Any other may hold values from it."""
+        if module in self._files:
+            self._files.clear()
 
-    def analyse(self, checker: TypeChecker) -> Results:
-        """Summarises and checks the checker's file, before mypy has looked at any of it."""
+    def check(self, checker: TypeChecker) -> Results:
+        """Checks the checker's file, before mypy has looked at any of it."""
         tree = checker.tree
-        has_tensors = self._imports.reach_tensors(tree)
-        analysis = self._analysis(tree)
-        summaries = {name: codec.encode(summary) for name, summary in analysis.summaries().items()}
-        if has_tensors and not checker.can_skip_diagnostics:
-            analysis.check()
-        storage.store(tree, summaries, has_tensors, checker.named_type("builtins.str"))
-        symbols = analysis.file.symbols
-        used_modules = symbols.used_modules - {tree.fullname} if has_tensors or summaries else set()
-        names = symbols.used_names if used_modules else set()
-        trigger.finish(tree, [*names, *(f"{module}.{storage.SYMBOL}" for module in used_modules)])
-        self.forget(tree.fullname)
-        results = Results.of(analysis, used_modules, checker)
-        results.report()
-        return results
+        earlier = self._files.get(tree.fullname)
+        file = self._files[tree.fullname] = self._source_file(tree)
+        file.is_checked = True
+        try:
+            analysis = Analysis(file, self._error_lines)
+            used = self._used_by(file) - {tree.fullname}
+        finally:
+            self._release(file, earlier)
+        summaries = (f"{module}.{summary_cache.SYMBOL}" for module in used)
+        file_hook.finish(tree, [*file.symbols.used_names, *summaries])
+        return Results.of(analysis, used, checker)
 
-    def _analysis(self, tree: nodes.MypyFile) -> Analysis:
-        if tree.fullname not in self._analyses:
-            options = self._options.clone_for_module(tree.fullname)
-            has_tensors = self._imports.reach_tensors(tree)
-            self._analyses[tree.fullname] = Analysis(
-                tree, self._modules, self._summary, options, has_tensors
-            )
-        return self._analyses[tree.fullname]
+    def _release(self, file: SourceFile, earlier: SourceFile | None) -> None:
+        """mypy frees the tree, so that it must not stay within reach of the files of a cycle."""
+        del self._files[file.name]
+        others = filter(None, self._files.values())
+        if earlier or any(file.name in other.symbols.used_modules for other in others):
+            self._files.clear()
 
-    def _summary(self, tree: nodes.MypyFile, name: str) -> Summary | None:
-        if tree.fullname in self._analyses or (tree.defs and trigger.is_pending(tree)):
-            return self._analysis(tree).summary(name)
-        return _decoded(storage.stored_text(tree), name)
+    def _open(self, module: str) -> SourceFile | None:
+        if module not in self._files:
+            known = self._modules[module]
+            self._files[module] = None
+            if is_readable(known, self._imports):
+                tree = reparsed(known, self._options.clone_for_module(module))
+                self._files[module] = self._source_file(tree)
+        return self._files[module]
 
+    def _source_file(self, tree: nodes.MypyFile) -> SourceFile:
+        options = self._options.clone_for_module(tree.fullname)
+        return SourceFile(tree, self._modules, self._open, options)
 
-@lru_cache(maxsize=8192)
-def _decoded(text: str, name: str) -> Summary | None:
-    summary: Summary | None = codec.decode(_parsed(text).get(name))
-    return summary
+    def _used_by(self, file: SourceFile) -> set[str]:
+        """The modules that it has read, and those that they have."""
+        used: set[str] = set()
+        todo = [file]
+        while todo:
+            new = todo.pop().symbols.used_modules - used
+            used |= new
+            todo += filter(None, map(self._files.get, new))
+        return used
 
-
-@lru_cache(maxsize=256)
-def _parsed(text: str) -> dict[str, codec.Json]:
-    entries: dict[str, codec.Json] = json.loads(text)
-    return entries
+    def _error_lines(self, module: str) -> Mapping[str, list[int]]:
+        return summary_cache.stored(self._modules[module]).error_lines

@@ -1,11 +1,12 @@
 """One file's view of the program, which remembers what the file has relied on."""
 
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 from mypy import nodes
 
-from .domain.summaries import ClassSummary, FunctionSummary, Summary
-from .syntax import analysed
+if TYPE_CHECKING:
+    from .source_file import SourceFile
 
 
 class Symbols:
@@ -13,29 +14,23 @@ class Symbols:
         self,
         modules: Mapping[str, nodes.MypyFile],
         local_classes: Mapping[str, nodes.ClassDef],
-        summarise: Callable[[nodes.MypyFile, str], Summary | None],
+        open_file: Callable[[str], "SourceFile | None"],
     ) -> None:
         self.used_names: set[str] = set()
         self.used_modules: set[str] = set()
         self._modules = modules
         self._local_classes = local_classes
-        self._summarise = summarise
+        self._open_file = open_file
         self._nodes: dict[str, nodes.SymbolNode | None] = {}
-        self._homes: dict[str, nodes.MypyFile | None] = {}
-        self._analysed: dict[str, FunctionSummary | None] = {}
+        self._homes: dict[str, SourceFile | None] = {}
 
     def node(self, name: str) -> nodes.SymbolNode | None:
-        if name in self._modules:
-            return self._modules[name]
-        if name in self._local_classes:
-            return self._local_classes[name].info
         if name not in self._nodes:
-            owner, _, last = name.rpartition(".")
-            self._nodes[name] = self.member(self.node(owner), last) if owner else None
+            self._nodes[name] = self._find(name)
         return self._nodes[name]
 
     def member(self, owner: nodes.SymbolNode | None, name: str) -> nodes.SymbolNode | None:
-        if not isinstance(owner, nodes.MypyFile | nodes.TypeInfo):
+        if not isinstance(owner, (nodes.MypyFile, nodes.TypeInfo)):
             return None
         self.used_names.add(f"{owner.fullname}.{name}")
         symbol = owner.names.get(name)
@@ -49,29 +44,27 @@ class Symbols:
         info = self.info(name)
         return info is not None and info.has_base(base)
 
-    def summary(self, name: str) -> Summary | None:
+    def home(self, name: str) -> "SourceFile | None":
+        """The file that defines a name, if its source is read."""
         if name not in self._homes:
-            self._homes[name] = self._home(name)
-        home = self._homes[name]
-        return None if home is None else self._summarise(home, name)
+            module = name.rpartition(".")[0]
+            while module and module not in self._modules:
+                module = module.rpartition(".")[0]
+            self._homes[name] = self.file(module) if module else None
+        return self._homes[name]
 
-    def _home(self, name: str) -> nodes.MypyFile | None:
-        while name := name.rpartition(".")[0]:
-            if name in self._modules:
-                self.used_modules.add(name)
-                return self._modules[name]
-        return None
+    def file(self, module: str) -> "SourceFile | None":
+        self.used_modules.add(module)
+        return self._open_file(module)
 
-    def class_summary(self, name: str) -> ClassSummary | None:
-        summary = self.summary(name)
-        return summary if isinstance(summary, ClassSummary) else None
-
-    def function(self, name: str) -> FunctionSummary | None:
-        """A function's summary, or failing that what mypy knows of it."""
-        if isinstance(summary := self.summary(name), FunctionSummary):
-            return summary
-        if name not in self._analysed:
-            node = self.node(name)
-            is_function = isinstance(node, nodes.FuncBase | nodes.Decorator)
-            self._analysed[name] = analysed.of_function(node) if is_function else None  # type: ignore[arg-type]
-        return self._analysed[name]
+    def _find(self, name: str) -> nodes.SymbolNode | None:
+        if name in self._local_classes:
+            return self._local_classes[name].info
+        owner, _, last = name.rpartition(".")
+        if name in self._modules:
+            return self._modules[name]
+        node = self.member(self.node(owner), last) if owner else None
+        if node is None and "@" in last and (home := self.home(name)):
+            definition = home.index.classes.get(name)
+            return definition.info if definition else None
+        return node

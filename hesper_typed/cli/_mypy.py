@@ -2,23 +2,29 @@
 
 import json
 import os
+import signal
 import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
 import hesper_typed
+from hesper_typed.cli._diagnostics import Diagnostic
+from hesper_typed.cli._runs import Run, plan_runs
 
+NOT_CHECKED: Final = 2  # mypy's status for a run that it could not finish.
 _CONFIGURATION: Final = """\
 [mypy]
 plugins = hesper_typed.mypy_plugin
 allow_redefinition = True
 check_untyped_defs = True
 disable_error_code = import-untyped
+show_traceback = True
 
 [mypy-hesper_typed.*]
 follow_imports = silent
@@ -39,39 +45,90 @@ class Record:
     lines: dict[str, list[tuple[str, str]]]
 
 
+@dataclass
+class Report:
+    """What the runs found. `records` has those of the checked files that have tensors."""
+
+    diagnostics: list[Diagnostic]
+    records: list[Record]
+
+    @property
+    def status(self) -> int:
+        if any(each.blocking for each in self.diagnostics):
+            return NOT_CHECKED
+        return int(any(each.severity == "error" for each in self.diagnostics))
+
+
+class NotCheckedError(Exception):
+    """There is no verdict, which must not look like a pass."""
+
+
+def absolute(path: Path | str) -> Path:
+    """Without `..`, but with its links, since a module is named after where it seems to be."""
+    return Path(os.path.abspath(path))
+
+
 def run_mypy(
-    paths: Sequence[Path], options: Sequence[str] = (), *, quiet: bool = False
-) -> tuple[int, list[Record]]:
-    """mypy's status, and the records of the files that have tensors. `quiet` prints to stderr."""
-    for path in paths:
+    files: Sequence[Path], folders: Sequence[Path] = (), *, strict: bool = False
+) -> Report:
+    """Checks `files`, whose imports may start from `folders`. Errors spell paths as given."""
+    for path in files:
         if not path.exists():
             raise FileNotFoundError(f"there is no file {str(path)!r}")
         if path.suffix.lower() == ".ipynb":  # mypy would read its JSON as Python, and pass it.
             fix = "run `jupyter nbconvert --to script` on it first"
             raise ValueError(f"{str(path)!r} is a notebook; {fix}")
+    given = {absolute(path): path for path in files}
+    diagnostics: list[Diagnostic] = []
+    records: list[Record] = []
     with tempfile.TemporaryDirectory() as scratch:
-        configuration = Path(scratch, "mypy.ini")
-        configuration.write_text(_CONFIGURATION, encoding="utf-8")
         cache = _cache_folder(fallback=Path(scratch))
-        command = [sys.executable, "-P", "-m", "mypy", f"--config-file={configuration}"]
-        command += [f"--cache-dir={cache}", "--scripts-are-modules", *options]
-        # mypy would take a name that starts with `-` or `@` for an option or a list of them.
-        command += [
-            os.path.join(".", path) if str(path)[0] in "-@" else str(path) for path in paths
-        ]
-        output = sys.stderr if quiet else sys.stdout
-        environment = {
-            **os.environ,
-            "HESPER_PLUGIN_RECORDS": str(cache / "shapes"),
-            # In an ASCII locale, mypy crashes on a name that is not.
-            "PYTHONUTF8": "1",
-            "PYTHONIOENCODING": f"{output.encoding or 'utf-8'}:backslashreplace",
-            **_search_path(),
-        }
-        status = subprocess.run(
-            command, env=environment, stdout=output if quiet else None, check=False
-        ).returncode
-        return status, _records(paths, cache / "shapes") if status in (0, 1) else []
+        for run in plan_runs(list(given), [absolute(folder) for folder in folders]):
+            diagnostics += _build(_spelt(run, given), strict, cache, Path(scratch))
+            # The next run may write another file's record under the same name.
+            written = (cache / "shapes" / f"{module.name}.json" for module in run.checked)
+            records += [Record(**json.loads(f.read_bytes())) for f in written if f.exists()]
+    # A file that several runs import gives its errors in each.
+    report = Report(list(dict.fromkeys(diagnostics)), records)
+    return Report(report.diagnostics, []) if report.status == NOT_CHECKED else report
+
+
+def _spelt(run: Run, given: Mapping[Path, Path]) -> dict[str, str]:
+    """Each module's path. mypy loads a file under two names only if it is spelt in two ways."""
+    copies, seen = Counter(run.modules.values()), Counter[Path]()
+    paths = {}
+    for name, path in run.modules.items():
+        seen[path] += 1
+        short = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+        short = given.get(path, short)
+        dots = ["."] * seen[path] if copies[path] > 1 else []
+        paths[name] = os.path.join(short.parent, *dots, short.name) if dots else str(short)
+    return paths
+
+
+def _build(paths: dict[str, str], strict: bool, cache: Path, scratch: Path) -> list[Diagnostic]:
+    configuration, request, reply = (scratch / name for name in ("mypy.ini", "request", "reply"))
+    configuration.write_text(_CONFIGURATION, encoding="utf-8")
+    arguments = [f"--config-file={configuration}", f"--cache-dir={cache}", "--output=json"]
+    fields = {"arguments": arguments, "paths": paths, "strict": strict}
+    request.write_bytes(os.fsencode(json.dumps(fields, ensure_ascii=False)))
+    reply.unlink(missing_ok=True)
+    environment = {
+        **os.environ,
+        "HESPER_PLUGIN_RECORDS": str(cache / "shapes"),
+        # In an ASCII locale, mypy crashes on a name that is not.
+        "PYTHONUTF8": "1",
+        "PYTHONIOENCODING": f"{sys.stderr.encoding or 'utf-8'}:backslashreplace",
+        **_search_path(),
+    }
+    command = [sys.executable, "-P", "-m", "hesper_typed.cli._build", str(request), str(reply)]
+    status = subprocess.run(command, env=environment, stdout=sys.stderr, check=False).returncode
+    if status < 0:
+        cause = f"signal {-status} ({signal.strsignal(-status)})"
+        raise NotCheckedError(f"mypy was killed by {cause}, so the check is incomplete")
+    if status or not reply.exists():
+        raise NotCheckedError(f"mypy failed with status {status}, so the check is incomplete")
+    return [Diagnostic.parse(text, blocking) for text, blocking in json.loads(reply.read_bytes())]
 
 
 def _cache_folder(fallback: Path) -> Path:
@@ -92,14 +149,3 @@ def _search_path() -> dict[str, str]:
     if any(folder.resolve() == Path(place).resolve() for place in installed):
         return {}
     return {"MYPYPATH": os.pathsep.join(filter(None, [os.environ.get("MYPYPATH"), str(folder)]))}
-
-
-def _records(paths: Sequence[Path], folder: Path) -> list[Record]:
-    from mypy.find_sources import create_source_list
-    from mypy.options import Options
-
-    options = Options()
-    options.scripts_are_modules = True
-    sources = create_source_list([str(path) for path in paths], options)
-    files = (folder / f"{source.module}.json" for source in sources)
-    return [Record(**json.loads(file.read_bytes())) for file in files if file.exists()]

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hesper_typed.shapes.dtypes import DTypes, describe
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.pattern import Pattern
-from hesper_typed.shapes.shape import Batch, Shape, broadcast
+from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape, broadcast, cannot_stretch, stretch
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import TensorType
 
@@ -19,8 +20,7 @@ class Annotation:
     dtypes: DTypes
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """That a tensor fits an annotation. `subject` starts the message: `argument "x" of Linear`."""
 
     subject: str
@@ -45,9 +45,11 @@ class Bindings:
     origins: dict[str, str] = field(default_factory=dict)
     binders: dict[str, str] = field(default_factory=dict)
     """The subject of the claim that bound each name."""
+    growing: set[str] = field(default_factory=set)
+    """The batches that only `*#name` has bound. Each is the broadcast of what it has met."""
 
     def copy(self) -> "Bindings":
-        return Bindings(dict(self.sizes), dict(self.batches), self.origins)
+        return Bindings(dict(self.sizes), dict(self.batches), self.origins, growing={*self.growing})
 
     def check(self, claims: Sequence[Claim]) -> None:
         """Binds the free names, then raises for the first claim that is known to be false."""
@@ -76,10 +78,23 @@ class Bindings:
             is_free = name not in self.sizes or (given.is_known and not self.sizes[name].is_known)
             if is_free and not (may_stretch and (given.value == 1 or not given.is_known)):
                 self.sizes[name], self.binders[name] = given, claim.subject
-        elif name not in self.batches or (given.is_known and not self.batches[name].is_known):
+        else:
+            self._bind_batch(name, given, may_stretch)
+
+    def _bind_batch(self, name: str, given: Shape, may_stretch: bool) -> None:
+        """`*name` fixes a batch, and each `*#name`, before or after it, broadcasts to that."""
+        bound = self.batches.get(name)
+        if bound is None:
             self.batches[name] = given
+            self.growing |= {name} if may_stretch else set()
+        elif name not in self.growing:
+            if not may_stretch and given.is_known and not bound.is_known:
+                self.batches[name] = given
         elif may_stretch:
-            self.batches[name] = _stretched(self.batches[name], given) or self.batches[name]
+            self.batches[name] = _stretched(bound, given) or bound
+        elif _stretches_to(bound, given):
+            self.batches[name] = given
+            self.growing.remove(name)
 
     def _verify(self, claim: Claim, position: int, given: Size | Shape) -> None:
         pattern = claim.annotation.pattern
@@ -87,11 +102,11 @@ class Bindings:
         may_stretch = position in pattern.broadcasts
         if isinstance(written, Batch) and isinstance(given, Shape) and written.name:
             bound = self.batches[written.name]
-            if _stretched(bound, given) is None if may_stretch else bound.differs_from(given):
+            if not _stretches_to(given, bound) if may_stretch else bound.conflicts_with(given):
                 raise claim.broken(f"{written} is {bound}, not {given}")
         elif isinstance(written, Size) and isinstance(given, Size):
             wanted = written.substitute(self.sizes)
-            if wanted.differs_from(given) and not (may_stretch and given.value == 1):
+            if cannot_stretch(given, wanted) if may_stretch else wanted.conflicts_with(given):
                 raise claim.broken(self._explain(claim, written, wanted, given))
 
     def _verify_batch_position(self, claim: Claim) -> None:
@@ -111,7 +126,7 @@ class Bindings:
         name = written.name or ""
         origin = self.origins.get(name)
         if written == wanted:
-            return f"{given} is not {wanted}" + (f" ({origin})" if origin else _hint(wanted, given))
+            return f"{given} is not {wanted}" + (f" ({origin})" if origin else "")
         if origin is not None and wanted.value is None:
             return f"{origin} is {wanted}, not {given}"
         if origin is not None:
@@ -126,27 +141,31 @@ class Bindings:
 def known_of(promised: Shape, found: Shape) -> Shape:
     """All that is known of a shape from two accounts of it. Where they differ, the first holds."""
     if found.has_unknown_rank and not found.sizes:
-        return promised
-    if promised.has_unknown_rank:
-        return promised if promised.differs_from(found) else found
+        return found if promised == ANY_SHAPE else promised
+    if promised.has_unknown_rank and not (
+        found.has_unknown_rank and len(found.axes) <= len(promised.axes)
+    ):
+        return _with_ends(found, promised)
     if len(promised.axes) != len(found.axes) or promised.batch_at != found.batch_at:
         return promised
     pairs = zip(promised, found, strict=True)
-    return Shape(b if isinstance(a, Size) and not a.is_known else a for a, b in pairs)
+    return Shape(
+        b if a == Batch() or (isinstance(a, Size) and not a.is_known) else a for a, b in pairs
+    )
 
 
-def _hint(wanted: Size, given: Size) -> str:
-    """A lone name opposite arithmetic in others is probably meant to be that arithmetic."""
-    for name, other in [(wanted, given), (given, wanted)]:
-        if name.name and len(other.names) > 1 and name.name not in other.names:
-            return f"; write `{other}` for `{name}`, or assert that they are equal"
-    return ""
+def _with_ends(shape: Shape, partial: Shape) -> Shape:
+    """`shape`, with the last sizes of one whose rank is not known in place of its own `_`."""
+    for back in range(1, min(len(partial.trailing), len(shape.trailing)) + 1):
+        shape = shape if shape[-back].is_known else shape.replace(-back, partial[-back])
+    return shape
 
 
 def _align(claim: Claim) -> Iterator[tuple[int, Size | Shape]]:
     """Each position of the pattern, with the part of the tensor's shape that falls on it."""
     wanted, given = claim.annotation.pattern.shape, claim.tensor.shape
     needed = len(wanted.sizes)
+    given = given.unfolded(len(wanted.trailing), is_whole=wanted.batch_at is None)
     has_too_few = given.rank is not None and given.rank < needed
     if has_too_few or (wanted.rank is not None and len(given.sizes) > needed):
         raise claim.broken("the ranks differ")
@@ -167,6 +186,14 @@ def _stretched(left: Shape, right: Shape) -> Shape | None:
         return broadcast(left, right)
     except ShapeError:
         return None
+
+
+def _stretches_to(shape: Shape, target: Shape) -> bool:
+    try:
+        stretch(shape, target)
+    except ShapeError:
+        return False
+    return _stretched(shape, target) is not None
 
 
 def _check_dtype(claim: Claim) -> None:

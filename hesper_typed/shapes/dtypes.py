@@ -38,6 +38,11 @@ def exactly(dtype: DType) -> DTypes:
     return frozenset({dtype})
 
 
+def no_tensor_is(name: str) -> str:
+    """What to say of a dtype that other libraries have."""
+    return f"no tensor is {name}: the dtypes are {', '.join(map(str, DType))}"
+
+
 def describe(dtypes: DTypes) -> str:
     """`float32` for one dtype, `floating` for a family."""
     families = {

@@ -1,9 +1,15 @@
 """The mistakes that mypy and the runtime both report, in the same words."""
 
+from typing import Self
+
 
 class _Mistake(Exception):
     def __init__(self, problem: str, hint: str | None = None) -> None:
         super().__init__(f"{problem}; {hint}" if hint else problem)
+        self._problem = problem
+
+    def _with_hint(self, hint: str | None) -> Self:
+        return type(self)(self._problem, hint)
 
 
 class ShapeError(_Mistake, ValueError):

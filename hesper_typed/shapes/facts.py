@@ -49,9 +49,14 @@ class Comparison:
         return f"{self.left} {self.relation} {self.right}"
 
 
+@dataclass(frozen=True, repr=False)
+class Assumption(Comparison):
+    """An equality that the code needs, and does not check. It is solved for `left`, a name."""
+
+
 @dataclass(frozen=True)
 class Spelling:
-    """That `*name` stands for these axes."""
+    """That the batch with the key `name` stands for these axes."""
 
     name: str
     shape: Shape
@@ -82,15 +87,31 @@ class Facts:
         """The size with every solved name replaced."""
         if self.sizes.keys().isdisjoint(size.names):
             return size
-        return size.substitute({n: self.sizes.get(n) or Size.named(n) for n in size.names})
+        solved = size.substitute({n: self.sizes.get(n) or Size.named(n) for n in size.names})
+        return solved.with_provenance(size.provenance) if size.provenance else solved
 
     def of_batch(self, batch: Batch) -> Shape:
-        return self.batches.get(batch.name or "") or Shape([batch])
+        return self.batches.get(batch.key or "") or Shape([batch])
+
+    def of_shape(self, shape: Shape) -> Shape:
+        """The same object, if nothing in it is solved."""
+        solved = self.sizes.keys()
+        if all(
+            solved.isdisjoint(axis.names)
+            if isinstance(axis, Size)
+            else axis.key not in self.batches
+            for axis in shape.axes
+        ):
+            return shape
+        parts = ([self.of_size(a)] if isinstance(a, Size) else self.of_batch(a) for a in shape)
+        return Shape(axis for part in parts for axis in part)
 
     def assuming(self, facts: Iterable[Fact]) -> "Facts":
         result = self
         for fact in facts:
-            if isinstance(fact, Comparison):
+            if isinstance(fact, Assumption):
+                result = result._assumed(result.of_size(fact.left), result.of_size(fact.right))
+            elif isinstance(fact, Comparison):
                 result = result._compared(fact)
             elif isinstance(fact, Spelling):
                 result = result._spelled(fact.name, fact.shape)
@@ -132,9 +153,13 @@ class Facts:
             case _:
                 return self._bounded(-gap - int(comparison.relation == "<"))
 
+    def _assumed(self, left: Size, right: Size) -> "Facts":
+        is_solved = left.name and right.is_known and left.name not in right.names
+        return self._solved(left.names[0], right) if is_solved else self._equated(left, right)
+
     def _equated(self, left: Size, right: Size) -> "Facts":
         gap = left - right
-        if left.matches(right) or not gap.names:
+        if left.matches(right) or not (gap.names and gap.is_known):
             return self
         for name in filter(None, (left.name, right.name, *gap.names)):
             for solution in (Size.named(name) - gap, Size.named(name) + gap):
@@ -146,6 +171,8 @@ class Facts:
         """A size that is neither negative nor positive is zero, and an axis of at most 1 is 1."""
         if -size in self.non_negative or (1 - size).name or (-size).name:
             return self._equated(size, Size.of(0))
+        if negative := (-1 - size).name:  # Names are otherwise taken to be positive.
+            return self._forgetting([negative])
         return replace(self, non_negative=(*self.non_negative, size))
 
     def _forgetting(self, names: Iterable[str]) -> "Facts":
@@ -157,20 +184,15 @@ class Facts:
     def _solved(self, name: str, size: Size) -> "Facts":
         step = Facts({name: size})
         sizes = {other: step.of_size(value) for other, value in self.sizes.items()}
-        batches = {
-            other: Shape(step.of_size(a) if isinstance(a, Size) else a for a in shape)
-            for other, shape in self.batches.items()
-        }
+        batches = {other: step.of_shape(shape) for other, shape in self.batches.items()}
         return Facts({**sizes, name: size}, batches, self.non_negative)
 
     def _spelled(self, name: str, shape: Shape) -> "Facts":
-        if name in self.batches or Batch(name) in shape.axes:
+        shape = self.of_shape(shape)
+        if name in self.batches or any(isinstance(a, Batch) and a.key == name for a in shape):
             return self
-        known = self._solved(str(Batch(name)), shape.count)
-        batches = {
-            other: Shape(a for axis in old for a in (shape if axis == Batch(name) else [axis]))
-            for other, old in known.batches.items()
-        }
+        known, step = self._solved(str(Batch(name)), shape.count), Facts(batches={name: shape})
+        batches = {other: step.of_shape(old) for other, old in known.batches.items()}
         return replace(known, batches={**batches, name: shape})
 
 
@@ -185,15 +207,15 @@ def equal_shapes(left: Shape, right: Shape) -> tuple[Fact, ...]:
             facts.append(Comparison(a, "==", b))
             del front[end], back[end]
     for rest, other in [(front, back), (back, front)]:
-        if len(rest) == 1 and isinstance(batch := rest[0], Batch) and batch.name:
-            return (*facts, Spelling(batch.name, Shape(other)))
-    hidden = (axis.name for axis in (*front, *back) if isinstance(axis, Batch))
+        if len(rest) == 1 and isinstance(batch := rest[0], Batch) and batch.key:
+            return (*facts, Spelling(batch.key, Shape(other)))
+    hidden = (axis.key for axis in (*front, *back) if isinstance(axis, Batch))
     return (*facts, *(Spelling(name, ANY_SHAPE) for name in hidden if name))
 
 
 def weakened(facts: Iterable[Fact]) -> tuple[Fact, ...]:
     """What is left of facts that may or may not hold: the names they would solve are in doubt."""
-    solved = Facts().assuming(facts)
+    solved = Facts().assuming(fact for fact in facts if not isinstance(fact, Assumption))
     batches = (Spelling(name, ANY_SHAPE) for name in solved.batches)
     return (*batches, *(Doubt(Size.named(name)) for name in solved.sizes))
 

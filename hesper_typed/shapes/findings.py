@@ -1,35 +1,45 @@
 """Code that runs, but is probably a mistake. mypy reports these; the runtime never does."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field
+from typing import Final, Literal, TypeAlias
 
-Code: TypeAlias = Literal["shape-order", "shape-outer"]
+Code: TypeAlias = Literal["shape-column", "shape-order", "shape-outer"]
 
 
 @dataclass(frozen=True)
 class Finding:
     code: Code
     message: str
+    site: object
+    """That of the collector which was listening when it arose."""
 
 
-_collected: ContextVar[list[Finding] | None] = ContextVar("collected", default=None)
+@dataclass
+class Collector:
+    """Gathers what rules report while it is in `COLLECTOR`. `site` is where they are applied."""
+
+    site: object
+    findings: list[Finding] = field(default_factory=list)
 
 
-@contextmanager
-def collecting() -> Iterator[list[Finding]]:
-    """Gathers what the rules that are applied meanwhile report."""
-    findings: list[Finding] = []
-    token = _collected.set(findings)
-    try:
-        yield findings
-    finally:
-        _collected.reset(token)
+COLLECTOR: Final[ContextVar[Collector | None]] = ContextVar("collector", default=None)
+
+
+def is_collecting() -> bool:
+    return COLLECTOR.get() is not None
+
+
+def suspect(code: Code, message: str) -> Finding:
+    """A finding that a later operation may `confirm`."""
+    collector = COLLECTOR.get()
+    return Finding(code, message, collector and collector.site)
+
+
+def confirm(finding: Finding) -> None:
+    if (collector := COLLECTOR.get()) is not None:
+        collector.findings.append(finding)
 
 
 def report(code: Code, message: str) -> None:
-    findings = _collected.get()
-    if findings is not None:
-        findings.append(Finding(code, message))
+    confirm(suspect(code, message))

@@ -6,13 +6,15 @@ boundaries and splitting adds them, so of an old and a new offset one always div
 
 from collections.abc import Iterator
 from functools import reduce
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product, starmap
 from operator import mul
 from typing import Final
 
 from hesper_typed.shapes.polynomial import Coefficient, Monomial, Polynomial
+from hesper_typed.shapes.provenance import Axis
 from hesper_typed.shapes.shape import Batch, Shape
-from hesper_typed.shapes.size import Atom, Form, Operation, Size, owner_of
+from hesper_typed.shapes.size import Atom, Form, Operation, Size
+from hesper_typed.shapes.solver import SOLVER
 
 # Bounds the search over divisors, whose cost is exponential in this number.
 _MOST_DIVIDED_NAMES: Final = 6
@@ -39,12 +41,16 @@ def _unrounded_atom(atom: Atom) -> Form:
     return Polynomial.atom(atom)
 
 
-def scrambled_axes(old: Shape, new: Shape) -> tuple[Size, Size] | None:
-    """An old and a new axis that end out of step, if the names prove that there are any."""
-    if any(map(owner_of, (*old.count.names, *new.count.names))):
-        return None  # Any other name may be meant by one such as cfg.t.
-    if old.count.value is not None or not (old.count.is_known and new.count.is_known):
+def scrambled_axes(old: Shape, new: Shape, written: Shape) -> tuple[Size, Size] | None:
+    """An old and a new axis that provably end out of step. `written` is `new` with its -1."""
+    if _is_one_merger(old, new) or not (old.count.is_known and new.count.is_known):
         return None
+    if old.count.value is not None:
+        return _scrambled_literals(old, new)
+    dropped = set(old.count.names) - set(written.count.names)
+    added = set(written.count.names) - set(old.count.names)
+    if len(dropped) > 1 and written[0].value == -1 and not _divides(written.count, old.count):
+        return None  # As in `x.reshape(-1, 16*5*5)`: some of the names make up the given sizes.
     is_even = old.count.matches(new.count)
     before, after = _offsets(old, is_even), _offsets(new, is_even)
     divisions = [division for size, _ in (*before, *after) for division in _divisions(size)]
@@ -53,10 +59,48 @@ def scrambled_axes(old: Shape, new: Shape) -> tuple[Size, Size] | None:
         atoms = [atom for ratio in ratios for atom in ratio.atoms]
         if not ratios or not all(isinstance(atom, str) for atom in atoms):
             continue
+        if _may_be_renamed(dropped, added, atoms):
+            continue
         # A ratio of mere numbers counts only if it cuts across a named axis: `b 6` as `-1 4`.
         if (atoms or a.names) and not any(_is_whole(ratio, divisions) for ratio in ratios):
             return a, b
     return None
+
+
+def _divides(divisor: Size, size: Size) -> bool:
+    pairs = [(size.exact, divisor.exact), (size.normal, divisor.normal)]
+    ratios = (whole.divided_by(part) for whole, part in pairs if whole and part)
+    return any(ratio is not None and ratio.is_integral for ratio in ratios)
+
+
+def _is_one_merger(old: Shape, new: Shape) -> bool:
+    """Whether one axis is split, or one run of them merged, as in most reshapes."""
+    ours, theirs = list(old.axes), list(new.axes)
+    for end in (0, -1):
+        while ours and theirs and ours[end] == theirs[end]:
+            del ours[end], theirs[end]
+    return min(len(ours), len(theirs)) <= 1
+
+
+def _scrambled_literals(old: Shape, new: Shape) -> tuple[Size, Size] | None:
+    """Literal axes are mere numbers until the code has told them apart by transposing them."""
+    if not any(size.provenance is Axis.TRANSPOSED for size in old.sizes):
+        return None
+    before, after = _offsets(old, True), _offsets(new, True)
+    for ((a, left), (following, _)), (b, right) in product(pairwise(before), after[:-1]):
+        is_told_apart = Axis.TRANSPOSED in (a.provenance, following.provenance)
+        low, high = sorted((left.constant, right.constant))
+        if is_told_apart and low and high % low:
+            return a, b
+    return None
+
+
+def _may_be_renamed(dropped: set[str], added: set[str], atoms: list[Atom]) -> bool:
+    """Whether an atom that only the old shape has may be a new name, or the product of several."""
+    pairs = list(product(dropped.intersection(atoms), added.intersection(atoms)))
+    if (solver := SOLVER.get()) is None or not pairs:
+        return False
+    return len(added) > 1 or not all(starmap(solver.are_distinct, pairs))
 
 
 def _offsets(shape: Shape, is_even: bool) -> list[tuple[Size, Form]]:

@@ -2,8 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Final
+from functools import lru_cache, reduce
+from typing import Final, TypeAlias
 
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.shape import Axis, Batch, Shape
@@ -12,8 +12,10 @@ from hesper_typed.shapes.size import UNKNOWN, Size
 MAX_LENGTH: Final = 500
 MAX_NESTING: Final = 16
 
-_TOKEN: Final = re.compile(r"[0-9]+|[^\W\d]\w*(?:\.[^\W\d]\w*)*|\*\*|//|.", re.DOTALL)
-_PREFIX: Final = re.compile(r"(?:[*#]|[^\W\d]\w*=)*")
+_NAME: Final = r"[^\W\d]\w*"
+_STEP: Final = re.compile(rf"""\.({_NAME})|\[(-?[0-9]+)\]|\[(?:"(\w+)"|'(\w+)')\]""")
+_TOKEN: Final = re.compile(rf"[0-9]+|{_NAME}(?:{_STEP.pattern})*|\*\*|//|.", re.DOTALL)
+_PREFIX: Final = re.compile(rf"(?:[*#]|_(?=\*)|{_NAME}=)*")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,42 @@ class Pattern:
 
     def __repr__(self) -> str:
         return f'"{self.text}"'
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """`.name`"""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Item:
+    """`[0]` or `["d"]`"""
+
+    key: int | str
+
+
+@dataclass(frozen=True)
+class Length:
+    """`len(...)`"""
+
+
+Step: TypeAlias = Attribute | Item | Length
+
+
+@lru_cache(maxsize=4096)
+def brace_path(name: str) -> tuple[str, tuple[Step, ...]]:
+    """The parameter that a name in braces starts from, and the steps from there to its value.
+
+    `{len(x.rows[0])}` gives `"x", (Attribute("rows"), Item(0), Length())`.
+    """
+    path = name[1:-1].removeprefix("len(").removesuffix(")")
+    steps: list[Step] = [
+        Attribute(attribute) if attribute else Item(int(index) if index else "".join(key))
+        for attribute, index, *key in _STEP.findall(path)
+    ]
+    return _STEP.sub("", path), (*steps, *[Length()] * name.startswith("{len("))
 
 
 @lru_cache(maxsize=4096)
@@ -57,6 +95,8 @@ def _parse_word(word: str) -> tuple[Axis, bool]:
     is_anonymous = body.startswith("_") and body.isidentifier()
     if "*" not in prefix:
         return UNKNOWN if is_anonymous else _Expression(body).parse(), "#" in prefix
+    if "_*" in prefix and (not body or body.isidentifier()):
+        return Batch(), False
     if not body.isidentifier():
         raise ShapeError(f"`*` needs a name after it, not {body!r}")
     return Batch(None if is_anonymous else body), "#" in prefix
@@ -67,7 +107,7 @@ class _Expression:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.tokens: list[str] = _TOKEN.findall(text)[::-1]
+        self.tokens: list[str] = [match[0] for match in _TOKEN.finditer(text)][::-1]
         self.depth = 0
         self.is_in_braces = False
 
@@ -113,20 +153,33 @@ class _Expression:
         token = self.tokens[-1] if self.tokens else ""
         if token.isascii() and token.isdigit():
             return Size.of(int(self.tokens.pop()))
-        parts = token.split(".") if self.is_in_braces else [token]
-        if not all(part.isidentifier() for part in parts):
+        name = self.name()
+        if name in ("min", "max") and self.take("("):
+            sizes = [self.closed_by(","), self.sum()]
+            while self.take(","):
+                sizes.append(self.sum())
+            self.expect(")")
+            return reduce(Size.minimum if name == "min" else Size.maximum, sizes)
+        if name == "len" and self.is_in_braces and self.take("("):
+            name = f"len({self.name()})"
+            self.expect(")")
+        return Size.named(f"{{{name}}}" if self.is_in_braces else name)
+
+    def name(self) -> str:
+        """In braces, attributes and indices may follow it."""
+        token = self.tokens[-1] if self.tokens else ""
+        if not (_STEP.sub("", token) if self.is_in_braces else token).isidentifier():
             raise self.unexpected()
-        self.tokens.pop()
-        if token in ("min", "max") and self.take("("):
-            left, right = self.closed_by(","), self.closed_by(")")
-            return left.minimum(right) if token == "min" else left.maximum(right)
-        return Size.named(f"{{{token}}}" if self.is_in_braces else token)
+        return self.tokens.pop()
 
     def closed_by(self, closer: str) -> Size:
         size = self.sum()
-        if not self.take(closer):
-            raise self.unexpected()
+        self.expect(closer)
         return size
+
+    def expect(self, token: str) -> None:
+        if not self.take(token):
+            raise self.unexpected()
 
     def take(self, *wanted: str) -> str | None:
         return self.tokens.pop() if self.tokens and self.tokens[-1] in wanted else None

@@ -14,6 +14,7 @@ from hesper_typed.shapes.dtypes import (
     exactly,
 )
 from hesper_typed.shapes.errors import DTypeError
+from hesper_typed.shapes.hints import passes
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import Operand, TensorType
 
@@ -42,11 +43,17 @@ def common_dtypes(operands: Sequence[Operand], allowed: DTypes = ANY_DTYPE) -> D
     dtypes = first.dtypes
     for other in others:
         if not dtypes & other.dtypes:
-            raise _mixed(first.with_dtypes(dtypes), other)
+            raise _mixed(first.with_dtypes(dtypes), other, tensors, _fitting(allowed, scalars))
         dtypes &= other.dtypes
-    result = require(first.with_dtypes(dtypes), allowed)
-    for scalar in scalars:
-        result = result.with_dtypes(_holding(scalar, result))
+    try:
+        result = require(first.with_dtypes(dtypes), allowed)
+        for scalar in scalars:
+            result = result.with_dtypes(_holding(scalar, result))
+    except DTypeError as error:
+        if not tensors or (dtypes & allowed and not any(isinstance(s, float) for s in scalars)):
+            raise error._with_hint(None) from None  # A Python number is at fault.
+        subject = "each tensor" if others else "the tensor" if dtypes & allowed else "it"
+        raise error._with_hint(_conversion(subject, _fitting(allowed, scalars))) from None
     return result.dtypes
 
 
@@ -60,7 +67,7 @@ def default_dtypes(scalars: Sequence[Operand]) -> DTypes:
 def _holding(scalar: Size | float | bool, x: TensorType) -> DTypes:
     """Those of the dtypes of `x` that can hold `scalar`."""
     if isinstance(scalar, float) and not x.dtypes & FLOATING:
-        raise DTypeError(f"cannot mix a float with {x}", _conversion("the tensor", FLOATING))
+        raise DTypeError(f"cannot mix a float with {x}")
     if not isinstance(scalar, Size) or scalar.value is None:
         return x.dtypes & FLOATING if isinstance(scalar, float) else x.dtypes
     fitting = frozenset(d for d in x.dtypes if d in FLOATING or scalar.value in INTEGER_RANGES[d])
@@ -69,15 +76,26 @@ def _holding(scalar: Size | float | bool, x: TensorType) -> DTypes:
     return fitting
 
 
-def _mixed(left: TensorType, right: TensorType) -> DTypeError:
+def _fitting(allowed: DTypes, scalars: Sequence[Size | float | bool]) -> DTypes:
+    """Those of the `allowed` dtypes that can hold all the scalars."""
+    candidates = (TensorType(dtypes=exactly(dtype)) for dtype in allowed)
+    fitting = (x for x in candidates if all(passes(_holding, scalar, x) for scalar in scalars))
+    return frozenset(dtype for x in fitting for dtype in x.dtypes)
+
+
+def _mixed(
+    left: TensorType, right: TensorType, tensors: Sequence[TensorType], allowed: DTypes
+) -> DTypeError:
     def width(x: TensorType) -> tuple[bool, ...]:
         return bool(x.dtypes & FLOATING), DType.float32 in x.dtypes, bool(x.dtypes & INTEGER)
 
     narrow, wide = sorted((right, left), key=width)
-    hint = _conversion(f"the {describe(narrow.dtypes)} one", wide.dtypes)
+    unchanged = [x.dtypes for x in tensors if not x.dtypes <= narrow.dtypes]
+    subject = f"the {describe(narrow.dtypes)} one{'s' * (len(tensors) - len(unchanged) > 1)}"
+    hint = _conversion(subject, allowed.intersection(wide.dtypes, *unchanged))
     return DTypeError(f"cannot mix {left} with {right}", hint)
 
 
-def _conversion(subject: str, targets: DTypes) -> str:
-    target = next(dtype for dtype in DType if dtype in targets)
-    return f"convert {subject} with `.astype(ht.{target})`"
+def _conversion(subject: str, targets: DTypes) -> str | None:
+    target = next((dtype for dtype in DType if dtype in targets), None)
+    return None if target is None else f"convert {subject} with `.astype(ht.{target})`"

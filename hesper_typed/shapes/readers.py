@@ -18,6 +18,7 @@ from hesper_typed.shapes.values import (
     Opaque,
     Operand,
     TensorType,
+    Undetermined,
     Value,
 )
 
@@ -42,7 +43,9 @@ def read_layer(value: Value) -> Mapping[str, Value]:
 
 
 def read_tensor(value: Value) -> TensorType:
-    return value if isinstance(value, TensorType) else ANY_TENSOR
+    if isinstance(value, TensorType):
+        return value
+    return value.tensor if isinstance(value, Undetermined) else ANY_TENSOR
 
 
 def read_tensors(value: Value) -> tuple[TensorType, ...] | Many:
@@ -59,6 +62,8 @@ def read_spread_tensors(values: Value) -> tuple[tuple[TensorType, ...] | Many]:
 
 def read_number(value: Value) -> Operand:
     """An `int` or a `float`, and never a tensor."""
+    if isinstance(value, Undetermined) and value.size.is_known:
+        return value.size
     return value if isinstance(value, Size | float) else ANY_TENSOR
 
 
@@ -67,7 +72,9 @@ def read_operand(value: Value) -> Operand:
 
 
 def read_size(value: Value) -> Size:
-    return value if isinstance(value, Size) else UNKNOWN
+    if isinstance(value, Size):
+        return value
+    return value.size if isinstance(value, Undetermined) else UNKNOWN
 
 
 def read_axis(value: Value) -> Size | Opaque | None:
@@ -81,6 +88,8 @@ def read_sizes(value: Value) -> Shape:
         return Shape(item if isinstance(item, Batch) else read_size(item) for item in value)
     if isinstance(value, Many) and value.length.value is not None:
         return unknown_sizes(value.length.value)
+    if isinstance(value, Undetermined) and value.size.is_known:
+        return ANY_SHAPE.append(value.size)  # Should it be a tuple, the size is its last item.
     return Shape([value]) if isinstance(value, Size) else ANY_SHAPE
 
 

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
-from typing import Final, TypeVar
+from functools import lru_cache, reduce
+from typing import Any, Final, NamedTuple, TypeVar
 
 from hesper_typed.shapes.errors import MISTAKES
 from hesper_typed.shapes.readers import Reader, read_tensor
@@ -27,16 +27,23 @@ class Rule:
 
     def apply(self, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
         """Takes the operation's arguments as they were written, a method's receiver first."""
-        try:
-            bound = self.signature.bind(*arguments, **keywords)
-        except TypeError:
+        layout = _layout(self.function, len(arguments), tuple(keywords))
+        if layout is None:
             return OPAQUE  # mypy and Python report a malformed call themselves.
+        readers: Mapping[str, Callable[[Any], Any]] = self.readers
+        named = layout.positional
         try:
-            for name, value in bound.arguments.items():
-                bound.arguments[name] = self.readers[name](value)
-            if bound.arguments.get("axis") is OPAQUE:
-                return self._for_any_axis(bound)
-            return self.function(*bound.args, **bound.kwargs)
+            listed = [readers[name](value) for name, value in zip(named, arguments, strict=False)]
+            if layout.star:
+                listed += readers[layout.star](tuple(arguments[len(named) :]))
+            options = {name: readers[name](keywords[name]) for name in layout.keywords}
+            if layout.double_star:
+                others = {name: value for name, value in keywords.items() if name not in options}
+                options |= readers[layout.double_star](others)
+            axis = listed[named.index("axis")] if "axis" in named else options.get("axis")
+            if axis is OPAQUE:
+                return self._for_any_axis(self.signature.bind(*listed, **options))
+            return self.function(*listed, **options)
         except MISTAKES as mistake:
             if not str(mistake).startswith((f"{self.name}:", f"{self.name} ")):
                 mistake.args = (f"{self.name}: {mistake}",)
@@ -50,6 +57,33 @@ class Rule:
             with suppress(*MISTAKES):
                 results.append(read_tensor(self.function(*bound.args, **bound.kwargs)))
         return reduce(TensorType.common, results or [ANY_TENSOR])
+
+
+class _Layout(NamedTuple):
+    """The parameters that the arguments of a call fall into."""
+
+    positional: tuple[str, ...]
+    star: str | None
+    keywords: tuple[str, ...]
+    double_star: str | None
+
+
+@lru_cache(maxsize=4096)
+def _layout(
+    function: Callable[..., Value], count: int, keywords: tuple[str, ...]
+) -> _Layout | None:
+    """Worked out once for each form of call, since binding costs more than most rules do."""
+    signature = inspect.signature(function)
+    try:
+        bound = signature.bind(*[True] * count, **dict.fromkeys(keywords, False)).arguments
+    except TypeError:
+        return None
+    return _Layout(
+        tuple(name for name, value in bound.items() if value is True),
+        next((name for name, value in bound.items() if isinstance(value, tuple)), None),
+        tuple(name for name, value in bound.items() if value is False),
+        next((name for name, value in bound.items() if isinstance(value, dict)), None),
+    )
 
 
 RULES: Final[dict[str, Rule]] = {}

@@ -1,12 +1,13 @@
 """Shapes, which deal with `_` and `*batch` so that no rule has to."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Final, TypeAlias
 
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.size import UNKNOWN, Size, product
+from hesper_typed.shapes.solver import SOLVER
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,14 @@ class Batch:
     """Any number of axes: `*name`, or `...` where nothing is known of them."""
 
     name: str | None = None
+    source: str | None = None
+    """For a `...` that the plugin infers: it is the shape of this tensor, without `cut` axes."""
+    cut: int = 0
+
+    @property
+    def key(self) -> str | None:
+        """What facts know it by. Two batches without one are not known to be the same."""
+        return self.name or (self.source and f"{self.source}[:{-self.cut or ''}]")
 
     @property
     def count(self) -> Size:
@@ -32,24 +41,27 @@ MAX_RANK: Final = 64
 class Shape:
     """Sizes, with at most one `Batch` among them. An axis that it hides reads as `_`."""
 
-    __slots__ = ("axes", "batch_at")
+    __slots__ = ("axes", "batch_at", "rank", "sizes")
+    axes: tuple[Axis, ...]
+    batch_at: int | None
+    rank: int | None
+    sizes: tuple[Size, ...]
+    """The axes outside the batch."""
 
     def __init__(self, axes: Iterable[Axis | int] = ()) -> None:
-        items = tuple(axis if isinstance(axis, Batch) else Size.of(axis) for axis in axes)
-        batches = [i for i, axis in enumerate(items) if isinstance(axis, Batch)]
+        given = tuple(axes)
+        sizes = tuple([axis for axis in given if type(axis) is Size])
+        if len(sizes) == len(given):
+            self.axes = self.sizes = sizes
+            self.batch_at, self.rank = None, len(sizes)
+            return
+        items = [axis if isinstance(axis, Batch) else Size.of(axis) for axis in given]
+        batches = [at for at, axis in enumerate(items) if isinstance(axis, Batch)]
         if len(batches) > 1:
-            items = (*items[: batches[0]], Batch(), *items[batches[-1] + 1 :])
-        self.axes: tuple[Axis, ...] = items
-        self.batch_at = batches[0] if batches else None
-
-    @property
-    def rank(self) -> int | None:
-        return len(self.axes) if self.batch_at is None else None
-
-    @property
-    def sizes(self) -> tuple[Size, ...]:
-        """The axes outside the batch."""
-        return tuple(axis for axis in self.axes if isinstance(axis, Size))
+            items[batches[0] : batches[-1] + 1] = [Batch()]
+        self.axes = tuple(items)
+        self.sizes = tuple([axis for axis in items if isinstance(axis, Size)])
+        self.batch_at, self.rank = (batches[0], None) if batches else (None, len(items))
 
     @property
     def trailing(self) -> tuple[Size, ...]:
@@ -64,7 +76,7 @@ class Shape:
     @property
     def has_unknown_rank(self) -> bool:
         """Whether there is a `...`. A named batch is known, though its rank is not a number."""
-        return Batch() in self.axes
+        return self.batch_at is not None and self.axes[self.batch_at].name is None
 
     @property
     def is_known(self) -> bool:
@@ -84,6 +96,8 @@ class Shape:
         return index
 
     def __getitem__(self, axis: Size | int) -> Size:
+        if type(axis) is int and self.rank is not None and -self.rank <= axis < self.rank:
+            return self.sizes[axis]
         index = self.position(axis)
         size = UNKNOWN if index is None else self.axes[index]
         assert isinstance(size, Size)
@@ -153,16 +167,34 @@ class Shape:
     def append(self, *axes: Axis | int) -> "Shape":
         return Shape((*self.axes, *axes))
 
+    def unfolded(self, trailing: int, *, is_whole: bool = False) -> "Shape":
+        """For a shape that must have so many last axes, and no others if `is_whole`."""
+        if self.batch_at is None or (solver := SOLVER.get()) is None:
+            return self
+        return solver.unfold(self, trailing, is_whole)
+
+    def conflicts_with(self, other: "Shape") -> bool:
+        """For two shapes that have to be equal: see `Size.conflicts_with`."""
+        ours = self if other.rank is None else self.unfolded(other.rank, is_whole=True)
+        theirs = other if ours.rank is None else other.unfolded(ours.rank, is_whole=True)
+        return ours._is_unlike(theirs, Size.conflicts_with)
+
     def differs_from(self, other: "Shape") -> bool:
-        """Whether the two are known to differ."""
+        """Whether the two differ if each name is a size of its own."""
+        return self._is_unlike(other, Size.differs_from)
+
+    def _is_unlike(self, other: "Shape", differ: Callable[[Size, Size], bool]) -> bool:
         if not (self.has_unknown_rank or other.has_unknown_rank):
-            return len(self.axes) != len(other.axes) or any(map(_differ, self.axes, other.axes))
+            return len(self.axes) != len(other.axes) or any(
+                differ(a, b) if isinstance(a, Size) and isinstance(b, Size) else a != b
+                for a, b in zip(self.axes, other.axes, strict=True)
+            )
         if any(
             a.rank is not None and a.rank < len(b.sizes) for a, b in [(self, other), (other, self)]
         ):
             return True
         reach = min(len(self.sizes), len(other.sizes))
-        return any(self[axis].differs_from(other[axis]) for axis in range(-reach, reach))
+        return any(differ(self[axis], other[axis]) for axis in range(-reach, reach))
 
     def common(self, other: "Shape") -> "Shape":
         """What two alternatives share, with `_` elsewhere."""
@@ -207,7 +239,7 @@ def broadcast(left: Shape, right: Shape) -> Shape:
     axes: list[Axis] = []
     pairs = list(zip_longest(reversed(left.axes), reversed(right.axes)))
     for back, (a, b) in enumerate(pairs, start=1):
-        if a is None or b is None or (isinstance(a, Batch) and a.name and a == b):
+        if a is None or b is None or (isinstance(a, Batch) and a.key and a == b):
             axes.append(b if a is None else a)
         elif isinstance(a, Batch) or isinstance(b, Batch):
             rests = [Shape(shape.axes[: len(shape.axes) - back + 1]) for shape in (left, right)]
@@ -216,13 +248,23 @@ def broadcast(left: Shape, right: Shape) -> Shape:
             return _broadcast_hidden(*rests).append(*reversed(axes))
         elif a.value == 1 or b.value == 1:
             axes.append(b if a.value == 1 else a)
-        elif a.differs_from(b):
+        elif (size := _broadcast_sizes(a, b)) is not None:
+            axes.append(size)
+        else:
             raise ShapeError(
                 f"cannot broadcast {left} with {right}: on axis -{back}, {a} is not {b}"
             )
-        else:
-            axes.append(a if a.is_known or a == b else b if b.is_known else UNKNOWN)
     return Shape(reversed(axes))
+
+
+def _broadcast_sizes(a: Size, b: Size) -> Size | None:
+    """None if they conflict. Neither is a literal 1."""
+    if a == b:
+        return a
+    if not (a.is_known and b.is_known):
+        return a if a.is_known else b if b.is_known else UNKNOWN
+    solver = SOLVER.get()
+    return solver.broadcast(a, b) if solver else None if a.differs_from(b) else a
 
 
 def _shifted_batch(long: Shape, short: Shape) -> str | None:
@@ -252,10 +294,16 @@ def stretch(shape: Shape, target: Shape) -> None:
         raise ShapeError(f"cannot broadcast {shape} to {target}: {problem}")
     for back in range(1, len(shape.trailing) + 1):
         size, wanted = shape[-back], target[-back]
-        if size.value != 1 and size.differs_from(wanted):
+        if cannot_stretch(size, wanted):
             raise ShapeError(
                 f"cannot broadcast {shape} to {target}: on axis -{back}, {size} is not {wanted}"
             )
+
+
+def cannot_stretch(size: Size, wanted: Size) -> bool:
+    if size.value == 1:
+        return False
+    return size.conflicts_with(1) if wanted.value == 1 else _broadcast_sizes(size, wanted) is None
 
 
 def agree(left: Shape, right: Shape) -> Shape:
@@ -263,10 +311,6 @@ def agree(left: Shape, right: Shape) -> Shape:
     if len(left.axes) != len(right.axes) or left.batch_at != right.batch_at:
         return max(left, right, key=lambda shape: (not shape.has_unknown_rank, len(shape.axes)))
     return Shape(a if Shape([a]).is_known else b for a, b in zip(left, right, strict=True))
-
-
-def _differ(a: Axis, b: Axis) -> bool:
-    return a.differs_from(b) if isinstance(a, Size) and isinstance(b, Size) else a != b
 
 
 def _common(a: Axis, b: Axis) -> Axis:

@@ -14,11 +14,15 @@ from functools import cached_property, lru_cache, reduce
 from typing import Final, Literal, TypeAlias, TypeVar, cast
 
 from hesper_typed.shapes.polynomial import Monomial, Polynomial
+from hesper_typed.shapes.solver import SOLVER
 
 # A larger expression becomes unknown, so that no program can make the arithmetic blow up.
 MAX_WEIGHT: Final = 200
 MAX_EXPONENT: Final = 64
 MAX_REMEMBERED: Final = 20_000
+
+SERIAL_MARK: Final = "\0"
+"""A pair of these in a name encloses what tells it from others that read the same, unshown."""
 
 T = TypeVar("T")
 
@@ -56,6 +60,11 @@ Form: TypeAlias = Polynomial[Atom]
 class Size:
     """An integer, an expression in names, or `_`. `==` compares exact forms."""
 
+    provenance: Hashable = None
+    """How the axis came about: see `provenance.py`."""
+    origin: Hashable = None
+    """Where the code first gave this size to a layer or a new tensor, for messages."""
+
     def __init__(self, exact: Form | None) -> None:
         self.weight: int = 0 if exact is None else _weight(exact)
         self.exact = exact if self.weight <= MAX_WEIGHT else None
@@ -85,14 +94,37 @@ class Size:
         """A size that behaves as `_` but cancels against itself: `x[i : i + t]` has `t` rows."""
         return Size(Polynomial.atom(Nameless(next(_serial_numbers))))
 
+    def with_provenance(self, provenance: Hashable) -> "Size":
+        return self if provenance == self.provenance else self._with(provenance=provenance)
+
+    def with_origin(self, origin: Hashable) -> "Size":
+        return self if origin == self.origin else self._with(origin=origin)
+
+    def _with(self, **notes: Hashable) -> "Size":
+        twin = object.__new__(Size)
+        twin.__dict__ = self.__dict__ | notes
+        return twin
+
     @property
     def sign(self) -> int | None:
-        """-1, 0 or 1 when names are large, or None if that depends on which is larger."""
+        """-1, 0 or 1 when names are large, or None if that depends on which is larger.
+
+        `100-t` has none: it is written for a `t` up to 100 as often as for a large one.
+        """
         if self.normal is None or not all(isinstance(atom, str) for atom in self.normal.atoms):
             return None
         varying = [value for monomial, value in self.normal if monomial.powers]
         signs = {(value > 0) - (value < 0) for value in varying or [self.normal.constant]}
+        if signs == {-1} and sum(value for _, value in self.normal) > 0:
+            return None
         return signs.pop() if len(signs) == 1 else None
+
+    @property
+    def is_negative(self) -> bool:
+        """Whether it is below 0 whatever positive sizes the names stand for."""
+        if not self.exact or not all(isinstance(atom, str) for atom in self.exact.atoms):
+            return False
+        return self.sign == -1 and sum(value for _, value in self.exact) < 0
 
     @cached_property
     def normal(self) -> Form | None:
@@ -114,8 +146,15 @@ class Size:
             return self.value == other.value
         return self.exact is not None and (self is other or self.normal == other.normal)
 
+    def conflicts_with(self, other: "Size | int") -> bool:
+        """For two sizes that have to be equal. The plugin's solver may take them to be so."""
+        solver = SOLVER.get()
+        if solver is None:
+            return self.differs_from(other)
+        return self is not other and not solver.unify(self, Size.of(other))
+
     def differs_from(self, other: "Size | int") -> bool:
-        """Whether the two are known to differ. `_` differs from nothing."""
+        """Whether the two differ if each name is a size of its own. `_` differs from nothing."""
         other = Size.of(other)
         if self.value is not None and other.value is not None:
             return self.value != other.value
@@ -127,8 +166,6 @@ class Size:
             return False
         gap = self.normal - other.normal
         if not gap or any(isinstance(atom, Operation) for atom in gap.atoms):
-            return False
-        if len({owner_of(name) for name in _deciding(self, other, gap)}) > 1:
             return False
         # A name that cancels, as the k of "same" padding does in t + 2*(k//2) - k + 1, may be odd.
         remaining = {*self.normal.atoms, *other.normal.atoms}
@@ -232,7 +269,9 @@ class Size:
     def _apply_to_forms(self, other: "Size", name: Operator) -> "Size":
         assert self.exact is not None and other.exact is not None
         if name in ("min", "max"):
-            return self if self == other else _from_atom(Operation(name, self, other))
+            if (gap := (self - other).value) is None:
+                return _from_atom(Operation(name, self, other))
+            return self if _ON_INTEGERS[name](gap, 0) == gap else other
         quotient = self.exact.divided_by(other.exact)
         if quotient is not None and quotient.is_integral:
             return Size(quotient) if name == "//" else _literal(0)
@@ -242,7 +281,7 @@ class Size:
                 rest = _literal(int(self.exact.constant))._apply(name, other)
                 return Size(varying) + rest if name == "//" else rest
         if name == "//" and quotient is not None:
-            return _from_atom(Operation(name, *_lowest_terms(quotient)))
+            return _floor(*_lowest_terms(quotient))
         return _from_atom(Operation(name, self, other))
 
     def __eq__(self, other: object) -> bool:
@@ -295,17 +334,6 @@ def _literal(value: int) -> Size:
     return Size(Polynomial.number(operator.index(value)))
 
 
-def owner_of(name: str) -> str:
-    """The `cfg` of `cfg.d`. No annotation can spell such a size, so any other may be meant."""
-    return name.partition(".")[0] if "." in name and not name.startswith("{") else ""
-
-
-def _deciding(left: Size, right: Size, gap: Form) -> list[str]:
-    """The names that two sizes do not share, with "" for a literal."""
-    literals = [""] * (not (left.names and right.names))
-    return [*(atom for atom in gap.atoms if isinstance(atom, str)), *literals]
-
-
 def _from_atom(atom: Atom) -> Size:
     return Size(Polynomial.atom(atom))
 
@@ -327,6 +355,16 @@ def _lowest_terms(quotient: Form) -> tuple[Size, Size]:
     scale = math.lcm(*(value.denominator for _, value in quotient))
     denominator = Polynomial([(Monomial(powers), scale)])
     return Size(quotient * denominator), Size(denominator)
+
+
+def _floor(numerator: Size, divisor: Size) -> Size:
+    """Merges nested divisions by positive numbers: `((h+1)//2+1)//2` is exactly `(h+3)//4`."""
+    atoms = numerator.exact.atoms if numerator.exact and divisor.value is not None else []
+    if len(atoms) == 1 and isinstance(inner := atoms[0], Operation) and inner.operator == "//":
+        offset, scale = (numerator - _from_atom(inner)).value, inner.right.value or 0
+        if offset is not None and scale > 0:
+            return (inner.left + offset * scale) // (divisor * scale)
+    return _from_atom(Operation("//", numerator, divisor))
 
 
 def _normal_atom(atom: Atom) -> Form:
@@ -364,7 +402,8 @@ def _show_sum(form: Form) -> str:
 
 def _show_atom(atom: Atom, stands_alone: bool) -> str:
     if not isinstance(atom, Operation):
-        return f"prod({str(atom)[1:]})" if str(atom).startswith("*") else str(atom)
+        name = "".join(str(atom).split(SERIAL_MARK)[::2])
+        return f"prod({name[1:]})" if name.startswith("*") else name
     if atom.operator in ("min", "max"):
         return f"{atom.operator}({atom.left},{atom.right})"
     left = f"({atom.left})" if len(atom.left.exact or ()) > 1 else str(atom.left)

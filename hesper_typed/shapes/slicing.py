@@ -41,14 +41,26 @@ def _span(size: Size, start: Size | None, stop: Size | None) -> Size:
     if start is not None and stop is not None and (stop - start).is_known:
         signs = {start.sign, stop.sign}
         is_literal = start.value is not None or stop.value is not None
-        if None in signs and not is_literal:
-            return stop - start
+        is_ambiguous = len(signs) > 1 and (_is_shortfall(start) or _is_shortfall(stop))
+        if None in signs and not is_literal and not is_ambiguous:
+            if (both := start + stop).weight >= (stop - start).weight:
+                return stop - start
+            # In a crop such as `margin:-margin`, the stop counts from the back.
+            return size + stop - start if (both.value or 0) <= 0 and not both.names else UNKNOWN
     first = Size.of(0) if start is None else _offset(size, start)
     return (size if stop is None else _offset(size, stop)) - first
 
 
+def _is_shortfall(bound: Size) -> bool:
+    """Whether it is a number less some names, as `100-t` and `2-k` are."""
+    return bound.sign is None and (-bound).sign == 1
+
+
 def _offset(size: Size, bound: Size) -> Size:
     """Where a bound falls, counted from the front."""
+    if _is_shortfall(bound):
+        # `100-t` lies inside an axis of 100. On another, it may as well count from the back.
+        return bound if bound.normal and bound.normal.constant == size.value else UNKNOWN
     if bound.sign is None:
         # Of `s - t` and `t - s` on an axis of size `s`, only one reading lies inside it.
         if (size - bound).sign == 1:

@@ -66,6 +66,14 @@ class Layer:
     arguments: Mapping[str, "Value"]
 
 
+@dataclass(frozen=True)
+class Undetermined:
+    """An argument without an annotation: `size` if it is an `int`, `tensor` if it is a tensor."""
+
+    size: Size
+    tensor: TensorType
+
+
 class Opaque(Enum):
     """A value of which nothing is known."""
 
@@ -82,6 +90,7 @@ Value: TypeAlias = (
     | Slice
     | Many
     | Layer
+    | Undetermined
     | Opaque
     | tuple["Value", ...]
     | bool

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import reduce
 from types import CodeType, FrameType
 from typing import Final
 
 from hesper_typed.shapes.binding import Annotation, Bindings, Claim
 from hesper_typed.shapes.dtypes import ANY_DTYPE, DType, exactly
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.pattern import Pattern, parse
+from hesper_typed.shapes.pattern import Pattern, brace_path, parse
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import TensorType
+from hesper_typed.tensor.braces import follow
 
 # A frame takes no weak reference, so its record lives among its locals, under no valid name.
 _RECORD: Final = "<expected sizes>"
@@ -73,11 +73,14 @@ def _given_sizes(pattern: Pattern, caller: FrameType) -> dict[str, Size]:
     sizes = {}
     for name in (name for size in pattern.shape.sizes for name in size.names):
         if name.startswith("{"):
-            first, *path = name[1:-1].split(".")
-            root = variables.get(first, caller.f_globals.get(first))
-            value = reduce(lambda owner, attribute: getattr(owner, attribute, None), path, root)
+            root, steps = brace_path(name)
+            problem = f"expect: {name} in {pattern} is not an integer"
+            try:
+                value = follow(variables.get(root, caller.f_globals.get(root)), steps)
+            except ShapeError as error:
+                raise ShapeError(f"{problem}: {error}") from None
             if not isinstance(value, int):
-                raise ShapeError(f"expect: {name} in {pattern} is not an integer")
+                raise ShapeError(problem)
             sizes[name] = Size.of(value)
         elif name in parameters and type(variables.get(name)) is int:
             sizes[name] = Size.of(variables[name])

@@ -13,6 +13,8 @@ from jaxtyping import TypeCheckError
 
 from hesper_typed.shapes.binding import Bindings
 from hesper_typed.shapes.errors import DTypeError, ShapeError
+from hesper_typed.shapes.pattern import brace_path
+from hesper_typed.tensor.braces import follow
 from hesper_typed.transforms.expectations import expectation_of
 from hesper_typed.transforms.hints import (
     annotation_of,
@@ -206,14 +208,13 @@ class Contract:
 
 def _look_up(name: str, arguments: dict[str, Any], module_sizes: dict[str, Given]) -> list[Given]:
     """The value of a name in braces, such as `{self.d}`. None stands for any size."""
-    root, *attributes = name.strip("{}").split(".")
+    root, steps = brace_path(name)
     if root not in arguments and root not in module_sizes:
         raise ShapeError(f"cannot bind {name}: there is no parameter {root!r}")
-    value = arguments[root] if root in arguments else module_sizes[root].value
-    for attribute in attributes:
-        if not hasattr(value, attribute):
-            raise ShapeError(f"cannot bind {name}: {type(value).__name__} has no {attribute!r}")
-        value = getattr(value, attribute)
+    try:
+        value = follow(arguments[root] if root in arguments else module_sizes[root].value, steps)
+    except ShapeError as error:
+        raise ShapeError(f"cannot bind {name}: {error}") from None
     if value is not None and not isinstance(value, numbers.Integral):
         raise ShapeError(f"cannot bind {name}: it is a {type(value).__name__}, not an int")
     return [] if value is None else [Given(name, int(value))]
@@ -224,8 +225,7 @@ def _verify_result(
     result: Sighting, sightings: tuple[Sighting, ...], given: tuple[Given, ...]
 ) -> None:
     """Each tensor gets its own copy of the bindings, since a name that is free matches any size."""
-    bound = bind_names(sightings, given)
-    Bindings(dict(bound.sizes), dict(bound.batches), bound.origins).check([result.claim()])
+    bind_names(sightings, given).copy().check([result.claim()])
 
 
 def _is_size(value: object) -> typing.TypeGuard[typing.SupportsInt]:

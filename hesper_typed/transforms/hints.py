@@ -57,8 +57,13 @@ def annotation_of(hint: Any) -> Annotation:
     """One of jaxtyping's hints in our terms. Raises `ShapeError` if the string is malformed."""
     names = hint.dtypes
     is_any = not isinstance(names, tuple | list)
-    dtypes = ANY_DTYPE if is_any else frozenset(dtype for dtype in DType if dtype.value in names)
+    dtypes = ANY_DTYPE if is_any else frozenset(d for d in DType if _is_named(d, names))
     return Annotation(parse(hint.dim_str), dtypes)
+
+
+def _is_named(dtype: DType, names: Sequence[str | re.Pattern[str]]) -> bool:
+    """A user's subclass of `AbstractDtype` may list regular expressions."""
+    return any(n == dtype.value if isinstance(n, str) else n.match(dtype.value) for n in names)
 
 
 def signature_of(function: Callable[..., object]) -> inspect.Signature:

@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import Any, Final, Literal, NamedTuple, TypeAlias, get_origin
 
 from hesper_typed.shapes.binding import Annotation, Bindings, Claim
-from hesper_typed.shapes.dtypes import ANY_DTYPE, DType, exactly
+from hesper_typed.shapes.dtypes import ANY_DTYPE, DType, exactly, no_tensor_is
+from hesper_typed.shapes.errors import DTypeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import TensorType
@@ -30,7 +31,7 @@ class Sighting(NamedTuple):
     """An array, and the hint that it came under."""
 
     subject: str
-    hint: type
+    hint: Any
     shape: tuple[int | None, ...]
     dtype: DType | None
 
@@ -38,6 +39,8 @@ class Sighting(NamedTuple):
         annotation = annotation_of(self.hint)
         if self.dtype is None:
             annotation = Annotation(annotation.pattern, ANY_DTYPE)
+        elif not annotation.dtypes:
+            raise DTypeError(f"{self.subject}: {no_tensor_is(self.hint.dtype.__name__)}")
         dtypes = ANY_DTYPE if self.dtype is None else exactly(self.dtype)
         shape = Shape(UNKNOWN if size is None else size for size in self.shape)
         return Claim(self.subject, annotation, TensorType(shape, dtypes))

@@ -7,24 +7,25 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from types import EllipsisType
-from typing import Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from mypy.nodes import FuncDef, LambdaExpr
 
 from hesper_typed.shapes.dtypes import DTypes
 from hesper_typed.shapes.facts import Fact
-from hesper_typed.shapes.shape import Batch
+from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import Opaque, Slice, TensorType
 
-from .declared import CallableOf, Signature
+from .declared_types import CallableOf
 
 FLOAT: Final = math.inf
 """A `float` whose value is not known. Any other stands for itself, as in `int(64 * 0.25)`."""
 
-HELD: Final = "<held>"
-"""A hidden argument of an object whose `__init__` was followed: its attributes, as an object."""
+PATH: Final = "<path>"
+"""A hidden argument of an object that stands for any: the parameter that it is."""
 
 Identity: TypeAlias = frozenset[int]
 """The mutable objects that a container may be. A change to one reaches every alias of it."""
@@ -36,15 +37,73 @@ def new_identity() -> Identity:
     return frozenset({next(_serial_numbers)})
 
 
+def now() -> int:
+    """Whatever is made from here on has a larger number in its identity."""
+    return next(_serial_numbers)
+
+
+class Real(float):
+    """A `float` that is a quotient of sizes, such as `d / heads`. To all but `int` it is `FLOAT`.
+
+    Unless it `is_rational`, some name in it is a `float` itself, as in `d * ratio`.
+    """
+
+    parts: tuple[Size, Size, bool]
+
+    def __new__(cls, numerator: Size, denominator: Size, is_rational: bool = True) -> "Real":
+        real = super().__new__(cls, FLOAT)
+        real.parts = numerator, denominator, is_rational
+        return real
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Real) and self.parts == other.parts
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.parts)
+
+
+class Role(Enum):
+    """What a value without an annotation is likely to be."""
+
+    SETTING = "given to a constructor: beside a batch, it adds no axes"
+    ARGUMENT = "anything, another library's array included"
+    TENSOR = "a tensor, if it is used as an array"
+
+
+@dataclass(frozen=True)
+class Untyped:
+    """A parameter without an annotation, or what is read or computed from one.
+
+    It is one value wherever it is read, and is taken for whatever its use needs: an object whose
+    attributes are named by their `path`, the `number`, or a tensor whose axes are inferred.
+    """
+
+    path: str | None
+    number: Size | Real
+    role: Role
+
+
+@dataclass(frozen=True)
+class Array:
+    """A NumPy array, known by the tensor that `asarray` would make of it."""
+
+    tensor: TensorType
+
+
 @dataclass(frozen=True)
 class Condition:
     """A `bool` that may be either, and what each outcome would establish."""
 
     when_true: tuple[Fact, ...] = ()
     when_false: tuple[Fact, ...] = ()
+    may_be_array: bool = False
+    """Whether it compares something without an annotation, and so may be a mask."""
 
     def negated(self) -> "Condition":
-        return Condition(self.when_false, self.when_true)
+        return Condition(self.when_false, self.when_true, self.may_be_array)
 
 
 @dataclass(frozen=True)
@@ -53,6 +112,8 @@ class Run:
 
     item: "Value"
     length: Size = UNKNOWN
+    source: str | None = None
+    """The parameter, if it is a whole list of integers, after which each of them is named."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +124,8 @@ class Series:
     identity: Identity = field(default=frozenset(), compare=False)
     is_computed: bool = field(default=False, compare=False)
     """Whether its length comes from a shape, so that mypy does not know it."""
+    is_spelled: bool = field(default=False, compare=False)
+    """Whether it is a tuple or a list as the code wrote it out, and so no other iterable."""
 
 
 @dataclass(frozen=True)
@@ -76,10 +139,20 @@ class Table:
 
 @dataclass(frozen=True)
 class Instance:
-    """An object, known by its class and the arguments that it was built with."""
+    """An object, as it was when last committed: the heap has what was assigned to it since.
+
+    Under the full name of each base, `attributes` has the object as that base's `__init__` saw it.
+    """
 
     class_name: str
     arguments: Mapping[str, "Value"] = field(default_factory=dict)
+    attributes: Mapping[str, "Value"] | None = None
+    """None for an object of which only the class and the arguments are known."""
+    identity: Identity = field(default=frozenset(), compare=False)
+    is_exact: bool = False
+    """Whether it is known to be of its class, and of no subclass."""
+    derived: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """What has been worked out from the whole of it, which would be costly to do twice."""
 
 
 @dataclass(frozen=True)
@@ -96,24 +169,28 @@ class Method:
     receiver: "Value"
     name: str
     owner: str | None = None
+    is_static: bool = False
+    """Whether it was reached through `super()` or a class, so that no subclass can replace it."""
 
 
 @dataclass(frozen=True)
 class Typed:
-    """A `Callable[...]` or a nested function, with the sizes that its names are tied to."""
+    """A `Callable[...]`, with the sizes that its names are tied to."""
 
-    signature: CallableOf | Signature
+    signature: CallableOf
     sizes: Mapping[str, "Value"] = field(default_factory=dict)
     name: str = "the call"
-    definition: FuncDef | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
 class Closure:
-    """A lambda, whose body is interpreted at each call. `frame` tells where it was made."""
+    """A lambda or a nested function. `frame` is the run of the function that made it."""
 
-    node: LambdaExpr
+    node: LambdaExpr | FuncDef
+    module: str
     captured: Mapping[str, "Value"]
+    sizes: Mapping[str, "Value"]
+    """The names in its annotations that the enclosing function has bound."""
     frame: Identity = field(compare=False)
 
 
@@ -145,10 +222,12 @@ Value: TypeAlias = (
     | float
     | str
     | EllipsisType
+    | Array
     | Condition
     | Series
     | Table
     | Instance
+    | Untyped
     | Reference
     | Method
     | Typed
@@ -176,3 +255,17 @@ def as_float(value: Value) -> float:
     if isinstance(value, Size) and value.value is not None and abs(value.value) <= 2**53:
         return float(value.value)
     return value if isinstance(value, float) and math.isfinite(value) else FLOAT
+
+
+def as_size(value: Value) -> Size:
+    """For a value that has to be an `int`."""
+    number = value.number if isinstance(value, Untyped) else value
+    return number if isinstance(number, Size) else UNKNOWN
+
+
+def as_tensor(value: Untyped) -> TensorType:
+    return TensorType(Shape([Batch(None, value.path)]))
+
+
+def untyped(path: str, role: Role) -> Untyped:
+    return Untyped(path, Size.named(path), role)

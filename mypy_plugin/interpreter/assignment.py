@@ -12,30 +12,35 @@ from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
-from ..domain import names
-from ..domain.declared import Declared
-from ..domain.joining import join, length_of
-from ..domain.rewriting import (
+from ..domain import fullnames
+from ..domain.declared_types import Declared, Plain
+from ..domain.join import join, length_of
+from ..domain.reals import as_symbol, is_clamped
+from ..domain.sequences import as_shape, unpacked
+from ..domain.traversal import (
     Rewriter,
+    castable,
     erased,
-    substitution,
     tensors_in,
     under,
-    without_arguments,
-    without_contents,
 )
-from ..domain.series import as_shape, unpacked
-from ..domain.values import Instance, Series, Table, Value, present
-from ..syntax.statements import Path, path_of
-from ..syntax.writes import BUILDERS
+from ..domain.unknowns import Kind, unique
+from ..domain.values import Instance, Role, Series, Table, Untyped, Value, present
+from ..syntax.mutation import keeps_weights
+from ..syntax.walk import Path, path_of
 from . import containers
+from .attributes import declared_attribute, has_setter, matcher_within
 from .conditions import spell_batch
+from .constants import lasting_global
 from .frame import Frame
-from .matching import Matcher, refine
-from .objects import declared_attribute, has_setter, is_dataclass, matcher_within
+from .sharing import forget_object
+from .unify import Matcher, refine
 
 # With any other weight, tied or not, every call of the layer fails.
-_WEIGHT: Final = Annotation(parse("out_features in_features"), ANY_DTYPE)
+_WEIGHTS: Final = {
+    fullnames.LINEAR: Annotation(parse("out_features in_features"), ANY_DTYPE),
+    fullnames.EMBEDDING: Annotation(parse("_ dim"), ANY_DTYPE),
+}
 _VIEWS: Final = ("flatten", "reshape", "squeeze", "swapaxes", "transpose")
 # Each unknown size of a variable at least equals itself.
 _IDENTIFYING: Final = Rewriter(
@@ -45,8 +50,17 @@ _IDENTIFYING: Final = Rewriter(
 
 def assign(frame: Frame, target: nodes.Expression, value: Value, is_declared: bool = True) -> None:
     """`is_declared` is false for a comprehension's variables, which hide the function's."""
-    if isinstance(value, Size) or (isinstance(value, TensorType) and not value.shape.is_known):
-        value = _IDENTIFYING(value)
+    if isinstance(value, Size):
+        value = _named(frame, target, value)
+    elif isinstance(value, TensorType) and not value.shape.is_known:
+        value = _inferable(frame, target, _IDENTIFYING(value))
+    elif (
+        value is OPAQUE
+        and frame.is_building
+        and isinstance(target, nodes.NameExpr | nodes.MemberExpr)
+    ):
+        width = frame.symbol(target.name, Kind.DATA)  # In case it is one.
+        value = Untyped(None, width, Role.ARGUMENT)
     with frame.reporting():
         match target:
             case nodes.NameExpr(name=name):
@@ -65,6 +79,28 @@ def assign(frame: Frame, target: nodes.Expression, value: Value, is_declared: bo
                     assign(frame, inner, item, is_declared)
             case nodes.StarExpr(expr=inner):
                 assign(frame, inner, value, is_declared)
+
+
+def _named(frame: Frame, target: nodes.Expression, size: Size) -> Size:
+    """A size that is not known gets a symbol, and a chosen one is called after its variable."""
+    label = getattr(target, "name", "size")
+    if size.exact is None:
+        is_once = frame.is_checking or frame.is_building
+        symbol = frame.symbol(label, Kind.DATA) if is_once else size
+        return symbol if symbol.is_known else Size.fresh()
+    if size.name and size.name.startswith("<") and size.name in frame.context.unknowns.kinds:
+        return frame.renamed(size, label)
+    return as_symbol(size) if frame.is_building and is_clamped(size) else size
+
+
+def _inferable(frame: Frame, target: nodes.Expression, tensor: Value) -> Value:
+    """A variable's leading `...` is inferred from its uses, as a parameter's is."""
+    if not (isinstance(tensor, TensorType) and isinstance(target, nodes.NameExpr)):
+        return tensor
+    first, *rest = tensor.shape.axes
+    if first != Batch() or not frame.names_unknowns:
+        return tensor
+    return tensor.with_shape(Shape([Batch(None, unique(target.name), len(rest)), *rest]))
 
 
 def check_contents(frame: Frame, container: nodes.Expression) -> None:
@@ -110,11 +146,8 @@ def _assign_name(frame: Frame, target: nodes.NameExpr, value: Value) -> None:
     name = target.name
     frame.state.assign((name,), value)
     frame.observe(target, value)
-    if frame.is_top_level and target.kind == nodes.GDEF:
-        # Names from `expect` mean nothing in a function, and it may run after any assignment.
-        lasting = substitution({})(value) if frame.writes.is_stable(name) else erased(value)
-        if name in frame.writes.mutated or name in frame.writes.mutated_within:
-            lasting = without_contents(lasting)
+    if frame.is_top_level and name in frame.writes.counts:
+        lasting = lasting_global(frame, name, value)
         frame.file.globals[name] = join(frame.file.globals.get(name, lasting), lasting)
 
 
@@ -126,48 +159,52 @@ def _assign_attribute(frame: Frame, target: nodes.MemberExpr, value: Value) -> N
             Matcher(frame, frame.bindings(), frame.given), subject, frame.declared[path], value
         )
     elif isinstance(owner, Instance):
-        declared = declared_attribute(frame, owner, target.name)
-        value = _enforce(matcher_within(frame, owner, declared), subject, declared, value)
+        if (declared := declared_attribute(frame, owner, target.name)) is not Plain.ANY:
+            value = _enforce(matcher_within(frame, owner, declared), subject, declared, value)
         # A condition such as `config.tied` may hold only where the sizes agree.
-        if (owner.class_name, target.name) == (names.LINEAR, "weight") and not frame.doubt:
+        if owner.class_name in _WEIGHTS and target.name == "weight" and not frame.doubt:
             _check_weight(frame, owner, path_of(target.expr), value)
     frame.observe(target, value)
+    if isinstance(value, TensorType) and frame.is_building:
+        _note_weight(frame, value.shape)
     if has_setter(frame, owner, target.name):
-        return  # It may store anything.
-    if path and path[:-1] == (frame.receiver,):
-        if frame.state.building and path in frame.state.variables and _has_called_own(frame):
-            value = join(frame.state.variables[path], value)
-        frame.stores[target.name] = join(frame.stores.get(target.name, value), value)
-    elif is_dataclass(frame, owner):
-        for known, held in frame.state.variables.items():
-            frame.state.variables[known] = without_arguments(held, {target.name})
-    if path:
-        for alias in [p for p in frame.state.variables if len(p) > 1 and p[-1] == target.name]:
-            if not frame.state.is_definition(alias):
-                del frame.state.variables[alias]
+        forget_object(frame, owner)  # It may store anything.
+        return
+    is_known = isinstance(owner, Instance) and bool(owner.identity)
+    if isinstance(owner, Instance) and not frame.is_building:
+        is_module = frame.symbols.is_subclass(owner.class_name, fullnames.MODULE)
+        value = castable(value) if is_module else value
+    if is_known or not (frame.statement and keeps_weights(frame.statement, target)):
+        frame.store(owner, target.name, value)
+    if path and not is_known:
         frame.state.assign(path, value)
+
+
+def _note_weight(frame: Frame, shape: Shape) -> None:
+    """The library's layers are noted as they are built, since a given one may be square."""
+    if not frame.file.is_library and len(shape.trailing) > 1:
+        frame.context.unknowns.note_sides(shape[-2], shape[-1], "weight")
 
 
 def _check_weight(frame: Frame, layer: Instance, path: Path | None, weight: Value) -> None:
     """After a mistake the layer is unknown, so that it causes no second one."""
+    wanted = _WEIGHTS[layer.class_name]
     try:
-        matcher_within(frame, layer, _WEIGHT).check_each('attribute "weight"', _WEIGHT, weight)
+        matcher_within(frame, layer, wanted).check_each('attribute "weight"', wanted, weight)
     except MISTAKES as mistake:
         frame.report_mistake(mistake)
         if path:
             frame.state.assign(path, erased(layer))
-
-
-def _has_called_own(frame: Frame) -> bool:
-    """A method that an `__init__` calls sees attributes that the `__init__` may yet replace."""
-    owner = frame.function.info.fullname if frame.function else ""
-    methods = (name.rpartition(".") for name in frame.called)
-    return any(found == owner and name not in BUILDERS for found, _, name in methods)
+            frame.store(frame.state.variables.get(path[:-1]), path[-1], erased(layer))
 
 
 def _unpack(frame: Frame, targets: list[nodes.Expression], value: Value) -> list[Value]:
     star = next((i for i, item in enumerate(targets) if isinstance(item, nodes.StarExpr)), None)
     try:
+        if isinstance(value, Untyped) and star is None:
+            return [frame.subscript(value, Size.of(index)) for index in range(len(targets))]
+        count = len(targets) if star is None else len(targets) - star - 1
+        value = containers.unfolded(frame, value, count, is_whole=star is None)
         parts = containers.items(frame, value)
         _check_count(value, length_of(parts), len(targets) - (star is not None), star is not None)
     except MISTAKES as mistake:

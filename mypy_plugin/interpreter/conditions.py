@@ -10,13 +10,27 @@ from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
-from ..domain.joining import join, join_all
-from ..domain.values import Condition, OneOf, Part, Run, Series, Value, options_of, present
-from ..syntax.statements import path_of
+from ..domain.heap import Change
+from ..domain.join import join, join_all
+from ..domain.unification import unfolding
+from ..domain.values import (
+    Condition,
+    OneOf,
+    Part,
+    Reference,
+    Run,
+    Series,
+    Untyped,
+    Value,
+    options_of,
+    present,
+)
+from ..syntax.walk import path_of
 from . import operators
 from .frame import Frame
-from .instances import instances_among
+from .narrowing import instances_among
 from .state import State, either, evidence_of, merge
+from .untyped import tensor_of
 
 
 class Split(NamedTuple):
@@ -114,7 +128,8 @@ def _split_chain(frame: Frame, expression: nodes.OpExpr) -> Split:
     second = right.negated() if is_or else right
     value = right.value
     if first.if_false.is_reachable:
-        value = join(present(left.value) if is_or else left.value, value)
+        chosen = frame.choose("<chosen>", left.value, value) if is_or else None
+        value = chosen or join(present(left.value) if is_or else left.value, value)
     result = Split(value, second.if_true, either(first.if_false, second.if_false))
     return result.negated() if is_or else result
 
@@ -124,20 +139,22 @@ def _rank_condition(
 ) -> Condition | None:
     """Code that asks for the rank of `*batch d` goes on to treat the batch as so many axes."""
     for position, operand in enumerate(expression.operands):
-        tensor = frame.latest.get(_ranked(operand) or operand)
+        tensor = present(frame.latest.get(_ranked(operand) or operand))
+        tensor = tensor_of(frame, tensor) if isinstance(tensor, Untyped) else tensor
         if (
             _ranked(operand)
             and isinstance(tensor, TensorType)
             and tensor.shape.batch_at is not None
         ):
             batch = tensor.shape.axes[tensor.shape.batch_at]
-            if not isinstance(batch, Batch) or batch.name is None:
+            if not isinstance(batch, Batch) or batch.key is None:
                 continue
-            unknown = (Spelling(batch.name, ANY_SHAPE),)
+            unknown = (Spelling(batch.key, ANY_SHAPE),)
             rank = operands[position - 1]
             if expression.operators in (["=="], ["!="]) and isinstance(rank, Size) and rank.value:
                 count = max(rank.value - len(tensor.shape.sizes), 0)
-                equal = Condition((spell_batch(batch, count),), unknown)
+                inferred = unfolding(frame.context.unknowns, batch, count, is_whole=True)
+                equal = Condition((spell_batch(batch, count) if batch.name else inferred,), unknown)
                 return equal if expression.operators == ["=="] else equal.negated()
             return Condition(unknown, unknown)
     return None
@@ -167,9 +184,9 @@ def _narrow(frame: Frame, expression: nodes.Expression, result: Split) -> None:
             if frame.latest.get(other, OPAQUE) is None:
                 sides = result if sign == "is" else result.negated()
                 _set(frame, subject, sides, lambda _: None, present)
-        case nodes.CallExpr(
-            callee=nodes.NameExpr(fullname="builtins.isinstance"), args=[subject, kinds]
-        ):
+        case nodes.CallExpr(callee=callee, args=[subject, kinds]) if frame.latest.get(
+            callee
+        ) == Reference("builtins.isinstance"):
             _narrow_class(frame, subject, frame.latest.get(kinds, OPAQUE), result)
         case _ if isinstance(result.value, Condition):
             _set(frame, expression, result, lambda _: True, lambda _: False)
@@ -196,6 +213,10 @@ def _set_aliases(result: Split) -> None:
     for path, value in result.if_true.variables.items():
         if value is result.value:
             result.if_true.variables[path], result.if_false.variables[path] = True, False
+    changes = result.if_true.heap.changes
+    places = [place for place, change in changes.items() if change.after is result.value]
+    for state, truth in [(result.if_true, True), (result.if_false, False)] if places else ():
+        state.heap = state.heap.written({place: Change((), truth) for place in places})
 
 
 def _narrow_class(frame: Frame, subject: nodes.Expression, kinds: Value, result: Split) -> None:

@@ -1,17 +1,20 @@
 """The value of each kind of expression."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, Final
 
 from mypy import nodes
-from mypy.server.subexpr import get_subexpressions
 
-from hesper_typed.shapes.size import UNKNOWN, Size
-from hesper_typed.shapes.values import OPAQUE
+from hesper_typed.shapes.dtypes import INTEGER
+from hesper_typed.shapes.shape import Shape
+from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.values import OPAQUE, TensorType
 
-from ..domain.rewriting import erased, under, without_contents
-from ..domain.series import list_of, tuple_of
+from ..domain.sequences import list_of, tuple_of
+from ..domain.traversal import erased, under, without_contents
+from ..domain.unknowns import Kind
 from ..domain.values import (
-    Closure,
     Instance,
     Method,
     Part,
@@ -20,69 +23,109 @@ from ..domain.values import (
     Series,
     Table,
     Typed,
+    Untyped,
     Value,
-    Wrapped,
     new_identity,
 )
-from ..syntax.callees import is_named_as_check
-from ..syntax.statements import MUTATORS, Path, path_of
+from ..syntax.unread_checks import is_made_as_check
+from ..syntax.walk import MUTATORS, Path, path_of
 from . import conditions, containers, functions, operators
 from .assignment import assign, check_contents
-from .checks import assume_compared
+from .attributes import is_property
+from .calls import assume_compared
+from .closures import closure_of
+from .constants import global_named
 from .frame import Arguments, Frame
 from .loops import comprehend
-from .objects import value_of
+from .sharing import forget_object
 from .state import merge
 
 # A longer display is a table of data, and is not read.
-MAX_DISPLAY = 256
+MAX_DISPLAY: Final = 256
+
+_CHOSEN: Final[Path] = ("<chosen>",)
+_CASTS: Final = (Reference("typing.cast"), Reference("typing_extensions.cast"))
 
 
 def evaluate(frame: Frame, expression: nodes.Expression) -> Value:
-    match expression:
-        case nodes.NameExpr():
-            return _name(frame, expression)
-        case nodes.MemberExpr(expr=owner, name=name):
-            if (path := path_of(expression)) in frame.state.variables:
-                return _read(frame, path)
-            return under(frame.state.facts, frame.attribute(frame.evaluate(owner), name))
-        case nodes.CallExpr():
-            return _call(frame, expression)
-        case nodes.IntExpr(value=number):
-            return Size.of(number)
-        case nodes.FloatExpr(value=real):
-            return real
-        case nodes.StrExpr(value=text):
-            return text
-        case nodes.EllipsisExpr():
-            return ...
-        case nodes.OpExpr(op="and" | "or") | nodes.UnaryExpr(op="not"):
-            return conditions.evaluate_logic(frame, expression)
-        case nodes.OpExpr(op=sign, left=left, right=right):
-            return operators.binary(frame, sign, *_operands(frame, [left, right]))
-        case nodes.UnaryExpr(op=sign, expr=operand):
-            return operators.unary(frame, sign, frame.evaluate(operand))
-        case nodes.ComparisonExpr():
-            return conditions.evaluate_comparison(frame, expression)
-        case nodes.IndexExpr(base=base, index=index):
-            if expression.analyzed:
-                return frame.evaluate(base)  # A generic class with its arguments.
-            return containers.subscript(frame, frame.evaluate(base), frame.evaluate(index))
-        case nodes.SliceExpr(begin_index=start, end_index=stop, stride=step):
-            return operators.slice_of(
-                *(frame.evaluate(part) if part else None for part in (start, stop, step))
-            )
-        case nodes.TupleExpr(items=items):
-            return tuple_of(_display(frame, items))
-        case nodes.ListExpr(items=items):
-            return list_of(_display(frame, items))
-        case nodes.ConditionalExpr():
-            return _conditional(frame, expression)
-    return _evaluate_rarer(frame, expression)
+    return _COMMON.get(type(expression), _evaluate_rarer)(frame, expression)
+
+
+def _member(frame: Frame, expression: nodes.MemberExpr) -> Value:
+    if (path := path_of(expression)) in frame.state.variables:
+        return _read(frame, path)
+    value = frame.attribute(frame.evaluate(expression.expr), expression.name)
+    return under(frame.state.facts, value)
+
+
+def _name_axes(frame: Frame, name: str) -> None:
+    """Sizes that are read from a tensor stay tied to it, though they are not known."""
+    tensor = _read(frame, (name,))
+    if isinstance(tensor, TensorType) and not tensor.shape.is_known:
+        axes, batch_at = tensor.shape.axes, tensor.shape.batch_at
+        places = (
+            i if batch_at is None or i < batch_at else i - len(axes) for i in range(len(axes))
+        )
+        named = (
+            frame.symbol(f"{name}.shape[{place}]", Kind.AXIS)
+            if isinstance(axis, Size) and not axis.is_known
+            else axis
+            for place, axis in zip(places, axes, strict=True)
+        )
+        frame.state.variables[name,] = tensor.with_shape(Shape(named))
+
+
+def _binary(frame: Frame, expression: nodes.OpExpr) -> Value:
+    if expression.op in ("and", "or"):
+        return conditions.evaluate_logic(frame, expression)
+    left, right = _operands(frame, [expression.left, expression.right])
+    return operators.binary(frame, expression.op, left, right)
+
+
+def _unary(frame: Frame, expression: nodes.UnaryExpr) -> Value:
+    if expression.op == "not":
+        return conditions.evaluate_logic(frame, expression)
+    return operators.unary(frame, expression.op, frame.evaluate(expression.expr))
+
+
+def _index(frame: Frame, expression: nodes.IndexExpr) -> Value:
+    base = frame.evaluate(expression.base)
+    if isinstance(base, Reference):
+        return base if frame.symbols.info(base.name) else OPAQUE  # A generic class.
+    value = containers.subscript(frame, base, frame.evaluate(expression.index))
+    return under(frame.state.facts, value)
+
+
+def _slice(frame: Frame, expression: nodes.SliceExpr) -> Value:
+    parts = expression.begin_index, expression.end_index, expression.stride
+    offsets: dict[Path, Value] = {
+        (name,): frame.state.variables.get((name,)) for name in _terms_of(parts[0])
+    }
+    hidden = {path: value for path, value in offsets.items() if _is_unknown_index(value)}
+    frame.state.variables.update({path: Size.fresh() for path in hidden})
+    bounds = [frame.evaluate(part) if part else None for part in parts]
+    frame.state.variables.update(hidden)
+    return operators.slice_of(*bounds)
+
+
+def _terms_of(bound: nodes.Expression | None) -> list[str]:
+    """The variables in a sum."""
+    if isinstance(bound, nodes.OpExpr) and bound.op in ("+", "-"):
+        return _terms_of(bound.left) + _terms_of(bound.right)
+    return [bound.name] if isinstance(bound, nodes.NameExpr) else []
+
+
+def _is_unknown_index(value: Value) -> bool:
+    """Such an `i` still cancels in `data[i : i + t]`."""
+    if isinstance(value, TensorType):
+        return value.shape.rank == 0 and value.dtypes <= INTEGER
+    return value is OPAQUE
 
 
 def _evaluate_rarer(frame: Frame, expression: nodes.Expression) -> Value:
     match expression:
+        case nodes.EllipsisExpr():
+            return ...
         case nodes.ListComprehension(generator=generator) | (nodes.GeneratorExpr() as generator):
             return list_of(
                 comprehend(frame, generator, lambda: frame.evaluate(generator.left_expr))
@@ -101,53 +144,49 @@ def _evaluate_rarer(frame: Frame, expression: nodes.Expression) -> Value:
                     )
             return table
         case nodes.LambdaExpr():
-            return _closure(frame, expression)
+            closure = closure_of(frame, expression)
+            if frame.is_checking and expression not in frame.observed:
+                frame.uncalled_lambdas[expression] = closure
+            return closure
         case nodes.AssignmentExpr(target=target, value=source):
             assign(frame, target, frame.evaluate(source))
             return _read(frame, (target.name,))
         case nodes.SuperExpr():
             return _super(frame, expression)
-        case nodes.YieldExpr(expr=source) if source:
-            functions.check_yield(frame, Series((frame.evaluate(source),)))
+        case nodes.YieldExpr(expr=source):
+            functions.give_out(frame, Series((frame.evaluate(source) if source else None,)))
         case nodes.YieldFromExpr(expr=source):
-            functions.check_yield(frame, Series(containers.items(frame, frame.evaluate(source))))
+            functions.give_out(frame, Series(containers.items(frame, frame.evaluate(source))))
         case nodes.AwaitExpr(expr=source):
             frame.evaluate(source)
         case nodes.SetComprehension(generator=generator):
-            _compare_in_set(frame, frame.evaluate(generator))
+            return _set_of(frame, frame.evaluate(generator))
         case nodes.SetExpr(items=items):
-            _compare_in_set(frame, tuple_of(_display(frame, items)))
+            return _set_of(frame, tuple_of(_display(frame, items)))
     return OPAQUE
 
 
-def _compare_in_set(frame: Frame, items: Value) -> None:
-    """`len({x.shape, y.shape}) == 1` asks whether the shapes are equal."""
+def _set_of(frame: Frame, items: Value) -> Value:
+    """`len({x.shape, y.shape}) == 1` asks whether the shapes are equal. Keys stay known."""
     frame.state.assume(conditions.doubts_about(items))
+    return containers.keys_of(items)
 
 
 def _name(frame: Frame, expression: nodes.NameExpr) -> Value:
-    name, node = expression.name, expression.node
-    if name in ("None", "True", "False") and expression.fullname.startswith("builtins."):
-        return {"None": None, "True": True, "False": False}[name]
-    is_local = expression.kind == nodes.LDEF or (
-        frame.is_top_level and expression.fullname == f"{frame.file.tree.fullname}.{name}"
-    )
-    if is_local and (name,) in frame.state.variables:
-        value = _read(frame, (name,))
-        if name in frame.writes.shared:
-            return erased(value)
-        return without_contents(value) if name in frame.writes.mutated_within else value
-    is_unassigned = (
-        expression.kind == nodes.LDEF
-        and isinstance(node, nodes.Var | nodes.FuncDef | nodes.Decorator)
-        and "." not in node.fullname
-    )
-    return OPAQUE if is_unassigned else value_of(frame, node)
+    name = expression.name
+    if (name,) not in frame.state.variables:
+        return global_named(frame, name)
+    if frame.names_unknowns and name in frame.writes.measured:
+        _name_axes(frame, name)
+    value = _read(frame, (name,))
+    if name in frame.writes.shared:
+        return erased(value)
+    return without_contents(value) if name in frame.writes.mutated_within else value
 
 
 def _read(frame: Frame, path: Path) -> Value:
     value = frame.state.variables[path]
-    if isinstance(value, Size) and value == UNKNOWN:
+    if isinstance(value, Size) and value.exact is None:
         value = frame.state.variables[path] = Size.fresh()
     return under(frame.state.facts, value)
 
@@ -171,6 +210,10 @@ def _display(frame: Frame, expressions: list[nodes.Expression]) -> list[Part]:
     return parts
 
 
+def _spelled(series: Series) -> Series:
+    return Series(series.parts, series.identity, is_spelled=True)
+
+
 def _conditional(frame: Frame, expression: nodes.ConditionalExpr) -> Value:
     """The value passes through a variable, to be joined as those of an `if` are."""
     condition = conditions.split(frame, expression.cond)
@@ -183,44 +226,36 @@ def _conditional(frame: Frame, expression: nodes.ConditionalExpr) -> Value:
         if state.is_reachable:
             with frame.doubting(condition.is_undecided):
                 value = frame.evaluate(branch)
-            frame.state.variables["<if>",] = value
+            frame.state.variables[_CHOSEN] = value
         ends.append(frame.state)
-    frame.state = merge(ends)
-    return frame.state.variables.pop(("<if>",), OPAQUE)
+    frame.state = merge(ends, frame.choose)
+    return frame.state.variables.pop(_CHOSEN, OPAQUE)
 
 
 def _call(frame: Frame, expression: nodes.CallExpr) -> Value:
-    special = expression.analyzed
-    if isinstance(special, nodes.RevealExpr) and special.expr:
-        return frame.reveal(frame.evaluate(special.expr))
-    if isinstance(special, nodes.CastExpr):
-        return functions.cast(frame, expression.args[0], frame.evaluate(special.expr))
-    if isinstance(special, nodes.AssertTypeExpr):
-        return frame.evaluate(special.expr)
-    if special is not None and not isinstance(special, nodes.DictExpr | nodes.OpExpr):
-        return OPAQUE
     callee = frame.evaluate(expression.callee)
+    if callee in _CASTS and len(expression.args) == 2:
+        return functions.cast(frame, expression.args[0], frame.evaluate(expression.args[1]))
+    if isinstance(expression.analyzed, nodes.RevealExpr) and expression.args:
+        return frame.reveal(frame.evaluate(expression.args[0]))
     arguments = _arguments(frame, expression)
     if isinstance(callee, Typed) and (path := path_of(expression.callee)):
         callee = replace(callee, name=".".join(path))
     result = frame.call(callee, arguments)
-    if is_named_as_check(expression.callee) and not _is_read(frame, callee):
+    if _is_unread(frame, callee) and is_made_as_check(expression, frame.statement):
         assume_compared(frame, arguments.parts)
     if isinstance(method := expression.callee, nodes.MemberExpr) and method.name in MUTATORS:
         check_contents(frame, method.expr)
     return under(frame.state.facts, result)
 
 
-def _is_read(frame: Frame, callee: Value) -> bool:
-    """Whether the checks that a function makes are known."""
-    match callee:
-        case Reference(name):
-            return frame.symbols.summary(name) is not None
-        case Method(_, name, owner):
-            return frame.symbols.summary(f"{owner}.{name}") is not None
-        case Typed():
-            return callee.definition is not None
-    return isinstance(callee, Closure | Wrapped)
+def _is_unread(frame: Frame, callee: Value) -> bool:
+    """Whether the checks that a function makes are not known."""
+    if isinstance(callee, Reference):
+        return frame.symbols.home(callee.name) is None
+    if isinstance(callee, Method):
+        return frame.symbols.home(f"{callee.owner}.{callee.name}") is None
+    return callee is OPAQUE or isinstance(callee, Typed | Untyped)
 
 
 def _arguments(frame: Frame, call: nodes.CallExpr) -> Arguments:
@@ -241,21 +276,40 @@ def _arguments(frame: Frame, call: nodes.CallExpr) -> Arguments:
     return Arguments(tuple(positional), keywords, is_open)
 
 
-def _closure(frame: Frame, expression: nodes.LambdaExpr) -> Closure:
-    used = {e.name for e in get_subexpressions(expression) if isinstance(e, nodes.NameExpr)}
-    captured = {name: value for name, value in functions.capturable(frame).items() if name in used}
-    closure = Closure(expression, captured, frame.identity)
-    if expression not in frame.observed:
-        frame.uncalled_lambdas[expression] = closure
-    return closure
-
-
 def _super(frame: Frame, expression: nodes.SuperExpr) -> Value:
+    """The next class in the order of the object's own class, which may have further bases."""
     receiver = frame.state.variables.get((frame.receiver or "",))
-    bases = expression.info.mro[1:] if expression.info else []
-    owner = next((base for base in bases if expression.name in base.names), None)
-    if owner is None or not isinstance(receiver, Instance):
+    if not (isinstance(receiver, Instance | Reference) and frame.function and frame.function.info):
         return OPAQUE
-    if expression.name == "__init__":
-        owner = next(base for base in bases if owner in base.mro)
-    return Method(receiver, expression.name, owner.fullname)
+    own = frame.function.info
+    actual = frame.symbols.info(
+        receiver.class_name if isinstance(receiver, Instance) else receiver.name
+    )
+    order = actual.mro if actual and own in actual.mro else own.mro
+    owner = next((b for b in order[order.index(own) + 1 :] if expression.name in b.names), None)
+    if owner is None or (own.fallback_to_any and owner.fullname == "builtins.object"):
+        forget_object(frame, receiver)  # A base that mypy cannot see may do anything.
+        return OPAQUE
+    member = owner.names[expression.name].node
+    method = Method(receiver, expression.name, owner.fullname, is_static=True)
+    return frame.call(method, Arguments()) if is_property(member) else method
+
+
+_COMMON: Final[dict[type, Callable[[Frame, Any], Value]]] = {
+    nodes.NameExpr: _name,
+    nodes.MemberExpr: _member,
+    nodes.CallExpr: _call,
+    nodes.IntExpr: lambda _, expression: Size.of(expression.value),
+    nodes.FloatExpr: lambda _, expression: expression.value,
+    nodes.StrExpr: lambda _, expression: expression.value,
+    nodes.OpExpr: _binary,
+    nodes.UnaryExpr: _unary,
+    nodes.ComparisonExpr: conditions.evaluate_comparison,
+    nodes.IndexExpr: _index,
+    nodes.SliceExpr: _slice,
+    nodes.TupleExpr: lambda frame, expression: _spelled(
+        tuple_of(_display(frame, expression.items))
+    ),
+    nodes.ListExpr: lambda frame, expression: _spelled(list_of(_display(frame, expression.items))),
+    nodes.ConditionalExpr: _conditional,
+}

@@ -3,22 +3,28 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import ClassVar, Final
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import Final, NamedTuple
 
 from mypy import nodes
 
 from hesper_typed.shapes.binding import Bindings
-from hesper_typed.shapes.errors import MISTAKES, DTypeError
-from hesper_typed.shapes.shape import Batch
-from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.facts import Assumption
+from hesper_typed.shapes.shape import Batch, Shape
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.solver import SOLVER
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
-from ..domain.declared import Declared, Plain, Signature
-from ..domain.joining import join
-from ..domain.rewriting import Rewriter, erased, map_children, tensors_in
-from ..domain.showing import show
-from ..domain.summaries import Requirement
+from ..domain.declared_types import Declared, Plain, Signature
+from ..domain.evidence import Evidence
+from ..domain.heap import CONTENTS, Change, Heap, Place
+from ..domain.join import join
+from ..domain.printing import show
+from ..domain.traversal import map_children, one_of_many, tensors_in
+from ..domain.unification import Unifier
+from ..domain.unknowns import Kind
 from ..domain.values import (
     Closure,
     Identity,
@@ -27,43 +33,30 @@ from ..domain.values import (
     Run,
     Series,
     Table,
+    Untyped,
     Value,
+    as_size,
     new_identity,
+    present,
 )
+from ..source_file import SourceFile
 from ..symbols import Symbols
-from ..syntax.annotations import AnnotationReader
-from ..syntax.index import Index, Scope
-from ..syntax.statements import Path
-from ..syntax.writes import WriteFinder, Writes
+from ..syntax.index import Scope
+from ..syntax.mutation import BUILDERS, Writes
+from ..syntax.walk import Path
+from .context import Context
+from .diagnostics import MISTAKE_CODES, Diagnostic, Line
 from .state import State, merge
 
 _NO_SIGNATURE: Final = Signature((), Plain.ANY)
 _EXPECTED: Final = "<expected> "
 
 
-@dataclass(frozen=True)
-class Diagnostic:
-    """`doubt` is how many undecided conditions lie on the way to it."""
-
-    node: nodes.Context
-    code: str
-    message: str
-    doubt: int = 0
-    cause: nodes.Context | None = None
-    """Where the mistake shows, if that is inside a function that `node` calls."""
-
-    @staticmethod
-    def of(node: nodes.Context, mistake: Exception, doubt: int = 0) -> "Diagnostic":
-        code = "dtype" if isinstance(mistake, DTypeError) else "shape"
-        return Diagnostic(node, code, str(mistake), doubt)
-
-
-@dataclass(frozen=True)
-class Arguments:
+class Arguments(NamedTuple):
     """`is_open` says that a `**mapping` may hold further keywords."""
 
     positional: tuple[Part, ...] = ()
-    keywords: Mapping[str, Value] = field(default_factory=dict)
+    keywords: Mapping[str, Value] = MappingProxyType({})
     is_open: bool = False
 
     def after(self, receiver: Value) -> "Arguments":
@@ -80,20 +73,6 @@ class Arguments:
         return OPAQUE if isinstance(first, Run | Batch) else first
 
 
-@dataclass(frozen=True)
-class File:
-    """What the frames of one file share."""
-
-    tree: nodes.MypyFile
-    index: Index
-    writes: WriteFinder
-    symbols: Symbols
-    annotations: AnnotationReader
-    checks_untyped: bool
-    globals: dict[str, Value] = field(default_factory=dict)
-    """What the top level has assigned so far, as functions may rely on it."""
-
-
 @dataclass
 class Loop:
     ignores_failures: bool = False
@@ -103,24 +82,26 @@ class Loop:
 
 @dataclass
 class Frame(ABC):
-    doubts_loops: ClassVar[bool] = False
-    """Whether a loop that may make no pass counts as an undecided condition."""
-
-    file: File
+    context: Context
+    file: SourceFile
     scope: Scope
     writes: Writes
     node: nodes.Context
     """The innermost expression or statement being interpreted, where a mistake is reported."""
-    function: nodes.FuncDef | None = None
+    function: nodes.FuncItem | None = None
     signature: Signature = _NO_SIGNATURE
     is_checking: bool = False
-    """Whether it runs to find mistakes, and not to summarise."""
+    """Whether it runs for any arguments, to find mistakes, and not for those of one call."""
+    is_top_level: bool = False
+    owner: nodes.ClassDef | None = None
+    """The class whose own body this is."""
     receiver: str | None = None
     """The name of `self`."""
     state: State = field(default_factory=State)
+    statement: nodes.Statement | None = None
     names: Bindings = field(default_factory=Bindings)
     """What the names in the function's annotations stand for."""
-    given: dict[str, Value] = field(default_factory=dict)
+    given: Mapping[str, Value] = field(default_factory=dict)
     """Those of them that are `int` parameters, or sizes of the module."""
     declared: dict[Path, Declared] = field(default_factory=dict)
     identity: Identity = field(default_factory=new_identity)
@@ -129,13 +110,16 @@ class Frame(ABC):
     interruptions: list[list[State]] = field(default_factory=list)
     """For each enclosing `try`, the states in which its body may be left."""
     doubt: int = 0
+    is_called_in_doubt: bool = False
     jumps: int = 0
     repetition: int = 1
     """How many times the enclosing loops multiply the work of interpreting a statement."""
-    replays: int = 0
-    """How many calls have had their checks replayed for the call at hand."""
-    active_lambdas: list[nodes.LambdaExpr] = field(default_factory=list)
-    uncalled_lambdas: dict[nodes.LambdaExpr, Closure] = field(default_factory=dict)
+    is_varying: bool = False
+    """Whether this pass stands for many, so that a new symbol would stand for many sizes."""
+    trusts_names: bool = True
+    guard: nodes.Expression | None = None
+    """The condition that the sizes have decided, and that leads to the code at hand."""
+    uncalled_lambdas: dict[nodes.FuncItem, Closure] = field(default_factory=dict)
 
     diagnostics: list[Diagnostic] = field(default_factory=list)
     observed: dict[nodes.Expression, Value] = field(default_factory=dict)
@@ -143,13 +127,7 @@ class Frame(ABC):
     latest: dict[nodes.Expression, Value] = field(default_factory=dict)
     inner_frames: list["Frame"] = field(default_factory=list)
     returns: list[tuple[Value, State]] = field(default_factory=list)
-    stores: dict[str, Value] = field(default_factory=dict)
-    """What has been assigned to each attribute of `self`."""
-    called: set[str] = field(default_factory=set)
-    """The full names of the functions that it has called, other than the library's."""
-    requirements: list[Requirement] = field(default_factory=list)
-    assigned_by_calls: set[str] = field(default_factory=set)
-    """The attributes that the functions called so far assign from outside their classes."""
+    yields: list[tuple[Value, State]] = field(default_factory=list)
 
     @abstractmethod
     def evaluate(self, expression: nodes.Expression) -> Value:
@@ -157,6 +135,10 @@ class Frame(ABC):
 
     @abstractmethod
     def execute(self, body: Sequence[nodes.Statement]) -> None: ...
+
+    @abstractmethod
+    def run(self, body: Sequence[nodes.Statement]) -> None:
+        """Executes a whole body, and adds its end to `returns`."""
 
     @abstractmethod
     def call(self, callee: Value, arguments: Arguments) -> Value:
@@ -169,24 +151,62 @@ class Frame(ABC):
     def attribute(self, owner: Value, name: str) -> Value: ...
 
     @abstractmethod
+    def as_base(self, instance: Instance, base: str) -> Instance: ...
+
+    @abstractmethod
+    def subscript(self, container: Value, index: Value) -> Value: ...
+
+    @abstractmethod
     def define(self, statement: nodes.Statement) -> None:
         """Checks a function inside this one, and assigns it to its name."""
+
+    @abstractmethod
+    def callee(self, file: SourceFile, function: nodes.FuncItem) -> "Frame":
+        """A frame for a call from here, which starts from the facts and the heap at hand."""
+
+    @abstractmethod
+    def aside(self, file: SourceFile, owner: nodes.ClassDef | None = None) -> "Frame":
+        """A frame that knows nothing of this one, for a constant or a default."""
+
+    @abstractmethod
+    def materialized(self, instance: Instance) -> Instance:
+        """An object of which only some arguments are known, with the attributes that they give."""
 
     @property
     def symbols(self) -> Symbols:
         return self.file.symbols
 
     @property
-    def is_top_level(self) -> bool:
-        return self.writes is self.file.writes.top_level
+    def line(self) -> Line:
+        return Line(self.file.tree.path, self.node.line)
+
+    @property
+    def is_conditional(self) -> bool:
+        return self.is_called_in_doubt or self.doubt > 0
+
+    @property
+    def names_unknowns(self) -> bool:
+        """Whether a tensor's unknown axes get symbols. A summary would share them among calls."""
+        return self.is_checking and not self.is_varying
+
+    @property
+    def is_building(self) -> bool:
+        return isinstance(self.function, nodes.FuncDef) and self.function.name in BUILDERS
+
+    @property
+    def is_wrong(self) -> bool:
+        return any(diagnostic.code in MISTAKE_CODES for diagnostic in self.diagnostics)
 
     @property
     def title(self) -> str:
         """The function as messages name it."""
-        if self.function is None:
-            return self.file.tree.name
+        if not isinstance(self.function, nodes.FuncDef):
+            return "a lambda" if self.function else self.file.tree.name
         owner = f"{self.function.info.name}." if self.function.info else ""
         return f"{owner}{self.function.name}".removesuffix(".__call__").removesuffix(".__init__")
+
+    def full_name(self, expression: nodes.Expression) -> str:
+        return self.file.annotations.full_name(expression, self.scope)
 
     def bindings(self) -> Bindings:
         """What the names in annotations stand for here, those from `expect` included."""
@@ -197,9 +217,8 @@ class Frame(ABC):
             elif path[0].startswith(_EXPECTED) and isinstance(value, TensorType):
                 bindings.batches[path[0].removeprefix(f"{_EXPECTED}*")] = value.shape
         if facts:
-            rewriter = Rewriter(facts.of_size, facts.of_batch)
             bindings.sizes = {name: facts.of_size(size) for name, size in bindings.sizes.items()}
-            bindings.batches = {k: rewriter.of_shape(v) for k, v in bindings.batches.items()}
+            bindings.batches = {k: facts.of_shape(v) for k, v in bindings.batches.items()}
         return bindings
 
     def remember(self, name: str, value: Size | TensorType) -> None:
@@ -209,10 +228,37 @@ class Frame(ABC):
     def remembered(self) -> set[Path]:
         return {path for path in self.state.variables if path[0].startswith(_EXPECTED)}
 
+    def symbol(self, label: str, kind: Kind) -> Size:
+        """A new one, for a size that is the same wherever it is read from here on."""
+        return UNKNOWN if self.is_varying else self._noted(self.context.unknowns.fresh(label, kind))
+
+    def choose(self, label: str, left: Value, right: Value) -> Size | None:
+        """A symbol for the size that a condition has chosen, if the two are different sizes."""
+        values = present(left), present(right)
+        is_size = any(isinstance(v, Size) or getattr(v, "path", "") is None for v in values)
+        if self.is_varying or not (is_size and all(isinstance(v, Size | Untyped) for v in values)):
+            return None
+        first, second = map(as_size, values)
+        if first.matches(second) or not (first.is_known and second.is_known):
+            return None
+        return self._noted(self.context.unknowns.choice(label, (first, second)))
+
+    def renamed(self, symbol: Size, label: str) -> Size:
+        """The same size, under a name that the code has."""
+        unknowns, name = self.context.unknowns, symbol.names[0]
+        twin = self._noted(unknowns.fresh(label, unknowns.kind(name)))
+        unknowns.alternatives[twin.names[0]] = unknowns.alternatives.get(name, ())
+        self.state.assume([Assumption(symbol, "==", twin)])
+        return twin
+
+    def _noted(self, symbol: Size) -> Size:
+        self.context.lines[symbol.names[0]] = self.line
+        return symbol
+
     def observe(self, expression: nodes.Expression, value: Value) -> None:
         self.latest[expression] = value
-        if (earlier := self.observed.setdefault(expression, value)) is not value:
-            self.observed[expression] = join(earlier, value)
+        if self.is_checking and (old := self.observed.setdefault(expression, value)) is not value:
+            self.observed[expression] = join(old, value)
 
     def reveal(self, value: Value) -> Value:
         if any(tensors_in(value)) or isinstance(value, Size | Series | Instance):
@@ -220,18 +266,31 @@ class Frame(ABC):
         return value
 
     def report_mistake(self, mistake: Exception) -> None:
-        self.state.has_failed |= any(loop.ignores_failures for loop in self.loops)
-        self.diagnostics.append(Diagnostic.of(self.node, mistake, self.doubt))
+        found = Diagnostic.of(self.node, mistake, self.doubt)
+        if conflict := self.context.conflict:
+            sources = tuple(dict.fromkeys(self.context.sources(conflict, self.state.facts)))
+            found = replace(found, sources=sources, is_certain=conflict.is_literal)
+        self.context.conflict = None
+        self.fail(found)
+
+    def fail(self, diagnostic: Diagnostic) -> None:
+        if diagnostic.code in MISTAKE_CODES:
+            self.state.has_failed |= any(loop.ignores_failures for loop in self.loops)
+        self.diagnostics.append(diagnostic)
 
     def call_method(self, owner: Value, name: str, *arguments: Value) -> Value:
         return self.call(self.attribute(owner, name), Arguments(arguments))
 
-    def report(self, code: str, message: str) -> None:
-        self.diagnostics.append(Diagnostic(self.node, code, message, self.doubt))
+    def report(self, code: str, message: str, node: nodes.Context | None = None) -> None:
+        self.diagnostics.append(Diagnostic(node or self.node, code, message, self.doubt))
 
     def reporting(self) -> "_Reporting":
         """Reports a mistake, and carries on after the block."""
         return _Reporting(self)
+
+    def unifying(self, operands: Sequence[Shape] = ()) -> "_Unifying":
+        """For one operation. If it succeeds, the sizes that met in it are equal from here on."""
+        return _Unifying(self, operands)
 
     @contextmanager
     def withholding(self) -> Iterator[list[Diagnostic]]:
@@ -252,6 +311,16 @@ class Frame(ABC):
             self.observed = outer
 
     @contextmanager
+    def trying(self) -> Iterator[None]:
+        """For a call that the code does not make here, and that leaves the state as it is."""
+        outer, self.state = self.state, self.state.copy()
+        try:
+            with self.unobserved():
+                yield
+        finally:
+            self.state = outer
+
+    @contextmanager
     def doubting(self, is_undecided: bool = True) -> Iterator[None]:
         """For code that may not run. After a jump out of it, what follows may not run either."""
         jumps = self.jumps
@@ -264,40 +333,47 @@ class Frame(ABC):
     def branch(self, state: State, block: nodes.Block | None, is_undecided: bool = True) -> State:
         """Runs a block from a state, and gives the state at its end."""
         self.state = state
-        if block is not None:
-            state.is_reachable &= not block.is_unreachable
+        if block is not None and state.is_reachable:
+            state.is_reachable = not block.is_unreachable
             with self.doubting(is_undecided):
                 self.execute(block.body)
         return self.state
 
     def final_state(self) -> State:
-        """What holds however the function returns."""
-        return merge(state for _, state in self.returns) if self.returns else State()
+        """What holds however the function returns. Its result is the variable `RESULT`."""
+        ends = [replace(state, variables={RESULT: value}) for value, state in self.returns]
+        return merge(ends, self.choose) if ends else replace(self.state, is_reachable=False)
 
-    def forget_object(self, changed: Value) -> None:
-        """For one of which any attribute may have been assigned."""
-        if not isinstance(changed, Instance):
-            return
-        for path, value in self.state.variables.items():
-            if value == changed:
-                self.state.variables[path] = erased(value)
-        for name, value in self.file.globals.items():
-            if value == changed:
-                self.file.globals[name] = erased(value)
+    def store(self, owner: Value, name: str, value: Value) -> None:
+        """`owner.name = value`. An object that is not known may be any."""
+        earlier = heap = self.state.heap
+        if isinstance(owner, Instance) and owner.identity:
+            heap = heap.assigned(owner, name, value)
+        elif isinstance(owner, Untyped) and owner.path:
+            heap = heap.written({(owner.path, name): Change((OPAQUE,), value)})
+        else:
+            heap = heap.clobbering(name)
+        self.state.heap = heap
+        self.state.refresh(heap.news_since(earlier))
 
-    def mutate(self, container: Series | Table, changed: Series | Table) -> None:
+    def mutate(self, container: Series | Table, changed: Value) -> None:
         """Changes a list or dict under all its names."""
+        if self.is_varying:  # Each pass puts in lists and dicts of its own.
+            changed = map_children(changed, _one_of_each_pass)
+        after = changed if len(container.identity) == 1 else join(container, changed)
+        places: list[Place] = [(owner, CONTENTS) for owner in container.identity]
+        changes = dict.fromkeys(places, Change((container,), after))
+        own = [path for path, value in self.state.variables.items() if value is container]
+        self.state.heap = self.state.heap.written(changes)
+        self.state.refresh(Heap(changes))
+        self.state.variables.update(dict.fromkeys(own, changed))
 
-        def updated(value: Value, is_outermost: bool = False) -> Value:
-            if isinstance(value, Series | Table) and value.identity & container.identity:
-                is_certain = value.identity == container.identity and len(value.identity) == 1
-                is_certain |= is_outermost and value is container
-                return changed if is_certain else join(value, changed)
-            return map_children(value, updated)
 
-        for path, value in self.state.variables.items():
-            if (new := updated(value, is_outermost=True)) != value:
-                self.state.variables[path] = new
+def _one_of_each_pass(item: Value) -> Value:
+    return one_of_many(item, 0) if isinstance(item, Series | Table) else item
+
+
+RESULT: Final[Path] = ("<result>",)
 
 
 class _Reporting:
@@ -313,3 +389,34 @@ class _Reporting:
         if isinstance(error, MISTAKES):
             self._frame.report_mistake(error)
         return isinstance(error, MISTAKES)
+
+
+class _Unifying:
+    def __init__(self, frame: Frame, operands: Sequence[Shape]) -> None:
+        self._frame = frame
+        evidence = Evidence(
+            frame.context.unknowns,
+            frame.state.facts,
+            operands,
+            frame.is_conditional,
+            frame.trusts_names,
+        )
+        self._unifier = Unifier(evidence)
+
+    def __enter__(self) -> Unifier:
+        self._token = SOLVER.set(self._unifier)
+        return self._unifier
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        SOLVER.reset(self._token)
+        frame, unifier = self._frame, self._unifier
+        frame.context.conflict = unifier.conflict if error else None
+        if error or not (unifier.learnt or unifier.assumed):
+            return
+        frame.state.assume(unifier.learnt)
+        for fact in unifier.learnt:
+            if isinstance(fact, Assumption):
+                frame.context.solved_at[fact.left.names[0]] = frame.line
+        for left, right in unifier.assumed[:1] if frame.is_checking else ():
+            advice = "write the same size for both, or assert that they are equal"
+            frame.report("shape-assumed", f"{left} is taken to be {right}; {advice}")

@@ -13,18 +13,29 @@ from typing import Final
 from mypy import nodes
 from mypy.server.subexpr import get_subexpressions
 
+from hesper_typed.shapes.facts import Assumption
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE
 
-from ..domain.joining import item_of, length_of, limited
-from ..domain.rewriting import erased
-from ..domain.series import exact_items
-from ..domain.values import Part, Run, Series, Table, Value
-from ..syntax.statements import Path, changed_container, path_of, statements_in, targets_of
+from ..domain.heap import Change
+from ..domain.join import item_of, length_of, limited
+from ..domain.sequences import exact_items
+from ..domain.traversal import one_of_many
+from ..domain.unknowns import Kind
+from ..domain.values import Instance, Part, Run, Series, Value, now
+from ..syntax.walk import (
+    Path,
+    changed_container,
+    names_in_target,
+    path_of,
+    statements_in,
+    targets_of,
+)
 from .assignment import assign
 from .conditions import split
 from .containers import items
-from .frame import Diagnostic, Frame, Loop
+from .diagnostics import MISTAKE_CODES, Diagnostic
+from .frame import Frame, Loop
 from .state import State, merge
 
 # How often one statement may be interpreted for unrolling, and after how many passes a value that
@@ -44,14 +55,17 @@ def run_for(frame: Frame, statement: nodes.ForStmt) -> None:
         frame.execute(statement.body.body)
 
     exact = exact_items(parts)
-    if exact and frame.repetition * len(exact) <= MAX_UNROLLED:
+    if exact and _is_short(frame, exact):
         breaks = _unroll(frame, exact, one_pass)
     elif parts:
-        entry, item = frame.state.copy(), item_of(parts)
-        with frame.doubting(frame.doubts_loops and length_of(parts).value is None):
-            breaks, first = _settle(frame, lambda: one_pass(item), length_of(parts))
+        entry, item, passes = frame.state.copy(), item_of(parts), length_of(parts)
+        with frame.doubting(_may_be_empty(frame, passes)):
+            breaks, first = _settle(frame, lambda: one_pass(item), passes)
         if not breaks:
-            _count_appends(frame, statement.body, entry, first, length_of(parts))
+            _count_appends(frame, statement.body, entry, first, passes)
+        if not (breaks or _is_data(frame, passes)) and first.is_reachable:
+            learnt = first.assumed[len(entry.assumed) :]
+            frame.state.assume(fact for fact in learnt if isinstance(fact, Assumption))
     else:
         breaks = []
     _leave(frame, statement.else_body, breaks)
@@ -64,7 +78,7 @@ def run_while(frame: Frame, statement: nodes.WhileStmt) -> None:
         condition = split(frame, statement.expr)
         exits[:] = [condition.if_false]
         frame.branch(
-            condition.if_true, statement.body, frame.doubts_loops and condition.is_undecided
+            condition.if_true, statement.body, not frame.is_checking and condition.is_undecided
         )
 
     breaks, _ = _settle(frame, one_pass)
@@ -82,57 +96,65 @@ def comprehend(
     if level == len(expression.indices):
         return (element(),)
     parts = items(frame, frame.evaluate(expression.sequences[level]))
-    # Each pass starts from the same state, which must hold for all of them.
-    for name in _rebound_in(expression):
+    # A generator runs later, when any of these may have been assigned.
+    for name in frame.file.once((comprehend, expression), lambda: _rebound_in(expression)):
         frame.state.assign((name,), OPAQUE)
-    outer = frame.state.copy()
+    own = {(name,) for name in names_in_target(expression.indices[level])}
+    hidden = {path: frame.state.variables[path] for path in own & frame.state.variables.keys()}
     produced: list[Part] = []
 
     def one_pass(item: Value, count: Size | None = None) -> None:
-        frame.state = outer.copy()
         assign(frame, expression.indices[level], item, is_declared=False)
-        is_undecided = False
+        skipped = []
         for test in expression.condlists[level]:
             condition = split(frame, test)
-            frame.state, is_undecided = condition.if_true, is_undecided or condition.is_undecided
+            frame.state = condition.if_true
+            skipped.append(condition.if_false)
+        is_undecided = any(state.is_reachable for state in skipped)
         if frame.state.is_reachable:
+            since = now()
             with frame.doubting(is_undecided):
                 inner = comprehend(frame, expression, element, level + 1)
-            if inner and (count or is_undecided):
-                total = UNKNOWN if is_undecided or not count else count * length_of(inner)
-                inner = (Run(item_of(inner), total),)
-            produced.extend(inner)
-        ends.append(frame.state)
-        frame.state = outer.copy()
+            if inner and count:
+                length = UNKNOWN if is_undecided else count * length_of(inner)
+                produced[:] = [Run(one_of_many(item_of(inner), since), length)]
+            else:
+                produced.extend([Run(item_of(inner))] if inner and is_undecided else inner)
+        frame.state = merge([frame.state, *skipped])
+        variables = frame.state.variables
+        frame.state.variables = {p: v for p, v in variables.items() if p[:1] not in own} | hidden
 
-    ends: list[State] = []
     exact = exact_items(parts)
-    if exact is not None and frame.repetition * len(exact) <= MAX_UNROLLED:
+    if exact is not None and _is_short(frame, exact):
         _unroll(frame, exact, one_pass)
     else:
-        with frame.doubting(frame.doubts_loops and length_of(parts).value is None):
-            one_pass(item_of(parts), length_of(parts))
-    frame.state = _after_comprehension(outer, ends, expression.indices[level])
+        passes = length_of(parts)
+        with frame.doubting(_may_be_empty(frame, passes)):
+            _settle(frame, lambda: one_pass(item_of(parts), passes), doubts_checks=False)
     return tuple(produced)
 
 
-def _after_comprehension(outer: State, ends: list[State], index: nodes.Expression) -> State:
-    """Its own variables end with it, but what it changed in place is no longer certain."""
-    own = {getattr(name, "name", None) for name in get_subexpressions(index)}
-    for path, value in outer.variables.items():
-        afterwards = (end.variables.get(path, value) for end in ends)
-        if path[0] not in own and any(_is_changed(value, after) for after in afterwards):
-            outer.variables[path] = erased(value)
-    return outer
+def _is_short(frame: Frame, values: Sequence[Value]) -> bool:
+    """The keys of a config are worth more passes than the steps of a loop."""
+    firsts = (v.parts[0] if isinstance(v, Series) and v.parts else v for v in values)
+    are_keys = frame.repetition == 1 and all(isinstance(first, str) for first in firsts)
+    return are_keys or frame.repetition * len(values) <= MAX_UNROLLED
+
+
+def _may_be_empty(frame: Frame, length: Size) -> bool:
+    """For the arguments of one call."""
+    return not frame.is_checking and _is_data(frame, length)
+
+
+def _is_data(frame: Frame, length: Size) -> bool:
+    """Any other length is a depth that has a name, and is taken to be at least 1."""
+    kinds = map(frame.context.unknowns.kind, length.names)
+    return not length.is_known or Kind.DATA in kinds
 
 
 def _rebound_in(expression: nodes.Expression) -> set[str]:
     parts = get_subexpressions(expression)
     return {part.target.name for part in parts if isinstance(part, nodes.AssignmentExpr)}
-
-
-def _is_changed(before: Value, after: Value) -> bool:
-    return isinstance(before, Series | Table) and bool(before.identity) and before != after
 
 
 def _unroll(
@@ -157,16 +179,23 @@ def _unroll(
 
 
 def _settle(
-    frame: Frame, one_pass: Callable[[], None], passes: Size = UNKNOWN
+    frame: Frame,
+    one_pass: Callable[[], None],
+    passes: Size = UNKNOWN,
+    *,
+    doubts_checks: bool = True,
 ) -> tuple[list[State], State]:
     """Leaves the state at the top of any pass. Gives the breaks, and the end of the first pass."""
-    head, doubt = frame.state, frame.doubt
-    returns, stores = len(frame.returns), frame.stores
+    head, doubt, since = frame.state, frame.doubt, now()
+    returns, yields = len(frame.returns), len(frame.yields)
 
     def attempt(start: State, ignores_failures: bool = True) -> tuple[list[Diagnostic], Loop]:
-        frame.state, frame.stores = start.copy(), dict(stores)
-        del frame.returns[returns:]
-        return _pass(frame, one_pass, Loop(ignores_failures), TYPICAL_PASSES)
+        frame.state, was_varying, frame.is_varying = start.copy(), frame.is_varying, True
+        del frame.returns[returns:], frame.yields[yields:]
+        outcome = _pass(frame, one_pass, Loop(ignores_failures), TYPICAL_PASSES)
+        frame.state.commit(since)
+        frame.is_varying = was_varying
+        return outcome
 
     if frame.repetition > MAX_REPETITION:
         head.variables = dict.fromkeys(head.variables, OPAQUE)
@@ -176,38 +205,49 @@ def _settle(
     is_repeated = (
         passes.is_known and passes.value != 1 and not (loop.breaks or frame.returns[returns:])
     )
-    if is_repeated and not certain and _widened(head, end, MAX_NESTING):
+    if (
+        is_repeated
+        and not any(d.code in MISTAKE_CODES for d in certain)
+        and _widened(head, end, MAX_NESTING, since)
+    ):
         with frame.unobserved():
-            certain = [d for d in attempt(first)[0] if d.doubt <= doubt]
+            certain += [d for d in attempt(first)[0] if d.doubt <= doubt]
     for number in itertools.count():
-        if (wider := _widened(head, end, MAX_NESTING if number < MAX_PASSES else 0)) is None:
+        if (wider := _widened(head, end, MAX_NESTING * (number < MAX_PASSES), since)) is None:
             break
         head = wider
         found, loop = attempt(head)
         end = frame.state
     lines = {diagnostic.node.line for diagnostic in certain}
     frame.diagnostics += certain + [later for later in found if later.node.line not in lines]
-    if any(diagnostic.code != "note" for diagnostic in found):
+    if any(diagnostic.code in MISTAKE_CODES for diagnostic in found):
         _, loop = attempt(head, ignores_failures=False)  # What follows a mistake is unknown.
         end = frame.state
     frame.state = merge([head, end])
-    if end.is_reachable:
+    if end.is_reachable and doubts_checks:
         frame.state.doubt_checks(head, end)
     return loop.breaks, first
 
 
-def _widened(head: State, end: State, depth: int) -> State | None:
+def _widened(head: State, end: State, depth: int, since: int) -> State | None:
     """The top of the loop once a pass that ends so comes round, or None if that is no different."""
     merged = merge([head, end])
     variables = {
         path: merged.variables[path] for path in head.variables if path in merged.variables
     }
-    if variables == head.variables:
+    heap = merged.heap
+    changed = {
+        place: Change(change.before, limited(change.after, depth, since))
+        for place, change in heap.news_since(head.heap).changes.items()
+        if (change.after,) != head.heap.latest(place, change)
+    }
+    is_clobbered = heap.clobbered.keys() != head.heap.clobbered.keys()
+    if variables == head.variables and not (changed or is_clobbered):
         return None
     for path, value in variables.items():
         if value != head.variables[path]:
-            variables[path] = limited(value, depth)
-    return replace(merged, variables=variables)
+            variables[path] = limited(value, depth, since)
+    return replace(merged, variables=variables, heap=heap.written(changed))
 
 
 def _pass(
@@ -234,7 +274,7 @@ def _count_appends(
     if any(isinstance(statement, nodes.ContinueStmt) for statement in statements_in(body.body)):
         return
     for path in filter(None, map(_appended_to, body.body)):
-        before, once, after = (state.variables.get(path) for state in (entry, first, frame.state))
+        before, once, after = (_held(state, path) for state in (entry, first, frame.state))
         if not (
             isinstance(before, Series) and isinstance(once, Series) and isinstance(after, Series)
         ):
@@ -247,6 +287,13 @@ def _count_appends(
                 item_of(after.parts[len(kept) :]), passes + length_of(before.parts[len(kept) :])
             )
             frame.mutate(after, Series((*kept, added), after.identity))
+
+
+def _held(state: State, path: Path) -> Value:
+    """A variable, or an attribute of one."""
+    owner = state.variables.get(path[:-1])
+    found = state.heap.attribute(owner, path[-1]) if isinstance(owner, Instance) else ()
+    return found[0] if found else state.variables.get(path)
 
 
 def _appended_to(statement: nodes.Statement) -> Path | None:

@@ -4,7 +4,8 @@ mypy takes each of jaxtyping's names for `Annotated` and drops the string. Its o
 as they are, so that the plugin can change none of its ordinary errors.
 """
 
-from collections.abc import Callable, Sequence
+import string
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Final
 
@@ -14,13 +15,15 @@ from mypy.parse import parse_type_string
 
 from hesper_typed.shapes import dtypes
 from hesper_typed.shapes.binding import Annotation
-from hesper_typed.shapes.dtypes import DType, exactly
+from hesper_typed.shapes.dtypes import DType, exactly, no_tensor_is
 from hesper_typed.shapes.errors import MISTAKES, DTypeError, ShapeError
 from hesper_typed.shapes.pattern import parse
 
-from ..domain import names
-from ..domain.declared import (
+from ..domain import fullnames
+from ..domain.declared_types import (
     BARE_TENSOR,
+    Access,
+    ArrayOf,
     CallableOf,
     ClassOf,
     Declared,
@@ -35,10 +38,10 @@ from ..domain.declared import (
     UnionOf,
     union,
 )
-from ..domain.summaries import Access, Alias
 from ..symbols import Symbols
-from . import analysed
+from . import mypy_types
 from .index import AliasDefinition, Index, Scope
+from .walk import statements_in
 
 _DTYPES: Final = {
     "Bool": dtypes.BOOLEAN,
@@ -51,24 +54,17 @@ _DTYPES: Final = {
     "Integer": dtypes.INTEGER,
     "Num": dtypes.NUMERIC,
     "Real": dtypes.NUMERIC,
+    "Shaped": dtypes.ANY_DTYPE,
     "UInt": exactly(DType.uint32),
     "UInt32": exactly(DType.uint32),
 }
-_ABSENT_DTYPES: Final = frozenset(
-    [
-        "BFloat16",
-        "Complex",
-        "Complex128",
-        "Complex64",
-        "Float64",
-        "Int16",
-        "Int64",
-        "Int8",
-        "UInt16",
-        "UInt64",
-        "UInt8",
-    ]
-)
+_FAMILIES: Final = {
+    "Bool": dtypes.BOOLEAN,
+    "Float": dtypes.FLOATING,
+    "Int": dtypes.INTEGER,
+    "Integer": dtypes.INTEGER,
+    "UInt": dtypes.INTEGER,
+}
 _WRAPPERS: Final = ("ClassVar", "Final", "InitVar", "NotRequired", "ReadOnly", "Required")
 
 
@@ -78,9 +74,10 @@ class AnnotationReader:
     index: Index
     symbols: Symbols
     options: Options
-    on_mistake: Callable[[nodes.Context, Exception], None]
+    mistakes: list[tuple[nodes.Context, Exception]] = field(default_factory=list)
     _aliases: dict[nodes.Expression, Declared] = field(default_factory=dict)
     _signatures: dict[nodes.FuncDef, Signature] = field(default_factory=dict)
+    _with_locals: dict[nodes.FuncDef, Signature] = field(default_factory=dict)
     _records: set[str] = field(default_factory=set)
 
     def signature(self, function: nodes.FuncDef) -> Signature:
@@ -93,10 +90,21 @@ class AnnotationReader:
                 Parameter(argument.variable.name, argument.kind, self.read(hint, scope))
                 for argument, hint in zip(function.arguments, hints, strict=False)
             ]
-            has_receiver = analysed.access_of(function) is not Access.FUNCTION
+            has_receiver = mypy_types.access_of(function) is not Access.FUNCTION
             result = Plain.ANY if function.is_coroutine else self.read(hints[-1], scope)
             self._signatures[function] = Signature(tuple(parameters[has_receiver:]), result)
         return self._signatures[function]
+
+    def with_locals(self, function: nodes.FuncDef) -> Signature:
+        """The signature, with the annotations in the body beside that of the result."""
+        if function not in self._with_locals:
+            signature, scope = self.signature(function), self.index.scopes[function]
+            statements = statements_in(function.body.body)
+            hints = (s.unanalyzed_type for s in statements if isinstance(s, nodes.AssignmentStmt))
+            local = [self.read(hint, scope) for hint in hints if hint]
+            whole = Signature(signature.parameters, TupleOf((signature.result, *local)))
+            self._with_locals[function] = whole if local else signature
+        return self._with_locals[function]
 
     def fields(self, definition: nodes.ClassDef) -> dict[str, Declared]:
         """The annotations in a class's body."""
@@ -114,6 +122,20 @@ class AnnotationReader:
                 definition.value, definition.scope
             )
         return self._aliases[definition.value]
+
+    def read_aliases(self) -> None:
+        """Finds the mistakes in those of the top level, used or not."""
+        for definition in self.index.top_level.values():
+            if isinstance(definition, AliasDefinition):
+                self.alias(definition)
+
+    def full_name(self, expression: nodes.Expression, scope: Scope) -> str:
+        """That of a global or an import, also of one that mypy could not follow. Else empty."""
+        first, dot, rest = _dotted(expression).partition(".")
+        node = self._look_up(first + dot + rest, scope) if first else None
+        if isinstance(node, nodes.SymbolNode) and not isinstance(node, nodes.Var):
+            return node.fullname
+        return imported + dot + rest if isinstance(imported := scope.get(first), str) else ""
 
     def read_expression(self, expression: nodes.Expression, scope: Scope) -> Declared:
         return self.read(self._as_type(expression), scope)
@@ -135,7 +157,7 @@ class AnnotationReader:
         try:
             declared = self._named(written, scope)
         except MISTAKES as mistake:
-            self.on_mistake(written, mistake)
+            self.mistakes.append((written, mistake))
             return BARE_TENSOR
         return union([declared, Plain.NONE]) if written.optional else declared
 
@@ -148,11 +170,13 @@ class AnnotationReader:
         if isinstance(target, nodes.TypeVarExpr):
             return TypeVariable(target.name)
         if isinstance(target, nodes.TypeAlias):
-            if isinstance(summary := self.symbols.summary(target.fullname), Alias):
-                return summary.declared
+            home = self.symbols.home(target.fullname)
+            definition = home and home.index.top_level.get(target.name)
+            if home and isinstance(definition, AliasDefinition):
+                return home.annotations.alias(definition)
             aliased = types.get_proper_type(target.target)
             if not (target.no_args and isinstance(aliased, types.Instance)):
-                return analysed.of_type(aliased)
+                return mypy_types.of_type(aliased)
             target = aliased.type
         if target is None:
             return Plain.ANY
@@ -195,13 +219,14 @@ class AnnotationReader:
         if info.fullname == "builtins.type":
             item = arguments[0] if arguments else None
             return ClassOf(item.class_name) if isinstance(item, InstanceOf) else Plain.ANY
-        return analysed.of_class(info, arguments)
+        return mypy_types.of_class(info, arguments)
 
     def record(self, info: nodes.TypeInfo) -> Declared:
-        """A `TypedDict`, which is summarised as an alias."""
+        """A `TypedDict`."""
         if info.fullname not in self.index.classes:
-            summary = self.symbols.summary(info.fullname)
-            return summary.declared if isinstance(summary, Alias) else TableOf(Plain.ANY)
+            home = self.symbols.home(info.fullname)
+            is_read = home is not None and info.fullname in home.index.classes
+            return home.annotations.record(info) if home and is_read else TableOf(Plain.ANY)
         if info.fullname in self._records:
             return TableOf(Plain.ANY)
         self._records.add(info.fullname)
@@ -221,13 +246,26 @@ class AnnotationReader:
         inner = self.read(written.args[0], scope)
         text = _string(written.args[1]) if len(written.args) == 2 else None
         imported = scope.get(written.name)
-        name = names.short(imported if isinstance(imported, str) else written.name)
+        name = fullnames.short(imported if isinstance(imported, str) else written.name)
         if name != "Annotated":
-            return _shaped(inner, name, text)
+            # Any other name is the user's own for one of jaxtyping's.
+            is_jaxtyping = self.symbols.node(f"jaxtyping.{name}") is self._look_up(
+                written.name, scope
+            )
+            allowed = _DTYPES.get(name, frozenset() if is_jaxtyping else dtypes.ANY_DTYPE)
+            return _shaped(self._bound(written.args[0], scope) or inner, name, allowed, text)
         info = self.symbols.info(inner.class_name) if isinstance(inner, InstanceOf) else None
-        if isinstance(inner, InstanceOf) and info and info.has_base(names.MODULE) and text:
+        if isinstance(inner, InstanceOf) and info and info.has_base(fullnames.MODULE) and text:
             return replace(inner, sizes=parse(text))
         return inner
+
+    def _bound(self, array: types.Type, scope: Scope) -> Declared | None:
+        """As the array of `Float[T, "n"]`, a type variable stands for its bound or constraints."""
+        target = self._look_up(array.name, scope) if isinstance(array, types.UnboundType) else None
+        if not isinstance(target, nodes.TypeVarExpr):
+            return None
+        options = [mypy_types.of_type(option) for option in target.values or [target.upper_bound]]
+        return union(options) if BARE_TENSOR in options else None
 
     def _each(self, items: Sequence[types.Type], scope: Scope) -> tuple[Declared, ...]:
         return tuple(self.read(item, scope) for item in items)
@@ -269,20 +307,29 @@ class AnnotationReader:
         return written
 
 
-def _shaped(inner: Declared, dtype_name: str, text: str | None) -> Declared:
+def _shaped(inner: Declared, dtype_name: str, allowed: dtypes.DTypes, text: str | None) -> Declared:
     """`Float[inner, text]`. Around an alias, the new axes come first."""
     if isinstance(inner, UnionOf):
-        return union(_shaped(option, dtype_name, text) for option in inner.options)
+        return union(_shaped(option, dtype_name, allowed, text) for option in inner.options)
+    if inner == InstanceOf(fullnames.ARRAY) and text is not None:
+        return _array(dtype_name, text) or inner
     if not isinstance(inner, Annotation):
         return inner
     if text is None:
         raise ShapeError(f'{dtype_name} takes a shape string, as in {dtype_name}[Tensor, "b d"]')
-    if dtype_name in _ABSENT_DTYPES:
-        known = ", ".join(map(str, DType))
-        raise DTypeError(f"no tensor is {dtype_name}: the dtypes are {known}")
+    if not allowed:
+        raise DTypeError(no_tensor_is(dtype_name))
     text = text if inner == BARE_TENSOR else f"{text} {inner.pattern.text}"
-    allowed = _DTYPES.get(dtype_name, dtypes.ANY_DTYPE)
     return Annotation(parse(text), allowed & inner.dtypes or allowed)
+
+
+def _array(dtype_name: str, text: str) -> ArrayOf | None:
+    """`asarray` narrows wide dtypes. What only jaxtyping can read is no mistake in NumPy code."""
+    family = _FAMILIES.get(dtype_name.rstrip(string.digits), dtypes.ANY_DTYPE)
+    try:
+        return ArrayOf(Annotation(parse(text), family))
+    except ShapeError:
+        return None
 
 
 def _string(written: types.Type) -> str | None:

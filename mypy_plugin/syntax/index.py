@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from mypy import nodes
 
-from .statements import functions_in, statements_in
+from .walk import functions_in, statements_in
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,17 @@ class Index:
         """Those of the top level and of classes, by full name."""
         self.bodies: list[nodes.FuncDef] = []
         """Their bodies, in order. A function inside a function is met by interpreting that."""
+        self.lambdas: dict[nodes.FuncItem, Scope] = {}
+        """The scope around each lambda that has been met."""
+        self.inner: dict[nodes.FuncDef, nodes.Statement] = {}
+        """The statement that defines each function inside a function."""
         self.scopes: dict[nodes.FuncDef | nodes.ClassDef, Scope] = {}
+        self._repeated: set[str] = set()
         self._add(tree.defs, self.top_level, tree.fullname)
+
+    def is_ambiguous(self, function: nodes.FuncDef) -> bool:
+        """Whether another definition has the same full name, as on the other side of an `if`."""
+        return function.fullname in self._repeated
 
     def _add(self, body: list[nodes.Statement], scope: Scope, owner: str | None) -> None:
         for statement in statements_in(body):
@@ -45,8 +54,12 @@ class Index:
                 if function.line < 0 or function.name.startswith("__mypy"):
                     continue  # Written by another plugin.
                 if owner is not None:
-                    self.functions.setdefault(f"{owner}.{function.name}", statement)
+                    name = f"{owner}.{function.name}"
+                    if self.functions.setdefault(name, statement) is not statement:
+                        self._repeated.add(name)
                     self.bodies.append(function)
+                else:
+                    self.inner[function] = statement
                 inner = self.scopes[function] = scope.new_child()
                 self._add(function.body.body, inner, None)
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.pattern import MAX_LENGTH, parse
+from hesper_typed.shapes.pattern import MAX_LENGTH, Attribute, Item, Length, brace_path, parse
 from hesper_typed.shapes.size import Size
 
 PIECES = [
@@ -14,6 +14,8 @@ PIECES = [
     "min(",
     "max(",
     "self.",
+    "len(",
+    "[0]",
     "é",
     "²",
     "\n",
@@ -65,3 +67,31 @@ def test_a_string_past_a_limit_is_refused(text):
 @pytest.mark.parametrize("text", ["9**9**9**9", "((9**64)**64)**64", "((a+b+c+d)**64)**64"])
 def test_a_huge_size_is_unknown(text):
     assert not parse(text).shape.is_known
+
+
+@pytest.mark.parametrize(
+    ("text", "root", "steps"),
+    [
+        ("{n}", "n", ()),
+        ("{len}", "len", ()),
+        ("{x.shape[-1]}", "x", (Attribute("shape"), Item(-1))),
+        (
+            "{len(self.rows[0].items)}",
+            "self",
+            (Attribute("rows"), Item(0), Attribute("items"), Length()),
+        ),
+        ("{cfg['d']}", "cfg", (Item("d"),)),
+    ],
+)
+def test_a_name_in_braces_is_a_path(text, root, steps):
+    assert parse(text).shape[0].name == text
+    assert brace_path(text) == (root, steps)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["{f(x)}", "{x.f()}", "{xs[i]}", "{xs[0:1]}", "{len(a+b)}", "len(xs)", "xs[0]", "min(n)"],
+)
+def test_other_python_is_refused(text):
+    with pytest.raises(ShapeError, match="invalid shape string"):
+        parse(text)

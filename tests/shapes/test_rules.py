@@ -4,7 +4,7 @@ import pytest
 
 import hesper_typed.shapes.rules  # noqa: F401
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.findings import collecting
+from hesper_typed.shapes.findings import COLLECTOR, Collector
 from hesper_typed.shapes.pattern import parse
 from hesper_typed.shapes.rule import RULES
 from hesper_typed.shapes.shape import Shape
@@ -22,9 +22,13 @@ def size(text):
 
 
 def findings(name, *arguments):
-    with collecting() as found:
+    collector = Collector(site=None)
+    token = COLLECTOR.set(collector)
+    try:
         RULES[name].apply(arguments, {})
-    return [finding.code for finding in found]
+    finally:
+        COLLECTOR.reset(token)
+    return [finding.code for finding in collector.findings]
 
 
 @pytest.mark.parametrize(
@@ -115,6 +119,12 @@ def test_outer_broadcasts(left, right, is_found):
         ("n", "i*d:(i+1)*d", "d"),
         ("n", "a-b:", "_"),
         ("_", ":3", "_"),
+        ("100", ":100-t", "100-t"),
+        ("100", "t:", "100-t"),
+        ("100-t", ":-1", "99-t"),
+        ("n", "1-k:", "k-1"),
+        ("n", ":100-t", "_"),
+        ("n", "2-k:n", "_"),
     ],
 )
 def test_slice_lengths(whole, part, length):

@@ -74,3 +74,24 @@ def test_substituted_sizes_and_their_printed_forms_agree_with_python():
         sizes = {name: Size.of(value) for name, value in values.items()}
         assert size(text).substitute(sizes).value == expected, text
         assert eval(str(size(text)), values.copy()) == expected, text
+
+
+def test_nested_divisions_stay_exact_at_any_sign():
+    rng = random.Random(1)
+    for _ in range(500):
+        text = "a"
+        for _ in range(rng.randint(2, 4)):
+            scale, divisor = rng.choice([1, 1, 1, 2, -1]), rng.choice([2, 3, 4, -2])
+            text = f"({scale}*({text})+{rng.randint(-9, 9)})//{divisor}"
+        for a in rng.sample(range(-200, 200), 4):
+            assert size(text).substitute({"a": Size.of(a)}).value == eval(text, {"a": a}), text
+
+
+@pytest.mark.parametrize("text", ["100-t", "1-t", "s-t", "(k-1)//2-k//2", "-(t//2)", "0", "_"])
+def test_sizes_that_need_not_be_negative(text):
+    assert not size(text).is_negative
+
+
+@pytest.mark.parametrize("text", ["-1", "-t", "-t-1", "1-2*t", "-s*t"])
+def test_negative_sizes(text):
+    assert size(text).is_negative

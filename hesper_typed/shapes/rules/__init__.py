@@ -4,6 +4,7 @@ from hesper_typed.shapes.rules import (  # noqa: F401
     attributes,
     contraction,
     creation,
+    einops,
     elementwise,
     images,
     indexing,

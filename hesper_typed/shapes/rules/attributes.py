@@ -2,6 +2,7 @@
 
 from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER
 from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.hints import passes
 from hesper_typed.shapes.promotion import require
 from hesper_typed.shapes.readers import read_spread_tensors, read_tensor, unread
 from hesper_typed.shapes.rule import rule
@@ -15,7 +16,7 @@ class ScalarError(ShapeError, TypeError):
 
 @rule("Tensor.shape", x=read_tensor)
 def shape(x: TensorType) -> Value:
-    return x.shape.axes
+    return tuple(a.with_provenance(None) if isinstance(a, Size) else a for a in x.shape)
 
 
 @rule("Tensor.dtype", x=read_tensor)
@@ -75,7 +76,8 @@ def number(x: TensorType) -> Value:
 def integer(x: TensorType) -> Value:
     """Only a scalar is one: NumPy would take `a[x]` for `a[int(x)]`, and drop the axes of `x`."""
     if x.shape.sizes:
-        raise ScalarError(f"expected a scalar, got {x.shape}", "use `int(x)` for its one element")
+        hint = "use `int(x)` for its one element" if passes(number, x) else None
+        raise ScalarError(f"expected a scalar, got {x.shape}", hint)
     return number(require(x, INTEGER))
 
 
@@ -86,7 +88,7 @@ def truth(x: TensorType) -> Value:
 
 
 def _require_one_element(x: TensorType, hint: str | None = None) -> None:
-    if any(size.differs_from(1) for size in x.shape.sizes):
+    if any(size.conflicts_with(1) for size in x.shape.sizes):
         raise ShapeError(f"expected one element, got {x.shape}", hint)
 
 

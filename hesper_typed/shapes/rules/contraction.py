@@ -4,6 +4,7 @@ from typing import Final
 
 from hesper_typed.shapes.dtypes import NUMERIC
 from hesper_typed.shapes.errors import ShapeError
+from hesper_typed.shapes.hints import passes
 from hesper_typed.shapes.promotion import common_dtypes
 from hesper_typed.shapes.readers import LAST, read_size, read_sizes, read_tensor
 from hesper_typed.shapes.rule import rule
@@ -19,13 +20,13 @@ _LAST_TWO_WITH_FIRST_TWO: Final = (Shape([-2, -1]), Shape([0, 1]))
 @rule("matmul", x1=read_tensor, x2=read_tensor)
 def matrix_product(x1: TensorType, x2: TensorType) -> TensorType:
     """`*batch m k` with `*batch k n` gives `*batch m n`. A vector has no `m`, or no `n`."""
-    left, right = x1.shape, x2.shape
+    left, right = x1.shape.unfolded(1), x2.shape
     dtypes = common_dtypes((x1, x2), NUMERIC)
     if 0 in (left.rank, right.rank):
         raise ShapeError(f"cannot multiply {left} by {right}: one is a scalar", "use `*`")
     rows, (k,) = left.split_last(1)
     inner = right[0 if right.rank == 1 else -2]
-    if k.differs_from(inner):
+    if k.conflicts_with(inner):
         raise ShapeError(
             f"cannot multiply {left} by {right}: inner sizes {k} and {inner} differ",
             _transpose_hint(left, right),
@@ -47,6 +48,10 @@ def matrix_product(x1: TensorType, x2: TensorType) -> TensorType:
 
 
 def _transpose_hint(left: Shape, right: Shape) -> str | None:
+    """Transposing mends only the inner sizes, so the batches have to fit as they are."""
+    batches = [Shape() if x.rank == 1 else x.split_last(2)[0] for x in (left, right)]
+    if not passes(broadcast, *batches):
+        return None
     if right.rank != 1 and left[-1].matches(right[-1]):
         return "did you mean `.mT` on the right?"
     if left.rank != 1 and left[-2].matches(right[0 if right.rank == 1 else -2]):
@@ -94,7 +99,7 @@ def tensor_product(
 
 
 def _require_equal(left: Shape, left_axis: Size, right: Shape, right_axis: Size) -> None:
-    if left[left_axis].differs_from(right[right_axis]):
+    if left[left_axis].conflicts_with(right[right_axis]):
         raise ShapeError(
             f"cannot multiply {left} by {right}: "
             f"inner sizes {left[left_axis]} and {right[right_axis]} differ"

@@ -54,7 +54,7 @@ def read_data(value: Value) -> TensorType:
     if not value:
         return TensorType(Shape([0]), FLOAT32)
     rows = [read_data(item) for item in value]
-    if any(row.shape.differs_from(rows[0].shape) for row in rows):
+    if any(row.shape.conflicts_with(rows[0].shape) for row in rows):
         raise ShapeError("the rows differ in length")
     families = {row.dtypes for row in rows}
     # Python's numbers mix as they do in NumPy, and one that is not known may be a float.

@@ -8,7 +8,9 @@ from typing import Final
 from hesper_typed.shapes.dtypes import ANY_DTYPE, BOOLEAN, FLOATING, INTEGER, NUMERIC, DTypes
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.findings import report
+from hesper_typed.shapes.hints import passes
 from hesper_typed.shapes.promotion import common_dtypes, default_dtypes, require
+from hesper_typed.shapes.provenance import after_broadcast
 from hesper_typed.shapes.readers import (
     optional,
     read_dtype,
@@ -70,26 +72,34 @@ _BINARY_OPERATORS: Final = {
 
 
 def broadcast_operands(*operands: Operand) -> Shape:
-    shapes = (operand.shape for operand in operands if isinstance(operand, TensorType))
-    return reduce(_broadcast_pair, shapes, Shape())
+    shapes = [operand.shape for operand in operands if isinstance(operand, TensorType)]
+    try:
+        return reduce(_broadcast_pair, shapes, Shape())
+    except ShapeError as error:
+        raise ShapeError(str(error), _alignment_hint(shapes)) from None
+
+
+def _alignment_hint(shapes: list[Shape]) -> str | None:
+    """For an operand that has the first axes of the longest, where broadcasting needs the last."""
+    long = max(shapes, key=lambda shape: len(shape.axes))
+    for short in shapes:
+        missing = len(long.axes) - len(short.axes)
+        lined_up = [shape.append(*[1] * missing) if shape is short else shape for shape in shapes]
+        is_in_front = missing and not short.differs_from(Shape(long.axes[:-missing]))
+        if is_in_front and passes(reduce, broadcast, lined_up):
+            return (
+                f"to line {short} up in front, index it with `[...{', None' * missing}]`"
+                " or, if a reduction made it, use `keepdims=True`"
+            )
+    return None
 
 
 def _broadcast_pair(left: Shape, right: Shape) -> Shape:
-    short, long = sorted((left, right), key=lambda shape: len(shape.axes))
-    missing = len(long.axes) - len(short.axes)
-    is_aligned_in_front = missing and not short.differs_from(Shape(long.axes[:-missing]))
-    try:
-        result = broadcast(left, right)
-    except ShapeError as error:
-        if not is_aligned_in_front:
-            raise
-        nones = ", None" * missing
-        hint = f"to line {short} up in front, index it with `[...{nones}]` or use `keepdims=True`"
-        raise ShapeError(str(error), hint) from None
-    if missing:
+    result = broadcast(left, right)
+    if len(left.axes) != len(right.axes):
         for name in _names(result) - (_names(left) | _names(right)):
             report("shape-outer", f"{left} with {right} broadcasts to {result}, repeating {name}")
-    return result
+    return after_broadcast(left, right, result)
 
 
 def _names(shape: Shape) -> Counter[str]:
@@ -207,12 +217,18 @@ def register_operator(operator: str, function: str) -> None:
 
     @rule(f"Tensor.__i{operator}__", called=function, x=read_tensor, other=read_other)
     def in_place(x: TensorType, other: Operand) -> TensorType:
-        changed = read_tensor(result(x, other))
+        try:
+            changed = read_tensor(result(x, other))
+        except ShapeError as error:
+            # These hints may lead to a result that does not fit in `x`.
+            if operator == "matmul" or len(read_tensor(other).shape.axes) > len(x.shape.axes):
+                raise error._with_hint(None) from None
+            raise
         try:
             stretch(changed.shape, x.shape)
         except ShapeError:
             problem = f"the result is {changed.shape}, which cannot be stored in {x.shape}"
-            raise ShapeError(problem, "write `x = x + y` for `x += y`") from None
+            raise ShapeError(problem, "assign it instead, as in `x = x + y`") from None
         return x.with_dtypes(common_dtypes((x, changed)))
 
 

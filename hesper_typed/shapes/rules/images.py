@@ -80,7 +80,7 @@ def _slid(
                 f"{operation} cannot fit its window of {window.span} "
                 f"in an axis of {size + window.padding} of {x}, padding included"
             )
-        sizes.append(room // window.stride + 1)
+        sizes.append((room + window.stride) // window.stride)
     return sizes
 
 

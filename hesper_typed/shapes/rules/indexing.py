@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from hesper_typed.shapes.dtypes import BOOLEAN, INTEGER, NUMERIC, describe
 from hesper_typed.shapes.errors import DTypeError, OutOfRangeError, ShapeError
+from hesper_typed.shapes.hints import passes
 from hesper_typed.shapes.promotion import INT32, common_dtypes, require
 from hesper_typed.shapes.readers import FIRST, LAST, read_axis, read_operand, read_size, read_tensor
 from hesper_typed.shapes.rule import rule
@@ -106,7 +107,7 @@ def _picked(whole: Shape, axes: Shape, entry: Size | TensorType) -> Shape:
         return Shape()
     if not entry.dtypes & BOOLEAN:
         return entry.shape
-    if entry.dtypes == BOOLEAN and entry.shape.differs_from(axes):
+    if entry.dtypes == BOOLEAN and entry.shape.conflicts_with(axes):
         raise ShapeError(f"the mask {entry.shape} does not match the {axes} of {whole}")
     return Shape([UNKNOWN])
 
@@ -126,7 +127,7 @@ def _without_spare_ones(shape: Shape, target: Shape) -> Shape:
     """NumPy lets a value have more axes than its target, if they are leading and of size 1."""
     spare = 0 if target.rank is None else max(0, len(shape.axes) - target.rank)
     leading = shape.axes[:spare]
-    is_spare = all(isinstance(axis, Batch) or not axis.differs_from(1) for axis in leading)
+    is_spare = all(isinstance(axis, Batch) or not axis.conflicts_with(1) for axis in leading)
     return Shape(shape.axes[spare:]) if is_spare else shape
 
 
@@ -146,11 +147,11 @@ def taken_along(x: TensorType, indices: TensorType, axis: Size = LAST) -> Tensor
     picks = require(indices, INTEGER).shape
     is_comparable = not (x.shape.has_unknown_rank or picks.has_unknown_rank)
     if is_comparable and len(x.shape.axes) != len(picks.axes):
-        hint = (
-            "add an axis to the indices with `None`"
-            if len(picks.axes) < len(x.shape.axes)
-            else None
+        is_one_short = len(picks.axes) + 1 == len(x.shape.axes) and axis.value is not None
+        fits = is_one_short and passes(
+            lambda: taken_along(x, indices.with_shape(picks.insert(axis, 1)), axis)
         )
+        hint = f"add an axis with `ht.expand_dims(indices, {axis})`" if fits else None
         raise ShapeError(f"{x.shape} and the indices {picks} must have the same rank", hint)
     try:
         shape = broadcast(x.shape.replace(axis, picks[axis]), picks)

@@ -6,6 +6,7 @@ from typing import Final
 from hesper_typed.shapes.dtypes import INTEGER, NUMERIC
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import common_dtypes, require
+from hesper_typed.shapes.provenance import folded, padded_by_one
 from hesper_typed.shapes.readers import (
     FIRST,
     LAST,
@@ -41,8 +42,10 @@ def concatenated(tensors: tuple[TensorType, ...] | Many, axis: Size | None = FIR
         return part.with_shape(part.shape.replace(axis, part.shape[axis] * tensors.length))
     if axis is None:
         return concatenated(tuple(x.with_shape(Shape([x.shape.count])) for x in tensors))
-    shape = _shared_shape(tensors, axis).replace(axis, total(x.shape[axis] for x in tensors))
-    return TensorType(shape, common_dtypes(tensors))
+    shape, length = _shared_shape(tensors, axis), total(x.shape[axis] for x in tensors)
+    if any(x.shape[axis].value == 1 for x in tensors):
+        length = padded_by_one(length)
+    return TensorType(shape.replace(axis, length), common_dtypes(tensors))
 
 
 @rule("stack", tensors=read_tensors, axis=read_size)
@@ -60,7 +63,7 @@ def _shared_shape(tensors: tuple[TensorType, ...], free: Size | None = None) -> 
     shared, witness = ANY_SHAPE, tensors[0].shape
     for x in tensors:
         shape = x.shape if free is None else x.shape.replace(free, UNKNOWN)
-        if shared.differs_from(shape):
+        if shared.conflicts_with(shape):
             along = "" if free is None else f" along axis {free}"
             raise ShapeError(f"cannot join {witness} and {x.shape}{along}: {_gap(shared, shape)}")
         if (known := agree(shared, shape)) != shared:
@@ -95,6 +98,7 @@ def _read_size_or_sizes(value: Value) -> Size | Shape:
 @rule("split", x=read_tensor, count_or_offsets=_read_size_or_sizes, axis=read_size)
 def parts(x: TensorType, count_or_offsets: Size | Shape, axis: Size = FIRST) -> Value:
     """A number of equal parts, or the parts between offsets."""
+    x = x.with_shape(x.shape.unfolded(-(axis.value or 0)))
     size = x.shape[axis]
 
     def part(length: Size) -> TensorType:
@@ -102,7 +106,7 @@ def parts(x: TensorType, count_or_offsets: Size | Shape, axis: Size = FIRST) -> 
 
     if isinstance(count_or_offsets, Size):
         count = count_or_offsets
-        if count.sign in (-1, 0) or (size % count).value:
+        if count.is_negative or count.value == 0 or (size % count).value:
             hint = "to cut at positions, pass a list" if count.sign == 1 else None
             raise ShapeError(
                 f"cannot cut axis {axis} of {x.shape} into {count} equal parts: its size is {size}",
@@ -134,13 +138,13 @@ def repeated(
 
 def _repeated_size(size: Size, counts: Shape) -> Size:
     for count in counts.sizes:
-        if count.sign == -1:
+        if count.is_negative:
             raise ShapeError(f"cannot repeat {count} times")
     if counts.rank is None:
         return UNKNOWN
     if counts.rank == 1:
-        return size * counts[0]
-    if size.differs_from(counts.rank):
+        return folded(size * counts[0], size, counts[0])
+    if size.conflicts_with(counts.rank):
         raise ShapeError(f"there are {counts.rank} counts for {size} elements")
     return total(counts.sizes)
 
@@ -153,7 +157,7 @@ def tiled(x: TensorType, repetitions: Shape) -> TensorType:
     missing = 0 if x.shape.rank is None else count - x.shape.rank
     batch, sizes = Shape((*[1] * missing, *x.shape)).split_last(count)
     pairs = zip(sizes, repetitions.sizes, strict=True)
-    return x.with_shape(batch.append(*(size * times for size, times in pairs)))
+    return x.with_shape(batch.append(*(folded(size * times, times, size) for size, times in pairs)))
 
 
 def _read_widths(value: Value) -> tuple[Shape, ...] | Many:
@@ -192,13 +196,14 @@ def padded(
     if len(x.shape.sizes) > len(growths) or x.shape.rank not in (None, len(growths)):
         raise ShapeError(f"{x.shape} needs a pair of widths for each axis, not {len(growths)}")
     shape = x.shape.with_rank(len(growths))
-    return x.with_shape(Shape(a + b for a, b in zip(shape.sizes, growths, strict=True)))
+    pairs = zip(shape.sizes, growths, strict=True)
+    return x.with_shape(Shape(padded_by_one(a + b) if b.value == 1 else a + b for a, b in pairs))
 
 
 def _growth(pair: Shape) -> Size:
     if pair.rank is None:
         return UNKNOWN
-    if pair.rank not in (1, 2) or any(size.sign == -1 for size in pair.sizes):
+    if pair.rank not in (1, 2) or any(size.is_negative for size in pair.sizes):
         raise ShapeError(f"expected a pair of widths, neither negative, got {pair.axes}")
     return pair[0] + pair[-1]
 
@@ -236,7 +241,7 @@ def differences(
     prepend: TensorType | None = None,
     append: TensorType | None = None,
 ) -> TensorType:
-    if n.sign == -1:
+    if n.is_negative:
         raise ShapeError(f"the order cannot be {n}")
     whole = concatenated(tuple(part for part in (prepend, x, append) if part is not None), axis)
     length = slice_length(whole.shape[axis], Slice(start=n))

@@ -110,7 +110,7 @@ def layer_norm(
         if len(factor.shape.sizes) > axis.rank:
             with about(name):
                 stretch(factor.shape, x.shape)
-        elif factor.shape.differs_from(normalized):
+        elif factor.shape.conflicts_with(normalized):
             raise ShapeError(
                 f"layer_norm of {x.shape} needs a {name} of shape {normalized}, got {factor.shape}"
             )
@@ -138,7 +138,7 @@ def _reduced(shape: Shape, reduction: Value, dtypes: DTypes) -> TensorType:
 
 
 def _pointwise_loss(left: TensorType, right: TensorType, reduction: Value) -> TensorType:
-    if left.shape.differs_from(right.shape):
+    if left.shape.conflicts_with(right.shape):
         raise ShapeError(
             f"the shapes {left.shape} and {right.shape} differ",
             hint="a loss never broadcasts",
@@ -195,12 +195,12 @@ def cross_entropy(
     dtypes = floating(logits)
     with about("labels"):
         require(labels, INTEGER)
-    batch, (classes,) = logits.shape.split_last(1)
+    batch, (classes,) = logits.shape.unfolded(1).split_last(1)
     if weight is not None:
         match({"classes": classes}, weight=(weight, "classes"))
         with about("weight"):
             require(weight, FLOATING)
-    if batch.differs_from(labels.shape):
+    if batch.conflicts_with(labels.shape):
         raise ShapeError(
             f"cross_entropy of logits {logits.shape} needs labels {batch}, got {labels.shape}",
             hint=_classes_hint(logits.shape, labels.shape),

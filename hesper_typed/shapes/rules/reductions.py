@@ -5,6 +5,7 @@ from typing import Final
 from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER, NUMERIC, DType, DTypes
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.promotion import FLOAT32, INT32, common_dtypes, require
+from hesper_typed.shapes.provenance import note_use
 from hesper_typed.shapes.readers import (
     LAST,
     optional,
@@ -32,6 +33,9 @@ _DTYPE: Final = optional(read_dtype)
 
 def reduced(shape: Shape, axis: Shape | None, keepdims: bool | None) -> Shape:
     """The named axes, or all, go or become 1."""
+    note_use(shape)
+    if axis is not None and axis.rank == 1:
+        shape = shape.unfolded(-(axis[0].value or 0))
     if keepdims is None:
         return reduced(shape, axis, True).common(reduced(shape, axis, False))
     if not keepdims:
@@ -178,7 +182,7 @@ def order(
 def top(x: TensorType, k: Size, axis: Size = LAST, *, largest: object = ...) -> Value:
     """The values, and their positions."""
     spare = (x.shape[axis] - k).value
-    if k.sign == -1 or (spare is not None and spare < 0):
+    if k.is_negative or (spare is not None and spare < 0):
         raise ShapeError(f"cannot take {k} of the {x.shape[axis]} on axis {axis} of {x.shape}")
     values = x.with_shape(x.shape.replace(axis, k))
     return values, values.with_dtypes(INT32)
@@ -193,7 +197,7 @@ def insertion_points(
         raise ShapeError(f'the side must be "left" or "right", not {side!r}')
     if len(x1.shape.sizes) > 1 or x1.shape.rank == 0:
         raise ShapeError(f"expected a vector to search, got {x1.shape}")
-    if sorter is not None and require(sorter, INTEGER).shape.differs_from(x1.shape):
+    if sorter is not None and require(sorter, INTEGER).shape.conflicts_with(x1.shape):
         raise ShapeError(f"the sorter {sorter.shape} does not match {x1.shape}")
     common_dtypes((x1, x2))
     return TensorType(broadcast_operands(x2), INT32)

@@ -3,8 +3,10 @@
 from typing import Final
 
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.findings import report
+from hesper_typed.shapes.findings import is_collecting, report
+from hesper_typed.shapes.hints import passes
 from hesper_typed.shapes.order import scrambled_axes, unrounded
+from hesper_typed.shapes.provenance import folded, skewed, transposed, with_folds
 from hesper_typed.shapes.readers import (
     FIRST,
     LAST,
@@ -20,7 +22,8 @@ from hesper_typed.shapes.rule import rule
 from hesper_typed.shapes.rules.creation import new_shape
 from hesper_typed.shapes.rules.elementwise import broadcast_operands
 from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape, stretch, unknown_sizes
-from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.size import UNKNOWN, Size, product
+from hesper_typed.shapes.solver import SOLVER
 from hesper_typed.shapes.values import ANY_TENSOR, Many, TensorType, Value
 
 _FIRST_AXIS: Final = Shape([0])
@@ -32,35 +35,45 @@ def reshaped(x: TensorType, shape: Shape, *, copy: object = ...) -> TensorType:
     rest = new_shape(Shape(axis for axis in shape if axis != LAST))
     if len(shape.axes) - len(rest.axes) > 1:
         raise ShapeError(f"only one size of {shape} may be -1")
+    old, new = x.shape, shape
     if rest != shape:
-        left_over = _left_over(x.shape, shape, rest.count)
-        shape = Shape(left_over if axis == LAST else axis for axis in shape)
-    elif counts_differ(x.shape.count, shape.count):
-        old, new = (_known_count(side) for side in (x.shape, shape))
-        raise ShapeError(
-            f"cannot reshape {x.shape} to {shape}: {old} elements are not {new}",
-            _count_hint(x.shape, shape),
-        )
-    if axes := scrambled_axes(x.shape, shape):
-        problem = f"reshape: {x.shape} to {shape} scrambles the axes"
-        report("shape-order", f"{problem}, since {_order_reason(x.shape, *axes)}")
-    return x.with_shape(shape)
+        left_over = _left_over(old, shape, rest.count)
+        new = Shape(left_over if axis == LAST else axis for axis in shape)
+    elif counts_conflict(old.count, new.count) or _overflows(old, new):
+        before, after = (_known_count(side) for side in (old, new))
+        raise ShapeError(f"cannot reshape {old} to {new}: {before} elements are not {after}")
+    if not is_collecting():
+        return x.with_shape(new)
+    if (solver := SOLVER.get()) is not None:
+        old, new, shape = map(solver.resolve, (old, new, shape))
+    if (shifted := skewed(old, new)) is not None:
+        return x.with_shape(shifted)
+    if axes := scrambled_axes(old, new, shape):
+        problem = f"reshape: {old} to {new} scrambles the axes"
+        report("shape-order", f"{problem}, since {_order_reason(old, *axes)}")
+    return x.with_shape(with_folds(old, new))
+
+
+def _overflows(old: Shape, new: Shape) -> bool:
+    """Whatever is unknown of `old`, its literal axes have to divide a literal count."""
+    literal, count = product(size for size in old.sizes if size.value), new.count
+    return count.value is not None and bool((count % literal).value)
 
 
 def _order_reason(shape: Shape, old: Size, new: Size) -> str:
-    if old.names == new.names and old in shape.axes:
+    if old.names and old.names == new.names and old in shape.axes:
         rest = Shape(shape.axes[shape.axes.index(old) + 1 :])
         return f"each of the {old} has {rest.count} elements"
     return f"{old} and {new} are out of step; move them into order with `swapaxes` or `transpose`"
 
 
-def counts_differ(old: Size, new: Size) -> bool:
+def counts_conflict(old: Size, new: Size) -> bool:
     if not (old.is_known and new.is_known) and old.normal and new.normal:
         # A size that is not known still cancels against itself.
         ratio = old.normal.divided_by(new.normal)
         if ratio is not None and not ratio.atoms:
             return ratio.constant != 1
-    return old.differs_from(new) and unrounded(old) != unrounded(new)
+    return (old.value is not None or unrounded(old) != unrounded(new)) and old.conflicts_with(new)
 
 
 def _known_count(shape: Shape) -> Size:
@@ -90,15 +103,6 @@ def quotient(size: Size, divisor: Size) -> Size | None:
     return None if even is not None and not even.atoms else rounded
 
 
-def _count_hint(old: Shape, new: Shape) -> str | None:
-    """Names what would fit in place of the last of the new shape's own names."""
-    for size in reversed(new.sizes):
-        if size.name is not None and size.name not in old.count.names:
-            fitting = old.count // (new.count // size)
-            return f"write `{fitting}` for `{size}`, or assert that they are equal"
-    return None
-
-
 @rule("Tensor.reshape", x=read_tensor, shape=read_spread_sizes)
 def reshaped_by_method(x: TensorType, *shape: Shape) -> TensorType:
     return reshaped(x, shape[0] if shape else Shape())
@@ -116,7 +120,8 @@ def flattened(x: TensorType, start: Size = FIRST, end: Size = LAST) -> TensorTyp
         return x.with_shape(ANY_SHAPE)
     if first > last:
         raise ShapeError(f"axis {start} of {shape} comes after axis {end}")
-    merged = Shape(shape.axes[first : last + 1]).count
+    parts = Shape(shape.axes[first : last + 1])
+    merged = parts.count if parts.rank is None else folded(parts.count, *parts.sizes)
     return x.with_shape(Shape((*shape.axes[:first], merged, *shape.axes[last + 1 :])))
 
 
@@ -125,15 +130,16 @@ def permuted(x: TensorType, axes: Shape) -> TensorType:
     if axes.rank is None:
         return x.with_shape(x.shape.blurred())
     if axes.rank < len(x.shape.sizes) or x.shape.rank not in (None, axes.rank):
-        hint = "to exchange two, use `swapaxes`" if axes.rank == 2 else None
+        is_swap = axes.rank == 2 and passes(swapped, x, *axes.sizes)
+        hint = "to exchange two, use `swapaxes`" if is_swap else None
         raise ShapeError(f"{axes.axes} is not an order of all the axes of {x.shape}", hint)
-    shape = x.shape.with_rank(axes.rank)
+    shape = x.shape.unfolded(axes.rank, is_whole=True).with_rank(axes.rank)
     shape.positions(axes)
-    return x.with_shape(Shape(shape[axis] for axis in axes.sizes))
+    return x.with_shape(transposed(shape, Shape(shape[axis] for axis in axes.sizes)))
 
 
 @rule("Tensor.transpose", x=read_tensor, axes=read_spread_sizes)
-def transposed(x: TensorType, *axes: Shape) -> TensorType:
+def transposed_by_method(x: TensorType, *axes: Shape) -> TensorType:
     """With no axes, reverses them all."""
     if axes:
         return permuted(x, axes[0])
@@ -142,17 +148,20 @@ def transposed(x: TensorType, *axes: Shape) -> TensorType:
 
 @rule("swapaxes", "Tensor.swapaxes", x=read_tensor, axis1=read_size, axis2=read_size)
 def swapped(x: TensorType, axis1: Size, axis2: Size) -> TensorType:
-    if None in (x.shape.position(axis1), x.shape.position(axis2)):
-        return x.with_shape(x.shape.blurred())
-    return x.with_shape(x.shape.replace(axis1, x.shape[axis2]).replace(axis2, x.shape[axis1]))
+    shape = x.shape.unfolded(-min(axis1.value or 0, axis2.value or 0))
+    if None in (shape.position(axis1), shape.position(axis2)):
+        return x.with_shape(shape.blurred())
+    swap = shape.replace(axis1, shape[axis2]).replace(axis2, shape[axis1])
+    return x.with_shape(transposed(shape, swap))
 
 
 @rule("matrix_transpose", x=read_tensor)
 @rule("Tensor.mT", x=read_tensor)
 def matrices_transposed(x: TensorType) -> TensorType:
     """`*batch m n` gives `*batch n m`."""
-    batch, (m, n) = x.shape.split_last(2)
-    return x.with_shape(batch.append(n, m))
+    shape = x.shape.unfolded(2)
+    batch, (m, n) = shape.split_last(2)
+    return x.with_shape(transposed(shape, batch.append(n, m)))
 
 
 @rule("Tensor.T", x=read_tensor)
@@ -199,9 +208,10 @@ def squeezed(x: TensorType, axis: Shape | None = None) -> TensorType:
     if axis is None:
         kept = Shape(each for each in x.shape if each != Size.of(1))
         is_meant = kept != x.shape or kept.count.value is not None
-        return x.with_shape(kept if is_meant and kept.is_known else ANY_SHAPE)
+        may_shrink = any(size.names and not size.name for size in kept.sizes)  # As `h//2-3` does.
+        return x.with_shape(kept if is_meant and kept.is_known and not may_shrink else ANY_SHAPE)
     for number in axis.sizes:
-        if x.shape[number].differs_from(1):
+        if x.shape[number].conflicts_with(1):
             raise ShapeError(f"axis {number} of {x.shape} is {x.shape[number]}, not 1")
     return x.with_shape(without_axes(x.shape, axis))
 

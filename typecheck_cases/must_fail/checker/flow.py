@@ -1,3 +1,4 @@
+# mypy: enable-error-code="shape-assumed"
 """Mistakes in branches, loops and containers."""
 
 from jaxtyping import Bool, Float
@@ -27,7 +28,7 @@ def before_the_assert(x: Float[Tensor, " n"], y: Float[Tensor, " m"]) -> Tensor:
 def what_branches_share(x: Float[Tensor, "b t d"], pool: bool) -> Tensor:
     if pool:
         x = x[:, ::2]
-    # error: matmul: cannot multiply "b _ d" by "5 5": inner sizes d and 5 differ [shape]
+    # error: d is taken to be 5 [shape-assumed]
     return x @ ht.ones((5, 5))
 
 
@@ -120,7 +121,7 @@ def the_second_pass_of_any_loop(
 
 
 def an_assert_that_cannot_pass(x: Float[Tensor, "n 3"]) -> None:
-    assert x.sum(axis=0).shape == (2,)  # error: this assert always fails: the shape is "3" [shape]
+    assert x.sum(axis=0).shape == (2,)  # error: this asserts ..., but the shape is "3" [shape]
 
 
 def an_item_for_an_annotated_list(x: Float[Tensor, "n d"]) -> list[Float[Tensor, " d"]]:

@@ -45,12 +45,12 @@ def a_config_fixes_a_name() -> None:
 
 
 def an_assert_in_a_nested_module() -> None:
-    # error: Attention asserts config.d%config.heads == 0, but config.d is 8, ... is 3 [shape]
+    # error: in Attention: this asserts `config.d % config.heads == 0`, but ... 8, ... 3 [shape]
     Model(Config(heads=3))
 
 
 def a_raise_in_init() -> None:
-    Pairs(5)  # error: Pairs asserts d%2 == 0, but d is 5 [shape]
+    Pairs(5)  # error: in Pairs: this tests `d % 2` and raises, since d is 5 [shape]
 
 
 def an_attribute_of_a_nested_module() -> Tensor:

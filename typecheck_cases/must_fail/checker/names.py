@@ -1,3 +1,4 @@
+# mypy: enable-error-code="shape-assumed"
 """Broken annotations: of parameters, results, locals and callables."""
 
 from collections.abc import Callable, Iterator
@@ -19,12 +20,12 @@ def a_name_is_not_another(x: Float[Tensor, " n"], y: Float[Tensor, " m"]) -> Flo
 
 
 def a_name_is_not_a_literal(x: Float[Tensor, " n"]) -> Float[Tensor, "64"]:
-    # error: return value of a_name_is_not_a_literal: expected "64", got "n": n is not 64 [shape]
+    # error: n is taken to be 64 [shape-assumed]
     return x
 
 
 def a_name_is_not_arithmetic(x: Float[Tensor, "d e"], heads: int) -> Float[Tensor, " e"]:
-    # error: write `d//heads` for `e`, or assert that they are equal [shape]
+    # error: e is taken to be d//heads [shape-assumed]
     return x[: len(x) // heads, 0]
 
 
@@ -136,9 +137,9 @@ def expect_is_checked() -> None:
 
 
 def expect_tells_mypy() -> Tensor:
-    images = ht.asarray(np.zeros((5, 784))).expect("n 784")
-    labels = ht.asarray(np.zeros(5)).expect("n")
-    # error: multiply: cannot broadcast "n 784" with "n": on axis -1, 784 is not n [shape]
+    images = ht.asarray(np.rot90(np.zeros((784, 5)))).expect("n 784")
+    labels = ht.asarray(np.hanning(5)).expect("n")
+    # error: n is taken to be 784 [shape-assumed]
     return images * labels
 
 

@@ -8,12 +8,9 @@ import hesper_typed as ht
 from hesper_typed import Tensor, nn
 
 
-def _bare(x: Tensor) -> Tensor:
-    return x
-
-
-def a_bare_annotation(x: Float[Tensor, "n d"]) -> Float[Tensor, "n d"]:
-    y = _bare(x)  # error: the shape of the result is not known: any dtype "..." [shape-unknown]
+def a_file(x: Float[Tensor, "n d"], path: str) -> Float[Tensor, "n d"]:
+    # error: the shape of the result is not known: any dtype "..." [shape-unknown]
+    y = ht.asarray(np.load(path))
     z = y * 2
     return z + y
 
@@ -37,12 +34,12 @@ def branches(x: Float[Tensor, "n d"], flip: bool) -> Tensor:
 
 
 def _any_layer(layer: nn.Module, x: Float[Tensor, "n d"]) -> None:
-    print(layer(x))  # error: ?
+    print(layer(x))  # error: the shape of the result is not known [shape-unknown]
 
 
-def regained_at_once(x: Float[Tensor, "n d"]) -> Float[Tensor, "n d"]:
-    y: Float[Tensor, "n d"] = _bare(x)
-    return y + ht.asarray(np.ones(x.shape)).expect("n d")
+def regained_at_once(x: Float[Tensor, "n d"], path: str) -> Float[Tensor, "n d"]:
+    y: Float[Tensor, "n d"] = ht.asarray(np.load(path))
+    return y + ht.asarray(np.load(path)).expect("n d")
 
 
 def never_known(x: Float[Tensor, "_ d"], y: Tensor) -> Tensor:

@@ -1,3 +1,4 @@
+# mypy: enable-error-code="shape-assumed"
 """One mistake for each layer."""
 
 from jaxtyping import Bool, Float, Int
@@ -31,7 +32,7 @@ def rms_norm(x: Float[Tensor, "b t 8"]) -> object:
 
 
 def batch_norm1d(x: Float[Tensor, "b t 8"]) -> object:
-    # error: 8, not t [shape]
+    # error: t is taken to be 8 [shape-assumed]
     return nn.BatchNorm1d(8)(x)
 
 
@@ -46,12 +47,12 @@ def group_norm(x: Float[Tensor, "b 3 8 8"]) -> object:
 
 
 def group_norm_groups() -> object:
-    # error: GroupNorm asserts channels%groups == 0 [shape]
+    # error: GroupNorm tests ... and raises, since groups is 3, channels is 8 [shape]
     return nn.GroupNorm(3, 8)
 
 
 def conv1d(x: Float[Tensor, "b t 8"]) -> object:
-    # error: 8, not t [shape]
+    # error: t is taken to be 8 [shape-assumed]
     return nn.Conv1d(8, 4, 1)(x)
 
 
@@ -76,7 +77,7 @@ def conv_transpose2d(x: Float[Tensor, "b 3 8 8"]) -> object:
 
 
 def attention_heads() -> object:
-    # error: MultiHeadAttention asserts dim%heads == 0 [shape]
+    # error: MultiHeadAttention tests ... and raises, since heads is 3, dim is 8 [shape]
     return nn.MultiHeadAttention(8, 3)
 
 

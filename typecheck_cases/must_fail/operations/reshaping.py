@@ -1,3 +1,4 @@
+# mypy: enable-error-code="shape-assumed"
 """Reshapes and transposes that do not fit."""
 
 from jaxtyping import Float
@@ -11,7 +12,7 @@ def square_map(x: Float[Tensor, "b c h w"], b: int, c: int, h: int) -> object:
 
 
 def unrelated_head_size(x: Float[Tensor, "t d"], t: int, heads: int, e: int) -> object:
-    # error: write `d//heads` for `e`, or assert that they are equal [shape]
+    # error: d is taken to be heads*e [shape-assumed]
     return ht.reshape(x, (t, heads, e))
 
 
@@ -76,8 +77,12 @@ def expand_dims_past_the_end(x: Float[Tensor, "t d"]) -> object:
     return ht.expand_dims(x, axis=3)  # error: axis 3 is out of range for a new axis [shape]
 
 
-def squeeze_of_a_long_axis(x: Float[Tensor, "t d"]) -> object:
-    return ht.squeeze(x, axis=0)  # error: axis 0 of "t d" is t, not 1 [shape]
+def squeeze_of_a_named_axis(x: Float[Tensor, "t d"]) -> object:
+    return ht.squeeze(x, axis=0)  # error: t is taken to be 1 [shape-assumed]
+
+
+def squeeze_of_a_long_axis(x: Float[Tensor, "3 d"]) -> object:
+    return ht.squeeze(x, axis=0)  # error: axis 0 of "3 d" is 3, not 1 [shape]
 
 
 def broadcast_to_fewer(x: Float[Tensor, "t d"], d: int) -> object:
@@ -104,15 +109,19 @@ def rearrange_uneven(x: Float[Tensor, "t 10"]) -> object:
     return ht.rearrange(x, "t (h e) -> h t e", h=4)  # error: 4 does not divide it [shape]
 
 
-def item_of_many(x: Float[Tensor, "n"]) -> object:
-    return x.item()  # error: item: expected one element, got "n" [shape]
+def item_of_any_number(x: Float[Tensor, "n"]) -> object:
+    return x.item()  # error: n is taken to be 1 [shape-assumed]
 
 
-def float_of_many(x: Float[Tensor, "n"]) -> object:
+def item_of_many(x: Float[Tensor, "n 2"]) -> object:
+    return x.item()  # error: item: expected one element, got "n 2" [shape]
+
+
+def float_of_many(x: Float[Tensor, "3"]) -> object:
     return float(x)  # error: expected one element [shape]
 
 
-def truth_of_many(x: Float[Tensor, "n"]) -> object:
+def truth_of_many(x: Float[Tensor, "3"]) -> object:
     return bool(x > 0)  # error: use `.any()` or `.all()` [shape]
 
 

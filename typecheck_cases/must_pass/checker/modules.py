@@ -113,7 +113,7 @@ def _deep(d: int, depth: int) -> nn.Sequential:
 
 
 def factories(x: Float[Tensor, "b 4"], depth: int) -> None:
-    _mlp(4, 9)(x)  # shape: ... 4
+    _mlp(4, 9)(x)  # shape: b 4
     _deep(4, depth)(x)  # shape: b 2
     grown = nn.Sequential(nn.Linear(4, 3))
     grown.append(nn.Linear(3, 6))

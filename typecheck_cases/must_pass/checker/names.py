@@ -42,7 +42,7 @@ def _positive(x: Float[Tensor, " n"]) -> Float[Tensor, " kept"]:
 
 
 def an_unbound_name_is_any_size(x: Float[Tensor, " n"]) -> Float[Tensor, " n"]:
-    kept: Float[Tensor, " anything"] = _positive(x)  # shape: _
+    kept: Float[Tensor, " anything"] = _positive(x)  # shape: kept
     return kept + x
 
 
@@ -118,7 +118,7 @@ def _classify(head: Annotated[nn.Linear, "d 10"], x: Float[Tensor, "b d"]) -> Fl
 
 
 def _apply(layer: nn.Linear, x: Float[Tensor, "b d"]) -> Tensor:
-    return layer(x)  # shape: b _
+    return layer(x)  # shape: b layer.out_features
 
 
 def sized_layers(x: Float[Tensor, "b e"]) -> None:
@@ -128,8 +128,8 @@ def sized_layers(x: Float[Tensor, "b e"]) -> None:
 
 
 def data_from_outside() -> Tensor:
-    images = ht.asarray(np.zeros((5, 784))).expect("n 784")  # shape: n 784
-    labels = ht.asarray(np.zeros(5)).expect("n")
+    images = ht.asarray(np.rot90(np.zeros((784, 5)))).expect("n 784")  # shape: n 784
+    labels = ht.asarray(np.hanning(5)).expect("n")
     return images * labels[:, None]  # shape: n 784
 
 

@@ -132,5 +132,5 @@ def conversions(x: Float16[Tensor, "n d"], ids: Int[Tensor, "n"]) -> Tensor:
 
 
 def unknown_operand(x: Float32[Tensor, "b t d"]) -> Tensor:
-    y = x + ht.asarray(x.numpy())  # shape: float32 ... b t d
+    y = x + ht.asarray(x.numpy().tolist())  # shape: float32 ... b t d
     return y

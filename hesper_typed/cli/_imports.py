@@ -1,0 +1,161 @@
+"""Import resolution: which of the project's files an import statement means."""
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Final, NamedTuple
+
+_UNPARSABLE: Final = (SyntaxError, ValueError, RecursionError)
+
+
+class Module(NamedTuple):
+    """`path` is a file, or the folder of a namespace package."""
+
+    name: str
+    path: Path
+
+
+class Import(NamedTuple):
+    """`from ..a import b, c` has level 2, the parts `a`, and the members `b` and `c`."""
+
+    level: int
+    parts: tuple[str, ...]
+    members: tuple[str, ...] = ()
+
+
+class Resolver:
+    """Searches the folders that Python would have on its path, were the importer run."""
+
+    def __init__(self, files: Sequence[Path], folders: Sequence[Path]) -> None:
+        self._roots = [Path.cwd(), *folders]
+        entries = os.environ.get("MYPYPATH", "").split(os.pathsep)
+        self._first = [Path(os.path.abspath(entry)) for entry in entries if entry]
+        parents = {parent for file in files for parent in file.parents}
+        self._last = [Path.cwd(), *(Path(entry) for entry in sys.path if Path(entry) in parents)]
+        self._imports = cache(_read_imports)
+        self._source = cache(_source)
+        self._search_path = cache(self._find_search_path)
+        # A folder that is imported is a package, even without `__init__.py`. That takes it off its
+        # files' search path, so the imports are resolved once more.
+        self.names: dict[Path, str] = {}
+        for _ in range(2):
+            found = [module for file in files for module in self._absolute_imports(file)]
+            self.names = {location_of(module.path): module.name for module in reversed(found)}
+            self._search_path.cache_clear()
+
+    def dependencies(self, module: Module) -> Iterator[Module]:
+        """The packages that hold the module, and what it imports of the project."""
+        parts, location = module.name.split("."), location_of(module.path)
+        for depth, folder in zip(range(len(parts) - 1, 0, -1), location.parents, strict=False):
+            yield Module(".".join(parts[:depth]), self.init_file(folder) or folder)
+        if module.path.is_dir():
+            return
+        yield from self._absolute_imports(module.path)
+        package = parts if location != module.path else parts[:-1]
+        for statement in self._imports(module.path):
+            if 0 < statement.level <= len(package):
+                prefix = package[: len(package) - statement.level + 1]
+                yield from self._find(statement, module.path.parents[statement.level - 1], prefix)
+
+    def init_file(self, folder: Path) -> Path | None:
+        return self._source(folder, "__init__")
+
+    def level(self, file: Path) -> int:
+        """How many packages the file's relative imports need around it."""
+        return max((statement.level for statement in self._imports(file)), default=0)
+
+    def _absolute_imports(self, file: Path) -> Iterator[Module]:
+        for statement in self._imports(file):
+            # In its own checkout too, hesper_typed is a library.
+            if statement.level or statement.parts[0] == "hesper_typed":
+                continue
+            folders, packages = self._search_path(file.parent)
+            # A script that lies in a package may still import its siblings.
+            for folder in folders if installed_at(statement.parts[0]) else folders + packages:
+                found = self._find(statement, folder)
+                # The `import wandb` in a `wandb.py` means a library.
+                if found and location_of(found[0].path) != file and all(map(self._loads, found)):
+                    yield from found
+                    break
+
+    def _loads(self, module: Module) -> bool:
+        """Under too short a name, relative imports fail, and in mypy they stop the whole run."""
+        packages = module.name.count(".") + (module.path.stem == "__init__")
+        return module.path.is_dir() or self.level(module.path) <= packages
+
+    def _find_search_path(self, start: Path) -> tuple[list[Path], list[Path]]:
+        """The folders above a file, nearest first: those that are not packages, and the rest."""
+        folders: list[Path] = []
+        packages: list[Path] = []
+        for folder in (start, *start.parents):
+            if folders and not any(folder.is_relative_to(root) for root in self._roots):
+                break
+            if self.init_file(folder) or folder in self.names:
+                packages.append(folder)
+            else:
+                folders += [folder, folder / "src"]
+        search_path = dict.fromkeys([*self._first, *folders, *self._last])
+        return [folder for folder in search_path if folder.name != "site-packages"], packages
+
+    def _find(self, statement: Import, folder: Path, prefix: Sequence[str] = ()) -> list[Module]:
+        """The modules that the statement loads from `folder`. Nothing, unless one is a file."""
+        found, names = [], [*prefix]
+        for part in statement.parts:
+            names.append(part)
+            if (path := self._source(folder, part)) is None:
+                return []
+            found.append(Module(".".join(names), path))
+            folder /= part
+        for member in statement.members:
+            if path := self._source(folder, member):
+                found.append(Module(".".join([*names, member]), path))
+        return found if any(module.path.is_file() for module in found) else []
+
+
+@cache
+def installed_at(name: str) -> str | None:
+    """Where the standard library or the environment has a top-level module of this name."""
+    if name in sys.stdlib_module_names:
+        return "the standard library"
+    spec = PathFinder.find_spec(name)
+    return spec.origin if spec else None
+
+
+def location_of(path: Path) -> Path:
+    """A package is its folder."""
+    return path.parent if path.stem == "__init__" else path
+
+
+def _source(folder: Path, name: str) -> Path | None:
+    """A package comes before a file, and a file before a namespace package."""
+    for ending in ("/__init__.pyi", "/__init__.py", ".pyi", ".py"):
+        if os.path.isfile(path := f"{folder}/{name}{ending}"):
+            return Path(path)
+    return folder / name if os.path.isdir(folder / name) else None
+
+
+def _read_imports(file: Path) -> list[Import]:
+    """Parsing whole files would slow a recheck by a third, and most imports are at the top."""
+    text = file.read_bytes()
+    head = text[: text.find(b"\n", text.rfind(b"import")) + 1 or None]
+    for part in (head, text):  # The head does not parse if it ends within a statement.
+        with warnings.catch_warnings(action="ignore"), suppress(*_UNPARSABLE):
+            return list(_imports_in(ast.parse(part)))
+    return []  # mypy reports what is wrong with the file.
+
+
+def _imports_in(node: ast.AST) -> Iterator[Import]:
+    if isinstance(node, ast.Import):
+        yield from (Import(0, tuple(alias.name.split("."))) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        parts = tuple(node.module.split(".")) if node.module else ()
+        yield Import(node.level, parts, tuple(alias.name for alias in node.names))
+    for block in ("body", "orelse", "handlers", "finalbody", "cases"):
+        for child in getattr(node, block, ()):
+            yield from _imports_in(child)

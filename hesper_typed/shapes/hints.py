@@ -1,0 +1,20 @@
+"""A hint is right or absent: it is tried before it is given."""
+
+from collections.abc import Callable
+
+from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.findings import COLLECTOR
+from hesper_typed.shapes.solver import SOLVER
+
+
+def passes(attempt: Callable[..., object], *arguments: object) -> bool:
+    """Whether a check accepts the arguments as a hint would leave them, assuming nothing."""
+    solver, collector = SOLVER.set(None), COLLECTOR.set(None)
+    try:
+        attempt(*arguments)
+    except MISTAKES:
+        return False
+    finally:
+        SOLVER.reset(solver)
+        COLLECTOR.reset(collector)
+    return True

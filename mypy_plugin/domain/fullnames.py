@@ -1,0 +1,30 @@
+"""The full names of the library's definitions that have no rule, yet mean something to mypy."""
+
+from typing import Final
+
+LIBRARY: Final = "hesper_typed."
+TENSOR: Final = "hesper_typed.tensor.core.Tensor"
+ARRAY: Final = "numpy.ndarray"
+OTHER_ARRAYS: Final = frozenset({"cupy", "jax", "numpy", "pandas", "scipy", "tensorflow", "torch"})
+NUMPY_RANDOM: Final = "numpy.random."
+ARGUMENT_PARSER: Final = "argparse.ArgumentParser"
+NAMESPACES: Final = ("argparse.Namespace", "types.SimpleNamespace")
+DTYPE: Final = "hesper_typed.shapes.dtypes.DType"
+MODULE: Final = "hesper_typed.transforms.module.Module"
+SEQUENTIAL: Final = "hesper_typed.nn._containers.Sequential"
+LINEAR: Final = "hesper_typed.nn._linear.Linear"
+EMBEDDING: Final = "hesper_typed.nn._linear.Embedding"
+LAUNCH: Final = "hesper_typed.launch"
+LAYERS: Final = "hesper_typed.nn."
+MODELS: Final = "hesper_typed.models."
+WITH_RULES: Final = ("hesper_typed.tensor.", LAYERS)
+
+
+def short(name: str) -> str:
+    """`Block` for `model.Block`, and for the `model.Block@12` of a class inside a function."""
+    return name.rpartition(".")[2].partition("@")[0]
+
+
+def public(name: str) -> str:
+    """`hesper_typed.grad` or `numpy.sqrt`, whichever submodule defines it."""
+    return f"{name.partition('.')[0]}.{short(name)}"

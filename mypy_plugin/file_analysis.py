@@ -1,0 +1,68 @@
+"""The analysis of one file: its top level, and each function for any arguments."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from mypy import nodes
+
+from hesper_typed.shapes.values import OPAQUE
+
+from .crash_guard import guarded
+from .domain.declared_types import Access
+from .domain.values import Reference
+from .interpreter import functions
+from .interpreter.context import Context
+from .interpreter.core import Interpreter
+from .interpreter.diagnostics import Diagnostic
+from .interpreter.receivers import receiver_of
+from .passes.call_sites import one_for_each_cause
+from .source_file import SourceFile
+from .syntax import mypy_types
+
+
+class Analysis:
+    def __init__(
+        self, file: SourceFile, errors_in: Callable[[str], Mapping[str, list[int]]]
+    ) -> None:
+        """`errors_in` gives the lines that have been reported in another file, by code."""
+        self.file = file
+        self.frames: list[Interpreter] = []
+        self._faults: list[Diagnostic] = []
+        self._guarded(nodes.Context(1), self._check_top_level)
+        for function in file.index.bodies:
+            if file.checks(function):
+                self._guarded(function, partial(self._check_function, function))
+        for definition in file.index.classes.values():
+            self._guarded(definition, partial(file.annotations.fields, definition))
+        self._guarded(nodes.Context(1), file.annotations.read_aliases)
+        found = [Diagnostic.of(node, mistake) for node, mistake in file.annotations.mistakes]
+        found += (diagnostic for frame in self.frames for diagnostic in frame.diagnostics)
+        self.diagnostics, self.error_lines = one_for_each_cause(file, found, errors_in)
+        self.diagnostics += self._faults
+
+    def _guarded(self, node: nodes.Context, work: Callable[[], object]) -> None:
+        guarded(work, lambda words: self._faults.append(Diagnostic(node, "shape-internal", words)))
+
+    def _check_top_level(self) -> None:
+        frame = Interpreter.at_top_level(Context(self.file), self.file)
+        frame.is_checking = True
+        self.frames.append(frame)
+        frame.run(self.file.tree.defs)
+
+    def _check_function(self, function: nodes.FuncDef) -> None:
+        access = mypy_types.access_of(function)
+        if access in (Access.METHOD, Access.PROPERTY):
+            receiver = receiver_of(self.file, function.info)
+            if receiver.initializer and receiver.initializer.function is function:
+                self.frames.append(receiver.initializer)
+                return
+            frame = receiver.frame_for(self.file, function)
+            functions.enter_for_any(frame, receiver.instance_for(function))
+        else:
+            frame = Interpreter.inside(Context(self.file), self.file, function)
+            is_bound = access is Access.CLASS_METHOD
+            functions.enter_for_any(
+                frame, Reference(function.info.fullname) if is_bound else OPAQUE
+            )
+        frame.check_body()
+        self.frames.append(frame)

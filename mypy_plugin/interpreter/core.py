@@ -1,0 +1,265 @@
+"""The interpreter, put together from its parts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+from mypy import nodes
+
+from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.values import OPAQUE, TensorType
+
+from ..domain import fullnames
+from ..domain.declared_types import Access, InstanceOf
+from ..domain.sequences import exact_items
+from ..domain.unknowns import Unknowns
+from ..domain.values import (
+    Array,
+    Closure,
+    Instance,
+    Method,
+    OneOf,
+    Reference,
+    Series,
+    Table,
+    Typed,
+    Untyped,
+    Value,
+    Wrapped,
+)
+from ..source_file import SourceFile
+from ..syntax import mypy_types
+from ..syntax.mutation import Writes
+from ..syntax.walk import Path, functions_in
+from . import (
+    attributes,
+    calls,
+    closures,
+    construction,
+    containers,
+    expressions,
+    functions,
+    ndarrays,
+    statements,
+)
+from .context import Context
+from .frame import Arguments, Frame
+from .models import einops, hesper, iterables, numbers, numpy  # noqa: F401  (registers them)
+from .models.objects import call_entry, replace_fields, unseen_config
+from .models.registry import MODELS, NotModelledError
+from .models.strings import string_method
+from .rules import first_success
+from .sharing import shared
+from .state import State, evidence_of
+
+
+class Interpreter(Frame):
+    @classmethod
+    def at_top_level(cls, context: Context, file: SourceFile) -> Self:
+        scope, writes = file.index.top_level, file.writes.top_level
+        return cls(context, file, scope, writes, file.tree, is_top_level=True)
+
+    @classmethod
+    def inside(cls, context: Context, file: SourceFile, function: nodes.FuncItem) -> Self:
+        writes = file.writes.by_function[function]
+        if not isinstance(function, nodes.FuncDef):
+            return cls(context, file, file.index.lambdas[function], writes, function, function)
+        scope, signature = file.index.scopes[function], file.annotations.signature(function)
+        frame = cls(context, file, scope, writes, function, function, signature)
+        if function.arguments and mypy_types.access_of(function) is not Access.FUNCTION:
+            frame.receiver = function.arguments[0].variable.name
+        return frame
+
+    @classmethod
+    def inside_class(cls, context: Context, file: SourceFile, definition: nodes.ClassDef) -> Self:
+        return cls(
+            context, file, file.index.scopes[definition], Writes(), definition, owner=definition
+        )
+
+    def callee(self, file: SourceFile, function: nodes.FuncItem) -> "Interpreter":
+        frame, state = Interpreter.inside(self.context, file, function), self.state
+        frame.state = State({}, state.assumed, state.facts, heap=state.heap)
+        frame.is_varying, frame.is_called_in_doubt = self.is_varying, self.is_conditional
+        return frame
+
+    def aside(self, file: SourceFile, owner: nodes.ClassDef | None = None) -> "Interpreter":
+        context = Context(file)
+        if owner is not None:
+            frame = Interpreter.inside_class(context, file, owner)
+        else:
+            frame = Interpreter(context, file, file.index.top_level, Writes(), file.tree)
+        frame.is_varying = True
+        return frame
+
+    def check_body(self) -> None:
+        """Looks for mistakes in a function that has been entered for any arguments."""
+        assert self.function is not None
+        self.is_checking = True
+        with self.reporting():
+            functions.check_names(self)
+        functions.check_defaults(self, self.function)
+        self.run(self.function.body.body)
+
+    def run(self, body: Sequence[nodes.Statement]) -> None:
+        self.execute(body)
+        end = self.state
+        if end.is_reachable:
+            self.returns.append((None, end))
+        while self.uncalled_lambdas:
+            self.state = State({}, end.assumed, end.facts)
+            closure = next(iter(self.uncalled_lambdas.values()))
+            self.call(replace(closure, frame=frozenset()), Arguments(is_open=True))
+        self.state = end
+
+    def evaluate(self, expression: nodes.Expression) -> Value:
+        outer, self.node = self.node, expression
+        value: Value = OPAQUE
+        try:
+            value = expressions.evaluate(self, expression)
+        except MISTAKES as mistake:
+            self.report_mistake(mistake)
+        self.node = outer
+        self.observe(expression, value)
+        return value
+
+    def execute(self, body: Sequence[nodes.Statement]) -> None:
+        outer = self.node
+        for statement in body:
+            if not self.state.is_reachable:
+                break
+            self.node = self.statement = statement
+            try:
+                statements.execute(self, statement)
+            except MISTAKES as mistake:
+                self.report_mistake(mistake)
+            for states in self.interruptions:
+                states.append(self.state.copy())
+        self.node = outer
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        return attributes.attribute(self, owner, name)
+
+    def as_base(self, instance: Instance, base: str) -> Instance:
+        return attributes.as_base(self, instance, base)
+
+    def subscript(self, container: Value, index: Value) -> Value:
+        return containers.subscript(self, container, index)
+
+    def materialized(self, instance: Instance) -> Instance:
+        return construction.materialized(self, instance)
+
+    def call(self, callee: Value, arguments: Arguments) -> Value:
+        match callee:
+            case Method():
+                return self._call_method(callee, arguments)
+            case Reference(name):
+                return self._call_named(name, arguments)
+            case Instance():
+                return self.call(self.attribute(callee, "__call__"), arguments)
+            case Typed():
+                return calls.call_typed(self, callee, arguments)
+            case Closure():
+                return closures.call_closure(self, callee, arguments)
+            case Wrapped():
+                return hesper.call_wrapped(self, callee, arguments)
+            case Untyped():
+                return call_entry(self, callee, arguments)
+            case OneOf(options):
+                callees = [option for option in options if option is not None]
+                return first_success(self, callees, lambda each: self._call_option(each, arguments))
+        return calls.call_unknown(self, arguments)
+
+    def construct(self, class_name: str, arguments: Arguments) -> Instance:
+        instance = construction.construct(self, class_name, arguments)
+        if class_name == fullnames.SEQUENTIAL:
+            hesper.check_chain(self, instance)
+        return instance
+
+    def define(self, statement: nodes.Statement) -> None:
+        if self.is_top_level:
+            return  # Those of the top level are checked by themselves, and called by name.
+        for function in functions_in(statement):
+            if self.is_checking:
+                self._check_inner(function)
+            self.state.assign((function.name,), closures.closure_of(self, function))
+
+    def _check_inner(self, function: nodes.FuncDef) -> None:
+        if not self.file.checks(function):
+            return
+        context = replace(self.context, unknowns=Unknowns(), summaries={}, stack=[])
+        context.unknowns.include(self.context.unknowns)
+        inner = Interpreter.inside(context, self.file, function)
+        captured: dict[Path, Value] = {(k,): v for k, v in closures.capturable(self).items()}
+        captured = {k: shared(self.file, self.state.heap.committed(v)) for k, v in captured.items()}
+        inner.state = State(captured, self.state.assumed, self.state.facts)
+        inner.names, inner.given, inner.repetition = self.bindings(), self.given, self.repetition
+        functions.enter_for_any(inner, OPAQUE)
+        inner.check_body()
+        self.diagnostics += [replace(d, doubt=d.doubt + self.doubt) for d in inner.diagnostics]
+        self.observed.update(inner.observed)
+        self.inner_frames.append(inner)
+
+    def _call_option(self, callee: Value, arguments: Arguments) -> Value:
+        """The class of a layer may tell which branch built it, and so which sizes are equal."""
+        self.state.assume(evidence_of([callee]))
+        return self.call(callee, arguments)
+
+    def _call_named(self, name: str, arguments: Arguments) -> Value:
+        model = MODELS.get(fullnames.public(name))
+        if model and (values := exact_items(arguments.positional)) is not None:
+            try:
+                return model(self, values, arguments)
+            except NotModelledError:
+                pass
+        if (info := self.symbols.info(name)) is None:
+            return calls.call_function(self, name, arguments)
+        if info.is_newtype and arguments.positional:
+            return arguments.first
+        is_object = isinstance(mypy_types.of_class(info, ()), InstanceOf)
+        if info.typeddict_type is not None or not is_object:
+            return hesper.build_plain(self, info, arguments)
+        return self.construct(name, arguments)
+
+    def _call_method(self, method: Method, arguments: Arguments) -> Value:
+        receiver, name, owner = method.receiver, method.name, method.owner
+        if isinstance(receiver, TensorType):
+            if name == "expect":
+                return hesper.expect(self, receiver, arguments.first)
+            if name == "tolist":
+                return hesper.as_lists(receiver)
+            if name == "numpy":
+                return Array(receiver) if receiver.shape.sizes else OPAQUE
+        elif isinstance(receiver, Series):
+            return containers.series_method(self, receiver, name, arguments)
+        elif isinstance(receiver, Array):
+            return ndarrays.method(self, receiver, name, arguments)
+        elif owner is not None and owner.startswith(fullnames.NUMPY_RANDOM):
+            if isinstance(array := numpy.drawn(self, name, arguments), Array):
+                return array
+        elif (owner, name) == (fullnames.ARGUMENT_PARSER, "parse_args"):
+            return unseen_config(self, "args")
+        elif isinstance(receiver, str):
+            return string_method(receiver, name, arguments)
+        elif isinstance(receiver, Table):
+            return containers.table_method(self, receiver, name, arguments)
+        elif name == "__setattr__" and owner == "builtins.object":
+            whole = arguments if isinstance(receiver, Reference) else arguments.after(receiver)
+            return self._call_named("builtins.setattr", whole)
+        elif name == "__init__" and owner is not None:
+            if isinstance(receiver, Reference):
+                owner, receiver = receiver.name, arguments.first
+                arguments = arguments._replace(positional=arguments.positional[1:])
+            if isinstance(receiver, Instance):
+                construction.initialize(self, receiver, owner, arguments)
+            return None
+        elif isinstance(receiver, Instance) and name == "_replace":
+            return replace_fields(self, [receiver], arguments)
+        elif isinstance(receiver, Instance) and owner == fullnames.SEQUENTIAL:
+            if name == "__call__":
+                return hesper.call_sequential(self, receiver, arguments.first)
+            if name == "append":
+                containers.series_method(
+                    self, containers.layers_of(self, receiver), name, arguments
+                )
+                return receiver
+        return calls.call_method(self, method, owner, arguments) if owner else OPAQUE

@@ -1,0 +1,72 @@
+"""What the interpreter reports: the place, the calls that lead to it, and the sizes' sources."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Final, NamedTuple
+
+from mypy import nodes
+
+from hesper_typed.shapes.errors import DTypeError
+
+MISTAKE_CODES: Final = ("shape", "dtype")
+"""Those of code that would raise. The others are findings in code that runs."""
+TRACED_CODES: Final = (*MISTAKE_CODES, "shape-order", "shape-column")
+"""Those that are reported at a call which leads to them."""
+
+
+class Line(NamedTuple):
+    path: str
+    number: int
+
+    def words(self, tree: nodes.MypyFile) -> str:
+        """As a message in `tree` names it."""
+        elsewhere = "" if self.path == tree.path else f" of {PurePath(self.path).name}"
+        return f"line {self.number}{elsewhere}"
+
+
+@dataclass(frozen=True)
+class Step:
+    """A place inside a function that a call leads into."""
+
+    line: Line
+    module: str
+    title: str
+    span: range
+    """The lines of the function."""
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    node: nodes.Context
+    code: str
+    message: str
+    doubt: int = 0
+    """How many undecided conditions lie on the way to it."""
+    trace: tuple[Step, ...] = ()
+    """The way from the call at `node` to the operation that fails, which comes last."""
+    sources: tuple[tuple[str, Line | None], ...] = ()
+    """Where the sizes came from: the start of a sentence, and the line that ends it."""
+    is_certain: bool = True
+    """False if it rests on names standing for different sizes."""
+
+    @staticmethod
+    def of(node: nodes.Context, mistake: Exception, doubt: int = 0) -> "Diagnostic":
+        code = "dtype" if isinstance(mistake, DTypeError) else "shape"
+        return Diagnostic(node, code, str(mistake), doubt)
+
+    def at(self, call: nodes.Context, doubt: int) -> "Diagnostic":
+        return replace(self, node=call, doubt=doubt)
+
+    def headline(self, tree: nodes.MypyFile) -> str:
+        if not self.trace:
+            return self.message
+        return f"{self.trace[-1].line.words(tree)}, in {self.trace[-1].title}: {self.message}"
+
+    def notes(self, tree: nodes.MypyFile) -> Iterator[str]:
+        if calls := [f"{step.title} ({step.line.words(tree)})" for step in self.trace[:-1]]:
+            yield f"reached through {', '.join(calls)}"
+        if self.sources:
+            yield "; ".join(
+                f"{words} on {line.words(tree)}" if line else words for words, line in self.sources
+            )

@@ -1,0 +1,1 @@
+"""Models: what a call gives, where the function has neither a shape rule nor a body to read."""

@@ -1,0 +1,137 @@
+"""The `self` of a method that is checked by itself: any object of its class, at any time."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Final
+
+from mypy import nodes
+
+from hesper_typed.shapes.shape import ANY_SHAPE
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.values import OPAQUE
+
+from ..domain.join import join, limited
+from ..domain.traversal import Rewriter, erased, without_contents
+from ..domain.values import PATH, Instance, Value, now
+from ..source_file import SourceFile
+from ..syntax.walk import statements_in, targets_of
+from . import functions
+from .attributes import matcher_for
+from .construction import blank, build, finished
+from .context import Context
+from .core import Interpreter
+from .definitions import Class, class_named
+from .parameters import constructor_arguments, naming_for
+from .sharing import shared
+from .state import State
+
+# Attributes that methods assign from one another have settled after so many rounds, or are unknown.
+MAX_ROUNDS: Final = 4
+MAX_DEPTH: Final = 8
+
+
+@dataclass(frozen=True)
+class Receiver:
+    instance: Instance
+    context: Context
+    """Has the object's symbols."""
+    end: State
+    """Has what building it established."""
+    initializer: Interpreter | None = None
+    """The frame that has checked its own `__init__`."""
+
+    def frame_for(self, file: SourceFile, method: nodes.FuncDef) -> Interpreter:
+        context = Context(self.context.file, start=self.context.start, lines={**self.context.lines})
+        context.unknowns.include(self.context.unknowns)
+        frame = Interpreter.inside(context, file, method)
+        frame.state = State({}, self.end.assumed, self.end.facts)
+        return frame
+
+    def instance_for(self, method: nodes.FuncDef) -> Instance:
+        """A method that `__init__` calls may see what it goes on to assign again."""
+        initializer = self.initializer.function if self.initializer else None
+        if initializer is None or method not in self.context.entered:
+            return self.instance
+        targets = (t for each in statements_in(initializer.body.body) for t in targets_of(each))
+        counts = Counter(t.name for t in targets if isinstance(t, nodes.MemberExpr))
+        attributes = (self.instance.attributes or {}).items()
+        staged = {name: erased(value) if counts[name] > 1 else value for name, value in attributes}
+        return replace(self.instance, attributes=staged)
+
+
+def receiver_of(file: SourceFile, info: nodes.TypeInfo) -> Receiver:
+    unknown = Receiver(Instance(info.fullname), Context(file), State())
+    definition = class_named(file, info.fullname)
+    if definition is None:
+        return unknown
+    return file.once(
+        (Receiver, info.fullname), lambda: _settled(_built(file, definition), definition), unknown
+    )
+
+
+def _built(file: SourceFile, definition: Class) -> Receiver:
+    context, name = Context(file), definition.info.fullname
+    own = definition.constructor.definition if definition.initializer == name else None
+    if isinstance(own, nodes.FuncDef) and own.arguments and not definition.has_fields:
+        frame = Interpreter.inside(context, file, own)
+    else:
+        frame, own = Interpreter.inside_class(context, file, file.index.classes[name]), None
+    naming = naming_for(frame, definition, "self", 0, set() if definition.is_module else None)
+    if own is not None:
+        constructor = replace(definition.constructor, overloads=(frame.signature,))
+        definition = replace(definition, constructor=constructor)
+    arguments = constructor_arguments(naming, definition)
+    if own is None:
+        instance = build(frame, definition, arguments, naming.matcher, {PATH: "self"})
+        return Receiver(instance, context, frame.state)
+    since, instance = now(), blank(frame, definition, arguments, {PATH: "self"})
+    matcher = matcher_for(frame, file.annotations.with_locals(own), arguments, instance, instance)
+    matcher.bindings.sizes = naming.matcher.bindings.sizes | matcher.bindings.sizes
+    functions.enter(frame, matcher, arguments, instance)
+    frame.check_body()
+    frame.state = frame.final_state()
+    return Receiver(finished(frame, definition, instance, since), context, frame.state, frame)
+
+
+def _settled(receiver: Receiver, definition: Class) -> Receiver:
+    """Joins in what the methods assign, until that adds nothing."""
+    file = receiver.context.file
+    outside = file.writes.top_level.other_attributes
+    instance = shared(file, receiver.instance, settled=definition.rebound - outside)
+    assert isinstance(instance, Instance)
+    for number in range(MAX_ROUNDS + 1):
+        receiver = replace(receiver, instance=instance)
+        attributes = dict(instance.attributes or {})
+        for home, method in definition.rebinding:
+            for name, value in _assigned_by(receiver, home, method).items():
+                joined = limited(join(attributes.get(name, value), value), MAX_DEPTH, 0)
+                is_stable = joined == attributes.get(name)
+                attributes[name] = joined if number < MAX_ROUNDS or is_stable else OPAQUE
+        if attributes == (instance.attributes or {}):
+            break
+        instance = replace(instance, attributes=attributes)
+    return replace(receiver, instance=instance)
+
+
+def _assigned_by(receiver: Receiver, file: SourceFile, method: nodes.FuncDef) -> dict[str, Value]:
+    """What a method leaves in the attributes, without the sizes of that one call."""
+    frame = receiver.frame_for(file, method)
+    frame.is_varying = True
+    functions.enter_for_any(frame, receiver.instance)
+    frame.run(method.body.body)
+    own = receiver.context.unknowns.kinds
+
+    def lasting(size: Size) -> Size:
+        is_own = all(name in own or name.startswith("self.") for name in size.names)
+        return size if is_own and size.is_known else UNKNOWN
+
+    forgetting = Rewriter(lasting, lambda _: ANY_SHAPE)
+    states = [frame.final_state(), *(state for _, state in frame.yields)]
+    assigned: dict[str, Value] = {}
+    for name in frame.writes.own_attributes:
+        for state in (state for state in states if state.is_reachable):
+            for value in state.heap.attribute(receiver.instance, name):
+                if value is not (receiver.instance.attributes or {}).get(name):
+                    value = without_contents(forgetting(state.heap.committed(value)))
+                    assigned[name] = join(assigned.get(name, value), value)
+    return assigned

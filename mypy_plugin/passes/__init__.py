@@ -1,0 +1,1 @@
+"""Passes over what the interpreter found in a file."""

@@ -1,0 +1,24 @@
+"""The one rule that goes by a name: that for a check in a package whose bodies are not read."""
+
+import re
+from typing import Final
+
+from mypy import nodes
+
+from .walk import expressions_of
+
+_CHECKING_WORDS: Final = re.compile(
+    r"(?:^|_)(?:assert|check|ensure|eq|equal|expect|ne|require|same|validate|verify)(?![a-z])"
+)
+
+
+def is_made_as_check(call: nodes.CallExpr, statement: nodes.Statement | None) -> bool:
+    """Whether it is named like `assertEqual`, and is a statement of its own or is asserted."""
+    if not _CHECKING_WORDS.search(getattr(call.callee, "name", "")):
+        return False
+    match statement:
+        case nodes.ExpressionStmt(expr=expression):
+            return expression is call
+        case nodes.AssertStmt() | nodes.IfStmt(body=[nodes.Block(body=[*_, nodes.RaiseStmt()])]):
+            return call in expressions_of(statement)
+    return False
