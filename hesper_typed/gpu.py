@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from hesper_typed.graph.build import identity
 from hesper_typed.graph.quantized import stored
-from hesper_typed.runtime import plain
-from hesper_typed.runtime.plain import Buffer, device
-from hesper_typed.runtime.plain_shader import Shader
+from hesper_typed.runtime.webgpu import raw_buffer
+from hesper_typed.runtime.webgpu.raw_buffer import Buffer, device
+from hesper_typed.runtime.webgpu.raw_shader import Shader
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.tensor import Tensor
-from hesper_typed.tensor.pointer import node_of
+from hesper_typed.tensor.handle import node_of
 
 __all__ = ["Buffer", "Shader", "buffer_of", "device", "tensor_of"]
 
@@ -24,7 +24,7 @@ def buffer_of(x: Tensor) -> Buffer:
     if not isinstance(x, Tensor):
         raise TypeError(f"buffer_of takes a tensor, not a {type(x).__name__}")
     node = node_of(x)
-    return plain.buffer_of_node(node if stored(node) is node else identity(node))
+    return raw_buffer.buffer_of_node(node if stored(node) is node else identity(node))
 
 
 def tensor_of(buffer: Buffer, shape: Sequence[int], dtype: DType = DType.float32) -> Tensor:
@@ -39,4 +39,4 @@ def tensor_of(buffer: Buffer, shape: Sequence[int], dtype: DType = DType.float32
     sizes = tuple(map(operator.index, shape))
     if any(size < 0 for size in sizes):
         raise ShapeError(f"a size cannot be negative, as in {sizes}")
-    return Tensor(plain.node_of_buffer(buffer, sizes, dtype))
+    return Tensor(raw_buffer.node_of_buffer(buffer, sizes, dtype))

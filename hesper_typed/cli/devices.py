@@ -15,7 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from hesper_typed.runtime import DeviceError, backend
-    from hesper_typed.runtime.adapter import FEATURES, LIMITS, candidates, describe, find_adapters
+    from hesper_typed.runtime.webgpu.adapter import (
+        FEATURES,
+        LIMITS,
+        candidates,
+        describe,
+        find_adapters,
+    )
 
     adapters = find_adapters()
     if not adapters:

@@ -97,7 +97,7 @@ def _sampler(arguments: argparse.Namespace) -> "Sampler":
 
 
 def _prompt_text(arguments: argparse.Namespace) -> str:
-    from hesper_typed.models._options import decode_text
+    from hesper_typed.models._core.config import decode_text
 
     if (file := arguments.prompt_file) is None:
         return str(arguments.prompt).removeprefix("\ufeff").replace("\r\n", "\n")

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 import hesper_typed as ht
 from hesper_typed import Tensor, nn, runtime
-from hesper_typed.lowering.target import Target
-from hesper_typed.lowering.variants import ATTENTION, MATMUL, MATVEC, QUANTIZED, Decode, Family
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ops.variants import ATTENTION, MATMUL, MATVEC, QUANTIZED, Decode, Family
 
 _ROUNDS: Final = 7
 _HOPELESS: Final = 3.0

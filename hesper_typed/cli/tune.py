@@ -18,11 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from hesper_typed import runtime
     from hesper_typed.cli.trials import fastest, selected
-    from hesper_typed.runtime import tuning
+    from hesper_typed.runtime import tuning_cache
 
     trials = selected(arguments.kernels)
     target, device = runtime.target(), runtime.device()
-    choices = dict(tuning.load_variants(device))
+    choices = dict(tuning_cache.load_variants(device))
     print(device.name)
     for trial in trials:
         choices.pop(trial.key, None)
@@ -39,5 +39,5 @@ def run(arguments: argparse.Namespace) -> int:
             print(f"  {name:<16}{result}  {', '.join(marks)}".rstrip())
         if best != usual:
             choices[trial.key] = best
-    print(f"\nSaved in {tuning.save_variants(device, tuple(choices.items()))}")
+    print(f"\nSaved in {tuning_cache.save_variants(device, tuple(choices.items()))}")
     return 0

@@ -10,12 +10,12 @@ import numpy as np
 from hesper_typed.distributed._cluster import connected, import_ray
 from hesper_typed.distributed._worker import Array, Clip, Worker
 from hesper_typed.io.checkpoints import load_checkpoint, save_checkpoint
+from hesper_typed.module.base import Module
 from hesper_typed.optim import Optimizer
 from hesper_typed.optim._optimizer import claim
 from hesper_typed.runtime.log import logger
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.tensor import Tensor, asarray, random
-from hesper_typed.transforms.module import Module
 
 Batch: TypeAlias = Sequence[Tensor | Array]
 

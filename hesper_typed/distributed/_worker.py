@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from hesper_typed.module.base import Module
 from hesper_typed.optim import Optimizer
 from hesper_typed.tensor import Tensor, asarray, concat, float32, random
 from hesper_typed.transforms.grad import value_and_grad
 from hesper_typed.transforms.jit import jit
-from hesper_typed.transforms.module import Module
 
 Array: TypeAlias = NDArray[Any]
 Clip: TypeAlias = Callable[[dict[str, Tensor]], dict[str, Tensor]]

@@ -7,10 +7,10 @@ import os
 from typing import Final
 
 from hesper_typed.io.files import load, load_metadata, save
+from hesper_typed.module.base import Module
 from hesper_typed.optim import SGD, Adam, AdamW, Optimizer
 from hesper_typed.tensor import Tensor, random
-from hesper_typed.tensor.pointer import assign, node_of
-from hesper_typed.transforms.module import Module
+from hesper_typed.tensor.handle import assign, node_of
 
 _VERSION_KEY: Final = "hesper.checkpoint"
 _VERSION: Final = "1"

@@ -14,7 +14,8 @@ from safetensors.numpy import save_file
 
 from hesper_typed.io import npz_file, safetensors_file
 from hesper_typed.io.stored import Contents
-from hesper_typed.tensor import Tensor, evaluation
+from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.ops import evaluation
 
 _PICKLE: Final = "this is a pickle, which could run code; convert it to safetensors"
 _FOREIGN: Final = {

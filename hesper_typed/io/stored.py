@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hesper_typed.graph.quantized import Block, from_blocks
-from hesper_typed.runtime.blocks import dequantize
+from hesper_typed.runtime.reference.ggml_blocks import dequantize
 from hesper_typed.tensor import Tensor, asarray
 
 Array: TypeAlias = NDArray[Any]

@@ -1,9 +1,9 @@
 """Pretrained language models: loading them, their tokenizers, and generating text."""
 
-from hesper_typed.models._base import LanguageModel
-from hesper_typed.models._cache import Cache
+from hesper_typed.models._core.kv_cache import Cache
+from hesper_typed.models._core.language_model import LanguageModel
 from hesper_typed.models._generation import Sampler, generate
 from hesper_typed.models._loading import load, load_tokenizer
-from hesper_typed.models._tokenizer import Tokenizer
+from hesper_typed.models._tokenization.tokenizer import Tokenizer
 
 __all__ = ["Cache", "LanguageModel", "Sampler", "Tokenizer", "generate", "load", "load_tokenizer"]

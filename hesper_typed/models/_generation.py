@@ -10,9 +10,9 @@ from jaxtyping import Float, Int
 
 import hesper_typed as ht
 from hesper_typed import Tensor, nn
-from hesper_typed.models._base import LanguageModel
-from hesper_typed.models._cache import Cache, tensors_of
-from hesper_typed.models._tokenizer import as_tokens, require_in_vocabulary
+from hesper_typed.models._core.kv_cache import Cache, tensors_of
+from hesper_typed.models._core.language_model import LanguageModel
+from hesper_typed.models._tokenization.tokenizer import as_tokens, require_in_vocabulary
 
 _PREFILL_CHUNK: Final = 256
 """A prompt is read this many tokens at a time, which bounds the memory for activations."""

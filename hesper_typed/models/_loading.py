@@ -13,14 +13,14 @@ import hesper_typed as ht
 from hesper_typed.graph.quantized import Block
 from hesper_typed.io.files import optional_packages
 from hesper_typed.io.stored import Stored, stored_bytes
-from hesper_typed.models._base import LanguageModel
-from hesper_typed.models._checkpoint import FAMILIES, HARMLESS_OPTIONS, Checkpoint
-from hesper_typed.models._folder_checkpoint import FolderCheckpoint
-from hesper_typed.models._gguf_checkpoint import GgufCheckpoint, later_parts
-from hesper_typed.models._ternary import make_ternary
-from hesper_typed.models._tokenizer import Tokenizer
+from hesper_typed.models._architectures.bitlinear_swap import make_ternary
+from hesper_typed.models._checkpoints.base import FAMILIES, HARMLESS_OPTIONS, Checkpoint
+from hesper_typed.models._checkpoints.gguf import GgufCheckpoint, later_parts
+from hesper_typed.models._checkpoints.huggingface import FolderCheckpoint
+from hesper_typed.models._core.language_model import LanguageModel
+from hesper_typed.models._tokenization.tokenizer import Tokenizer
 from hesper_typed.runtime import require_memory
-from hesper_typed.runtime.blocks import pack_q8_0
+from hesper_typed.runtime.reference.ggml_blocks import pack_q8_0
 
 _FAMILY_OF: Final = {model_type: family for family in FAMILIES for model_type in family.builders}
 _REPOSITORY: Final = r"(\w[\w.-]*/)?\w[\w.-]*"
@@ -61,12 +61,12 @@ def open_checkpoint(name_or_path: str | os.PathLike[str]) -> Checkpoint:
         hint = "; name a model on Hugging Face as owner/name" if "://" in name else ""
         raise FileNotFoundError(f"there is no folder or file {name!r}{hint}")
     with optional_packages("downloading a model"):
-        from hesper_typed.models import _hub
+        from hesper_typed.models._checkpoints import hub
 
     if not in_repository:
-        return FolderCheckpoint(_hub.download_description(name), name)
+        return FolderCheckpoint(hub.download_description(name), name)
     repository, file = in_repository.groups()
-    parts = [_hub.download(repository, part) for part in (file, *later_parts(file))]
+    parts = [hub.download(repository, part) for part in (file, *later_parts(file))]
     return GgufCheckpoint(parts[0])
 
 

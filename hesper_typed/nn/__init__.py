@@ -1,5 +1,6 @@
 """Layers, activations and losses, with PyTorch's weight names, layouts and initialisation."""
 
+from hesper_typed.module.base import Module
 from hesper_typed.nn._activations import (
     elu,
     gelu,
@@ -37,7 +38,6 @@ from hesper_typed.nn._pooling import (
 )
 from hesper_typed.nn._recurrent import GRU, LSTM
 from hesper_typed.nn._resizing import adaptive_avg_pool2d, upsample
-from hesper_typed.transforms.module import Module
 
 __all__ = [
     "GRU",

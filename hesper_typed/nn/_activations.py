@@ -7,7 +7,7 @@ from hesper_typed.graph.primitives import Function
 from hesper_typed.nn._common import widened
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.operation import operation
-from hesper_typed.tensor.unary import unary
+from hesper_typed.tensor.ops.unary import unary
 
 
 @operation

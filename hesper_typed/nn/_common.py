@@ -8,8 +8,8 @@ from hesper_typed import tensor as ht
 from hesper_typed.graph.build import Ints
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.tensor import Tensor
-from hesper_typed.tensor.gathering import positions
-from hesper_typed.tensor.pointer import node_of
+from hesper_typed.tensor.handle import node_of
+from hesper_typed.tensor.ops.gather import positions
 
 Single: TypeAlias = int | tuple[int]
 Pair: TypeAlias = int | tuple[int, int]

@@ -5,8 +5,8 @@ from typing import Any, Self, TypeAlias, overload
 
 from jaxtyping import Shaped
 
+from hesper_typed.module.base import Module
 from hesper_typed.tensor import Tensor
-from hesper_typed.transforms.module import Module
 
 Step: TypeAlias = Callable[[Tensor], Tensor]
 

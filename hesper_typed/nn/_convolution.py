@@ -11,8 +11,8 @@ from hesper_typed.graph.build import Ints
 from hesper_typed.graph.primitives import Convolution
 from hesper_typed.nn._common import Pair, Single, per_axis, per_channel
 from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.handle import node_of
 from hesper_typed.tensor.operation import operation
-from hesper_typed.tensor.pointer import node_of
 
 PaddingName: TypeAlias = Literal["same", "valid"]
 T = TypeVar("T")

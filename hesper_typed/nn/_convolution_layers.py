@@ -6,6 +6,7 @@ from typing import ClassVar, Final, Generic, Literal, TypeAlias, TypeVar, cast
 from jaxtyping import Float
 
 from hesper_typed import tensor as ht
+from hesper_typed.module.base import Module
 from hesper_typed.nn._common import initial_bound, per_axis
 from hesper_typed.nn._convolution import (
     PaddingName,
@@ -19,7 +20,6 @@ from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.rules.images import check_groups
 from hesper_typed.shapes.size import Size
 from hesper_typed.tensor import Tensor
-from hesper_typed.transforms.module import Module
 
 PaddingMode: TypeAlias = Literal["zeros", "reflect", "replicate", "circular"]
 PerAxis = TypeVar("PerAxis", bound=tuple[int, ...])

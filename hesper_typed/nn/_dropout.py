@@ -3,9 +3,9 @@
 from jaxtyping import Float
 
 from hesper_typed import tensor as ht
+from hesper_typed.module.base import Module
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.operation import operation
-from hesper_typed.transforms.module import Module
 
 
 @operation

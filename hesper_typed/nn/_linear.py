@@ -4,12 +4,12 @@ from jaxtyping import Float, Integer
 
 from hesper_typed import tensor as ht
 from hesper_typed.graph import build
+from hesper_typed.module.base import Module
 from hesper_typed.nn._common import in_range, initial_bound
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.handle import node_of
 from hesper_typed.tensor.operation import operation
-from hesper_typed.tensor.pointer import node_of
-from hesper_typed.transforms.module import Module
 
 
 @operation

@@ -6,12 +6,12 @@ from typing import ClassVar
 from jaxtyping import Float
 
 from hesper_typed import tensor as ht
+from hesper_typed.module.base import Module
 from hesper_typed.nn._common import per_axis, per_channel, widened
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.operation import operation
-from hesper_typed.transforms.module import Module
 
 
 @operation

@@ -13,9 +13,9 @@ from hesper_typed.graph.build import Ints
 from hesper_typed.graph.node import Node
 from hesper_typed.nn._common import Pair, Single, per_axis, widened
 from hesper_typed.tensor import Tensor
-from hesper_typed.tensor.gathering import pick_along
+from hesper_typed.tensor.handle import node_of
 from hesper_typed.tensor.operation import operation
-from hesper_typed.tensor.pointer import node_of
+from hesper_typed.tensor.ops.gather import pick_along
 
 # Up to 4x4, a window is read in one kernel. A larger one is pooled an axis at a time, which
 # reads `kh + kw` values for each result instead of `kh * kw`. One that is longer than this along

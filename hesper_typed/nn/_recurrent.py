@@ -5,12 +5,12 @@ from typing import ClassVar, Literal, TypeAlias
 from jaxtyping import Float
 
 from hesper_typed import tensor as ht
+from hesper_typed.module.base import Module
 from hesper_typed.nn._activations import sigmoid
 from hesper_typed.nn._common import initial_bound
 from hesper_typed.nn._dropout import Dropout
 from hesper_typed.nn._linear import linear
 from hesper_typed.tensor import Tensor
-from hesper_typed.transforms.module import Module
 
 Hidden = Float[Tensor, "{self._layers} b hidden_size"]
 States: TypeAlias = tuple[Tensor, ...]

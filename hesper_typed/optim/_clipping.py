@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from hesper_typed.optim._optimizer import require_at_least_zero
 from hesper_typed.tensor import Tensor, clip, float32, sqrt, stack, zeros
-from hesper_typed.transforms.tree import flatten, rebuild
+from hesper_typed.tree import flatten, rebuild
 
 Tree = TypeVar("Tree")
 

@@ -8,16 +8,16 @@ from typing import Any, Final, Self, TypeAlias
 
 from numpy.typing import NDArray
 
+from hesper_typed.module.base import Module, walk
+from hesper_typed.module.state_dict import load_state
 from hesper_typed.optim._pairing import Pair, paired
 from hesper_typed.optim._schedules import Schedule
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor, asarray, eval, float32, int32, random, zeros
-from hesper_typed.tensor.pointer import assign, node_of
-from hesper_typed.transforms.module import Module, walk
-from hesper_typed.transforms.state import load_state
-from hesper_typed.transforms.tracer import is_tracing
-from hesper_typed.transforms.tree import flatten
+from hesper_typed.tensor.handle import assign, node_of
+from hesper_typed.transforms.jit.tracer import is_tracing
+from hesper_typed.tree import flatten
 
 Update: TypeAlias = Callable[[Tensor, Tensor, list[Tensor]], tuple[Tensor, list[Tensor]]]
 """From a parameter, its gradient and its moments to the new parameter and moments, in `float32`."""

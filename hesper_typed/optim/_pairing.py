@@ -4,12 +4,12 @@ import reprlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hesper_typed.module.base import Module
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor
-from hesper_typed.transforms.module import Module
-from hesper_typed.transforms.tree import children
+from hesper_typed.tree import children
 
 
 class Pair(NamedTuple):

@@ -8,13 +8,13 @@ import numpy as np
 from hesper_typed.graph.build import identity
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.quantized import stored
-from hesper_typed.lowering.target import Target
+from hesper_typed.lowering.ir.target import Target
 from hesper_typed.runtime import backend
-from hesper_typed.runtime.capacity import in_units, memory_limit
 from hesper_typed.runtime.errors import CompileError, DeviceError, NoRoomError, TracingError
 from hesper_typed.runtime.executor import Array, Device, Stats, is_traced
 from hesper_typed.runtime.garbage import retried_without_garbage
 from hesper_typed.runtime.log import logger
+from hesper_typed.runtime.memory_limit import in_units, memory_limit
 from hesper_typed.runtime.options import overridden
 
 __all__ = [

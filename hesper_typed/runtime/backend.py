@@ -5,14 +5,14 @@ import threading
 import warnings
 from typing import TYPE_CHECKING, Final
 
-from hesper_typed.runtime.capacity import chosen_limit
 from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Executor
 from hesper_typed.runtime.log import logger
-from hesper_typed.runtime.numpy_executor import NumpyExecutor
+from hesper_typed.runtime.memory_limit import chosen_limit
+from hesper_typed.runtime.reference.executor import NumpyExecutor
 
 if TYPE_CHECKING:
-    from hesper_typed.runtime.wgpu_executor import WgpuExecutor
+    from hesper_typed.runtime.webgpu.executor import WgpuExecutor
 
 NO_ADAPTER: Final = (
     "no GPU adapter was found; install the GPU's Vulkan driver, or lavapipe to run kernels on the "
@@ -39,7 +39,7 @@ def opened() -> Executor | None:
 
 def wgpu_executor(purpose: str) -> "WgpuExecutor":
     """The executor, for what has no meaning in NumPy."""
-    from hesper_typed.runtime.wgpu_executor import WgpuExecutor
+    from hesper_typed.runtime.webgpu.executor import WgpuExecutor
 
     if not isinstance(found := executor(), WgpuExecutor):
         raise DeviceError(f"{purpose} needs a wgpu adapter, and the backend is NumPy")
@@ -60,8 +60,8 @@ def _open() -> Executor:
     if wanted == "numpy":
         return NumpyExecutor()
     # Importing wgpu is slow, and a program that only traces or checks has no need of it.
-    from hesper_typed.runtime.adapter import candidates, find_adapters
-    from hesper_typed.runtime.wgpu_executor import WgpuExecutor
+    from hesper_typed.runtime.webgpu.adapter import candidates, find_adapters
+    from hesper_typed.runtime.webgpu.executor import WgpuExecutor
 
     failures = []
     for adapter in candidates(find_adapters()):

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Final, Literal
 
-from hesper_typed.lowering.target import Target
+from hesper_typed.lowering.ir.target import Target
 
 _DEFAULTS: Final = asdict(Target())
 _PORTABLE: Final = {

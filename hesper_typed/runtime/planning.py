@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering import lower
-from hesper_typed.lowering.plan import LimitError, Plan
-from hesper_typed.lowering.target import Target
+from hesper_typed.lowering.ir.plan import LimitError, Plan
+from hesper_typed.lowering.ir.target import Target
 from hesper_typed.runtime import options
 from hesper_typed.runtime.errors import DeviceError
 

@@ -10,9 +10,7 @@ from hesper_typed.shader.arrays import (
     shared_atomic,
     uniform_load,
 )
-from hesper_typed.shader.decorators import compute, function
-from hesper_typed.shader.errors import KernelError
-from hesper_typed.shader.invocation import (
+from hesper_typed.shader.builtins import (
     barrier,
     global_id,
     local_id,
@@ -33,18 +31,9 @@ from hesper_typed.shader.invocation import (
     workgroup_count,
     workgroup_id,
 )
-from hesper_typed.shader.lanes import (
-    all,
-    any,
-    bit_count,
-    bitcast,
-    dot,
-    dot4_i8,
-    dot4_u8,
-    unpack_f16,
-    unpack_i8,
-    unpack_u8,
-)
+from hesper_typed.shader.decorators import compute, function
+from hesper_typed.shader.errors import KernelError
+from hesper_typed.shader.from_wgsl import wgsl
 from hesper_typed.shader.maths import (
     acos,
     acosh,
@@ -85,8 +74,19 @@ from hesper_typed.shader.maths import (
     where,
 )
 from hesper_typed.shader.program import Compute
-from hesper_typed.shader.raw import wgsl
 from hesper_typed.shader.values import bool_, f16, f32, i32, u32, vec2, vec3, vec4
+from hesper_typed.shader.vector_ops import (
+    all,
+    any,
+    bit_count,
+    bitcast,
+    dot,
+    dot4_i8,
+    dot4_u8,
+    unpack_f16,
+    unpack_i8,
+    unpack_u8,
+)
 
 __all__ = [
     "Array",

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeAlias, TypeVar, cast
 
-from hesper_typed.shader import expression as e
 from hesper_typed.shader.builder import current
 from hesper_typed.shader.errors import KernelError
-from hesper_typed.shader.expression import Expr
 from hesper_typed.shader.operators import Value, expression_of, unwrap, wrap
 from hesper_typed.shader.program import Uniform
-from hesper_typed.shader.types import I32, U32, Type
 from hesper_typed.shader.values import i32, type_of, u32
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError, OutOfRangeError, ShapeError
+from hesper_typed.wgsl import expression as e
+from hesper_typed.wgsl.expression import Expr
+from hesper_typed.wgsl.types import I32, U32, Type
 
 T = TypeVar("T", bound=Value)
 Word = TypeVar("Word", u32, i32)

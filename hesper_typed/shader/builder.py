@@ -8,16 +8,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Final
 
-from hesper_typed.shader import expression as e
-from hesper_typed.shader.block import Block, Shader
-from hesper_typed.shader.declarations import Declarations
 from hesper_typed.shader.errors import KernelError
-from hesper_typed.shader.expression import Expr
-from hesper_typed.shader.names import Names
+from hesper_typed.shader.identifiers import Names
 from hesper_typed.shader.program import ZERO, Origin, Parameter, Program, Uniform
-from hesper_typed.shader.types import U32, Type
-from hesper_typed.shader.uniformity import find_divergence
 from hesper_typed.shapes.dtypes import ANY_DTYPE, DType
+from hesper_typed.wgsl import expression as e
+from hesper_typed.wgsl.analysis.reflection import Declarations
+from hesper_typed.wgsl.analysis.uniformity import find_divergence
+from hesper_typed.wgsl.expression import Expr
+from hesper_typed.wgsl.statements import Block, Shader
+from hesper_typed.wgsl.types import U32, Type
 
 _current: ContextVar["Builder"] = ContextVar("builder")
 

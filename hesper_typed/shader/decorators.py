@@ -8,17 +8,17 @@ from types import TracebackType
 from typing import NamedTuple, TypeVar, cast
 
 from hesper_typed.shader import arrays
-from hesper_typed.shader import expression as e
 from hesper_typed.shader.builder import Builder, current
 from hesper_typed.shader.errors import KernelError
-from hesper_typed.shader.expression import Expr
-from hesper_typed.shader.interpreter import Interpreter
-from hesper_typed.shader.names import identifier
+from hesper_typed.shader.identifiers import identifier
 from hesper_typed.shader.operators import Value, unwrap, wrap
 from hesper_typed.shader.program import Compute, Parameter, Program, Uniform, as_extent
 from hesper_typed.shader.source import Source
-from hesper_typed.shader.types import BOOL, F32, I32, U32, Type
+from hesper_typed.shader.statements import Interpreter
 from hesper_typed.shader.values import type_of
+from hesper_typed.wgsl import expression as e
+from hesper_typed.wgsl.expression import Expr
+from hesper_typed.wgsl.types import BOOL, F32, I32, U32, Type
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -77,7 +77,7 @@ def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
     kept = []
     while traceback is not None:
         module = traceback.tb_frame.f_globals.get("__name__", "")
-        if not module.startswith((f"{__package__}.", "contextlib")):
+        if not module.startswith(("hesper_typed.shader.", "hesper_typed.wgsl.", "contextlib")):
             kept.append(traceback)
         traceback = traceback.tb_next
     for entry in reversed(kept):

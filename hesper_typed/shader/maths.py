@@ -2,12 +2,12 @@
 
 from typing import Any, TypeVar, cast, overload
 
-from hesper_typed.shader import expression as e
-from hesper_typed.shader import numerics
 from hesper_typed.shader.builder import current
 from hesper_typed.shader.operators import Floating, HasDivision, Mask, Value, unwrap, wrap
 from hesper_typed.shader.values import Vector, bool_, f16, f32, i32, u32
 from hesper_typed.shapes.dtypes import ANY_DTYPE
+from hesper_typed.wgsl import expression as e
+from hesper_typed.wgsl import numerics
 
 T = TypeVar("T", bound=Value)
 V = TypeVar("V", bound=Vector[Any])

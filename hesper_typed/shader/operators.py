@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, cast
 
 from typing_extensions import TypeVar
 
-from hesper_typed.shader.expression import Expr, binary
-from hesper_typed.shader.types import Type
+from hesper_typed.wgsl.expression import Expr, binary
+from hesper_typed.wgsl.types import Type
 
 Other = TypeVar("Other", default=Any)
 """What else an operator takes."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Final, Literal, NamedTuple
 
-from hesper_typed.shader.types import Type
+from hesper_typed.wgsl.types import Type
 
 
 class Origin(NamedTuple):

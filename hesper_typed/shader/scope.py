@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from hesper_typed.shader import expression as e
 from hesper_typed.shader.arrays import Elements, Shape
 from hesper_typed.shader.builder import Builder
 from hesper_typed.shader.errors import KernelError
 from hesper_typed.shader.operators import Value, expression_of, unwrap, wrap
+from hesper_typed.wgsl import expression as e
 
 
 class Named(tuple[Any, ...]):

@@ -5,10 +5,7 @@ import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
-from hesper_typed.shader import expression as e
-from hesper_typed.shader import numerics
 from hesper_typed.shader.builder import current
-from hesper_typed.shader.expression import Expr
 from hesper_typed.shader.operators import (
     CLASSES,
     Family,
@@ -21,9 +18,12 @@ from hesper_typed.shader.operators import (
     unwrap,
     wrap,
 )
-from hesper_typed.shader.types import BOOL, F16, F32, I32, U32, Type
 from hesper_typed.shapes.dtypes import ANY_DTYPE, DType
 from hesper_typed.shapes.errors import DTypeError, OutOfRangeError
+from hesper_typed.wgsl import expression as e
+from hesper_typed.wgsl import numerics
+from hesper_typed.wgsl.expression import Expr
+from hesper_typed.wgsl.types import BOOL, F16, F32, I32, U32, Type
 
 
 def type_of(hint: object) -> Type | None:

@@ -24,4 +24,4 @@ class OutOfRangeError(_Mistake, IndexError):
     """An index lies outside its axis."""
 
 
-MISTAKES = (ShapeError, DTypeError, OutOfRangeError)
+RULE_ERRORS = (ShapeError, DTypeError, OutOfRangeError)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.findings import COLLECTOR
 from hesper_typed.shapes.solver import SOLVER
 
@@ -12,7 +12,7 @@ def passes(attempt: Callable[..., object], *arguments: object) -> bool:
     solver, collector = SOLVER.set(None), COLLECTOR.set(None)
     try:
         attempt(*arguments)
-    except MISTAKES:
+    except RULE_ERRORS:
         return False
     finally:
         SOLVER.reset(solver)

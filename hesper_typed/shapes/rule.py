@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any, Final, NamedTuple, TypeVar
 
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.readers import Reader, read_tensor
 from hesper_typed.shapes.size import UNKNOWN
 from hesper_typed.shapes.values import ANY_TENSOR, OPAQUE, TensorType, Value
@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Value])
 
 @dataclass(frozen=True)
 class Rule:
-    """An operation's result as a function of its arguments. Raises one of `errors.MISTAKES`."""
+    """An operation's result as a function of its arguments. Raises one of `errors.RULE_ERRORS`."""
 
     name: str
     """What messages call the operation. They all start with it."""
@@ -44,7 +44,7 @@ class Rule:
             if axis is OPAQUE:
                 return self._for_any_axis(self.signature.bind(*listed, **options))
             return self.function(*listed, **options)
-        except MISTAKES as mistake:
+        except RULE_ERRORS as mistake:
             if not str(mistake).startswith((f"{self.name}:", f"{self.name} ")):
                 mistake.args = (f"{self.name}: {mistake}",)
             raise
@@ -54,7 +54,7 @@ class Rule:
         results = []
         for axis in (UNKNOWN, None):
             bound.arguments["axis"] = axis
-            with suppress(*MISTAKES):
+            with suppress(*RULE_ERRORS):
                 results.append(read_tensor(self.function(*bound.args, **bound.kwargs)))
         return reduce(TensorType.common, results or [ANY_TENSOR])
 

@@ -6,7 +6,32 @@ from importlib import import_module
 # The class comes first: it imports the modules of functions, which all need it.
 from hesper_typed.tensor.core import Tensor  # isort: skip
 from hesper_typed.tensor import random
-from hesper_typed.tensor.binary import (
+from hesper_typed.tensor.array_api import (
+    FloatLimits,
+    IntegerLimits,
+    NamespaceInfo,
+    __array_api_version__,
+    __array_namespace_info__,
+    broadcast_shapes,
+    can_cast,
+    finfo,
+    iinfo,
+    isdtype,
+    result_type,
+)
+from hesper_typed.tensor.constants import (
+    bool,
+    e,
+    float16,
+    float32,
+    inf,
+    int32,
+    nan,
+    newaxis,
+    pi,
+    uint32,
+)
+from hesper_typed.tensor.ops.binary import (
     add,
     allclose,
     atan2,
@@ -40,20 +65,8 @@ from hesper_typed.tensor.binary import (
     subtract,
     where,
 )
-from hesper_typed.tensor.constants import (
-    bool,
-    e,
-    float16,
-    float32,
-    inf,
-    int32,
-    nan,
-    newaxis,
-    pi,
-    uint32,
-)
-from hesper_typed.tensor.contraction import matmul, outer, tensordot, vecdot
-from hesper_typed.tensor.creation import (
+from hesper_typed.tensor.ops.contraction import matmul, outer, tensordot, vecdot
+from hesper_typed.tensor.ops.creation import (
     arange,
     asarray,
     astype,
@@ -72,9 +85,10 @@ from hesper_typed.tensor.creation import (
     zeros,
     zeros_like,
 )
-from hesper_typed.tensor.evaluation import eval
-from hesper_typed.tensor.gathering import index_add, nonzero, take, take_along_axis
-from hesper_typed.tensor.joining import (
+from hesper_typed.tensor.ops.einsum import einsum, rearrange
+from hesper_typed.tensor.ops.evaluation import eval
+from hesper_typed.tensor.ops.gather import index_add, nonzero, take, take_along_axis
+from hesper_typed.tensor.ops.joining import (
     concat,
     diff,
     flip,
@@ -86,8 +100,7 @@ from hesper_typed.tensor.joining import (
     tile,
     unstack,
 )
-from hesper_typed.tensor.patterns import einsum, rearrange
-from hesper_typed.tensor.reductions import (
+from hesper_typed.tensor.ops.reductions import (
     all,
     any,
     argmax,
@@ -106,7 +119,7 @@ from hesper_typed.tensor.reductions import (
     sum,
     var,
 )
-from hesper_typed.tensor.reshaping import (
+from hesper_typed.tensor.ops.reshaping import (
     broadcast_arrays,
     broadcast_to,
     expand_dims,
@@ -118,7 +131,7 @@ from hesper_typed.tensor.reshaping import (
     squeeze,
     swapaxes,
 )
-from hesper_typed.tensor.sorting import (
+from hesper_typed.tensor.ops.sorting import (
     UniqueAll,
     UniqueCounts,
     UniqueInverse,
@@ -132,20 +145,7 @@ from hesper_typed.tensor.sorting import (
     unique_inverse,
     unique_values,
 )
-from hesper_typed.tensor.standard import (
-    FloatLimits,
-    IntegerLimits,
-    NamespaceInfo,
-    __array_api_version__,
-    __array_namespace_info__,
-    broadcast_shapes,
-    can_cast,
-    finfo,
-    iinfo,
-    isdtype,
-    result_type,
-)
-from hesper_typed.tensor.unary import (
+from hesper_typed.tensor.ops.unary import (
     abs,
     acos,
     acosh,

@@ -13,9 +13,9 @@ from hesper_typed.graph import build
 from hesper_typed.graph.quantized import stored
 from hesper_typed.runtime import read
 from hesper_typed.shapes.dtypes import DType
+from hesper_typed.tensor.handle import Pointer, assign, node_of
 from hesper_typed.tensor.operands import Scalar, Sizes, as_ints
 from hesper_typed.tensor.operation import at_callers_line, operation
-from hesper_typed.tensor.pointer import Pointer, assign, node_of
 
 Operand: TypeAlias = Union["Tensor", Scalar]
 Entry: TypeAlias = Union[
@@ -63,7 +63,7 @@ class Tensor(Pointer):
     @property
     def device(self) -> str:
         """The array API's name for the one device of the process. `ht.device()` describes it."""
-        return standard.DEVICE
+        return array_api.DEVICE
 
     @property
     @operation
@@ -94,7 +94,7 @@ class Tensor(Pointer):
     @at_callers_line
     def expect(self, shape: str, /) -> Tensor:
         """Checks the tensor against a shape string, tells mypy that shape, and returns it."""
-        expectation.check_shape(self.shape, self.dtype, shape)
+        expect.check_shape(self.shape, self.dtype, shape)
         return self
 
     @operation
@@ -108,7 +108,7 @@ class Tensor(Pointer):
 
     def to_device(self, device: object, /, *, stream: object = None) -> Tensor:
         """The tensor itself, for the array API: a process has one device."""
-        standard.check_device(device)
+        array_api.check_device(device)
         return self
 
     @operation
@@ -273,7 +273,7 @@ class Tensor(Pointer):
         return interchange.call_numpy(function, arguments, keywords)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
-        return standard.namespace(api_version)
+        return array_api.namespace(api_version)
 
     def __dlpack__(
         self,
@@ -513,15 +513,13 @@ def _is_operand(other: object) -> TypeGuard[Operand]:
 
 
 # These modules make tensors, so they can only be imported once the class exists.
-from hesper_typed.tensor import (  # noqa: E402
+from hesper_typed.tensor import array_api, expect, interchange  # noqa: E402
+from hesper_typed.tensor.ops import (  # noqa: E402
     binary,
     contraction,
     creation,
-    expectation,
     indexing,
-    interchange,
     reductions,
     reshaping,
-    standard,
     unary,
 )

@@ -7,8 +7,8 @@ from einops._backends import AbstractBackend
 from numpy.typing import NDArray
 
 from hesper_typed.shapes.dtypes import FLOATING
-from hesper_typed.tensor import creation, joining, patterns, reshaping
 from hesper_typed.tensor.core import Tensor
+from hesper_typed.tensor.ops import creation, einsum, joining, reshaping
 
 
 class Backend(AbstractBackend):
@@ -39,4 +39,4 @@ class Backend(AbstractBackend):
         return joining.tile(x, repeats)
 
     def einsum(self, pattern: str, *x: Tensor) -> Tensor:
-        return patterns.einsum(pattern, *x)
+        return einsum.einsum(pattern, *x)

@@ -11,7 +11,7 @@ from hesper_typed.graph.build import Ints
 from hesper_typed.graph.node import Node
 from hesper_typed.shapes.dtypes import FLOATING, DType
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.tensor.pointer import Pointer, node_of
+from hesper_typed.tensor.handle import Pointer, node_of
 
 Scalar: TypeAlias = bool | int | float | np.integer[Any] | np.floating[Any] | np.bool_
 Sizes: TypeAlias = int | Sequence[int]

@@ -10,9 +10,9 @@ from typing import Any, Final, SupportsIndex, TypeVar, cast
 import numpy as np
 
 import hesper_typed.shapes.rules  # noqa: F401
-from hesper_typed.runtime import finite
+from hesper_typed.runtime import nan_check
 from hesper_typed.shapes.dtypes import DType, exactly
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.readers import (
     Reader,
     read_operand,
@@ -24,7 +24,7 @@ from hesper_typed.shapes.rule import RULES, Rule
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, Many, Opaque, Slice, TensorType, Value
-from hesper_typed.tensor.pointer import Pointer, node_of
+from hesper_typed.tensor.handle import Pointer, node_of
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -37,12 +37,12 @@ class ArgumentError(TypeError):
     """An argument is of a type that the operation does not take."""
 
 
-_USER_ERRORS: Final = (*MISTAKES, ArgumentError)
+_USER_ERRORS: Final = (*RULE_ERRORS, ArgumentError)
 
 
 def operation(function: F) -> F:
     """Makes `function` apply its rule first, so that its body may trust the arguments."""
-    name, function = function.__qualname__, finite.as_one_operation(function)
+    name, function = function.__qualname__, nan_check.as_one_operation(function)
 
     @wraps(function)
     def checked(*arguments: object, **keywords: object) -> object:
@@ -58,7 +58,7 @@ def operation(function: F) -> F:
 
 def at_callers_line(function: F) -> F:
     """Makes the traceback of a mistake end at the line that called `function`."""
-    function = finite.as_one_operation(function)
+    function = nan_check.as_one_operation(function)
 
     @wraps(function)
     def trimmed(*arguments: object, **keywords: object) -> object:

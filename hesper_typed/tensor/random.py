@@ -13,15 +13,15 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Function
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError
-from hesper_typed.tensor.binary import minimum
+from hesper_typed.tensor.array_api import finfo
 from hesper_typed.tensor.core import Tensor
-from hesper_typed.tensor.creation import arange
+from hesper_typed.tensor.handle import assign, node_of
 from hesper_typed.tensor.operands import Sizes, as_ints
 from hesper_typed.tensor.operation import operation
-from hesper_typed.tensor.pointer import assign, node_of
-from hesper_typed.tensor.sorting import argsort
-from hesper_typed.tensor.standard import finfo
-from hesper_typed.tensor.unary import cos, log, sqrt
+from hesper_typed.tensor.ops.binary import minimum
+from hesper_typed.tensor.ops.creation import arange
+from hesper_typed.tensor.ops.sorting import argsort
+from hesper_typed.tensor.ops.unary import cos, log, sqrt
 
 __all__ = ["categorical", "normal", "permutation", "randint", "seed", "state", "uniform"]
 

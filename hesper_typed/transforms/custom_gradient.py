@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+from hesper_typed.contracts.hints import signature_of
 from hesper_typed.graph.custom import differentiated
 from hesper_typed.graph.node import Node, is_retaining
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor
-from hesper_typed.tensor.pointer import node_of
-from hesper_typed.transforms.hints import signature_of
-from hesper_typed.transforms.tree import Structure, flatten, rebuild
+from hesper_typed.tensor.handle import node_of
+from hesper_typed.tree import Structure, flatten, rebuild
 
 F = TypeVar("F", bound=Callable[..., object])
 

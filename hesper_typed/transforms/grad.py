@@ -19,13 +19,13 @@ from typing import (
 from hesper_typed.graph.build import identity
 from hesper_typed.graph.gradients import backpropagate
 from hesper_typed.graph.node import Node, in_order, retaining
+from hesper_typed.module.base import Module
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor
-from hesper_typed.tensor.pointer import assign, node_of
-from hesper_typed.transforms.module import Module
-from hesper_typed.transforms.tree import flatten, rebuild
+from hesper_typed.tensor.handle import assign, node_of
+from hesper_typed.tree import flatten, rebuild
 
 P = ParamSpec("P")
 Aux = TypeVar("Aux")

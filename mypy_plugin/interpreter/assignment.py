@@ -6,7 +6,7 @@ from mypy import nodes
 
 from hesper_typed.shapes.binding import Annotation
 from hesper_typed.shapes.dtypes import ANY_DTYPE
-from hesper_typed.shapes.errors import MISTAKES, ShapeError
+from hesper_typed.shapes.errors import RULE_ERRORS, ShapeError
 from hesper_typed.shapes.pattern import parse
 from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
@@ -191,7 +191,7 @@ def _check_weight(frame: Frame, layer: Instance, path: Path | None, weight: Valu
     wanted = _WEIGHTS[layer.class_name]
     try:
         matcher_within(frame, layer, wanted).check_each('attribute "weight"', wanted, weight)
-    except MISTAKES as mistake:
+    except RULE_ERRORS as mistake:
         frame.report_mistake(mistake)
         if path:
             frame.state.assign(path, erased(layer))
@@ -207,7 +207,7 @@ def _unpack(frame: Frame, targets: list[nodes.Expression], value: Value) -> list
         value = containers.unfolded(frame, value, count, is_whole=star is None)
         parts = containers.items(frame, value)
         _check_count(value, length_of(parts), len(targets) - (star is not None), star is not None)
-    except MISTAKES as mistake:
+    except RULE_ERRORS as mistake:
         frame.report_mistake(mistake)
         return [OPAQUE] * len(targets)
     batches = [part for part in parts if isinstance(part, Batch) and part.name]

@@ -6,7 +6,7 @@ from typing import Self
 
 from mypy import nodes
 
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.values import OPAQUE, TensorType
 
 from ..domain import fullnames
@@ -116,7 +116,7 @@ class Interpreter(Frame):
         value: Value = OPAQUE
         try:
             value = expressions.evaluate(self, expression)
-        except MISTAKES as mistake:
+        except RULE_ERRORS as mistake:
             self.report_mistake(mistake)
         self.node = outer
         self.observe(expression, value)
@@ -130,7 +130,7 @@ class Interpreter(Frame):
             self.node = self.statement = statement
             try:
                 statements.execute(self, statement)
-            except MISTAKES as mistake:
+            except RULE_ERRORS as mistake:
                 self.report_mistake(mistake)
             for states in self.interruptions:
                 states.append(self.state.copy())

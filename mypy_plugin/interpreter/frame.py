@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from mypy import nodes
 
 from hesper_typed.shapes.binding import Bindings
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.facts import Assumption
 from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
@@ -142,7 +142,7 @@ class Frame(ABC):
 
     @abstractmethod
     def call(self, callee: Value, arguments: Arguments) -> Value:
-        """Raises one of `MISTAKES`."""
+        """Raises one of `RULE_ERRORS`."""
 
     @abstractmethod
     def construct(self, class_name: str, arguments: Arguments) -> Instance: ...
@@ -386,9 +386,9 @@ class _Reporting:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if isinstance(error, MISTAKES):
+        if isinstance(error, RULE_ERRORS):
             self._frame.report_mistake(error)
-        return isinstance(error, MISTAKES)
+        return isinstance(error, RULE_ERRORS)
 
 
 class _Unifying:

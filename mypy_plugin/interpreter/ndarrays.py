@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from hesper_typed.shapes.dtypes import ANY_DTYPE, BOOLEAN, FLOATING, INTEGER, DType, DTypes, exactly
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.promotion import FLOAT32, INT32
 from hesper_typed.shapes.rule import RULES
 from hesper_typed.shapes.shape import Batch, Shape
@@ -56,7 +56,7 @@ def by_rule(frame: Frame, rule: str, arguments: Arguments, dtypes: DTypes) -> Va
     try:
         with frame.trying(), frame.withholding():
             result = apply_rule(frame, RULES[rule], Arguments(positional, keywords))
-    except MISTAKES:
+    except RULE_ERRORS:
         return OPAQUE
     return OPAQUE if arguments.is_open else _as_arrays(result, dtypes)
 

@@ -9,7 +9,7 @@ from mypy import nodes
 
 from hesper_typed.shapes import rules  # noqa: F401  (importing the rules registers them)
 from hesper_typed.shapes import values as plain
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.facts import Facts
 from hesper_typed.shapes.findings import COLLECTOR, Collector, Finding
 from hesper_typed.shapes.provenance import with_column
@@ -102,7 +102,7 @@ def apply_rule(frame: Frame, rule: Rule, arguments: Arguments) -> Value:
         try:
             with frame.trying():
                 return join(result, apply(lambda v: None if None in options_of(v) else v))
-        except MISTAKES:
+        except RULE_ERRORS:
             pass  # mypy reports a None that is not allowed.
     return result
 
@@ -117,7 +117,7 @@ def first_success(frame: Frame, options: Sequence[T], attempt: Callable[[T], Val
         try:
             with frame.doubting(), frame.withholding() as found:
                 result = attempt(option)
-        except MISTAKES as mistake:
+        except RULE_ERRORS as mistake:
             mistakes.append(mistake)
         else:
             frame.state.variables[_OUTCOME] = result

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from hesper_typed.shapes.binding import Annotation, Bindings, Claim, known_of
 from hesper_typed.shapes.dtypes import ANY_DTYPE
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import ANY_TENSOR, OPAQUE, Slice, TensorType
@@ -185,7 +185,7 @@ class Matcher:
         try:
             with self.frame.trying(), self.frame.withholding():
                 self._check(self.bindings.copy(), claims)
-        except MISTAKES:
+        except RULE_ERRORS:
             return False
         return True
 
@@ -217,7 +217,7 @@ class Matcher:
         try:
             with self.frame.trying(), self.frame.withholding():
                 result = self.frame.call(function, Arguments(tuple(map(without_sizes, arguments))))
-        except MISTAKES as mistake:
+        except RULE_ERRORS as mistake:
             raise type(mistake)(
                 f"{subject} cannot be called as its annotation says: {mistake}"
             ) from None

@@ -16,7 +16,7 @@ from mypy.parse import parse_type_string
 from hesper_typed.shapes import dtypes
 from hesper_typed.shapes.binding import Annotation
 from hesper_typed.shapes.dtypes import DType, exactly, no_tensor_is
-from hesper_typed.shapes.errors import MISTAKES, DTypeError, ShapeError
+from hesper_typed.shapes.errors import RULE_ERRORS, DTypeError, ShapeError
 from hesper_typed.shapes.pattern import parse
 
 from ..domain import fullnames
@@ -156,7 +156,7 @@ class AnnotationReader:
             return Plain.ANY
         try:
             declared = self._named(written, scope)
-        except MISTAKES as mistake:
+        except RULE_ERRORS as mistake:
             self.mistakes.append((written, mistake))
             return BARE_TENSOR
         return union([declared, Plain.NONE]) if written.optional else declared

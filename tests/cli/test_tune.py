@@ -8,7 +8,7 @@ import hesper_typed as ht
 from hesper_typed import runtime
 from hesper_typed.cli import trials
 from hesper_typed.cli.main import main
-from hesper_typed.runtime import tuning
+from hesper_typed.runtime import tuning_cache
 
 
 @pytest.fixture(autouse=True)
@@ -17,11 +17,11 @@ def cache(tmp_path, monkeypatch):
 
 
 def saved():
-    return dict(tuning.load_variants(runtime.device()))
+    return dict(tuning_cache.load_variants(runtime.device()))
 
 
 def test_it_saves_the_winner_keeps_other_choices_and_resets(monkeypatch, capsys):
-    tuning.save_variants(runtime.device(), [("matmul.large", "shared_64")])
+    tuning_cache.save_variants(runtime.device(), [("matmul.large", "shared_64")])
     usual = trials.selected(["matvec.dots"])[0].usual(runtime.target())
     seconds = {usual: 1.0, "columns": 0.5, "workgroup": None}
     monkeypatch.setattr(trials.Trial, "time_variants", lambda *_: seconds)

@@ -8,7 +8,7 @@ from hesper_typed.graph import attention, build
 from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.gradients import backpropagate
 from tests.lowering.graphs import apply, array, expected
-from tests.lowering.test_attention_kernels import attended, operands
+from tests.lowering.ops.test_attention import attended, operands
 
 
 def on_device(nodes):

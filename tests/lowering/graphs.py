@@ -8,7 +8,7 @@ from hesper_typed import runtime
 from hesper_typed.graph import build
 from hesper_typed.graph.node import in_order
 from hesper_typed.graph.primitives import Function, Reduction
-from hesper_typed.runtime import reference
+from hesper_typed.runtime.reference import primitives
 from hesper_typed.shapes.dtypes import FLOATING, DType
 
 
@@ -18,7 +18,7 @@ def expected(outputs):
         if node.value is not None:
             values[node] = runtime.read(node)
         else:
-            values[node] = reference.compute(node, [values[x] for x in node.inputs])
+            values[node] = primitives.compute(node, [values[x] for x in node.inputs])
     return [np.array(values[node]) for node in outputs]
 
 

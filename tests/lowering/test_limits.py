@@ -9,8 +9,8 @@ from hesper_typed import runtime
 from hesper_typed.graph import build
 from hesper_typed.graph.primitives import Convolution, Reduction
 from hesper_typed.lowering import lower
-from hesper_typed.lowering.plan import LimitError
-from hesper_typed.lowering.target import Target
+from hesper_typed.lowering.ir.plan import LimitError
+from hesper_typed.lowering.ir.target import Target
 from hesper_typed.shapes.dtypes import DType
 from tests.lowering.graphs import apply, array, check, layer_norm, normal, reduce, softmax
 

@@ -7,9 +7,9 @@ import hesper_typed as ht
 from hesper_typed import nn
 from hesper_typed.graph import build
 from hesper_typed.lowering import lower
-from hesper_typed.lowering.target import Target
-from hesper_typed.runtime.schedule import schedule
-from hesper_typed.tensor.pointer import node_of
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.memory_planning import schedule
+from hesper_typed.tensor.handle import node_of
 from tests.lowering.graphs import check
 
 

@@ -12,7 +12,7 @@ import tokenizers
 
 import hesper_typed as ht
 from hesper_typed import models, nn
-from hesper_typed.models._bpe import WORD_PATTERNS
+from hesper_typed.models._tokenization.bpe import WORD_PATTERNS
 from tests.models import llama_cpp, tiny, to_gguf
 
 pytestmark = pytest.mark.full

@@ -14,7 +14,7 @@ import hesper_typed as ht
 
 ROOT = Path(__file__).parents[2]
 MODELS = ROOT / "hesper_typed" / "models"
-SOURCE = (MODELS / "_gpt2.py").read_text("utf-8")
+SOURCE = (MODELS / "_architectures" / "gpt2.py").read_text("utf-8")
 MISTAKES = tomllib.loads((ROOT / "typecheck_cases/must_fail/gpt2_mistakes.toml").read_text("utf-8"))
 
 

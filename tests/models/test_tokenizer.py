@@ -5,7 +5,7 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed import models
-from hesper_typed.models._chat import ChatTemplate
+from hesper_typed.models._tokenization.chat_template import ChatTemplate
 from tests.models import tiny, to_gguf
 
 TEXT = "Où est the 🐈?\n  42 there"

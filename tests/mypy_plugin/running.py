@@ -7,9 +7,9 @@ import typing
 from collections import abc
 
 import hesper_typed as ht
+from hesper_typed.contracts.hints import annotation_of, is_array_hint
 from hesper_typed.shapes.shape import Batch
 from hesper_typed.shapes.size import Size
-from hesper_typed.transforms.hints import annotation_of, is_array_hint
 
 # Names get these sizes in turn. A case may assume that one name divides another, in either order.
 SIZES = [

@@ -8,7 +8,7 @@ from importlib import import_module
 import pytest
 from jaxtyping import AnnotationError, TypeCheckError
 
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 from tests.mypy_plugin.harness import ROOT, Checker, differences, expected_errors
 from tests.mypy_plugin.running import entry_points, outcomes
 
@@ -17,7 +17,7 @@ MUST_PASS = sorted((FOLDER / "must_pass").rglob("*.py"))
 MUST_FAIL = sorted((FOLDER / "must_fail").rglob("*.py"))
 CASES = MUST_PASS + MUST_FAIL
 # Python itself refuses an assert or an unpacking, and jaxtyping a malformed annotation.
-RAISED = (*MISTAKES, AnnotationError, TypeCheckError, AssertionError, ValueError)
+RAISED = (*RULE_ERRORS, AnnotationError, TypeCheckError, AssertionError, ValueError)
 
 
 def each(cases):

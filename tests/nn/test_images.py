@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import hesper_typed as ht
 from hesper_typed import nn
 from hesper_typed.graph.node import in_order
-from hesper_typed.tensor.pointer import node_of
+from hesper_typed.tensor.handle import node_of
 
 X = np.random.default_rng(0).normal(size=(2, 4, 7, 9))
 

@@ -71,7 +71,7 @@ def test_a_forced_backend_never_falls_back():
 def test_an_adapter_that_does_not_open_is_passed_over_unless_it_was_asked_for():
     broken_first = """
         import os, wgpu.backends.auto
-        from hesper_typed.runtime import adapter
+        from hesper_typed.runtime.webgpu import adapter
         working = adapter.find_adapters()
         class Broken:
             info, features = {**working[0].info, "device": "Broken GPU"}, set()

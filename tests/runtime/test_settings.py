@@ -6,8 +6,9 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed import runtime
-from hesper_typed.lowering.target import Target
-from hesper_typed.runtime import adapter, log, options, tuning
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.runtime import log, options, tuning_cache
+from hesper_typed.runtime.webgpu import adapter
 
 DEVICE = runtime.Device(backend="wgpu", name="Some GPU")
 
@@ -98,8 +99,8 @@ def test_tuned_variants_are_kept_for_each_adapter_and_damage_is_ignored(
     damage, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("HESPER_CACHE", str(tmp_path / "new folder"))
-    path = tuning.save_variants(DEVICE, [("matmul", "tiled")])
-    assert tuning.load_variants(DEVICE) == (("matmul", "tiled"),)
-    assert tuning.load_variants(replace(DEVICE, name="Another GPU")) == ()
+    path = tuning_cache.save_variants(DEVICE, [("matmul", "tiled")])
+    assert tuning_cache.load_variants(DEVICE) == (("matmul", "tiled"),)
+    assert tuning_cache.load_variants(replace(DEVICE, name="Another GPU")) == ()
     path.write_bytes(damage)
-    assert tuning.load_variants(DEVICE) == ()
+    assert tuning_cache.load_variants(DEVICE) == ()

@@ -9,7 +9,7 @@ import pytest
 import hesper_typed as ht
 from hesper_typed.shapes import rules  # noqa: F401
 from hesper_typed.shapes.dtypes import ANY_DTYPE, exactly
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.pattern import parse
 from hesper_typed.shapes.rule import RULES
 from hesper_typed.shapes.shape import Batch, Shape
@@ -144,7 +144,7 @@ def test_a_rule_agrees_with_einops(name):
         except Exception:
             try:
                 RULES[f"einops.{name}"].apply(*exact)
-            except MISTAKES as mistake:
+            except RULE_ERRORS as mistake:
                 assert str(mistake).startswith(f"{name}: ")
                 outcomes["caught"] += 1
             else:

@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 
 import hesper_typed as ht
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 
 SHAPES = [shape for rank in range(4) for shape in product([1, 2, 3], repeat=rank)]
 
@@ -15,7 +15,7 @@ SHAPES = [shape for rank in range(4) for shape in product([1, 2, 3], repeat=rank
 def mistake(operation, *operands):
     try:
         operation(*operands)
-    except MISTAKES as error:
+    except RULE_ERRORS as error:
         return str(error)
     return ""
 

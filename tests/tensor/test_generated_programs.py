@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hesper_typed.shapes.errors import MISTAKES
+from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.pattern import parse
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import Size
-from tests.tensor.calls import ARGUMENTS, Draw, draw_call
+from tests.tensor.ops.calls import ARGUMENTS, Draw, draw_call
 
 ROOT = Path(__file__).parents[2]
 ROUNDS = int(os.environ.get("HESPER_TEST_ROUNDS", "3"))
@@ -103,7 +103,7 @@ class Program:
         name = f"v{len(self.lines)}"
         try:
             result = call.on_tensors()
-        except MISTAKES as mistake:
+        except RULE_ERRORS as mistake:
             if not self.is_named and not _depends_on_data(call):
                 self.lines.append((self.expression(call), str(mistake)))
             return None

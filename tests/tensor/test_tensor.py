@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 import hesper_typed as ht
 from hesper_typed.graph.node import in_order
-from hesper_typed.tensor.pointer import node_of
+from hesper_typed.tensor.handle import node_of
 
 
 def primitives(x):

@@ -7,7 +7,7 @@ import hesper_typed as ht
 from hesper_typed import nn
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Primitive
-from hesper_typed.tensor.pointer import node_of
+from hesper_typed.tensor.handle import node_of
 
 
 class Pair(NamedTuple):

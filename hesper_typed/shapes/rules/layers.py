@@ -6,7 +6,7 @@ from typing import Final
 
 from hesper_typed.shapes.binding import Annotation, Bindings, Claim
 from hesper_typed.shapes.dtypes import ANY_DTYPE, FLOATING, INTEGER, DTypes
-from hesper_typed.shapes.errors import MISTAKES, ShapeError
+from hesper_typed.shapes.errors import RULE_ERRORS, ShapeError
 from hesper_typed.shapes.pattern import parse
 from hesper_typed.shapes.promotion import FLOAT32, common_dtypes, require
 from hesper_typed.shapes.readers import (
@@ -55,7 +55,7 @@ def about(argument: str) -> Iterator[None]:
     """Says which argument a mistake concerns."""
     try:
         yield
-    except MISTAKES as mistake:
+    except RULE_ERRORS as mistake:
         raise type(mistake)(f'argument "{argument}": {mistake}') from None
 
 

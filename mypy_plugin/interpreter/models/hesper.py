@@ -6,7 +6,7 @@ from mypy import nodes
 
 from hesper_typed.shapes.binding import Annotation, Claim, known_of
 from hesper_typed.shapes.dtypes import ANY_DTYPE, FLOATING, INTEGER, describe
-from hesper_typed.shapes.errors import MISTAKES, DTypeError, ShapeError
+from hesper_typed.shapes.errors import RULE_ERRORS, DTypeError, ShapeError
 from hesper_typed.shapes.pattern import parse
 from hesper_typed.shapes.rule import RULES
 from hesper_typed.shapes.shape import Batch, Shape
@@ -134,7 +134,7 @@ def call_sequential(frame: Frame, sequential: Instance, x: Value) -> Value:
     for position, layer in enumerate(layers_of(frame, sequential).parts):
         try:
             result = frame.call(item_of([layer]), Arguments((under(frame.state.facts, x),)))
-        except MISTAKES as mistake:
+        except RULE_ERRORS as mistake:
             raise type(mistake)(f"layer {position} of Sequential: {mistake}") from None
         result = ANY_TENSOR if result is OPAQUE else result
         x = _repeat(frame, layer.item, x, result) if isinstance(layer, Run) else result
@@ -151,7 +151,7 @@ def _repeat(frame: Frame, layer: Value, x: Value, result: Value) -> Value:
         try:
             with frame.withholding():
                 result = frame.call(layer, Arguments((x,)))
-        except MISTAKES:
+        except RULE_ERRORS:
             return ANY_TENSOR
     return joined if isinstance(joined, TensorType) else erased(x)
 

@@ -1,0 +1,80 @@
+"""What a run-time check has seen of a call, in a form that is quick to hash, and its binding."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Final, Literal, NamedTuple, TypeAlias, get_origin
+
+from hesper_typed.contracts.hints import annotation_of
+from hesper_typed.shapes.binding import Annotation, Bindings, Claim
+from hesper_typed.shapes.dtypes import ANY_DTYPE, DType, exactly, no_tensor_is
+from hesper_typed.shapes.errors import DTypeError
+from hesper_typed.shapes.shape import Shape
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.values import TensorType
+
+INIT_SIZES: Final = "_init_sizes"
+"""The attribute in which a module keeps the sizes that each of its `__init__`s was given."""
+
+_MODULE_PATH: Final = re.compile(r"\b(?:jaxtyping|typing|collections|hesper_typed)(?:\.\w+)*\.")
+
+
+class Given(NamedTuple):
+    """A size that is known before any tensor is looked at, and where it comes from."""
+
+    name: str
+    value: int
+    origin: str | None = None
+
+
+class Sighting(NamedTuple):
+    """An array, and the hint that it came under."""
+
+    subject: str
+    hint: Any
+    shape: tuple[int | None, ...]
+    dtype: DType | None
+
+    def claim(self) -> Claim:
+        annotation = annotation_of(self.hint)
+        if self.dtype is None:
+            annotation = Annotation(annotation.pattern, ANY_DTYPE)
+        elif not annotation.dtypes:
+            raise DTypeError(f"{self.subject}: {no_tensor_is(self.hint.dtype.__name__)}")
+        dtypes = ANY_DTYPE if self.dtype is None else exactly(self.dtype)
+        shape = Shape(UNKNOWN if size is None else size for size in self.shape)
+        return Claim(self.subject, annotation, TensorType(shape, dtypes))
+
+
+class WrongTypeError(Exception):
+    """A value is not even of the hint's type."""
+
+    def __init__(self, subject: str, hint: object, value: object) -> None:
+        wanted = hint.__name__ if isinstance(hint, type) else _MODULE_PATH.sub("", str(hint))
+        given = type(value).__name__
+        if get_origin(hint) is Literal and isinstance(value, str | int):
+            given = repr(value)
+        elif isinstance(value, tuple | list):
+            given += f" of length {len(value)}"
+        super().__init__(f"{subject}: expected {wanted}, got {given}")
+
+
+Expectation: TypeAlias = Callable[[Any, str, list[Sighting]], None]
+"""Takes a value and the words for it. Adds its arrays to the list, or raises `WrongTypeError`."""
+
+
+@lru_cache(maxsize=4096)
+def bind_names(sightings: tuple[Sighting, ...], given: tuple[Given, ...]) -> Bindings:
+    """Checks the arrays together. The result is shared between calls, and must not be changed."""
+    bindings = Bindings(
+        sizes={size.name: Size.of(size.value) for size in given},
+        origins={size.name: size.origin for size in given if size.origin},
+    )
+    bindings.check([sighting.claim() for sighting in sightings])
+    return bindings
+
+
+def recorded_sizes(module: object, kind: type) -> dict[str, Given]:
+    """The sizes that were given to the `__init__` which `kind` defines or inherits."""
+    by_class: dict[type, dict[str, Given]] = getattr(module, "__dict__", {}).get(INIT_SIZES, {})
+    return by_class.get(next(base for base in kind.__mro__ if "__init__" in vars(base)), {})

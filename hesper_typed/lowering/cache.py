@@ -1,0 +1,160 @@
+"""Remembers what was lowered. Eager code lowers on every read, and mostly what it has before."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Final, Generic, NamedTuple, TypeVar
+
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node
+from hesper_typed.lowering.codegen.emitter import Memory
+from hesper_typed.lowering.ir.plan import Binding, Buffer, IndexCheck, Launch, Plan
+from hesper_typed.lowering.ir.stages import Group
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.passes.liveness import Lifetimes, is_leaf
+
+T = TypeVar("T")
+
+
+class _Recent(Generic[T]):
+    """The most recently used values, up to a total weight. Threads may share it."""
+
+    def __init__(self, capacity: int) -> None:
+        self._spare = capacity
+        self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> T | None:
+        with self._lock:
+            entry = self._entries.pop(key, None)
+            if entry is None:
+                return None
+            self._entries[key] = entry
+            return entry[0]
+
+    def put(self, key: Hashable, value: T, weight: int) -> None:
+        with self._lock:
+            if self._entries.setdefault(key, (value, weight))[0] is value:
+                self._spare -= weight
+            while self._spare < 0:
+                self._spare += self._entries.popitem(last=False)[1][1]
+
+
+class _Signature:
+    """A long tuple that is hashed once."""
+
+    __slots__ = ("_hash", "_parts")
+
+    def __init__(self, *parts: Hashable) -> None:
+        self._parts, self._hash = parts, hash(parts)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Signature) and self._parts == other._parts
+
+
+class _NumberedPlan(NamedTuple):
+    """A plan that names nodes by their place in the graph's order, and so keeps none alive."""
+
+    launches: tuple[Launch, ...]
+    inputs: dict[int, Buffer]
+    outputs: dict[int, Buffer]
+    checks: list[tuple[IndexCheck, list[int]]]
+
+
+# Both capacities are in nodes. Full, they take some tens of megabytes.
+_plans: Final[_Recent[_NumberedPlan]] = _Recent(30_000)
+_kernels: Final[_Recent[tuple[list[Buffer], list[Launch]]]] = _Recent(20_000)
+
+
+def _operation(node: Node) -> Hashable:
+    """Equal only where the results are, which `0.0 == -0.0` and `nan != nan` would upset."""
+    return repr(node.op.value) if isinstance(node.op, p.Constant) else node.op
+
+
+def reused_plan(
+    order: Sequence[Node], lives: Lifetimes, settings: Hashable, make: Callable[[], Plan]
+) -> Plan:
+    """The plan of an earlier graph of the same form, or else a new one."""
+    places = {node: place for place, node in enumerate(order)}
+    forms = [
+        (node.shape, node.dtype, node in lives.dead)
+        if is_leaf(node)
+        else (node.shape, node.dtype, _operation(node), *[places[x] for x in node.inputs])
+        for node in order
+    ]
+    key = _Signature(settings, tuple(places[node] for node in lives.kept), *forms)
+    if (known := _plans.get(key)) is None:
+        plan = make()
+        known = _NumberedPlan(
+            tuple(plan.launches),
+            {places[node]: buffer for node, buffer in plan.inputs.items()},
+            {places[node]: buffer for node, buffer in plan.outputs.items()},
+            [
+                (_affecting(check, frozenset()), [places[node] for node in check.affects])
+                for check in plan.index_checks
+            ],
+        )
+        _plans.put(key, known, len(order))
+        return plan
+    return Plan(
+        list(known.launches),
+        {order[place]: buffer for place, buffer in known.inputs.items()},
+        {order[place]: buffer for place, buffer in known.outputs.items()},
+        [
+            _affecting(check, frozenset(order[i] for i in affects))
+            for check, affects in known.checks
+        ],
+    )
+
+
+def _affecting(check: IndexCheck, affects: frozenset[Node]) -> IndexCheck:
+    return IndexCheck(check.buffer, check.size, check.dtype, affects, check.failure)
+
+
+def reused_launches(
+    group: Group, memory: Memory, target: Target, make: Callable[[], list[Launch]]
+) -> list[Launch]:
+    """Those of an earlier group of the same form, on this one's buffers, or else new ones."""
+    buffers: dict[Buffer, int] = {}
+    forms = tuple(_forms(group, memory, buffers))
+    key = _Signature(target, *forms)
+    if (known := _kernels.get(key)) is None:
+        launches = make()
+        _kernels.put(key, (list(buffers), launches), len(forms))
+        return launches
+    renamed = dict(zip(known[0], buffers, strict=True))
+
+    def rebound(binding: Binding) -> Binding:
+        if binding.buffer not in renamed:
+            renamed[binding.buffer] = Buffer(binding.buffer.nbytes)  # Scratch.
+        return Binding(renamed[binding.buffer], binding.offset, binding.nbytes, binding.is_writable)
+
+    return [
+        Launch(x.name, x.wgsl, x.parameters, tuple(map(rebound, x.bindings)), x.workgroups, x.cost)
+        for x in known[1]
+    ]
+
+
+def _forms(group: Group, memory: Memory, buffers: dict[Buffer, int]) -> Iterator[Hashable]:
+    """All that a group's launches depend on. It numbers their `buffers` as it meets them."""
+    numbers: dict[Node, int] = {}
+
+    def number(buffer: Buffer | None) -> int | None:
+        return None if buffer is None else buffers.setdefault(buffer, len(buffers))
+
+    for stage in group.stages:
+        for node in (*(node for node, _ in stage.reads), *(x.source for x in stage.operands)):
+            if node not in numbers:
+                numbers[node] = len(numbers)
+                yield node.shape, node.dtype, number(memory.buffers[node])
+        for node in (*stage.inlined, *stage.path, stage.node):
+            if node not in numbers:
+                numbers[node] = len(numbers)
+                places = number(memory.buffers.get(node)), number(memory.reports.get(node))
+                operands = [numbers.get(operand) for operand in node.inputs]
+                yield node.shape, node.dtype, _operation(node), *places, *operands
+        views = [(numbers[x], view.shape, view.strides, view.offset) for x, view in stage.operands]
+        yield stage.kind, stage.is_per_row, numbers[stage.source], *views

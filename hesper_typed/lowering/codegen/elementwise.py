@@ -1,0 +1,120 @@
+"""The generated kernel in which each invocation computes one element, or four, of every stage."""
+
+from collections.abc import Callable, Iterable
+from typing import Final
+
+from hesper_typed.graph import build
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node
+from hesper_typed.lowering.codegen import scalar_ops
+from hesper_typed.lowering.codegen.emitter import Evaluator, Memory, Scope
+from hesper_typed.lowering.codegen.kernel_builder import Program, spread
+from hesper_typed.lowering.codegen.naming import kernel_name
+from hesper_typed.lowering.codegen.split_launches import pieces
+from hesper_typed.lowering.ir.index_algebra import Counter, strided
+from hesper_typed.lowering.ir.plan import Buffer, Launch
+from hesper_typed.lowering.ir.stages import FLAT, Group, Kind, Stage, each_of
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ir.views import View
+from hesper_typed.wgsl.expression import Expr, name
+from hesper_typed.wgsl.statements import Block
+from hesper_typed.wgsl.types import U32
+
+_FEWEST_FOR_VECTORS: Final = 1 << 15
+"""Smaller kernels are scalar, so that no length or offset that changes can cost a compilation."""
+
+
+def wants_vectors(elements: int, target: Target) -> bool:
+    """Whether a generated kernel over so many elements should take four at a time, if it can."""
+    usual = "vector" if elements >= _FEWEST_FOR_VECTORS else "scalar"
+    return target.variant("elements", usual, ("scalar", "vector")) == "vector"
+
+
+def entry_point(program: Program, size: int, *builtins: str) -> tuple[Block, Expr, Expr]:
+    """Starts `main`. Gives the workgroup's number in a `spread`, and the invocation's in it.
+
+    Each of `builtins` is a further `u32` parameter, under its own name.
+    """
+    further = "".join(f"    @builtin({builtin}) {builtin}: u32,\n" for builtin in builtins)
+    block = program.shader.function(
+        f"@compute @workgroup_size({size})\nfn main(\n"
+        "    @builtin(workgroup_id) id: vec3<u32>,\n"
+        "    @builtin(num_workgroups) grid: vec3<u32>,\n"
+        f"    @builtin(local_invocation_index) local: u32,\n{further})"
+    )
+    workgroup = block.let(name("(id.z * grid.y + id.y) * grid.x + id.x", U32), "workgroup")
+    return block, workgroup, name("local", U32)
+
+
+def stage_flops(stages: Iterable[Stage]) -> int:
+    """The arithmetic in the stages, apart from that of a reduction or a hand-tuned kernel."""
+    counts: dict[Node, int] = {}
+    for stage in stages:
+        for node in (*stage.inlined, stage.node):
+            if isinstance(node.op, p.Elementwise):
+                elements = min(node.size, stage.source.size)
+                counts[node] = scalar_ops.flops(node.op.function) * elements
+    return sum(counts.values())
+
+
+def lower_elementwise(group: Group, memory: Memory, target: Target) -> list[Launch]:
+    position = each_of(group.size)
+
+    def body(evaluator: Evaluator) -> None:
+        for stage in group.stages:
+            evaluator.keep(stage, position, evaluator.run(stage, position))
+
+    flops = stage_flops(group.stages)
+    may_overrun = group.size % 4 == 0 or all(map(_may_overrun, group.stages))
+    lanes = 4 if may_overrun and wants_vectors(group.size, target) else 1
+    return _launches(kernel_name(group.stages), group.size, lanes, flops, body, memory, target)
+
+
+def _may_overrun(stage: Stage) -> bool:
+    """Whether running it past its last element does nothing but fill its buffer's padding."""
+    nodes = (*stage.inlined, stage.node)
+    return stage.kind is Kind.MAP and not any(isinstance(x.op, p.CheckIndex) for x in nodes)
+
+
+def copy(view: View, buffer: Buffer, target: Target) -> list[Launch]:
+    """Launches that lay `view` out contiguously in `buffer`."""
+    source, result = (build.placeholder(view.shape, view.dtype) for _ in range(2))
+    position = each_of(view.size)
+
+    def body(evaluator: Evaluator) -> None:
+        at = strided(position, view.shape, view.strides, view.offset)
+        value = evaluator.value(source, at, is_sliced=True)
+        evaluator.keep(Stage(result, Kind.MAP, result, [], []), position, value)
+
+    memory = Memory({source: view.buffer, result: buffer})
+    lanes = 4 if wants_vectors(view.size, target) else 1
+    return _launches("copy", view.size, lanes, 0, body, memory, target)
+
+
+def _launches(
+    title: str,
+    size: int,
+    lanes: int,
+    flops: int,
+    body: Callable[[Evaluator], None],
+    memory: Memory,
+    target: Target,
+) -> list[Launch]:
+    counter, invocations = Counter(FLAT, size), target.full_workgroup
+
+    def write(span: range) -> Program:
+        program = Program(title, target)
+        program.flops = flops * len(span) // size
+        block, workgroup, local = entry_point(program, invocations)
+        first = program.define("first", span.start)
+        index = block.let(first + (workgroup * invocations + local) * lanes, FLAT)
+        with block.if_(index >= program.define("end", span.stop)):
+            block.return_()
+        scope = Scope(program, memory, len(span), {counter: span})
+        body(Evaluator(scope, block, {counter: index}, counter if lanes > 1 else None))
+        return program
+
+    return [
+        program.launch(spread(-(-len(span) // (lanes * invocations)), target), len(span))
+        for span, program in pieces(write, size, lanes)
+    ]

@@ -1,0 +1,308 @@
+"""Writes the WGSL that computes a node's element from what is stored."""
+
+import functools
+import math
+import operator
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Final
+
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node
+from hesper_typed.graph.primitives import Function
+from hesper_typed.lowering.codegen import scalar_ops
+from hesper_typed.lowering.codegen.buffer_access import Port, computed_type
+from hesper_typed.lowering.codegen.index_emitter import Indexer
+from hesper_typed.lowering.codegen.kernel_builder import Program
+from hesper_typed.lowering.ir.access import accesses, destination, regions
+from hesper_typed.lowering.ir.index_algebra import (
+    Counter,
+    Lookup,
+    Motion,
+    Position,
+    bounds,
+    motion,
+    variable_moves,
+)
+from hesper_typed.lowering.ir.plan import Buffer
+from hesper_typed.lowering.ir.primitives import SAME_POSITION, VIEWS, Pad
+from hesper_typed.lowering.ir.stages import Stage
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.wgsl.expression import (
+    Expr,
+    bitcast,
+    call,
+    cast,
+    lane,
+    literal,
+    splat,
+    vector,
+    where,
+)
+from hesper_typed.wgsl.statements import Block
+from hesper_typed.wgsl.types import U32
+
+_STILL: Final = Motion(step=0, is_aligned=False)
+
+_CANCELLING: Final = frozenset(
+    {
+        Function.NEGATIVE,
+        Function.SUBTRACT,
+        Function.DIVIDE,
+        Function.SQRT,
+        Function.EXP,
+        Function.LOG,
+    }
+)
+"""Compilers take `x - x` for 0 and `log(exp(x))` for `x`, which would lose NaNs and overflows."""
+
+
+@dataclass(slots=True)
+class Memory:
+    """The buffer of each stored node, and that in which each `CheckIndex` reports."""
+
+    buffers: dict[Node, Buffer] = field(default_factory=dict)
+    reports: dict[Node, Buffer] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What all the code of one launch shares."""
+
+    program: Program
+    memory: Memory
+    elements: int
+    """How many positions the launch visits."""
+    spans: Mapping[Counter, range]
+    """The values that it gives to the counters whose whole range it does not cover."""
+
+
+class Evaluator:
+    """Values within one block, each computed once.
+
+    With a `moving` counter it computes four neighbours at a time: the counter is a multiple of 4,
+    and a value is a `vec4`, or a scalar where all four are bound to be equal.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        block: Block,
+        counters: Mapping[Counter, Expr],
+        moving: Counter | None = None,
+        known: Mapping[Node, Expr] | None = None,
+    ) -> None:
+        self.known = dict(known or {})
+        """The kernel's own stages. Fusion saw to it that each is read only where it is computed."""
+        self._scope = scope
+        self._program = scope.program
+        self._block = block
+        self._moving = moving
+        self._indexer = Indexer(scope.program, block, counters, self._look_up)
+        self._values: dict[tuple[Node, Position], Expr] = {}
+        self._constants: dict[Node, Expr] = {}
+        self._lanes: list[Evaluator] = []
+
+    def value(self, node: Node, position: Position, *, is_sliced: bool = False) -> Expr:
+        """The element of `node` at `position`, loaded if the node is stored."""
+        value = self.known.get(node)
+        if value is None:
+            value = self._values.get((node, position))
+        if value is None:
+            if node in self._scope.memory.buffers:
+                value = self._load(node, position, is_sliced)
+            else:
+                value = self.compute(node, position, is_sliced=is_sliced)
+            self._values[node, position] = value
+        return value
+
+    def compute(self, node: Node, position: Position, *, is_sliced: bool = False) -> Expr:
+        """The element of a pointwise `node`, from its operands. A slice may have offset it."""
+        op = node.op
+        if type(op) in VIEWS:
+            ((operand, at),) = accesses(node, position)
+            return self.value(operand, at, is_sliced=is_sliced or isinstance(op, p.Slice))
+        if type(op) in SAME_POSITION:
+            operands = [self.value(x, position, is_sliced=is_sliced) for x in node.inputs]
+            return self._block.let(self._apply(node, operands))
+        match op:
+            case p.Constant(number):
+                return self._constant(node, number)
+            case p.Iota():
+                return self._block.let(cast(self.positions(position), DType.int32))
+            case p.RandomBits():
+                state = [self.value(*word) for word in accesses(node, position)]
+                return self._block.let(scalar_ops.threefry(state, self.positions(position)))
+            case p.Gather():
+                table, indices = accesses(node, position)
+                self.value(*indices)  # They are checked even if every row of the table is the same.
+                return self.value(*table, is_sliced=True)
+            case p.Concat() | Pad():
+                return self._choose(node, position)
+        raise NotImplementedError(f"{type(op).__name__} has no kernel")
+
+    def run(self, stage: Stage, position: Position) -> Expr:
+        """The value of a stage that maps or moves, at a position of its source."""
+        if stage.source is stage.node:
+            self.known[stage.node] = self.compute(stage.node, position)
+            return self.known[stage.node]
+        return self.value(stage.source, position)
+
+    def keep(self, stage: Stage, position: Position, value: Expr) -> None:
+        """Stores what `run` gave, if anything outside the kernel needs it."""
+        if stage.node not in self._scope.memory.buffers:
+            return
+        for step in stage.path:
+            position, indices = destination(step, position)
+            for index in indices:
+                self.value(*index)
+        self._store(stage.node, position, value, is_sliced=stage.base is not None)
+
+    def positions(self, position: Position) -> Expr:
+        """`position` itself, in each lane."""
+        moves = self._motion(position)
+        if moves is None:
+            return vector([lane.positions(position) for lane in self._each_lane()])
+        first = self._indexer.index(position)
+        if moves.step == 0:
+            return first
+        step = 1 if moves.step == 1 else self._program.parameter("step", moves.step)
+        return first + vector([literal(k, U32) for k in range(4)]) * step
+
+    def _apply(self, node: Node, operands: list[Expr]) -> Expr:
+        lanes = max(operand.type.lanes for operand in operands)
+        operands = [splat(operand, lanes) for operand in operands]
+        match node.op:
+            case p.Elementwise(function):
+                if function in _CANCELLING and operands[-1].type.is_float:
+                    operands[-1] = self._opaque(operands[-1])
+                return scalar_ops.apply(function, node.inputs[-1].dtype, *operands)
+            case p.Cast():
+                value = scalar_ops.convert(operands[0], node.dtype)
+                # Or `x * mask` would become a choice between `x` and 0, even where `x` is NaN.
+                is_mask = node.inputs[0].dtype is DType.bool and value.type.is_float
+                return self._opaque(value) if is_mask else value
+            case p.CheckIndex() as check:
+                return self._checked(node, check, operands[0])
+        return bitcast(operands[0], node.dtype)
+
+    def _opaque(self, x: Expr) -> Expr:
+        """`x`, but the compiler cannot tell."""
+        return bitcast(bitcast(x, DType.uint32) ^ self._program.define("zero", 0), x.type.dtype)
+
+    def _constant(self, node: Node, number: float) -> Expr:
+        if node not in self._constants:
+            if node.dtype is DType.bool:
+                value = self._program.parameter("constant", bool(number)) != 0
+            else:
+                value = self._program.parameter("constant", number, computed_type(node.dtype).dtype)
+            self._constants[node] = value
+        return self._constants[node]
+
+    def _checked(self, node: Node, check: p.CheckIndex, index: Expr) -> Expr:
+        size = self._program.parameter("size", check.size)
+        bits = wrapped = bitcast(index, DType.uint32)
+        if check.wraps and index.type.dtype is DType.int32:
+            wrapped = self._block.let(where(index < 0, bits + size, bits), "wrapped")
+        report = self._program.port(self._scope.memory.reports[node], DType.uint32)
+        report.reach((0, 1), node, 0)
+        store = report.accessor("store")
+        for k in range(index.type.lanes):
+            with self._block.if_(lane(wrapped, k) >= size):
+                self._block.line(f"{store}(0u, 1u); {store}(1u, {{}});", lane(bits, k))
+        return cast(where(wrapped < size, wrapped, 0), DType.int32)
+
+    def _choose(self, node: Node, position: Position) -> Expr:
+        parts = regions(node, position)
+        if self._moving is not None:
+            selectors = (shifted for _, conditions in parts for shifted in conditions)
+            if any(variable_moves(shifted, self._moving) is None for shifted in selectors):
+                return self._by_lane(node, position, computes=True)
+        (fallback, _), *guarded = parts
+        tests = [
+            functools.reduce(operator.and_, map(self._indexer.is_inside, conditions))
+            for _, conditions in guarded
+        ]
+        type = computed_type(node.dtype, 1 if self._moving is None else 4)
+        result = self._block.var(call(str(type), type), "chosen")
+        with ExitStack() as branches:
+            for (access, _), test in zip(guarded, tests, strict=True):
+                with self._block.if_(test):
+                    self._block.assign(result, self._nested().value(*access, is_sliced=True))
+                branches.enter_context(self._block.else_())
+            self._block.assign(result, self._nested().value(*fallback, is_sliced=True))
+        return result
+
+    def _nested(self) -> "Evaluator":
+        inner = Evaluator(self._scope, self._block, {}, self._moving, self.known)
+        inner._indexer = self._indexer.nested(inner._look_up)
+        inner._values.update(self._values)
+        return inner
+
+    def _look_up(self, lookup: Lookup) -> Expr:
+        return cast(lane(self.value(lookup.indices, lookup.position), 0), DType.uint32)
+
+    def _load(self, node: Node, position: Position, is_sliced: bool) -> Expr:
+        moves = self._motion(position)
+        if moves is None:
+            return self._by_lane(node, position, computes=False)
+        port = self._port(node, position)
+        type = computed_type(node.dtype)
+        if moves.step == 1 and is_sliced:
+            # Whether it is aligned depends on the slice's start, which must not change the source.
+            index = self._indexer.index(position)
+            return self._block.let(call(port.run_loader(), type.with_lanes(4), index))
+        if moves.is_aligned:
+            index = self._indexer.index(position, may_be_offset=is_sliced)
+            return self._block.let(call(port.accessor("load4"), type.with_lanes(4), index // 4))
+        if moves.step == 0:
+            index = self._indexer.index(position, may_be_offset=is_sliced)
+            return self._block.let(call(port.accessor("load"), type, index))
+        indices = self._block.let(self.positions(position), "at")
+        lanes = [call(port.accessor("load"), type, lane(indices, k)) for k in range(4)]
+        return self._block.let(vector(lanes))
+
+    def _store(self, node: Node, position: Position, value: Expr, *, is_sliced: bool) -> None:
+        port = self._port(node, position)
+        if self._moving is None:
+            index = self._indexer.index(position, may_be_offset=is_sliced)
+            self._block.line(f"{port.accessor('store')}({{}}, {{}});", index, value)
+        elif (self._motion(position) or _STILL).is_aligned:
+            index = self._indexer.index(position, may_be_offset=is_sliced) // 4
+            self._block.line(f"{port.accessor('store4')}({{}}, {{}});", index, splat(value, 4))
+        else:
+            indices = self._block.let(self.positions(position), "at")
+            for k in range(4):
+                self._block.line(
+                    f"{port.accessor('store')}({{}}, {{}});", lane(indices, k), lane(value, k)
+                )
+
+    def _port(self, node: Node, position: Position) -> Port:
+        reach = bounds(position, self._scope.spans)
+        port = self._program.port(self._scope.memory.buffers[node], node.dtype, reach)
+        distinct = math.prod(digit.extent for digit, _ in position.terms)
+        port.reach(reach, position, min(distinct, self._scope.elements))
+        return port
+
+    def _motion(self, position: Position) -> Motion | None:
+        return _STILL if self._moving is None else motion(position, self._moving)
+
+    def _by_lane(self, node: Node, position: Position, *, computes: bool) -> Expr:
+        """Four scalars, for where neighbours have nothing in common."""
+        lanes = [
+            evaluator.compute(node, position) if computes else evaluator.value(node, position)
+            for evaluator in self._each_lane()
+        ]
+        return self._block.let(vector(lanes))
+
+    def _each_lane(self) -> list["Evaluator"]:
+        assert self._moving is not None
+        if not self._lanes:
+            counters = self._indexer.counters
+            for k in range(4):
+                moved = {**counters, self._moving: counters[self._moving] + k}
+                self._lanes.append(Evaluator(self._scope, self._block, moved))
+        for k, evaluator in enumerate(self._lanes):
+            evaluator.known = {node: lane(value, k) for node, value in self.known.items()}
+        return self._lanes

@@ -1,0 +1,128 @@
+"""One launch while it is being written: its WGSL, its parameters and its buffers."""
+
+import functools
+import math
+import struct
+from collections import Counter
+from typing import Final, TypeAlias
+
+from hesper_typed.lowering.codegen.buffer_access import Port
+from hesper_typed.lowering.ir.layout import GRANULE, element_bytes
+from hesper_typed.lowering.ir.plan import Binding, Buffer, Cost, Launch, LimitError
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.wgsl.expression import Expr, name
+from hesper_typed.wgsl.statements import Shader
+from hesper_typed.wgsl.types import Type
+
+Grid: TypeAlias = tuple[int, int, int]
+
+_OVERFLOW: Final = float.fromhex("0x1.ffffffp127")
+"""The least number that rounds to infinity."""
+
+
+def spread(count: int, target: Target) -> Grid:
+    """A grid of at least `count` workgroups, of which the kernel must idle the surplus."""
+    grid = []
+    for _ in range(3):
+        rest = -(-count // target.max_workgroups)
+        grid.append(-(-count // rest))
+        count = rest
+    if count > 1:
+        raise LimitError("a kernel needs more workgroups than the device can launch")
+    return grid[0], grid[1], grid[2]
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared(text: str) -> str:
+    """An earlier equal string, since remembered launches mostly differ only in parameters."""
+    return text
+
+
+class Program:
+    """Gathers what a kernel uses. In WGSL, its parameters are the fields of `p`."""
+
+    def __init__(self, name: str, target: Target) -> None:
+        self.name = name
+        self.target = target
+        self.shader = Shader()
+        self.flops = 0
+        self._fields: dict[str, tuple[Type, bytes]] = {}
+        self._ports: dict[tuple[Buffer, DType, int], Port] = {}
+        self._numbers: Counter[str] = Counter()
+
+    def fresh_name(self, hint: str) -> str:
+        self._numbers[hint] += 1
+        return f"{hint}_{self._numbers[hint] - 1}"
+
+    def define(self, field: str, value: float, dtype: DType = DType.uint32) -> Expr:
+        """The parameter `p.field`. A negative `uint32` wraps, as sums of positions do."""
+        if dtype is DType.float32:
+            if abs(value) >= _OVERFLOW:
+                value = math.copysign(math.inf, value)
+            data = struct.pack("<f", value)
+        elif not -(1 << 31) <= value < 1 << 32:
+            raise LimitError(
+                f"{self.name} has to count to {value:,}, and a kernel counts in 32 bits"
+            )
+        else:
+            data = (int(value) & 0xFFFFFFFF).to_bytes(4, "little")
+        self._fields[field] = Type(dtype), data
+        return name(f"p.{field}", Type(dtype))
+
+    def parameter(self, hint: str, value: float, dtype: DType = DType.uint32) -> Expr:
+        """A new parameter. Equal values never share one: the source would then depend on them."""
+        return self.define(self.fresh_name(hint), value, dtype)
+
+    def port(self, buffer: Buffer, dtype: DType, reach: tuple[int, int] | None = None) -> Port:
+        """The buffer's port. Reads that `reach` far apart in a huge one each get their own."""
+        region = 0
+        if (
+            reach
+            and buffer.nbytes > self.target.max_binding_bytes * self.target.max_storage_buffers
+        ):
+            region = reach[0] * element_bytes(dtype) // self.target.max_binding_bytes
+        key = buffer, dtype, region
+        if key not in self._ports:
+            self._ports[key] = Port(f"b{len(self._ports)}", buffer, dtype, self.target)
+        return self._ports[key]
+
+    @property
+    def paged_bytes(self) -> int:
+        """The size of the windows that one binding cannot cover."""
+        sizes = (len(port.window) for port in self._ports.values() if port.is_windowed)
+        return sum(size for size in sizes if size > self.target.max_binding_bytes)
+
+    @property
+    def has_too_many_bindings(self) -> bool:
+        count = sum(len(port.bindings()) for port in self._ports.values())
+        return count > self.target.max_storage_buffers
+
+    def launch(self, workgroups: Grid, elements: int, accumulator: DType | None = None) -> Launch:
+        bindings: list[Binding] = []
+        declarations: list[str] = []
+        for port in self._ports.values():
+            pages = port.bindings()
+            if port.is_windowed:
+                self.define(f"{port.name}_window", pages[0].offset // element_bytes(port.dtype))
+            declarations += port.declarations(len(bindings) + 1, len(pages))
+            bindings += pages
+        if len(bindings) > self.target.max_storage_buffers:
+            raise LimitError(
+                f"{self.name} needs {len(bindings)} bindings of up to "
+                f"{self.target.max_binding_bytes:,} bytes, "
+                f"and the device allows {self.target.max_storage_buffers}"
+            )
+        if not self._fields:
+            self.define("unused", 0)
+        fields = "".join(f"    {field}: {type},\n" for field, (type, _) in self._fields.items())
+        header = (
+            f"struct Parameters {{\n{fields}}}\n@group(0) @binding(0) var<uniform> p: Parameters;"
+        )
+        # Ports may each declare the same helper.
+        wgsl = _shared("\n".join((header, *dict.fromkeys(declarations), "", self.shader.source())))
+        data = b"".join(data for _, data in self._fields.values())
+        data += bytes(-len(data) % GRANULE)
+        traffic = sum(port.traffic for port in self._ports.values())
+        cost = Cost(elements, self.flops, traffic, accumulator)
+        return Launch(self.name, wgsl, data, tuple(bindings), workgroups, cost)

@@ -1,0 +1,238 @@
+"""The generated row kernel: reductions along the same axes, with what feeds and follows them.
+
+It passes over each row once for every reduction that waits for another, and once more if it
+stores elements that need the last. In the `serial` variant, which lavapipe wants, one invocation
+takes a row. In the `workgroup` and `subgroup` variants, which GPUs want, several share one.
+"""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Final
+
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node
+from hesper_typed.lowering.codegen.accumulators import Accumulator, State
+from hesper_typed.lowering.codegen.elementwise import entry_point, stage_flops
+from hesper_typed.lowering.codegen.emitter import Evaluator, Memory, Scope
+from hesper_typed.lowering.codegen.kernel_builder import Program, spread
+from hesper_typed.lowering.codegen.naming import kernel_name
+from hesper_typed.lowering.codegen.reduction_layout import RowLayout
+from hesper_typed.lowering.codegen.split_launches import pieces
+from hesper_typed.lowering.codegen.templates import render
+from hesper_typed.lowering.ir.plan import Launch
+from hesper_typed.lowering.ir.primitives import PartialReduce
+from hesper_typed.lowering.ir.stages import Group, Kind, Stage
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.wgsl.expression import Expr, call, lane, literal, name, vector, where
+from hesper_typed.wgsl.types import U32
+
+_BLOCK: Final = 64
+"""A long sum goes by blocks of so many terms, to lose less to rounding."""
+
+
+def lower_rows(group: Group, memory: Memory, target: Target) -> list[Launch]:
+    assert group.rows is not None
+    layout = RowLayout(group.rows, target)
+    reductions = [stage for stage in group.stages if stage.kind is Kind.REDUCE]
+    flops = stage_flops(group.stages) + len(reductions) * group.size
+    stored = (stage.node for stage in group.stages if stage.node in memory.buffers)
+    elements = min(max(node.size for node in stored), group.size)
+    accumulator = _accumulator(reductions[0]).dtype
+    tasks = layout.task.extent
+
+    def write(span: range) -> Program:
+        program = Program(kernel_name(group.stages), target)
+        program.flops = flops * len(span) // tasks
+        scope = Scope(program, memory, group.size * len(span) // tasks, layout.spans(span))
+        _RowKernel(group, layout, scope, span).write()
+        return program
+
+    return [
+        program.launch(
+            spread(-(-len(span) // layout.tasks_per_workgroup), target),
+            elements * len(span) // tasks,
+            accumulator,
+        )
+        for span, program in pieces(write, tasks, layout.tasks_at_once)
+    ]
+
+
+def _accumulator(stage: Stage) -> Accumulator:
+    assert isinstance(stage.node.op, p.Reduce | PartialReduce)
+    return Accumulator(stage.node.op.reduction, stage.source.dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class _Total:
+    """A reduction under way."""
+
+    stage: Stage
+    accumulator: Accumulator
+    state: State
+
+
+class _RowKernel:
+    def __init__(self, group: Group, layout: RowLayout, scope: Scope, span: range) -> None:
+        self._stages = group.stages
+        self._layout = layout
+        self._scope = scope
+        self._program = program = scope.program
+        builtins = ("subgroup_invocation_id", "subgroup_size") if layout.uses_subgroups else ()
+        self._block, workgroup, local = entry_point(program, layout.workgroup_size, *builtins)
+        self._local = local
+        if layout.uses_subgroups:
+            program.shader.declare(render("subgroup_survey", SIZE=layout.workgroup_size))
+            self._block.line("survey_subgroups({}, subgroup_invocation_id, subgroup_size);", local)
+        first, end = program.define("first", span.start), program.define("end", span.stop)
+        if layout.is_serial:
+            place = (workgroup * layout.workgroup_size + local) * layout.tasks_at_once
+            self._task = self._block.let(first + place, "task")
+            with self._block.if_(self._task >= end):
+                self._block.return_()
+        else:
+            self._share_rows(first, end, workgroup, local)
+        self._columns = self._column_range()
+        moving = layout.task if layout.tasks_at_once > 1 else None
+        self._per_row = Evaluator(scope, self._block, {layout.task: self._task}, moving)
+        self._joins: set[str] = set()
+
+    def _share_rows(self, first: Expr, end: Expr, workgroup: Expr, local: Expr) -> None:
+        """An invocation with no row must still reach the barriers, so it idles on the last one."""
+        layout, block, define = self._layout, self._block, self._program.define
+        sharers, spacing = define("sharers", layout.sharers), define("spacing", layout.spacing)
+        self._sharer = block.let(local // spacing % sharers, "sharer")
+        place = local // (spacing * sharers) * spacing + local % spacing
+        wanted = block.let(first + workgroup * (layout.workgroup_size // sharers) + place, "wanted")
+        self._is_busy = block.let(wanted < end, "is_busy")
+        self._task = block.let(call("min", U32, wanted, end - 1), "task")
+
+    def _column_range(self) -> tuple[Expr, Expr, Expr]:
+        layout, program = self._layout, self._program
+        start, stop = literal(0, U32), program.define("columns", layout.column.extent)
+        if layout.chunk is not None:
+            chunk = program.define("chunk", layout.chunk)
+            start = self._block.let(
+                self._task // program.define("rows", layout.rows) * chunk, "start"
+            )
+            stop = self._block.let(call("min", U32, start + chunk, stop), "stop")
+        step = literal(layout.columns_at_once, U32)
+        if layout.is_serial:
+            return start, stop, step
+        stop = self._block.let(where(self._is_busy, stop, 0), "stop")
+        return start + self._sharer * step, stop, name("p.sharers", U32) * step
+
+    def write(self) -> None:
+        # A stage's depth is the number of passes that must end before its inputs are known.
+        depths: dict[Node, int] = {}
+        turns: dict[int, list[Stage]] = {}
+        for stage in self._stages:
+            depth = max((depths.get(node, 0) for node, _ in stage.reads), default=0)
+            depths[stage.node] = depth + (stage.kind is Kind.REDUCE)
+            turns.setdefault(depth, []).append(stage)
+        buffers = self._scope.memory.buffers
+        for _, stages in sorted(turns.items()):
+            for stage in stages:
+                if stage.is_per_row and stage.kind is not Kind.REDUCE:
+                    self._keep_per_row(stage, self._per_row.run(stage, self._layout.result))
+            reductions = [stage for stage in stages if stage.kind is Kind.REDUCE]
+            stored = [stage for stage in stages if not stage.is_per_row and stage.node in buffers]
+            if reductions or stored:
+                self._pass(reductions, stored)
+
+    def _pass(self, reductions: list[Stage], stored: list[Stage]) -> None:
+        layout, block = self._layout, self._block
+        totals = [self._begin(stage, "total") for stage in reductions]
+        start, stop, step = self._columns
+        if layout.has_long_sums and any(total.accumulator.loses_precision for total in totals):
+            length = step * _BLOCK
+            with block.for_(start, stop, length, "block") as first:
+                parts = [self._begin(stage, "part") for stage in reductions]
+                last = block.let(call("min", U32, first + length, stop), "last")
+                with block.for_(first, last, step, "column") as column:
+                    self._visit(column, parts, stored)
+                for total, part in zip(totals, parts, strict=True):
+                    self._add(total, part.state)
+        else:
+            with block.for_(start, stop, step, "column") as column:
+                self._visit(column, totals, stored)
+        for total in totals:
+            value = block.let(self._finish(total), total.accumulator.reduction.value + "_of_row")
+            self._per_row.known[total.stage.node] = value
+            self._keep_per_row(total.stage, value)
+
+    def _begin(self, stage: Stage, hint: str) -> _Total:
+        accumulator = _accumulator(stage)
+        start = accumulator.start(self._layout.lanes)
+        return _Total(stage, accumulator, tuple(self._block.var(part, hint) for part in start))
+
+    def _visit(self, column: Expr, totals: list[_Total], stored: list[Stage]) -> None:
+        layout = self._layout
+        counters = {layout.task: self._task, layout.column: column}
+        evaluator = Evaluator(
+            self._scope, self._block, counters, layout.moving, self._per_row.known
+        )
+        for stage in self._with_inputs([*stored, *(total.stage for total in totals)]):
+            value = evaluator.run(stage, layout.element)
+            if stage in stored:
+                evaluator.keep(stage, layout.element, value)
+        if layout.columns_at_once > 1:
+            column = column + vector([literal(k, U32) for k in range(4)])
+        for total in totals:
+            value = evaluator.value(total.stage.source, layout.element)
+            self._add(total, total.accumulator.single(value, column, layout.lanes))
+
+    def _with_inputs(self, wanted: Iterable[Stage]) -> list[Stage]:
+        """The stages to run at each element so as to have those wanted."""
+        needed = {stage.node for stage in wanted}
+        chosen = []
+        for stage in reversed(self._stages):
+            if stage.node in needed and stage.node not in self._per_row.known:
+                needed.update(node for node, _ in stage.reads)
+                if not stage.is_per_row:
+                    chosen.append(stage)
+        return chosen[::-1]
+
+    def _add(self, total: _Total, state: State) -> None:
+        joined = total.accumulator.join(total.state, state)
+        if len(joined) > 1:
+            joined = tuple(map(self._block.let, joined))  # Each depends on the other's old value.
+        for variable, value in zip(total.state, joined, strict=True):
+            self._block.assign(variable, value)
+
+    def _finish(self, total: _Total) -> Expr:
+        accumulator, state = total.accumulator, total.state
+        if self._layout.columns_at_once > 1:
+            lanes = (tuple(lane(part, k) for part in state) for k in range(4))
+            state = functools.reduce(accumulator.join, lanes)
+        if not self._layout.is_serial:
+            shared = self._block.let(self._across_sharers(accumulator, vector(state)))
+            state = tuple(lane(shared, k) for k in range(len(state)))
+        return accumulator.result(state, total.stage.node.dtype)
+
+    def _across_sharers(self, accumulator: Accumulator, packed: Expr) -> Expr:
+        type = packed.type
+        title = f"{accumulator.reduction.value}_{type.scalar}"
+        shuffles = self._layout.uses_subgroups and type.dtype is not DType.bool
+        if title not in self._joins:
+            self._joins.add(title)
+            shader = self._program.shader
+            pair = shader.function(f"fn {title}_of_pair(a: {type}, b: {type}) -> {type}")
+            a, b = (tuple(lane(name(x, type), k) for k in range(type.lanes)) for x in "ab")
+            pair.return_(vector(accumulator.join(a, b)))
+            size = self._layout.workgroup_size
+            shader.declare(
+                render("reduce", NAME=title, TYPE=str(type), SIZE=size, SUBGROUPS=shuffles)
+            )
+        width = [name("subgroup_size", U32)] if shuffles else []
+        return call(f"{title}_of_sharers", type, packed, self._local, self._sharer, *width)
+
+    def _keep_per_row(self, stage: Stage, value: Expr) -> None:
+        if self._layout.is_serial:
+            self._per_row.keep(stage, self._layout.result, value)
+        elif stage.node in self._scope.memory.buffers:
+            with self._block.if_(self._is_busy & (self._sharer == 0)):
+                counters = {self._layout.task: self._task}
+                within = Evaluator(self._scope, self._block, counters, None, self._per_row.known)
+                within.keep(stage, self._layout.result, value)

@@ -1,0 +1,61 @@
+"""The WGSL and the cost of the graph's functions of scalars.
+
+A `float16` is held in an `f32` and rounded after each step, which is how NumPy computes it, and
+which needs no feature of the adapter.
+"""
+
+from collections.abc import Sequence
+from typing import Final
+
+from hesper_typed.graph.primitives import PREDICATES, Function
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.wgsl import numerics
+from hesper_typed.wgsl.expression import Expr
+
+_NEED_NO_ROUNDING: Final = PREDICATES | {
+    Function.NEGATIVE,
+    Function.ABS,
+    Function.SIGN,
+    Function.FLOOR,
+    Function.CEIL,
+    Function.RINT,
+    Function.TRUNC,
+    Function.MAXIMUM,
+    Function.MINIMUM,
+    Function.COPYSIGN,
+    Function.WHERE,
+}
+
+_FLOPS: Final = {
+    **dict.fromkeys(("sqrt", "rsqrt"), 2),
+    **dict.fromkeys(("exp", "hypot", "floor_divide", "remainder"), 8),
+    **dict.fromkeys(("sigmoid", "expm1", "sinh", "cosh", "log", "log2", "log10", "log1p"), 12),
+    **dict.fromkeys(("tanh", "erf", "sin", "cos", "atan", "atan2", "asin", "acos"), 20),
+    **dict.fromkeys(("tan", "pow", "asinh", "acosh", "atanh", "logaddexp"), 30),
+}
+
+
+def apply(function: Function, dtype: DType, *operands: Expr) -> Expr:
+    """`function` of operands with equal lanes, the last of which stands for a `dtype`."""
+    if dtype is not DType.float16 or function in _NEED_NO_ROUNDING:
+        return numerics.apply(function, *operands)
+    if function is Function.NEXTAFTER:
+        return numerics.call_library("nextafter_half", *operands)
+    return convert(numerics.apply(function, *operands), dtype)
+
+
+def convert(x: Expr, dtype: DType) -> Expr:
+    """As `astype` does."""
+    if dtype is DType.float16:
+        return numerics.call_library("round_half", numerics.convert(x, DType.float32))
+    return numerics.convert(x, dtype)
+
+
+def threefry(state: Sequence[Expr], counter: Expr) -> Expr:
+    """The elements of `RandomBits` at the positions `counter`."""
+    return numerics.call_library("threefry", state[0], state[1] ^ state[3], counter, state[2])
+
+
+def flops(function: Function) -> int:
+    """A nominal count: 1 for what a device does in an instruction, more for a series."""
+    return _FLOPS.get(function, 1)

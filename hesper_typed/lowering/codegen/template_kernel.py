@@ -1,0 +1,209 @@
+"""What a hand-tuned kernel is written against.
+
+A primitive gets a kernel by `@lowers`, and is turned into other primitives by `@rewrites`. The
+module that does either is imported by `lowering.ops`.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from typing import Final, NamedTuple, TypeAlias
+
+from hesper_typed.graph.build import Ints
+from hesper_typed.graph.node import Node
+from hesper_typed.graph.primitives import Primitive
+from hesper_typed.lowering.codegen import scalar_ops
+from hesper_typed.lowering.codegen.buffer_access import computed_type
+from hesper_typed.lowering.codegen.elementwise import copy, stage_flops
+from hesper_typed.lowering.codegen.emitter import Evaluator, Memory, Scope
+from hesper_typed.lowering.codegen.kernel_builder import Grid, Program, spread
+from hesper_typed.lowering.codegen.naming import kernel_name
+from hesper_typed.lowering.codegen.templates import render
+from hesper_typed.lowering.ir.index_algebra import Counter
+from hesper_typed.lowering.ir.plan import Launch
+from hesper_typed.lowering.ir.stages import FLAT, Group, each_of
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ir.views import View
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.wgsl.expression import name
+from hesper_typed.wgsl.types import U32
+
+_WORKGROUP: Final = 64
+
+Rewrite: TypeAlias = Callable[[Node, Target], Node | None]
+Lowering: TypeAlias = Callable[["Job"], None]
+
+
+class Registration(NamedTuple):
+    lower: Lowering
+    has_epilogue: bool
+    updates_first: bool
+
+
+REWRITES: Final[defaultdict[type[Primitive], list[Rewrite]]] = defaultdict(list)
+LOWERINGS: Final[dict[type[Primitive], Registration]] = {}
+
+
+def rewrites(primitive: type[Primitive]) -> Callable[[Rewrite], Rewrite]:
+    """Registers a function that gives an equal node to use instead, or None to decline.
+
+    The first to accept wins, and the new nodes are rewritten in their turn. It sees no empty
+    results, and its operands have been rewritten.
+    """
+
+    def register(rewrite: Rewrite) -> Rewrite:
+        REWRITES[primitive].append(rewrite)
+        return rewrite
+
+    return register
+
+
+def lowers(
+    primitive: type[Primitive], *, has_epilogue: bool = True, updates_first: bool = False
+) -> Callable[[Lowering], Lowering]:
+    """Registers the function that writes a primitive's launches.
+
+    With an epilogue it stores through `Kernel.result`, and otherwise into `Job.output`. If it
+    `updates_first`, that output starts out as the first operand. The launches are remembered, so
+    they may depend only on the primitive, shapes, dtypes, the operands' views and the target.
+    """
+
+    def register(lowering: Lowering) -> Lowering:
+        LOWERINGS[primitive] = Registration(lowering, has_epilogue, updates_first)
+        return lowering
+
+    return register
+
+
+class Job:
+    """One node to compute, in any number of launches."""
+
+    def __init__(self, group: Group, memory: Memory, target: Target) -> None:
+        stage = group.stages[0]
+        self.node = stage.node
+        self.target = target
+        self.operands = tuple(
+            View(memory.buffers[source], view.dtype, view.shape, view.strides, view.offset)
+            for source, view in stage.operands
+        )
+        self.launches: list[Launch] = []
+        self.group = group
+        self.memory = memory
+
+    @property
+    def output(self) -> View:
+        """The result's buffer, for a primitive that has no epilogue."""
+        return View.contiguous(self.node.shape, self.node.dtype, self.memory.buffers[self.node])
+
+    def scratch(self, shape: Ints, dtype: DType) -> View:
+        """A new contiguous array, which holds anything."""
+        return View.contiguous(shape, dtype)
+
+    def copy(self, view: View) -> View:
+        """A contiguous copy."""
+        result = View.contiguous(view.shape, view.dtype)
+        self.launches += copy(view, result.buffer, self.target)
+        return result
+
+    def kernel(self, name: str) -> "Kernel":
+        return Kernel(self, name)
+
+
+class Kernel:
+    """Declares what a template calls, and launches it. `float16` comes and goes as `f32`."""
+
+    def __init__(self, job: Job, name: str) -> None:
+        self.program = Program(name, job.target)
+        self._job = job
+        self._elements = 0
+
+    def parameters(self, **values: float) -> None:
+        """Defines `p.NAME`: an `f32` for a `float`, and otherwise a `u32`, which may wrap."""
+        for field, value in values.items():
+            dtype = DType.float32 if isinstance(value, float) else DType.uint32
+            self.program.define(field, value, dtype)
+
+    def read(self, name: str, view: View, *, vectors: bool = False) -> None:
+        """Defines `load_NAME(i)`, and with `vectors` also `load4_NAME(i / 4)`.
+
+        `i` is a position in the view's buffer, offset included. What is loaded from outside the
+        view's bounds may be anything.
+        """
+        for kind, lanes in (("load", 1), ("load4", 4))[: 1 + vectors]:
+            type = computed_type(view.dtype, lanes)
+            self.program.shader.declare(
+                f"fn {kind}_{name}(i: u32) -> {type} {{ return {self._accessor(view, kind)}(i); }}"
+            )
+
+    def write(self, name: str, view: View, *, vectors: bool = False) -> None:
+        """Defines `store_NAME(i, value)`, or with `vectors` only `store4_NAME(i / 4, value)`."""
+        kind, type = "store4" if vectors else "store", computed_type(view.dtype, 1 + 3 * vectors)
+        self.program.shader.declare(
+            f"fn {kind}_{name}(i: u32, v: {type}) {{ {self._accessor(view, kind)}(i, v); }}"
+        )
+        self._elements = max(self._elements, view.size)
+
+    def update(self, name: str, view: View, elements: int, *, vectors: bool = False) -> None:
+        """`read` and `write`, for a kernel that touches no more than `elements` of the view."""
+        self.read(name, view, vectors=vectors)
+        self.write(name, view, vectors=vectors)
+        self._elements = min(elements, view.size)
+        self.program.port(view.buffer, view.dtype).reach(view.bounds, view, self._elements)
+
+    def result(self, *, vectors: bool = False, span: range | None = None) -> None:
+        """Defines `store(i, value)`, or with `vectors` only `store4(i / 4, value)`.
+
+        They run the fused epilogue, so each call is a copy of its code. `i` is the row-major
+        position in the whole result, of which this launch stores only `span`.
+        """
+        group = self._job.group
+        first, *epilogue = group.stages
+        counter, position = Counter(FLAT, group.size), each_of(group.size)
+        self._elements = len(span) if span else group.size
+        scope = Scope(
+            self.program, self._job.memory, self._elements, {counter: span} if span else {}
+        )
+        type = computed_type(first.node.dtype, 4 if vectors else 1)
+        block = self.program.shader.function(
+            f"fn store{'4' if vectors else ''}(index: u32, value: {type})"
+        )
+        index, value = name("index", U32), name("value", type)
+        if vectors:
+            index = block.let(index * 4, FLAT)
+        if first.node.dtype is DType.float16:
+            value = block.let(scalar_ops.convert(value, DType.float16))
+        evaluator = Evaluator(
+            scope, block, {counter: index}, counter if vectors else None, {first.node: value}
+        )
+        evaluator.keep(first, position, value)
+        for stage in epilogue:
+            evaluator.keep(stage, position, evaluator.run(stage, position))
+        self.program.name = kernel_name(epilogue, self.program.name)
+        self.program.flops += stage_flops(epilogue) * self._elements // group.size
+
+    def launch(
+        self, source: str, workgroups: Grid, *, flops: int = 0, accumulator: DType | None = None
+    ) -> None:
+        """Adds the launch to the job. `source` has the entry point `main`."""
+        self.program.shader.declare(source)
+        self.program.flops += flops
+        self._job.launches.append(self.program.launch(workgroups, self._elements, accumulator))
+
+    def launch_tasks(
+        self,
+        template: str,
+        tasks: int,
+        *,
+        flops: int = 0,
+        accumulator: DType | None = None,
+        **constants: Hashable,
+    ) -> None:
+        """Launches a template that ends with `#include invocation`, calling `run` for each task."""
+        self.parameters(tasks=tasks)
+        source = render(template, WORKGROUP=_WORKGROUP, **constants)
+        workgroups = spread(-(-tasks // _WORKGROUP), self._job.target)
+        self.launch(source, workgroups, flops=flops, accumulator=accumulator)
+
+    def _accessor(self, view: View, kind: str) -> str:
+        port = self.program.port(view.buffer, view.dtype)
+        port.reach(view.bounds, view, view.distinct)
+        return port.accessor(kind)

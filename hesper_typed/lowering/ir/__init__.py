@@ -1,0 +1,1 @@
+"""Lowering's intermediate representation, and the target that it is lowered for."""

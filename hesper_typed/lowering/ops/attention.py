@@ -1,0 +1,186 @@
+"""Attention in memory that is linear in the sequence: flash for many queries, spans for a few."""
+
+import math
+from collections.abc import Hashable
+from typing import Final
+
+from hesper_typed.graph.composites import decompose
+from hesper_typed.graph.node import Node
+from hesper_typed.graph.primitives import Attention
+from hesper_typed.lowering.codegen.kernel_builder import spread
+from hesper_typed.lowering.codegen.template_kernel import Job, Kernel, lowers, rewrites
+from hesper_typed.lowering.codegen.templates import render
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ops.oversized import in_halves
+from hesper_typed.lowering.ops.variants import ATTENTION, Decode, Flash
+from hesper_typed.shapes.dtypes import DType
+
+_WIDEST_HEAD: Final = 512
+"""A flash kernel keeps a whole query in registers."""
+_MOST_PASSES: Final = 60_000
+"""Mesa 22 ends an invocation's loops after 65,535 passes in all."""
+_MOST_KEYS: Final = _MOST_PASSES * min(v.span for v in ATTENTION.variants if isinstance(v, Decode))
+"""The merge takes a pass for each span."""
+_LONG_WORK: Final = 1 << 25
+"""Below so many multiplications, a large tile takes longer to compile than it saves (lavapipe)."""
+_FEW_QUERIES: Final = 1024
+_MANY_KEYS: Final = 512
+"""Flash has an invocation for each query, so few queries of many keys would leave a GPU idle."""
+
+
+@rewrites(Attention)
+def _decompose_the_largest(node: Node, target: Target) -> Node | None:
+    widest = max(node.inputs[0].shape[-1], node.shape[-1])
+    keys = node.inputs[1].shape[2]
+    return decompose(node) if widest > _WIDEST_HEAD or keys > _MOST_KEYS else None
+
+
+rewrites(Attention)(in_halves)
+
+
+@lowers(Attention)
+def _lower(job: Job) -> None:
+    variant = ATTENTION.choose(_problem(job), job.target)
+    if isinstance(variant, Flash) and job.target.is_cpu and _passes(job, variant) > _MOST_PASSES:
+        variant = next(v for v in ATTENTION.variants if isinstance(v, Decode))
+    if isinstance(variant, Flash):
+        _flash(job, variant)
+    else:
+        assert isinstance(variant, Decode)
+        _decode(job, variant)
+
+
+def _problem(job: Job) -> str:
+    rows, queries, keys = _rows(job), math.prod(job.node.shape[:3]), job.operands[1].shape[2]
+    if job.target.is_cpu:
+        is_decoding = rows < 3
+    else:
+        is_decoding = rows < 32 or (queries < _FEW_QUERIES and keys > _MANY_KEYS)
+    if is_decoding:
+        return "decode"
+    return "long" if rows >= 32 and _work(job) >= _LONG_WORK else "short"
+
+
+def _passes(job: Job, variant: Flash) -> int:
+    """At most how many times an invocation goes round its loops."""
+    keys = job.operands[1].shape[2]
+    # Staging the widest heads takes up to three passes for each key.
+    return 4 * keys if variant.sharing == "memory" else keys // variant.keys
+
+
+def _flash(job: Job, variant: Flash) -> None:
+    batch, key_heads, _, value_size = job.operands[2].shape
+    # Heads are padded to 16, so that a few kernels serve all their sizes.
+    key_runs = -(-job.operands[0].shape[3] // 16) * 4
+    value_runs = -(-min(value_size, variant.values) // 16) * 4
+    # The tiles are for heads of 64, and shrink so as to keep their registers and workgroup memory.
+    runs = key_runs + value_runs
+    own_queries = max(variant.queries * 32 // max(runs, 32), 1)
+    step = min(variant.keys, job.target.max_workgroup_bytes // (16 * runs))
+    row_tiles = -(-_rows(job) // (own_queries * variant.lanes))
+    value_tiles = -(-value_size // (4 * value_runs))
+    groups = batch * key_heads * row_tiles * value_tiles
+
+    kernel = job.kernel(f"attention_{variant.name}")
+    kernel.parameters(groups=groups, rows=_rows(job), row_tiles=row_tiles, value_tiles=value_tiles)
+    source = render(
+        "attention_flash",
+        LANES=variant.lanes,
+        SHARING=variant.sharing,
+        CAUSAL=_attention(job).causal,
+        QUERIES=own_queries,
+        KEYS=step,
+        KEY_RUNS=key_runs,
+        VALUE_RUNS=value_runs,
+        STORES_VECTORS=_bind_result(job, kernel),
+        **_bind_operands(job, kernel),
+    )
+    _launch(job, kernel, source, groups)
+
+
+def _decode(job: Job, variant: Decode) -> None:
+    rows, runs = math.prod(job.node.shape[:3]), -(-job.node.shape[3] // 4)
+    spans = -(-job.operands[1].shape[2] // variant.span)
+    kernel = job.kernel(f"attention_{variant.name}")
+    kernel.parameters(groups=rows * spans, spans=spans, value_runs=runs)
+    partial = job.scratch((rows, spans, 4 + 4 * runs), DType.float32) if spans > 1 else None
+    if partial:
+        kernel.write("partial", partial, vectors=True)
+    source = render(
+        "attention_decode",
+        LANES=variant.lanes,
+        KEY_LANES=variant.key_lanes,
+        SPAN=variant.span,
+        KEYS=variant.keys,
+        SPLITS=partial is not None,
+        STORES_VECTORS=not partial and _bind_result(job, kernel),
+        **_bind_operands(job, kernel),
+    )
+    _launch(job, kernel, source, rows * spans)
+    if partial:
+        kernel = job.kernel("attention_merge")
+        kernel.read("partial", partial, vectors=True)
+        kernel.parameters(spans=spans, value_runs=runs)
+        kernel.launch_tasks(
+            "attention_merge",
+            rows * runs,
+            flops=3 * partial.size,
+            accumulator=DType.float32,
+            STORES_VECTORS=_bind_result(job, kernel),
+        )
+
+
+def _attention(job: Job) -> Attention:
+    assert isinstance(job.node.op, Attention)
+    return job.node.op
+
+
+def _rows(job: Job) -> int:
+    """How many queries share each key."""
+    q, k = job.operands[:2]
+    return q.shape[1] // k.shape[1] * q.shape[2]
+
+
+def _work(job: Job) -> int:
+    """The multiplications, with no key masked."""
+    q, k, v = job.operands[:3]
+    return math.prod(q.shape[:3]) * k.shape[2] * (k.shape[3] + v.shape[3])
+
+
+def _bind_operands(job: Job, kernel: Kernel) -> dict[str, Hashable]:
+    """Gives `kernel` what `attention.wgsl` reads, and returns that template's constants."""
+    op = _attention(job)
+    q, k, v, *mask = job.operands
+    (_, heads, queries, key_size), keys = q.shape, k.shape[2]
+    kernel.parameters(
+        heads=heads,
+        group=heads // k.shape[1],
+        queries=queries,
+        keys=keys,
+        key_size=key_size,
+        value_size=v.shape[3],
+        lead=keys - queries if op.causal else keys,
+        scale=op.scale * math.log2(math.e),
+    )
+    constants: dict[str, Hashable] = {"MASKED": bool(mask)}
+    for name, view in zip(("query", "key", "value", "mask"), job.operands, strict=False):
+        vectors = name != "mask" and view.is_aligned(3)
+        constants[f"{name.upper()}_VECTORS"] = vectors
+        kernel.read(name, view, vectors=vectors)
+        strides = zip(("batch", "head", "row", "item"), view.strides, strict=True)
+        kernel.parameters(**{f"{name}_{axis}_stride": stride for axis, stride in strides})
+        kernel.parameters(**{f"{name}_offset": view.offset})
+    return constants
+
+
+def _bind_result(job: Job, kernel: Kernel) -> bool:
+    """Makes `kernel` store the result, and returns whether it does so in vectors."""
+    value_size = job.node.shape[3]
+    kernel.parameters(value_size=value_size)
+    kernel.result(vectors=value_size % 4 == 0)
+    return value_size % 4 == 0
+
+
+def _launch(job: Job, kernel: Kernel, source: str, groups: int) -> None:
+    flops = 2 * _work(job)
+    kernel.launch(source, spread(groups, job.target), flops=flops, accumulator=DType.float32)

@@ -1,0 +1,180 @@
+"""Launches a batch of matrix products: picks the tiling, and ties operands and result to it."""
+
+from dataclasses import dataclass, replace
+from typing import Final
+
+from hesper_typed.lowering.codegen.buffer_access import computed_type
+from hesper_typed.lowering.codegen.kernel_builder import spread
+from hesper_typed.lowering.codegen.template_kernel import Job, Kernel
+from hesper_typed.lowering.codegen.templates import render
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ops.gemm_operands import Operand
+from hesper_typed.lowering.ops.variants import MATMUL, MATVEC, PackedTiling, Tiling
+
+# In multiplications. Below the first, one plain kernel serves every shape and layout, and below the
+# second, a large tile takes longer to compile than it saves (lavapipe, Mesa 22 and 26).
+_MEDIUM_WORK: Final = 1 << 18
+_LARGE_WORK: Final = 1 << 25
+_MOSTLY_PADDING: Final = 64 * 64 // 8
+"""A matrix of so few outputs fills at most an eighth of a GPU's smallest shared tile."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the elements of a product lie in the row-major result."""
+
+    batch_stride: int
+    row_stride: int
+    column_stride: int = 1
+    fold: tuple[int, int] | None = None
+    """If the columns lie in separate runs, the length of a run and the stride between runs."""
+
+    @property
+    def has_whole_vectors(self) -> bool:
+        """A row, or with `fold` one run of it, is as long as the stride between rows."""
+        return self.column_stride == 1 and self.row_stride % 4 == 0
+
+
+@dataclass(frozen=True)
+class Product:
+    """`batches` products over `depth`, of which each `part_depth` is summed into its own result."""
+
+    left: Operand
+    right: Operand
+    batches: int
+    depth: int
+    part_depth: int
+    placement: Placement
+
+    @property
+    def outputs(self) -> int:
+        return self.batches * self.left.lines * self.right.lines
+
+    @property
+    def work(self) -> int:
+        return self.outputs * self.depth
+
+    def transposed(self) -> "Product":
+        """The same result, from the operands in the other order."""
+        old = self.placement
+        placement = replace(old, row_stride=old.column_stride, column_stride=old.row_stride)
+        return replace(self, left=self.right, right=self.left, placement=placement)
+
+
+def launch_product(job: Job, product: Product, prefix: str = "") -> None:
+    """Computes the job's result, with the tiling that suits the product's shape."""
+    rows, columns = product.left.lines, product.right.lines
+    if columns < rows and product.placement.fold is None and _is_thin(product, columns, job.target):
+        product = product.transposed()
+    family, tiling = _tiling(product, job.target)
+    launch_tiled(job, product, prefix + family, tiling)
+
+
+def launch_tiled(job: Job, product: Product, name: str, tiling: Tiling) -> None:
+    for first, right in product.right.pieces(job.target):
+        _launch(job, f"{name}_{tiling.name}", tiling, product, first, right)
+
+
+def _is_thin(product: Product, lines: int, target: Target) -> bool:
+    """Whether an operand of so few lines should be kept in registers while the other streams by."""
+    others = product.left.lines * product.right.lines // lines
+    if lines == 1:
+        return others >= 16 or product.batches < 256
+    return lines <= (16 if target.is_cpu else 8) and others >= 32 and product.work >= _MEDIUM_WORK
+
+
+def _tiling(product: Product, target: Target) -> tuple[str, Tiling]:
+    rows, columns = product.left.lines, product.right.lines
+    if _is_thin(product, rows, target):
+        layout = "dots" if product.right.is_along_depth else "sums"
+        is_shallow = product.depth <= 32 and product.work >= _MEDIUM_WORK
+        tiling = MATVEC.choose("shallow" if is_shallow else layout, target)
+        return MATVEC.name, _for_rows(tiling, rows)
+    if product.work < _MEDIUM_WORK or min(rows, columns) <= 8:
+        size = "small"
+    elif target.is_cpu:
+        wastes_columns = -columns % 64 >= max(32, columns // 8)
+        size = "medium" if product.work < _LARGE_WORK or wastes_columns else "large"
+    elif rows * columns <= _MOSTLY_PADDING:
+        size = "small"
+    else:
+        # A GPU needs a few workgroups for each of its cores before a larger tile pays.
+        size = "large" if product.outputs >= 1 << 21 and min(rows, columns) >= 128 else "medium"
+    return MATMUL.name, MATMUL.choose(size, target)
+
+
+def _for_rows(tiling: Tiling, rows: int) -> Tiling:
+    """Fits a matvec's tile to a power of two of rows. More rows leave fewer spare registers."""
+    rows = min(tiling.rows, 1 << (rows - 1).bit_length())
+    runs, depths = min(tiling.runs, 32 // rows), min(tiling.depths, max(64 // rows, 8))
+    return replace(tiling, rows=rows, runs=runs, depths=depths)
+
+
+def _launch(
+    job: Job, name: str, tiling: Tiling, product: Product, first_column: int, right: Operand
+) -> None:
+    left, kernel = product.left, job.kernel(name)
+    tile_rows, tile_columns = tiling.tile_shape
+    row_tiles, column_tiles = -(-left.lines // tile_rows), -(-right.lines // tile_columns)
+    tiles = -(-product.depth // product.part_depth) * product.batches * row_tiles * column_tiles
+    kernel.parameters(
+        batches=product.batches,
+        rows=left.lines,
+        columns=right.lines,
+        depth=product.depth,
+        part_depth=product.part_depth,
+        groups=tiling.workgroups(tiles),
+        tiles=tiles,
+        row_tiles=row_tiles,
+        column_tiles=column_tiles,
+    )
+    # A small product uses scalars, so that a growing length does not keep changing its source.
+    is_large, is_matvec = product.work >= _MEDIUM_WORK, tiling.template == "matvec"
+    stores_vectors = is_large and not is_matvec and product.placement.has_whole_vectors
+    _bind_result(
+        job, kernel, product, range(first_column, first_column + right.lines), stores_vectors
+    )
+    accumulator = computed_type(job.node.dtype)
+    body = render(
+        tiling.template,
+        SCALAR=str(accumulator),
+        LANES=tiling.lanes,
+        DEPTH_LANES=tiling.depth_lanes,
+        ROWS=tiling.rows,
+        RUNS=tiling.runs,
+        DEPTHS=tiling.depths,
+        PACKED_STEP=tiling.step if isinstance(tiling, PackedTiling) else 0,
+        TILE_ROWS=tile_rows,
+        TILE_COLUMNS=tile_columns,
+        SHARING=tiling.sharing,
+        LEFT_ALONG_DEPTH=tiling.sharing == "memory" and left.is_along_depth,
+        RIGHT_ALONG_DEPTH=tiling.sharing == "memory" and right.is_along_depth,
+        FOLDS_COLUMNS=product.placement.fold is not None,
+        STORES_VECTORS=stores_vectors,
+    )
+    readers = (
+        left.bind(kernel, "left", tiling.depths, may_use_vectors=is_large),
+        right.bind(kernel, "right", tiling.depths, may_use_vectors=is_large or is_matvec),
+    )
+    kernel.launch(
+        "\n".join((body, *readers)),
+        spread(tiling.workgroups(tiles), job.target),
+        flops=2 * product.batches * left.lines * right.lines * product.depth,
+        accumulator=accumulator.dtype,
+    )
+
+
+def _bind_result(job: Job, kernel: Kernel, product: Product, columns: range, vectors: bool) -> None:
+    placement = product.placement
+    start = columns.start * placement.column_stride
+    stop = job.node.size - (product.right.lines - columns.stop) * placement.column_stride
+    kernel.result(vectors=vectors, span=range(start, stop))
+    kernel.parameters(
+        result_offset=start,
+        result_part_stride=product.outputs,
+        result_batch_stride=placement.batch_stride,
+        result_row_stride=placement.row_stride,
+        result_column_stride=placement.column_stride,
+    )
+    if placement.fold:
+        kernel.parameters(fold_columns=placement.fold[0], fold_stride=placement.fold[1])

@@ -1,0 +1,235 @@
+"""The table that chooses a hand-tuned kernel's variant.
+
+Each kernel serves a few classes of problem, such as `matmul.large`. `Target.variants` may name a
+class, as `hesper tune` does, or a whole kernel, as the tests do.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Final, Generic, Literal, TypeVar
+
+from hesper_typed.lowering.ir.target import Target
+
+Sharing = Literal["", "memory", "subgroup", "shuffle"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    """One way to run a kernel."""
+
+    name: str
+    lanes: int
+    """The invocations in a workgroup."""
+    sharing: Sharing = ""
+    """How they pass values: through workgroup memory, within subgroups, or within the only one."""
+
+    def runs_on(self, target: Target) -> bool:
+        if self.sharing == "shuffle" and target.simd_lanes < self.lanes:
+            return False
+        if self.sharing in ("shuffle", "subgroup") and not target.has_subgroups:
+            return False
+        return self.lanes <= target.max_workgroup_invocations
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiling(Variant):
+    """A product in which an invocation sums `rows` by `runs` of four columns."""
+
+    template: str
+    rows: int
+    runs: int
+    row_lanes: int = 1
+    column_lanes: int = 1
+    """With `row_lanes`, how the invocations that work on one tile are laid over it."""
+    depth_lanes: int = 1
+    depths: int = 4
+    """The depths in a block that an invocation loads."""
+
+    @property
+    def tile_shape(self) -> tuple[int, int]:
+        return self.rows * self.row_lanes, 4 * self.runs * self.column_lanes
+
+    def workgroups(self, tiles: int) -> int:
+        return -(-tiles * self.row_lanes * self.column_lanes * self.depth_lanes // self.lanes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackedTiling(Tiling):
+    """A matvec whose step is `quantized_products.wgsl`."""
+
+    uses_integers: bool
+    """Whether the vector is rounded to Q8_1 and multiplied with `dot4I8Packed`."""
+    holds_blocks: bool
+    step: int = 0
+    """The depths in one pass of the loop, once the type of block is known."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flash(Variant):
+    """Attention in which an invocation takes `queries` past `keys` at a time."""
+
+    queries: int
+    keys: int
+    values: int = 128
+    """Wider values are divided between workgroups, each of which computes the scores again."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decode(Variant):
+    """Attention in which a workgroup takes one query past a `span` of keys."""
+
+    span: int
+    keys: int
+    """An invocation takes so many at a time, and `key_lanes` invocations share a run of values."""
+    key_lanes: int
+
+
+V = TypeVar("V", bound=Variant)
+
+
+@dataclass(frozen=True)
+class Family(Generic[V]):
+    """A kernel's variants, and for each class of problem the best that run, on a GPU and a CPU."""
+
+    name: str
+    variants: tuple[V, ...]
+    on_gpu: dict[str, tuple[str, ...]]
+    on_cpu: dict[str, tuple[str, ...]]
+
+    def choose(self, problem: str, target: Target) -> V:
+        """An override that the device cannot run is passed over, as in a stale tuning."""
+        by_name = {variant.name: variant for variant in self.variants}
+        usual = (self.on_cpu if target.is_cpu else self.on_gpu)[problem]
+        tuned = target.variant(f"{self.name}.{problem}", usual[0], by_name)
+        wanted = target.variant(self.name, tuned, by_name)
+        return next(by_name[name] for name in (wanted, *usual) if by_name[name].runs_on(target))
+
+
+def _registers(name: str, rows: int, runs: int) -> Tiling:
+    return Tiling(name=name, template="matmul_registers", lanes=32, rows=rows, runs=runs)
+
+
+def _shuffled(name: str, runs: int) -> Tiling:
+    return Tiling(
+        name=name,
+        template="matmul_registers",
+        lanes=8,
+        sharing="shuffle",
+        rows=32,
+        runs=runs,
+        column_lanes=8,
+        depths=4 * runs,
+    )
+
+
+def _shared(name: str, runs: int) -> Tiling:
+    """Either size stages 16 KiB, which is all the workgroup memory that WebGPU promises."""
+    return Tiling(
+        name=name,
+        template="matmul_shared",
+        lanes=256,
+        sharing="memory",
+        rows=4 * runs,
+        runs=runs,
+        row_lanes=16,
+        column_lanes=16,
+    )
+
+
+def _matvec(
+    name: str, columns: int, depth_lanes: int, sharing: Sharing = "", runs: int = 1, depths: int = 4
+) -> Tiling:
+    return Tiling(
+        name=name,
+        template="matvec",
+        lanes=columns * depth_lanes,
+        sharing=sharing,
+        rows=8 if sharing else 16,
+        runs=runs,
+        column_lanes=columns,
+        depth_lanes=depth_lanes,
+        depths=depths,
+    )
+
+
+def _packed(
+    name: str, columns: int, depth_lanes: int, sharing: Sharing = ""
+) -> Iterator[PackedTiling]:
+    """The variant in floats, and its twin in integers."""
+    fields = asdict(replace(_matvec(name, columns, depth_lanes, sharing, depths=16), rows=1))
+    floats = PackedTiling(**fields, uses_integers=False, holds_blocks=not sharing)
+    yield floats
+    yield replace(floats, name=f"{name}_int8", uses_integers=True)
+
+
+# The CPU columns were measured on lavapipe (Mesa 22 and 26, Zen 4). The GPU columns are the usual
+# tile shapes, and `hesper tune` corrects them.
+MATMUL: Final = Family(
+    "matmul",
+    (
+        _registers("registers_4", rows=4, runs=1),
+        _registers("registers_16", rows=16, runs=4),
+        _shuffled("shuffled_32", runs=1),
+        _shuffled("shuffled_64", runs=2),
+        _shared("shared_64", runs=1),
+        _shared("shared_128", runs=2),
+    ),
+    on_gpu={
+        "small": ("registers_4",),
+        "medium": ("shared_64", "registers_4"),
+        "large": ("shared_128", "registers_4"),
+    },
+    on_cpu={
+        "small": ("registers_4",),
+        "medium": ("shuffled_32", "registers_4"),
+        "large": ("shuffled_64", "registers_16"),
+    },
+)
+
+MATVEC: Final = Family(
+    "matvec",
+    (
+        _matvec("serial", columns=8, depth_lanes=1, depths=16),
+        _matvec("serial_wide", columns=8, depth_lanes=1, runs=4),
+        _matvec("subgroup", columns=1, depth_lanes=64, sharing="subgroup"),
+        _matvec("workgroup", columns=2, depth_lanes=32, sharing="memory"),
+        _matvec("workgroup_wide", columns=8, depth_lanes=16, sharing="memory"),
+        _matvec("columns", columns=64, depth_lanes=1),
+    ),
+    on_gpu={
+        "dots": ("subgroup", "workgroup"),
+        "sums": ("workgroup_wide",),
+        "shallow": ("columns",),
+    },
+    on_cpu={"dots": ("serial",), "sums": ("serial_wide",), "shallow": ("columns",)},
+)
+
+QUANTIZED: Final = Family(
+    "quantized",
+    (
+        *_packed("serial", columns=8, depth_lanes=1),
+        *_packed("subgroup", columns=1, depth_lanes=64, sharing="subgroup"),
+        *_packed("workgroup", columns=2, depth_lanes=32, sharing="memory"),
+    ),
+    on_gpu={"matvec": ("subgroup", "workgroup")},
+    on_cpu={"matvec": ("serial",)},
+)
+
+ATTENTION: Final = Family(
+    "attention",
+    (
+        Flash(name="registers", lanes=8, queries=1, keys=2),
+        Flash(name="shuffled_1", lanes=8, sharing="shuffle", queries=1, keys=4),
+        Flash(name="shuffled_4", lanes=8, sharing="shuffle", queries=4, keys=2),
+        # A query of 128 and 64 values fit a GPU's 255 registers.
+        Flash(name="shared", lanes=64, sharing="memory", queries=1, keys=8, values=64),
+        Decode(name="decode_narrow", lanes=8, sharing="memory", span=1024, keys=4, key_lanes=1),
+        Decode(name="decode_wide", lanes=128, sharing="memory", span=256, keys=1, key_lanes=8),
+    ),
+    on_gpu={"decode": ("decode_wide",), "short": ("shared",), "long": ("shared",)},
+    on_cpu={
+        "decode": ("decode_narrow",),
+        "short": ("shuffled_1", "registers"),
+        "long": ("shuffled_4", "registers"),
+    },
+)

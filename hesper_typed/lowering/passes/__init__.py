@@ -1,0 +1,1 @@
+"""Passes from a graph to fusion groups. None of them writes WGSL."""

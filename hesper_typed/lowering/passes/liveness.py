@@ -1,0 +1,44 @@
+"""What the rest of the program can still see of a graph, once its outputs are computed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node, is_retaining
+from hesper_typed.graph.quantized import Dequantize
+from hesper_typed.lowering.ir.primitives import VIEWS
+
+_NEVER_KEPT: Final = VIEWS | {p.Identity, p.Constant, p.Iota, Dequantize}
+"""Storing these saves no work, and may take far more memory than their operands."""
+
+
+class Lifetimes(NamedTuple):
+    kept: list[Node]
+    """The outputs, and the results on the way that would otherwise be computed again."""
+    dead: set[Node]
+    """The leaves that nothing else can read, whose buffers may be overwritten."""
+
+
+def is_leaf(node: Node) -> bool:
+    return node.value is not None or isinstance(node.op, p.Input)
+
+
+def lifetimes(order: Sequence[Node], outputs: Sequence[Node]) -> Lifetimes:
+    """`order` is every node that the outputs need, operands first."""
+    uses = Counter(operand for node in order if not is_leaf(node) for operand in node.inputs)
+    kept = dict.fromkeys(outputs)
+    seen_through: set[Node] = set()
+    dead: set[Node] = set()
+    for node in reversed(order):
+        if node in kept:
+            continue
+        is_seen = node.holders > 0 or node.consumers > uses[node] or node in seen_through
+        if is_leaf(node):
+            if not is_seen and not is_retaining():
+                dead.add(node)
+        elif is_seen and type(node.op) in _NEVER_KEPT:
+            seen_through.update(node.inputs)
+        elif is_seen:
+            kept[node] = None
+    return Lifetimes(list(kept), dead)

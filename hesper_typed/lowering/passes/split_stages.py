@@ -1,0 +1,81 @@
+"""Makes more stages, where one would be too much for a kernel."""
+
+from typing import Final, NamedTuple
+
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node
+from hesper_typed.lowering.codegen.buffer_access import page_bytes
+from hesper_typed.lowering.ir.layout import device_bytes
+from hesper_typed.lowering.ir.primitives import WRITES, Pad
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.passes.inlining import Inlining, base_of, inlinable_operands, unreshaped
+
+_MOST_NODES: Final = 64
+"""It bounds the depth of every recursion in lowering."""
+
+_MOST_NESTED: Final = 5
+"""Each of `_NESTING` may make a position a part of the next one, once for every axis."""
+
+_NESTING: Final = (p.Reshape, p.Concat, p.Gather, Pad)
+
+
+class _Tree(NamedTuple):
+    """A node with all that is inlined into it."""
+
+    nodes: int
+    nesting: int
+    bindings: dict[Node, int]
+
+
+def bindings(node: Node, target: Target) -> int:
+    """How many bindings a kernel may need for the node's buffer."""
+    nbytes = device_bytes(node)
+    return 1 if nbytes <= target.max_binding_bytes else -(-nbytes // page_bytes(target))
+
+
+def cut(inlining: Inlining, target: Target) -> None:
+    once = inlining.once
+    before = 0
+    # A cut changes what the earlier readers of a shared view bind, so they are measured again.
+    while len(once) > before:
+        before = len(once)
+        trees: dict[Node, _Tree] = {}
+        for node in inlining.needed:
+            while True:
+                inlined = {x: trees[x] for x in inlinable_operands(node) if x not in once}
+                trees[node] = _measured(node, inlined, target)
+                operand = _in_the_way(node, trees[node], inlined, target)
+                if operand is None:
+                    break
+                once.add(operand)
+
+
+def _measured(node: Node, inlined: dict[Node, _Tree], target: Target) -> _Tree:
+    nodes, nesting = 1, 0
+    bound = {node: 1} if isinstance(node.op, p.CheckIndex) else {}
+    for operand in inlinable_operands(node):
+        if tree := inlined.get(operand):
+            nodes += tree.nodes
+            nesting = max(nesting, tree.nesting + isinstance(node.op, _NESTING))
+            bound.update(tree.bindings)
+        else:
+            bound[operand] = bindings(operand, target)
+    return _Tree(nodes, nesting, bound)
+
+
+def _in_the_way(node: Node, tree: _Tree, inlined: dict[Node, _Tree], target: Target) -> Node | None:
+    """The operand to compute beforehand, if the node's tree is not acceptable."""
+    if tree.nodes > _MOST_NODES:
+        return max(inlined, key=lambda x: inlined[x].nodes)
+    if tree.nesting > _MOST_NESTED:
+        return max(inlined, key=lambda x: inlined[x].nesting)
+    if type(node.op) in WRITES:
+        # What is made from the base must be complete before the base is overwritten.
+        base = base_of(node)
+        for operand, part in inlined.items():
+            if base in part.bindings and unreshaped(operand) is not base:
+                return operand
+    if sum(tree.bindings.values()) + bindings(node, target) > target.max_storage_buffers:
+        merging = (x for x, part in inlined.items() if len(part.bindings) > 1)
+        return max(merging, key=lambda x: sum(inlined[x].bindings.values()), default=None)
+    return None

@@ -1,0 +1,126 @@
+"""Runs the passes, gives each stored node its buffer, and writes the launches."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import hesper_typed.lowering.ops  # noqa: F401
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node, in_order
+from hesper_typed.lowering.cache import reused_launches, reused_plan
+from hesper_typed.lowering.codegen.elementwise import copy, lower_elementwise
+from hesper_typed.lowering.codegen.emitter import Memory
+from hesper_typed.lowering.codegen.reduction import lower_rows
+from hesper_typed.lowering.codegen.template_kernel import LOWERINGS, Job
+from hesper_typed.lowering.ir.layout import GRANULE, device_bytes
+from hesper_typed.lowering.ir.plan import Buffer, Launch, Plan
+from hesper_typed.lowering.ir.primitives import Unset
+from hesper_typed.lowering.ir.stages import Group
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ir.views import View
+from hesper_typed.lowering.passes.build_stages import make_stages
+from hesper_typed.lowering.passes.fusion import make_groups
+from hesper_typed.lowering.passes.hoist_reads import save_parts
+from hesper_typed.lowering.passes.index_checks import has_report, index_checks
+from hesper_typed.lowering.passes.inlining import choose, is_given, unreshaped
+from hesper_typed.lowering.passes.liveness import Lifetimes, is_leaf, lifetimes
+from hesper_typed.lowering.passes.rematerialize import redo_steps
+from hesper_typed.lowering.passes.simplify import simplified
+from hesper_typed.lowering.passes.split_stages import cut
+
+
+def lower(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Plan:
+    """The launches that compute `outputs` from the nodes that have a value or are placeholders.
+
+    The plan's outputs also include the results on the way that a tensor or another node still
+    needs. An input that nothing else can see may be overwritten. Without `fuse`, each primitive
+    but a view has its own kernel.
+    """
+    order = in_order(outputs)
+    lives = lifetimes(order, outputs)
+    return reused_plan(order, lives, (target, fuse), lambda: _plan(order, lives, target, fuse))
+
+
+def _plan(order: Sequence[Node], lives: Lifetimes, target: Target, fuse: bool) -> Plan:
+    kept, dead = lives
+    copies = simplified(order, kept, target)
+    results = {node: unreshaped(copies[node]) for node in kept if node.size}
+    leaves = {copies[node]: node for node in order if is_leaf(node) and node.size}
+    private = in_order(results.values())
+    unused = _unused_checks(order, copies, private)
+    required = {*results.values(), *unused}
+    protected = required | {leaf for leaf, node in leaves.items() if node not in dead}
+    private = in_order([*results.values(), *unused]) if unused else private
+
+    groups = _groups(private, required, protected, target, fuse)
+    memory = Memory(
+        {node: _buffer_for(node) for node in private if is_given(node)},
+        {node: Buffer(GRANULE) for node in private if has_report(node)},
+    )
+    inputs = {leaves[node]: buffer for node, buffer in memory.buffers.items() if node in leaves}
+    launches = list(_launches(groups, memory, protected, target))
+    outputs = {node: memory.buffers[result] for node, result in results.items()}
+    checks = index_checks(order, kept, copies, memory.reports)
+    for check in checks:
+        outputs |= {node: _buffer_for(node) for node in check.affects if node not in outputs}
+    return Plan(launches, inputs, outputs, checks)
+
+
+def _unused_checks(
+    order: Sequence[Node], copies: Mapping[Node, Node], private: Sequence[Node]
+) -> list[Node]:
+    """Indices that simplifying did away with, as those of empty rows, must still be checked."""
+    checks = (copies[node] for node in order if isinstance(copies[node].op, p.CheckIndex))
+    used = set(private)
+    return [check for check in checks if check not in used]
+
+
+def _groups(
+    order: Sequence[Node], required: set[Node], protected: set[Node], target: Target, fuse: bool
+) -> list[Group]:
+    order, saved = save_parts(order, protected)
+    inlining = choose(order, required, saved, fuse)
+    cut(inlining, target)
+    groups = make_groups(make_stages(inlining, fuse), required, target, fuse)
+    if fuse:
+        redo_steps(groups, required)
+    return groups
+
+
+def _buffer_for(node: Node) -> Buffer:
+    return Buffer(device_bytes(node) or GRANULE)
+
+
+def _launches(
+    groups: Sequence[Group], memory: Memory, protected: set[Node], target: Target
+) -> Iterator[Launch]:
+    """Nodes that are `protected` are stored, and never overwritten."""
+    needs = [group.needs() for group in groups]
+    pending = Counter(node for nodes in needs for node in nodes)
+    buffers = memory.buffers
+    for group, needed in zip(groups, needs, strict=True):
+        stored = [
+            stage
+            for stage in group.stages
+            if not stage.is_redone
+            and (stage.base or stage.node in protected or pending[stage.node])
+        ]
+        for stage in stored:
+            node, base = stage.node, stage.base
+            is_in_place = base is not None and base not in protected and pending[base] == 1
+            buffers[node] = buffers[base] if base and is_in_place else _buffer_for(node)
+            if base and not is_in_place and not isinstance(base.op, Unset):
+                whole = View.contiguous((base.size,), base.dtype, buffers[base])
+                yield from copy(whole, buffers[node], target)
+        pending.subtract(needed)
+        seen = {node: buffers[node] for node in (*needed, *(stage.node for stage in stored))}
+        own = Memory(seen, memory.reports)
+        yield from reused_launches(group, own, target, partial(_write, group, own, target))
+
+
+def _write(group: Group, memory: Memory, target: Target) -> list[Launch]:
+    if group.is_tuned:
+        job = Job(group, memory, target)
+        LOWERINGS[type(job.node.op)].lower(job)
+        return job.launches
+    return (lower_rows if group.rows else lower_elementwise)(group, memory, target)

@@ -1,0 +1,1 @@
+"""Readers of published checkpoints: Hugging Face folders and GGUF files."""

@@ -1,0 +1,34 @@
+"""What the loader needs to know about a family of models."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from hesper_typed.models._core.config import Options
+from hesper_typed.models._core.language_model import LanguageModel
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How llama.cpp writes a family to GGUF."""
+
+    config: Callable[[Options, Shapes], dict[str, object]]
+    """Gives `config.json`'s options from the architecture's keys and the tensors' shapes."""
+    names: Mapping[str, str]
+    """The model's name for each of GGUF's. `#` stands for the number of a layer."""
+    interleaves_heads: bool = False
+    """Whether the rows of each query and key head are ordered for rotating neighbours."""
+
+
+@dataclass(frozen=True)
+class Family:
+    builders: Mapping[str, Callable[[Options], LanguageModel]]
+    """For each `model_type`, a function that builds the model, without weights."""
+    dialects: Mapping[str, Dialect]
+    """For each `general.architecture`."""
+    unused: str = r".*\.rotary_emb\.inv_freq"
+    """A pattern for the tensors that a checkpoint may hold and the model does not need."""
+    transposed: str | None = None
+    """A pattern for the matrices that a Hugging Face checkpoint holds transposed."""

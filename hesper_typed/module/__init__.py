@@ -1,0 +1,1 @@
+"""`Module`, its state dict and its summary."""

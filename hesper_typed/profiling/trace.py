@@ -1,0 +1,165 @@
+"""`trace`, which says what kernels a call would run and what they would cost."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hesper_typed.graph.build import placeholder
+from hesper_typed.graph.node import Node
+from hesper_typed.lowering.ir.plan import Launch
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.module.base import Module
+from hesper_typed.profiling.units import Bytes, BytesPerElement, Elements, Flops
+from hesper_typed.runtime import backend, nan_check, options
+from hesper_typed.runtime.planning import plan_for
+from hesper_typed.shapes.dtypes import DType
+from hesper_typed.shapes.errors import DTypeError, ShapeError
+from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.handle import observing
+from hesper_typed.transforms.jit.cache_key import Snapshot
+from hesper_typed.transforms.jit.replay import Graph, Recording
+from hesper_typed.transforms.jit.tracer import dry_run, trace_call
+from hesper_typed.tree import flatten, rebuild
+
+
+@dataclass(frozen=True, init=False)
+class TensorDesc:
+    """A shape and a dtype, which stand for a tensor in `trace` and `profile`."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+
+    def __init__(self, shape: int | Iterable[int], dtype: DType = DType.float32) -> None:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+        if any(size < 0 for size in sizes):
+            raise ShapeError(f"a size cannot be negative, as in {sizes}")
+        if not isinstance(dtype, DType):
+            raise DTypeError(f"{dtype!r} is not a dtype", hint="write one such as `ht.float32`")
+        object.__setattr__(self, "shape", sizes)
+        object.__setattr__(self, "dtype", dtype)
+
+    @property
+    def elements(self) -> Elements:
+        """The product of the sizes."""
+        return Elements(math.prod(self.shape))
+
+    @property
+    def itemsize(self) -> BytesPerElement:
+        """The size of the dtype."""
+        return BytesPerElement(self.dtype.itemsize)
+
+    @property
+    def nbytes(self) -> Bytes:
+        """`elements * itemsize`."""
+        return self.elements * self.itemsize
+
+
+@dataclass(frozen=True, kw_only=True)
+class TracedKernel:
+    """One dispatch: the elements that it produces, its arithmetic, and the least it must move."""
+
+    name: str
+    wgsl: str = field(repr=False)
+    elements: Elements
+    flops: Flops
+    bytes: Bytes
+    accumulator: DType | None
+    """The dtype in which a reduction or a product adds up."""
+    workgroups: tuple[int, int, int]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Trace:
+    """The kernels of one call, in order. It prints as a table."""
+
+    kernels: tuple[TracedKernel, ...]
+
+    @property
+    def flops(self) -> Flops:
+        """The total over the kernels."""
+        return sum((kernel.flops for kernel in self.kernels), Flops(0))
+
+    @property
+    def bytes(self) -> Bytes:
+        """The total over the kernels."""
+        return sum((kernel.bytes for kernel in self.kernels), Bytes(0))
+
+    def __repr__(self) -> str:
+        columns = self._columns()
+        widths = [max(map(len, column)) for column in columns]
+        return "\n".join(
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+            for name, *cells in zip(*columns, strict=True)
+        )
+
+    def _columns(self) -> list[list[str]]:
+        """Each is a heading, a cell for each kernel, and a total."""
+        kernels = self.kernels
+        return [
+            ["kernel", *(kernel.name for kernel in kernels), f"total of {len(kernels)}"],
+            ["elements", *(f"{kernel.elements:,}" for kernel in kernels), ""],
+            ["FLOPs", *(f"{kernel.flops:,}" for kernel in kernels), f"{self.flops:,}"],
+            ["bytes", *(f"{kernel.bytes:,}" for kernel in kernels), f"{self.bytes:,}"],
+            ["accumulator", *(str(kernel.accumulator or "") for kernel in kernels), ""],
+        ]
+
+
+def trace(
+    function: Callable[..., object], /, *args: object, fuse: bool = True, **kwargs: object
+) -> Trace:
+    """The kernels that `jit(function)` would run on these tensors or `TensorDesc`s.
+
+    It computes nothing, changes no tensor or module, and opens no device. The kernels are those for
+    the device if one is open, and otherwise for a GPU with WebGPU's default limits.
+    """
+    token = dry_run.set(True)
+    try:
+        graph, _ = record(function, args, kwargs, lambda desc: placeholder(desc.shape, desc.dtype))
+    finally:
+        dry_run.reset(token)
+    executor = backend.opened()
+    is_open = executor is not None and executor.device.backend == "wgpu"
+    target = backend.wgpu_executor("trace").connection.target if is_open else Target()
+    plan = plan_for(graph.outputs, options.current().applied_to(target), fuse=fuse)
+    return Trace(kernels=tuple(map(kernel_of, plan.launches)))
+
+
+def record(
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    stand_in: Callable[[TensorDesc], Node],
+) -> tuple[Graph, list[Node]]:
+    """The graph of a call, and the nodes that its inputs stand for."""
+
+    def with_tensors(argument: object) -> Any:
+        leaves, structure = flatten(argument, (TensorDesc, Module))
+        if not any(isinstance(leaf, TensorDesc) for leaf in leaves):
+            return argument
+        tensors = (Tensor(stand_in(x)) if isinstance(x, TensorDesc) else x for x in leaves)
+        return rebuild(structure, tensors)
+
+    args = [with_tensors(argument) for argument in args]
+    kwargs = {name: with_tensors(argument) for name, argument in kwargs.items()}
+    known = [*args, *kwargs.values()]
+    # None of this is part of an enclosing trace, and none of it is to run yet.
+    with observing(None), nan_check.suspended():
+        traced = trace_call(function, args, kwargs, known)
+        snapshot = Snapshot()
+        snapshot.add([*known, *traced.captured])
+        graph = Recording(traced, snapshot).graph
+        return graph, graph.operands(snapshot.objects)
+
+
+def kernel_of(launch: Launch) -> TracedKernel:
+    return TracedKernel(
+        name=launch.name,
+        wgsl=launch.wgsl,
+        elements=Elements(launch.cost.elements),
+        flops=Flops(launch.cost.flops),
+        bytes=Bytes(launch.cost.bytes),
+        accumulator=launch.cost.accumulator,
+        workgroups=launch.workgroups,
+    )

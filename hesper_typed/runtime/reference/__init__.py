@@ -1,0 +1,1 @@
+"""The NumPy executor, which defines what each primitive means."""

@@ -1,0 +1,101 @@
+"""Finds the adapters, chooses one, and says what it can do."""
+
+import logging
+import os
+import re
+from collections.abc import Mapping, Sequence, Set
+from typing import Final
+
+import wgpu
+
+from hesper_typed.lowering.ir.target import Target
+from hesper_typed.runtime.errors import DeviceError
+from hesper_typed.runtime.executor import Device
+from hesper_typed.runtime.log import stderr_to_log
+from hesper_typed.runtime.tuning_cache import load_variants
+
+FEATURES: Final = ("shader-f16", "shader-int64", "subgroup", "subgroup-barrier", "timestamp-query")
+"""The optional features that are used where the adapter has them."""
+
+LIMITS: Final = {
+    "max_binding_bytes": "max-storage-buffer-binding-size",
+    "max_buffer_bytes": "max-buffer-size",
+    "max_storage_buffers": "max-storage-buffers-per-shader-stage",
+    "max_workgroup_bytes": "max-compute-workgroup-storage-size",
+    "max_workgroup_invocations": "max-compute-invocations-per-workgroup",
+    "max_workgroups": "max-compute-workgroups-per-dimension",
+    "binding_alignment": "min-storage-buffer-offset-alignment",
+}
+"""WebGPU's name for each limit in a `Target`."""
+
+_RANKS: Final = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
+_RANK_OF_UNKNOWN: Final = 2
+# wgpu compiles for D3D12 with FXC, which has no `f16` or subgroups. OpenGL has neither.
+_API_RANKS: Final = {"D3D12": 1, "OpenGL": 2}
+
+# Drivers report up to a million storage buffers, but Metal has 31 slots, of which the parameters
+# and the lengths of the arrays take two. Past 2 GiB, a byte offset no longer fits in an `i32`.
+_MOST_STORAGE_BUFFERS: Final = 29
+_MOST_BINDING_BYTES: Final = (2 << 30) - 256
+
+# With no handler, Python would print wgpu's warnings. Its errors reach us as exceptions.
+logging.getLogger("wgpu").addHandler(logging.NullHandler())
+
+
+def find_adapters() -> list[wgpu.GPUAdapter]:
+    """Every adapter, the fastest kind first, and of one kind the API with the most features."""
+
+    def rank(adapter: wgpu.GPUAdapter) -> tuple[int, int]:
+        device = describe(adapter)
+        return _RANKS.get(device.kind, _RANK_OF_UNKNOWN), _API_RANKS.get(device.api, 0)
+
+    with stderr_to_log():
+        return sorted(wgpu.gpu.enumerate_adapters_sync(), key=rank)
+
+
+def candidates(adapters: Sequence[wgpu.GPUAdapter]) -> Sequence[wgpu.GPUAdapter]:
+    """All of them, or the one that `HESPER_ADAPTER` gives by number or by words of its name."""
+    wanted = os.environ.get("HESPER_ADAPTER", "").strip()
+    if not wanted:
+        return adapters
+    names = [str(describe(adapter)) for adapter in adapters]
+    # A single digit is a position, and a longer number is part of a name, such as 4090.
+    is_position = len(wanted) == 1 and wanted.isdecimal()
+    for position, name in enumerate(names):
+        is_named = all(word in name.lower() for word in wanted.lower().split())
+        if position == int(wanted) if is_position else is_named:
+            return [adapters[position]]
+    listing = "; ".join(f"{position}: {name}" for position, name in enumerate(names))
+    raise DeviceError(f"HESPER_ADAPTER={wanted!r} matches no adapter ({listing or 'none found'})")
+
+
+def describe(adapter: wgpu.GPUAdapter) -> Device:
+    info = adapter.info
+    return Device(
+        backend="wgpu",
+        name=info["device"],
+        kind=info["adapter_type"],
+        api=info["backend_type"],
+        driver=info["description"],
+    )
+
+
+def target_of(device: Device, features: Set[str], limits: Mapping[str, int]) -> Target:
+    width = re.match(r"llvmpipe .* (\d+) bits", device.name)
+    known = {field: limits[name] for field, name in LIMITS.items()}
+    # Kernels lay a workgroup out along x, whose own limit is the lower one on some phones.
+    widest = limits["max-compute-workgroup-size-x"]
+    known["max_workgroup_invocations"] = min(known["max_workgroup_invocations"], widest)
+    known["max_storage_buffers"] = min(known["max_storage_buffers"], _MOST_STORAGE_BUFFERS)
+    # A binding is whole vectors of one buffer, but drivers report limits such as 2**32 - 1.
+    longest = min(known["max_binding_bytes"], known["max_buffer_bytes"], _MOST_BINDING_BYTES)
+    known["max_binding_bytes"] = longest // 256 * 256
+    return Target(
+        is_cpu=device.kind == "CPU",
+        has_f16="shader-f16" in features,
+        has_subgroups="subgroup" in features,
+        has_int64="shader-int64" in features,
+        simd_lanes=int(width[1]) // 32 if width else 0,
+        variants=load_variants(device),
+        **known,
+    )

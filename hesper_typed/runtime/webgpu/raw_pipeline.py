@@ -1,0 +1,54 @@
+"""Runs WGSL on plain buffers exactly as it is written."""
+
+from collections.abc import Mapping
+
+from hesper_typed.lowering.ir.layout import GRANULE
+from hesper_typed.runtime import backend
+from hesper_typed.runtime.webgpu import ffi
+from hesper_typed.runtime.webgpu.declarations import declared_bindings
+from hesper_typed.runtime.webgpu.executable import check_limits
+from hesper_typed.runtime.webgpu.pipelines import UNIFORM, WRITABLE
+from hesper_typed.runtime.webgpu.raw_buffer import Buffer, device_memory, rounded
+
+
+class PlainPipeline:
+    def __init__(self, name: str, wgsl: str, entry_point: str) -> None:
+        self._name = name
+        self._bindings = declared_bindings(name, wgsl)
+        self._slots = tuple(self._bindings.values())
+        memory = device_memory()
+        with memory:
+            self._pipeline = memory.pipelines.pipeline(name, wgsl, self._slots, entry_point)
+
+    def dispatch(self, counts: tuple[int, int, int], buffers: Mapping[str, Buffer]) -> None:
+        bound = self._in_order(buffers)
+        are_uniform = [slot.kind == UNIFORM for slot in self._slots]
+        # A uniform structure is padded to 16 bytes, and `arrayLength` must see no padding.
+        sizes = [
+            min(rounded(buffer.nbytes, GRANULE if is_uniform else 4), buffer.raw.size)
+            for buffer, is_uniform in zip(bound, are_uniform, strict=True)
+        ]
+        executor = backend.wgpu_executor(self._name)
+        storage_count = are_uniform.count(False)
+        check_limits(self._name, counts, storage_count, max(sizes, default=0), executor.target())
+        memory = executor.memory
+        with memory:
+            for buffer in bound:
+                memory.require_usable(buffer.raw)
+            pipelines = memory.pipelines
+            arrangement = pipelines.arrangement(self._slots, tuple((0, size) for size in sizes))
+            group = pipelines.bind_group(arrangement, *(each._value.allocation for each in bound))
+            encoder = memory.connection.device.create_command_encoder()
+            ffi.in_one_pass(encoder, [(self._pipeline, group, counts)])
+            memory.connection.enqueue(encoder)
+            memory.connection.stats.dispatches += 1
+
+    def _in_order(self, buffers: Mapping[str, Buffer]) -> list[Buffer]:
+        first_names: dict[int, str] = {}
+        for name, buffer in buffers.items():
+            if not isinstance(buffer, Buffer):
+                raise TypeError(f"`{name}` must be a gpu.Buffer, not a {type(buffer).__name__}")
+            other = first_names.setdefault(id(buffer.raw), name)
+            if other != name and WRITABLE in (self._bindings[x].kind for x in (name, other)):
+                raise ValueError(f"`{other}` and `{name}` are one buffer, which is also written")
+        return [buffers[name] for name in self._bindings]

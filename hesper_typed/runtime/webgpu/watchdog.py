@@ -1,0 +1,23 @@
+"""Cuts a long plan into several submits, since a driver resets a GPU that one keeps busy."""
+
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from hesper_typed.lowering.ir.plan import Launch
+
+# Not measured: about a second's work for a slow integrated GPU, where Windows allows two. A fast
+# GPU still needs milliseconds for it, so the further submits cost little.
+_MOST_FLOPS: Final = 100e9
+_MOST_BYTES: Final = 10e9
+
+
+def short_submits(launches: Sequence[Launch]) -> Iterator[slice]:
+    """The launches of each submit. One launch is never cut, however long it is."""
+    start, load = 0, 0.0
+    for position, launch in enumerate(launches):
+        share = max(launch.cost.flops / _MOST_FLOPS, launch.cost.bytes / _MOST_BYTES)
+        if position > start and load + share > 1:
+            yield slice(start, position)
+            start, load = position, 0.0
+        load += share
+    yield slice(start, len(launches))

@@ -1,0 +1,1 @@
+"""The array functions, by family. `hesper_typed.tensor` exports them."""

@@ -1,0 +1,199 @@
+"""A traced call in a form that fits any later call with the same signature."""
+
+import copy
+import functools
+from collections.abc import Callable, Coroutine, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hesper_typed.graph.build import identity, placeholder
+from hesper_typed.graph.node import Node, in_order
+from hesper_typed.graph.primitives import CheckIndex, Input, Reshape
+from hesper_typed.graph.quantized import stored, with_stored
+from hesper_typed.runtime.errors import TracingError
+from hesper_typed.runtime.executor import Program, is_placeholder
+from hesper_typed.runtime.interrupts import interrupts
+from hesper_typed.runtime.reference.primitives import compute
+from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.handle import assign, node_of
+from hesper_typed.transforms.jit.cache_key import Snapshot
+from hesper_typed.transforms.jit.containers import Form, form_of, is_tuple
+from hesper_typed.transforms.jit.tracer import Traced
+
+_INPUT = Input()
+
+
+class Graph:
+    """A private copy of the traced graph. It keeps no tensor alive, and lowering can trust its
+    counts of holders and consumers.
+
+    Its inputs are the data of some of the snapshot's tensors, and then constants.
+    """
+
+    def __init__(self, traced: Traced, snapshot: Snapshot, results: Sequence[Node]) -> None:
+        ordered = in_order(results)
+        needed = set(ordered)
+        stand_ins = [(tensor, node) for tensor, node in traced.stand_ins if node in needed]
+        self._sources = [snapshot.positions[id(tensor)] for tensor, _ in stand_ins]
+        self._has_packed = any(
+            stored(node) is not node for node in (node_of(tensor) for tensor, _ in stand_ins)
+        )
+        self._constants = [node for node in ordered if node.value is not None]
+        # A constant may be handed out and then written. With a consumer, that is never in place.
+        self._consumers = [identity(node) for node in self._constants]
+        written = {id(tensor) for tensor, _ in traced.writes}
+        self._written = [i for i, (tensor, _) in enumerate(stand_ins) if id(tensor) in written]
+
+        leaves = [*(node for _, node in stand_ins), *self._constants]
+        self.copies = {leaf: placeholder(leaf.shape, leaf.dtype) for leaf in leaves}
+        self.inputs = list(self.copies.values())
+        for node in ordered:
+            if node not in self.copies:
+                if is_placeholder(node):  # It is left from another trace.
+                    raise TracingError
+                operands = tuple(self.copies[operand] for operand in node.inputs)
+                self.copies[node] = Node(node.op, operands, node.shape, node.dtype)
+        positions = {node: position for position, node in enumerate(self.inputs)}
+        checks = (node for node in self.copies.values() if isinstance(node.op, CheckIndex))
+        self._index_checks = [
+            (positions[indices], check)
+            for check in checks
+            if (indices := _unreshaped(check.inputs[0])) in positions
+        ]
+        ends = dict.fromkeys(self.copies[node] for node in results)
+        self.outputs = [node for node in ends if not is_placeholder(node)]
+        # Only the old value of a tensor that is written has no holder, and may be overwritten.
+        for node in {*self.inputs, *ends} - ({self.inputs[i] for i in self._written} - set(ends)):
+            node.holders = 1
+
+    def operands(self, objects: Sequence[Any]) -> list[Node]:
+        """The nodes that the inputs stand for, in a call that has these objects."""
+        nodes = list(map(node_of, map(objects.__getitem__, self._sources)))
+        return (list(map(stored, nodes)) if self._has_packed else nodes) + self._constants
+
+    def check_indices(self, operands: Sequence[Node]) -> None:
+        """Raises `IndexError` now for those that are still on the host, as eager code would."""
+        for position, check in self._index_checks:
+            if isinstance(indices := operands[position].value, np.ndarray):
+                compute(check, [indices.reshape(check.shape)])
+
+    def spent(self, operands: Sequence[Node]) -> set[Node]:
+        """The old values of written tensors that nothing else can see."""
+        nodes = (operands[position] for position in self._written)
+        return {node for node in nodes if node.holders == 1 and not node.consumers}
+
+
+def _unreshaped(node: Node) -> Node:
+    while isinstance(node.op, Reshape):
+        (node,) = node.inputs
+    return node
+
+
+class _Pointer(NamedTuple):
+    """A tensor that the call makes or writes, and its node among the inputs and outputs."""
+
+    tensor: int
+    node: int
+    packing: Node | None
+
+
+class Recording:
+    """Objects are named by position: first the snapshot's, and then those that the call makes."""
+
+    def __init__(self, traced: Traced, snapshot: Snapshot) -> None:
+        outcome = _Outcome(snapshot)
+        self._result = outcome.position_of(traced.result)
+        returned = [stored(node) for _, node in outcome.tensors]
+        for container, form, keys, values in traced.changes:
+            if (position := snapshot.positions.get(id(container))) is not None:
+                outcome.add_filling(position, form, keys, values)
+        self._literals, self._blanks = outcome.literals, outcome.blanks
+        self._tuples, self._fillings = outcome.tuples, outcome.fillings
+
+        writes = [(snapshot.positions[id(tensor)], node) for tensor, node in traced.writes]
+        results = [stored(node) for _, node in (*outcome.tensors, *writes)]
+        self.graph = graph = Graph(traced, snapshot, results)
+        numbers = {node: number for number, node in enumerate((*graph.inputs, *graph.outputs))}
+
+        def pointer(position: int, node: Node) -> _Pointer:
+            data = graph.copies[stored(node)]
+            packing = with_stored(node, placeholder(data.shape, data.dtype))
+            return _Pointer(position, numbers[data], packing if packing.inputs else None)
+
+        self._made = [pointer(*each) for each in outcome.tensors]
+        self._writes = [pointer(*each) for each in writes]
+        self.returned = {graph.copies[node] for node in returned}
+        del graph.copies
+
+    def replay(self, program: Program, objects: list[Any]) -> object:
+        """Does to `objects`, which it extends, what the call did. An error changes none of them."""
+        nodes = self.graph.operands(objects)
+        if self._writes:  # A bad index would spoil them for good.
+            self.graph.check_indices(nodes)
+        with interrupts:
+            return self._commit(objects, nodes, program(nodes, self.graph.spent(nodes)))
+
+    def _commit(self, objects: list[Any], nodes: list[Node], values: Sequence[object]) -> object:
+        for output, value in zip(self.graph.outputs, values, strict=True):
+            nodes.append(Node(_INPUT, (), output.shape, output.dtype, value))
+        objects += self._literals
+        for position, number, packing in self._made:
+            node = nodes[number]
+            objects[position] = Tensor(with_stored(packing, node) if packing else node)
+        for position, number, packing in self._writes:
+            node = nodes[number]
+            assign(objects[position], with_stored(packing, node) if packing else node)
+        for position, make in self._blanks:
+            objects[position] = make()
+        for position, kind, parts in self._tuples:
+            objects[position] = tuple.__new__(kind, [objects[part] for part in parts])
+        for position, form, keys, parts in self._fillings:
+            form.fill(objects[position], keys, [objects[part] for part in parts])
+        return objects[self._result]
+
+
+class _Outcome:
+    """Takes apart the objects that a call made, into the steps that make them again."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._positions = dict(snapshot.positions)
+        self._earlier = set(map(id, snapshot.others))
+        self._first = len(snapshot.objects)
+        self._alive: list[object] = []
+        self.literals: list[object] = []
+        """A place for each new object, which already holds any that is not looked inside."""
+        self.tensors: list[tuple[int, Node]] = []
+        self.blanks: list[tuple[int, Callable[[], object]]] = []
+        self.tuples: list[tuple[int, type[Any], list[int]]] = []
+        self.fillings: list[tuple[int, Form, Hashable, list[int]]] = []
+
+    def position_of(self, value: Any) -> int:
+        if id(value) in self._positions:
+            return self._positions[id(value)]
+        position = self._positions[id(value)] = self._first + len(self.literals)
+        self._alive.append(value)
+        self.literals.append(None)
+        if isinstance(value, Tensor):
+            self.tensors.append((position, node_of(value)))
+        elif form := form_of(type(value)):
+            self.blanks.append((position, form.factory(value)))
+            keys, values = form.read(value)
+            self.add_filling(position, form, keys, list(values))
+        elif is_tuple(type(value)):
+            self.tuples.append((position, type(value), [self.position_of(x) for x in value]))
+        elif isinstance(value, Iterator | Coroutine) and id(value) not in self._earlier:
+            raise TypeError(
+                f"a traced function cannot hand back a {type(value).__name__}, whose items are "
+                "made after the trace and only once; return a list"
+            )
+        elif isinstance(value, np.ndarray | set | bytearray) and id(value) not in self._earlier:
+            self.blanks.append((position, functools.partial(copy.copy, value)))
+        else:
+            self.literals[-1] = value
+        return position
+
+    def add_filling(
+        self, position: int, form: Form, keys: Hashable, values: Sequence[object]
+    ) -> None:
+        self.fillings.append((position, form, keys, [self.position_of(value) for value in values]))

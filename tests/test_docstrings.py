@@ -1,0 +1,42 @@
+"""The examples in docstrings give what they show."""
+
+import doctest
+import pkgutil
+from importlib import import_module
+
+import numpy as np
+import pytest
+from jaxtyping import Float, Int
+
+import hesper_typed as ht
+from hesper_typed import gpu, models
+
+# The names that docs/index.md says every example assumes.
+NAMES = {
+    "Float": Float,
+    "Int": Int,
+    "Tensor": ht.Tensor,
+    "gpu": gpu,
+    "ht": ht,
+    "models": models,
+    "nn": ht.nn,
+    "np": np,
+    "optim": ht.optim,
+    "shader": ht.shader,
+}
+
+
+def examples():
+    for module in pkgutil.walk_packages(ht.__path__, "hesper_typed."):
+        found = doctest.DocTestFinder().find(import_module(module.name), globs={})
+        yield from (each for each in found if each.examples)
+
+
+@pytest.mark.parametrize("example", list(examples()), ids=lambda example: example.name)
+def test_an_example_gives_what_it_shows(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ht.random.seed(0)
+    example.globs.update(NAMES, __name__="__main__")
+    report = []
+    runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    assert not runner.run(example, out=report.append).failed, "".join(report)
