@@ -16,7 +16,7 @@ from hesper_typed.wgsl import expression as e
 from hesper_typed.wgsl.analysis.reflection import Declarations
 from hesper_typed.wgsl.analysis.uniformity import find_divergence
 from hesper_typed.wgsl.expression import Expr
-from hesper_typed.wgsl.statements import Block, Shader
+from hesper_typed.wgsl.statements import Block, WgslModule
 from hesper_typed.wgsl.types import U32, Type
 
 _current: ContextVar["Builder"] = ContextVar("builder")
@@ -62,7 +62,7 @@ class Builder:
         self.origin = origin
         self.assigning: str | None = None
         """The Python name that the present statement assigns to."""
-        self.shader = Shader()
+        self.shader = WgslModule()
         self.names = Names()
         self.shared: dict[str, tuple[str, int]] = {}
         """For each array in workgroup memory, the statement that zeroes `{}`, and its length."""

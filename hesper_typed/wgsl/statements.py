@@ -1,4 +1,4 @@
-"""Statements: a `Shader` is a module of WGSL, and a `Block` the body of one of its functions."""
+"""Builders of WGSL text: a `WgslModule`, and a `Block` for the body of each of its functions."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ _LONGEST_OPERAND: Final = 72
 """Longer text gets a `let`, which keeps lines readable and nesting within a compiler's limit."""
 
 
-class Shader:
+class WgslModule:
     """Declarations, the helpers that its functions call, and the functions."""
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ class Shader:
 class Block:
     """A function's statements. An expression is evaluated by each statement that uses it."""
 
-    def __init__(self, shader: Shader, header: str) -> None:
+    def __init__(self, shader: WgslModule, header: str) -> None:
         self.shader = shader
         self.lines: list[str] = []
         self.header = header

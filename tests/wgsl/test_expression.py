@@ -5,7 +5,7 @@ import pytest
 from hesper_typed import DTypeError
 from hesper_typed.shader.identifiers import Names
 from hesper_typed.wgsl import expression as e
-from hesper_typed.wgsl.statements import Shader
+from hesper_typed.wgsl.statements import WgslModule
 from hesper_typed.wgsl.types import BOOL, F16, F32, I32, U32
 
 a, b, c = (e.name(text, F32) for text in "abc")
@@ -13,7 +13,7 @@ i, j = e.name("i", U32), e.name("j", U32)
 
 
 def lines_of(value):
-    block = Shader().function("fn f()")
+    block = WgslModule().function("fn f()")
     block.return_(value)
     return [line.strip() for line in block.lines]
 
@@ -72,7 +72,7 @@ def test_a_long_chain_of_shared_parts_stays_linear():
 
 
 def test_a_helper_is_included_once_after_what_it_needs():
-    shader = Shader()
+    shader = WgslModule()
     shader.function("fn f() -> f32").return_(a % b + b % c)
     source = shader.source()
     assert source.count("fn np_remainder(") == 1

@@ -13,7 +13,7 @@ from hesper_typed.lowering.codegen import scalar_ops
 from hesper_typed.runtime.reference.primitives import compute
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.wgsl import expression as e
-from hesper_typed.wgsl.statements import Shader
+from hesper_typed.wgsl.statements import WgslModule
 from hesper_typed.wgsl.types import U32, Type
 
 ALL = list(F)
@@ -66,7 +66,7 @@ def run(build_results, operands, lanes):
     dtype = held_as(DType(operands.dtype.name))
     count = operands.shape[1] // lanes
     word = U32.with_lanes(lanes)
-    shader = Shader()
+    shader = WgslModule()
     shader.declare(f"@group(0) @binding(0) var<storage> inputs: array<{word}>;")
     shader.declare(f"@group(0) @binding(1) var<storage, read_write> outputs: array<{word}>;")
     body = shader.function(

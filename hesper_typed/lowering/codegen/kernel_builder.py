@@ -12,7 +12,7 @@ from hesper_typed.lowering.ir.plan import Binding, Buffer, Cost, Launch, LimitEr
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.wgsl.expression import Expr, name
-from hesper_typed.wgsl.statements import Shader
+from hesper_typed.wgsl.statements import WgslModule
 from hesper_typed.wgsl.types import Type
 
 Grid: TypeAlias = tuple[int, int, int]
@@ -45,7 +45,7 @@ class Program:
     def __init__(self, name: str, target: Target) -> None:
         self.name = name
         self.target = target
-        self.shader = Shader()
+        self.shader = WgslModule()
         self.flops = 0
         self._fields: dict[str, tuple[Type, bytes]] = {}
         self._ports: dict[tuple[Buffer, DType, int], Port] = {}
