@@ -13,7 +13,7 @@ from hesper_typed.graph import build
 from hesper_typed.graph.quantized import stored
 from hesper_typed.runtime import read
 from hesper_typed.shapes.dtypes import DType
-from hesper_typed.tensor.handle import Pointer, assign, node_of
+from hesper_typed.tensor.handle import Handle, assign, node_of
 from hesper_typed.tensor.operands import Scalar, Sizes, as_ints
 from hesper_typed.tensor.operation import at_callers_line, operation
 
@@ -24,7 +24,7 @@ Entry: TypeAlias = Union[
 Index: TypeAlias = Entry | tuple[Entry, ...]
 
 
-class Tensor(Pointer):
+class Tensor(Handle):
     """An array on the device, computed when its value is first read. `ht.asarray` makes one.
 
     A slice is a value, not a view: `x[i] = v` and `x += v` change `x` and no other tensor.
@@ -291,7 +291,7 @@ class Tensor(Pointer):
     def __dlpack_device__(self) -> tuple[int, int]:
         return interchange.DLPACK_HOST
 
-    __hash__ = Pointer.__hash__
+    __hash__ = Handle.__hash__
 
     @at_callers_line
     def __eq__(self, other: object, /) -> Tensor:  # type: ignore[override]

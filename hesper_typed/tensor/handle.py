@@ -12,13 +12,13 @@ from hesper_typed.runtime import nan_check
 class Observer(Protocol):
     """Sees every use of a tensor while a function is traced, and may put in nodes of its own."""
 
-    def created(self, x: "Pointer", /) -> None: ...
+    def created(self, x: "Handle", /) -> None: ...
 
-    def reading(self, x: "Pointer", node: Node, /) -> Node:
+    def reading(self, x: "Handle", node: Node, /) -> Node:
         """The node to use for `x`, which points at `node`."""
         ...
 
-    def writing(self, x: "Pointer", old: Node, new: Node, /) -> Node:
+    def writing(self, x: "Handle", old: Node, new: Node, /) -> Node:
         """The node that `x` is to point at."""
         ...
 
@@ -27,7 +27,7 @@ _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 _is_inlining: ContextVar[bool] = ContextVar("is_inlining", default=False)
 
 
-class Pointer:
+class Handle:
     """The part of a `Tensor` that holds a node, and is counted in its `holders`."""
 
     __slots__ = ("__weakref__", "_node")
@@ -48,12 +48,12 @@ class Pointer:
             self._node.holders -= 1
 
 
-def node_of(x: Pointer) -> Node:
+def node_of(x: Handle) -> Node:
     observer = _observer.get()
     return x._node if observer is None else observer.reading(x, x._node)
 
 
-def assign(x: Pointer, node: Node) -> None:
+def assign(x: Handle, node: Node) -> None:
     """Changes `x` in place."""
     if nan_check.is_enabled:
         nan_check.check(node)

@@ -11,7 +11,7 @@ from hesper_typed.graph.build import Ints
 from hesper_typed.graph.node import Node
 from hesper_typed.shapes.dtypes import FLOATING, DType
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.tensor.handle import Pointer, node_of
+from hesper_typed.tensor.handle import Handle, node_of
 
 Scalar: TypeAlias = bool | int | float | np.integer[Any] | np.floating[Any] | np.bool_
 Sizes: TypeAlias = int | Sequence[int]
@@ -42,20 +42,20 @@ def as_axes(axis: Sizes | None, rank: int) -> Ints:
     return tuple(range(rank)) if axis is None else tuple(number % rank for number in as_ints(axis))
 
 
-def shared_dtype(*operands: Pointer | Scalar) -> DType:
+def shared_dtype(*operands: Handle | Scalar) -> DType:
     """The dtype of the first tensor that is not a mask, or failing that, of the scalars."""
     for operand in operands:
-        if isinstance(operand, Pointer) and (dtype := node_of(operand).dtype) is not DType.bool:
+        if isinstance(operand, Handle) and (dtype := node_of(operand).dtype) is not DType.bool:
             return dtype
     if any(isinstance(operand, float | np.floating) for operand in operands):
         return DType.float32
-    is_integer = any(not isinstance(operand, Pointer | bool | np.bool_) for operand in operands)
+    is_integer = any(not isinstance(operand, Handle | bool | np.bool_) for operand in operands)
     return DType.int32 if is_integer else DType.bool
 
 
-def as_node(operand: Pointer | Scalar, shape: Ints, dtype: DType) -> Node:
+def as_node(operand: Handle | Scalar, shape: Ints, dtype: DType) -> Node:
     """A tensor or a scalar, converted to `dtype` and broadcast to `shape`."""
-    if isinstance(operand, Pointer):
+    if isinstance(operand, Handle):
         node = build.cast(node_of(operand), dtype)
         return node if node.shape == shape else build.broadcast(node, shape)
     if dtype in FLOATING:
@@ -63,8 +63,8 @@ def as_node(operand: Pointer | Scalar, shape: Ints, dtype: DType) -> Node:
     return build.constant(bool(operand) if dtype is DType.bool else int(operand), shape, dtype)
 
 
-def shared_shape(*operands: Pointer | Scalar) -> Ints:
-    return broadcast_shapes(*[node_of(x).shape for x in operands if isinstance(x, Pointer)])
+def shared_shape(*operands: Handle | Scalar) -> Ints:
+    return broadcast_shapes(*[node_of(x).shape for x in operands if isinstance(x, Handle)])
 
 
 @lru_cache(maxsize=4096)
@@ -74,7 +74,7 @@ def broadcast_shapes(*shapes: Ints) -> Ints:
     return tuple(0 if 0 in sizes else max(sizes) for sizes in zip(*padded, strict=True))
 
 
-def aligned(*operands: Pointer | Scalar) -> list[Node]:
+def aligned(*operands: Handle | Scalar) -> list[Node]:
     """The operands of an elementwise operation, with one shape and one dtype."""
     shape, dtype = shared_shape(*operands), shared_dtype(*operands)
     return [as_node(operand, shape, dtype) for operand in operands]

@@ -24,7 +24,7 @@ from hesper_typed.shapes.rule import RULES, Rule
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, Many, Opaque, Slice, TensorType, Value
-from hesper_typed.tensor.handle import Pointer, node_of
+from hesper_typed.tensor.handle import Handle, node_of
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -81,9 +81,9 @@ def _key(argument: object) -> Hashable:
     """All that a rule sees of an argument, in a form that is quick to hash."""
     if type(argument) in _OWN_KEYS:
         return argument
-    if isinstance(argument, Pointer):
+    if isinstance(argument, Handle):
         node = node_of(argument)
-        return Pointer, node.shape, node.dtype
+        return Handle, node.shape, node.dtype
     if isinstance(argument, (tuple, list, range)):
         return tuple, *map(_key, argument)
     if isinstance(argument, float | np.floating):
@@ -113,7 +113,7 @@ def _value(key: Any) -> Value:
             return exactly(key)
         return Size.of(key) if isinstance(key, int) else cast(Value, key)
     kind, *parts = key
-    if kind is Pointer:
+    if kind is Handle:
         return TensorType(Shape(parts[0]), exactly(parts[1]))
     if kind is tuple:
         return tuple(map(_value, parts))
@@ -172,7 +172,7 @@ def _hint(name: str, reader: Reader | None, key: Any) -> str | None:
 
 
 def _holds_array(key: Any) -> bool:
-    return key in (Pointer, np.ndarray) or (isinstance(key, tuple) and any(map(_holds_array, key)))
+    return key in (Handle, np.ndarray) or (isinstance(key, tuple) and any(map(_holds_array, key)))
 
 
 def _is_known(read: object) -> bool:
@@ -191,7 +191,7 @@ def _describe(key: Any) -> str:
     kind, *parts = key
     if kind is tuple:
         return f"({', '.join(map(_describe, parts[:6]))}{', ...' * (len(parts) > 6)})"
-    return "a Tensor" if kind is Pointer else describe_type(parts[0] if kind is object else kind)
+    return "a Tensor" if kind is Handle else describe_type(parts[0] if kind is object else kind)
 
 
 def describe_type(kind: type) -> str:

@@ -15,7 +15,7 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.quantized import stored, with_stored
 from hesper_typed.module.base import Module, watching
 from hesper_typed.tensor import Tensor
-from hesper_typed.tensor.handle import Pointer, observing
+from hesper_typed.tensor.handle import Handle, observing
 from hesper_typed.transforms.jit.cache_key import Snapshot, token_of
 from hesper_typed.transforms.jit.captures import (
     attribute_names,
@@ -66,9 +66,9 @@ class Traced(NamedTuple):
     result: object
     captured: list[object]
     """The variables, modules and tensors that it used and that `known` does not reach."""
-    stand_ins: list[tuple[Pointer, Node]]
+    stand_ins: list[tuple[Handle, Node]]
     """Each earlier tensor that it read, and the placeholder for that tensor's data."""
-    writes: list[tuple[Pointer, Node]]
+    writes: list[tuple[Handle, Node]]
     changes: list[Filling]
     is_repeatable: bool
     """False if it did what is neither undone nor done again: see `_Tracer.is_repeatable`."""
@@ -111,7 +111,7 @@ class _Tracer:
 
     def __init__(self) -> None:
         self.captured: list[object] = []
-        self.stand_ins: dict[int, tuple[Pointer, Node]] = {}
+        self.stand_ins: dict[int, tuple[Handle, Node]] = {}
         self._arrays: list[tuple[object, Hashable]] = []
         self._calls_next = False
         self._seen = Snapshot()
@@ -122,13 +122,13 @@ class _Tracer:
         self._attribute_names: set[str] = set()
         # These hold their objects, so that no `id` is used twice.
         self._new: dict[int, object] = {}
-        self._nodes: dict[int, tuple[Pointer, Node]] = {}
+        self._nodes: dict[int, tuple[Handle, Node]] = {}
         self._followed: dict[Hashable, object] = {}
 
-    def created(self, tensor: Pointer) -> None:
+    def created(self, tensor: Handle) -> None:
         self._new[id(tensor)] = tensor
 
-    def reading(self, tensor: Pointer, node: Node) -> Node:
+    def reading(self, tensor: Handle, node: Node) -> Node:
         if id(tensor) in self._new:
             return node
         if id(tensor) not in self._nodes:
@@ -138,7 +138,7 @@ class _Tracer:
             self._nodes[id(tensor)] = tensor, with_stored(node, data)
         return self._nodes[id(tensor)][1]
 
-    def writing(self, tensor: Pointer, old: Node, new: Node) -> Node:
+    def writing(self, tensor: Handle, old: Node, new: Node) -> Node:
         if id(tensor) in self._new:
             return new
         self.capture(tensor)
@@ -215,7 +215,7 @@ class _Tracer:
             return False
         return all(token_of(array) == before for array, before in self._arrays)
 
-    def writes(self) -> list[tuple[Pointer, Node]]:
+    def writes(self) -> list[tuple[Handle, Node]]:
         """Leaves out a tensor that was put back as it was, as `grad` does with parameters."""
         return [
             (tensor, node)
