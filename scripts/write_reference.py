@@ -166,7 +166,8 @@ def key(item: Any) -> tuple[str, str]:
 
 
 def text(item: Any) -> str:
-    return " ".join(item.docstring.value.split()) if item.docstring else ""
+    """The docstring's first paragraph. The site has the rest."""
+    return " ".join(item.docstring.value.split("\n\n")[0].split()) if item.docstring else ""
 
 
 def bullet(headings: list[str], item: Any) -> Iterator[str]:
