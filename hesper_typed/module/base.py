@@ -2,11 +2,9 @@
 
 import inspect
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Final, NamedTuple, Self, TypeAlias
 
 from numpy.typing import NDArray
@@ -182,9 +180,7 @@ def walk(root: Module) -> Iterator[Entry]:
 def _items_of(value: object) -> list[tuple[Any, object]]:
     if isinstance(value, set | frozenset) and any(isinstance(each, Module) for each in value):
         raise TypeError("a set has no order to name its layers by; keep them in a list or a dict")
-    if isinstance(value, SimpleNamespace):
-        return list(vars(value).items())
-    return children(list(value) if isinstance(value, deque) else value) or []
+    return children(value) or []
 
 
 def _public_tensors(module: Module) -> dict[str, Tensor]:

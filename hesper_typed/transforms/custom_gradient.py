@@ -1,9 +1,11 @@
 """`custom_gradient`, which gives a kernel, or any function, a gradient of the user's own."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from types import SimpleNamespace
+from typing import Any, Final, TypeVar, cast
 
 from hesper_typed.contracts.hints import signature_of
 from hesper_typed.graph.custom import differentiated
@@ -16,6 +18,9 @@ from hesper_typed.tensor.handle import node_of
 from hesper_typed.tree import Structure, flatten, rebuild
 
 F = TypeVar("F", bound=Callable[..., object])
+
+_OPAQUE: Final = (deque, SimpleNamespace)
+"""Rules return no gradients for the tensors in these, which hold settings and state."""
 
 
 def custom_gradient(rule: Callable[..., Tensor | Sequence[Tensor | None]]) -> Callable[[F], F]:
@@ -54,7 +59,7 @@ class _Outline:
 
     @staticmethod
     def of(value: object) -> tuple["_Outline", list[Node]]:
-        leaves, structure = flatten(value)
+        leaves, structure = flatten(value, _OPAQUE)
         nodes = [node_of(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
         return _Outline(structure, [Tensor if isinstance(x, Tensor) else x for x in leaves]), nodes
 
