@@ -1,6 +1,6 @@
 // `pack2x16float`, which WGSL defines only for finite values. SwiftShader makes an infinity a NaN.
 fn pack_halves(values: vec2f) -> u32 {
-#if IS_LAVAPIPE
+#if PACKS_NON_FINITE
     return pack2x16float(values); // It keeps them, and the guard would slow a matmul by 2%.
 #else
     let bits = bitcast<vec2u>(values);

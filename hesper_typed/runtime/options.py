@@ -9,12 +9,12 @@ from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Final, Literal
 
-from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ir.target import Target, preset
 
 _DEFAULTS: Final = asdict(Target())
-_PORTABLE: Final = {
-    name: value for name, value in _DEFAULTS.items() if name not in ("is_cpu", "variants")
-}
+_KEPT_BY_PORTABLE: Final = {*preset(is_cpu=False), "may_cut_loops", "variants"}
+"""`portable` takes away features and lowers limits. The kind of device stays what it is."""
+_PORTABLE: Final = {name: _DEFAULTS[name] for name in _DEFAULTS if name not in _KEPT_BY_PORTABLE}
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Options:
     variants: tuple[tuple[str, str], ...] = ()
 
     def applied_to(self, target: Target) -> Target:
+        if not (self.is_portable or self.fields or self.variants):
+            return target
         fields = {**(_PORTABLE if self.is_portable else {}), **dict(self.fields)}
         variants = dict((*target.variants, *self.variants))
         return replace(target, **fields, variants=tuple(variants.items()))
@@ -39,8 +41,11 @@ class Options:
         variants: tuple[tuple[str, str], ...] = (),
         **fields: object,
     ) -> "Options":
+        """`is_cpu` stands for its whole preset, of which other `fields` may change a part."""
         if unknown := fields.keys() - _DEFAULTS.keys():
             raise TypeError(f"a Target has no field {min(unknown)!r}")
+        if "is_cpu" in fields:
+            fields = preset(is_cpu=bool(fields["is_cpu"])) | fields
         return Options(
             self.fuse if fuse is None else fuse,
             self.is_portable if portable is None else portable,

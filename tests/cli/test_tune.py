@@ -8,6 +8,7 @@ import hesper_typed as ht
 from hesper_typed import runtime
 from hesper_typed.cli import trials
 from hesper_typed.cli.main import main
+from hesper_typed.lowering.ir.target import preset
 from hesper_typed.runtime import tuning_cache
 
 
@@ -43,7 +44,7 @@ def test_a_variant_with_another_result_is_not_timed():
 
     (trial,) = trials.selected(["attention.decode"])
     trial = dataclasses.replace(trial, function=function, on_cpu=((4,),))
-    seconds = trial.time_variants(dataclasses.replace(runtime.target(), is_cpu=True))
+    seconds = trial.time_variants(dataclasses.replace(runtime.target(), **preset(is_cpu=True)))
     assert seconds["decode_wide"] is None
     assert seconds["decode_narrow"] > 0
 

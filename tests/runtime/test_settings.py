@@ -6,7 +6,7 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed import runtime
-from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ir.target import Target, preset
 from hesper_typed.runtime import log, options, tuning_cache
 from hesper_typed.runtime.webgpu import adapter
 
@@ -71,12 +71,40 @@ def test_a_misspelt_check_is_not_silently_ignored(monkeypatch):
 
 def test_a_target_is_overridden_from_text():
     parsed = options.parse("portable, fuse=0,is_cpu=0,max_workgroups=9,matmul=tiled")
-    target = parsed.applied_to(Target(is_cpu=True, has_f16=True, variants=(("matmul", "other"),)))
-    assert target == Target(max_workgroups=9, variants=(("matmul", "tiled"),))
+    cpu = Target(**preset(is_cpu=True), has_f16=True, variants=(("matmul", "other"),))
+    assert parsed.applied_to(cpu) == Target(max_workgroups=9, variants=(("matmul", "tiled"),))
     assert not parsed.fuse
     for text in ("fuze=0", "is_cpu=maybe", "tiled"):
         with pytest.raises(ValueError, match=text):
             options.parse(text)
+
+
+def target_named(name, kind):
+    limits = {name: getattr(Target(), field) for field, name in adapter.LIMITS.items()}
+    limits["max-compute-workgroup-size-x"] = 256
+    return adapter.target_of(replace(DEVICE, name=name, kind=kind), set(), limits)
+
+
+def test_a_driver_gets_only_its_own_peculiarities():
+    cpu = Target(**preset(is_cpu=True))
+    assert target_named("GeForce 4090", "DiscreteGPU") == Target()
+    assert target_named("SwiftShader Device", "CPU") == cpu
+    assert target_named("llvmpipe (LLVM 15.0.6, 256 bits)", "CPU") == replace(
+        cpu, simd_lanes=8, packs_non_finite=True, may_cut_loops=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("portable", Target(**preset(is_cpu=True), may_cut_loops=True)),
+        ("is_cpu=0", Target(simd_lanes=8, packs_non_finite=True, may_cut_loops=True)),
+        ("portable,is_cpu=0,has_watchdog=0", Target(has_watchdog=False, may_cut_loops=True)),
+    ],
+)
+def test_testing_other_kernels_on_lavapipe_keeps_its_loops_guarded(text, expected):
+    lavapipe = target_named("llvmpipe (LLVM 15.0.6, 256 bits)", "CPU")
+    assert options.parse(text).applied_to(lavapipe) == expected
 
 
 def test_overrides_nest_and_reach_a_jitted_function():

@@ -72,8 +72,7 @@ def _vector_layout(dtype: DType, target: Target) -> _Layout:
             store4="$[i] = vec4<u32>(value);",
         )
     scalar, vector = Type(dtype), Type(dtype, 4)
-    if target.is_cpu and target.has_int64:
-        # lavapipe spends a gather on each component, whatever its width.
+    if target.has_slow_loads and target.has_int64:
         return _Layout(
             "vec2<u64>",
             load=f"return bitcast<{scalar}>(u32($[i / 4u][i / 2u % 2u] >> (i % 2u * 32u)));",
@@ -157,7 +156,7 @@ class Port:
         for binding, array in enumerate(arrays, first_binding):
             yield f"@group(0) @binding({binding}) var<{space}> {array}: array<{layout.array}>;"
         if self.dtype is DType.float16 and self.is_writable:
-            yield render("pack_halves", IS_LAVAPIPE=self._target.simd_lanes > 0).strip()
+            yield render("pack_halves", PACKS_NON_FINITE=self._target.packs_non_finite).strip()
         for kind in sorted(self._accessors):
             yield self._function(kind, getattr(layout, kind), arrays)
 

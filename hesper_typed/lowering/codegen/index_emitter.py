@@ -79,9 +79,10 @@ class Indexer:
 
     def _quotient(self, variable: Variable, divisor: int) -> Expr:
         value, program = self._variable(variable), self._program
-        if not (program.target.is_cpu and program.target.has_int64 and variable.extent < 1 << 31):
+        target = program.target
+        if not (target.has_slow_division and target.has_int64 and variable.extent < 1 << 31):
             return self._block.let(value // program.parameter("divisor", divisor), "quotient")
-        # A processor divides one lane at a time, but multiplies all at once.
+        # Division by an invariant integer, as a multiplication by its reciprocal and a shift.
         shift = 31 + (divisor - 1).bit_length()
         reciprocal = program.parameter("reciprocal", -(-(1 << shift) // divisor))
         places = (value, reciprocal, program.parameter("shift", shift))

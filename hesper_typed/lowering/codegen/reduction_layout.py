@@ -40,7 +40,7 @@ _STREAMS: Final = 16
 _WIDE: Final = 256
 _UNCACHED: Final = 1 << 18
 
-_CPU_WORKGROUP: Final = 16
+_SMALL_WORKGROUP: Final = 16
 _STEPS_PER_SHARER: Final = 4
 _NEIGHBOURING_ROWS: Final = 32
 """Where rows lie side by side in memory, so many are read together, for the loads to coalesce."""
@@ -72,7 +72,8 @@ class RowLayout:
         along = strided(position_of(self.column), *reduced)
         self.element = total(0, ((along, 1), (strided(row, *kept), 1)))
 
-        wants_serial = target.is_cpu and length <= _LONGEST_SERIAL and self.task.extent > 1
+        has_short_rows = length <= _LONGEST_SERIAL and self.task.extent > 1
+        wants_serial = target.has_slow_barriers and has_short_rows
         variant = target.variant("reduce", "serial" if wants_serial else "subgroup", _VARIANTS)
         runs_along_row = rows.are_reduced[-1]
         self.is_serial = variant == "serial"
@@ -81,10 +82,11 @@ class RowLayout:
         self.columns_at_once = 4 if has_vectors and runs_along_row else 1
         self.tasks_at_once = 4 if has_vectors and not runs_along_row and self.is_serial else 1
 
-        self.has_long_sums = self.is_serial or target.is_cpu
-        self.workgroup_size, self.sharers, self.spacing = _CPU_WORKGROUP, 1, 1
+        self.has_long_sums = self.is_serial or target.prefers_small_workgroups
+        self.workgroup_size, self.sharers, self.spacing = _SMALL_WORKGROUP, 1, 1
         if not self.is_serial:
-            size = self.workgroup_size = _CPU_WORKGROUP if target.is_cpu else target.full_workgroup
+            size = _SMALL_WORKGROUP if target.prefers_small_workgroups else target.full_workgroup
+            self.workgroup_size = size
             side_by_side = 1 if runs_along_row else min(self.rows, _NEIGHBOURING_ROWS, size)
             steps = -(-length // (self.columns_at_once * _STEPS_PER_SHARER))
             self.sharers = min(_power_of_two(steps), size // _power_of_two(side_by_side))
@@ -145,7 +147,8 @@ def _chunk(node: Node, reduction: Reduction, target: Target) -> int | None:
     is_wide = not runs_along_row and rows.sizes[-1] >= _WIDE and elements >= _UNCACHED
     if not runs_along_row and (paged := _chunk_of_one_page(node.inputs[0], rows, target)) < length:
         return min(paged, _CHUNK)
-    if target.is_cpu and reduction is Reduction.SUM and is_wide and length > 4 * _STREAMS:
+    is_column_sum = reduction is Reduction.SUM and is_wide and length > 4 * _STREAMS
+    if target.has_slow_column_reads and is_column_sum:
         return _STREAMS
     can_share = runs_along_row and target.variant("reduce", "subgroup", _VARIANTS) != "serial"
     return _CHUNK if length > (_LONGEST_SHARED if can_share else _LONGEST_SERIAL) else None

@@ -41,7 +41,8 @@ rewrites(Attention)(in_halves)
 @lowers(Attention)
 def _lower(job: Job) -> None:
     variant = ATTENTION.choose(_problem(job), job.target)
-    if isinstance(variant, Flash) and job.target.is_cpu and _passes(job, variant) > _MOST_PASSES:
+    limit = job.target.max_attention_iterations
+    if isinstance(variant, Flash) and 0 < limit < _passes(job, variant):
         variant = next(v for v in ATTENTION.variants if isinstance(v, Decode))
     if isinstance(variant, Flash):
         _flash(job, variant)

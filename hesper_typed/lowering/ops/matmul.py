@@ -55,7 +55,7 @@ def _split_depth(node: Node, target: Target) -> Node | None:
     """Splits a sum that is too long for one invocation, or that would leave the device idle."""
     left, right = node.inputs
     depth = left.shape[-1] if isinstance(node.op, p.Matmul) else math.prod(right.shape[1:])
-    sums = 1 << (12 if target.is_cpu else 17)  # So many keep the device busy.
+    sums = target.parallelism
     if depth > _LONGEST_PART:
         # Short parts round less, and so many of them cost little beside reading the operands.
         sums = max(sums, min((left.size + right.size) // 8, _MOST_PARTIAL_SUMS))

@@ -72,8 +72,9 @@ def _lower(job: Job) -> None:
         layout = {"offset": view.offset, "row_stride": view.strides[0], "stride": view.strides[1]}
         kernel.parameters(**{f"{name}_{field}": value for field, value in layout.items()})
     kernel.write("rounded", job.output, vectors=True)
+    lanes = 8 if job.target.prefers_small_workgroups else 64
     kernel.launch(
-        render("quantize_q8_1", LANES=8 if job.target.is_cpu else 64, NORMALISES=normalises),
+        render("quantize_q8_1", LANES=lanes, NORMALISES=normalises),
         spread(rows, job.target),
         flops=rows * depth * (8 if normalises else 4),
         accumulator=DType.float32,

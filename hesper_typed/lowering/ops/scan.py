@@ -78,6 +78,6 @@ def _lower(job: Job) -> None:
 def _shares_chunks(x: View, target: Target) -> bool:
     """Along the last axis, invocations with a chunk each would load a chunk's length apart."""
     _, length, inner = x.shape
-    usual = "serial" if target.is_cpu or length <= _LONGEST_SERIAL else "workgroup"
+    usual = "serial" if target.has_slow_barriers or length <= _LONGEST_SERIAL else "workgroup"
     can_share = inner == 1 and target.max_workgroup_invocations >= _CHUNK
     return target.variant("scan", usual, ("serial", "workgroup")) == "workgroup" and can_share

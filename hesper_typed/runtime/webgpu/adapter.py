@@ -4,11 +4,11 @@ import logging
 import os
 import re
 from collections.abc import Mapping, Sequence, Set
-from typing import Final
+from typing import Any, Final
 
 import wgpu
 
-from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ir.target import Target, preset
 from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Device
 from hesper_typed.runtime.log import stderr_to_log
@@ -81,8 +81,9 @@ def describe(adapter: wgpu.GPUAdapter) -> Device:
 
 
 def target_of(device: Device, features: Set[str], limits: Mapping[str, int]) -> Target:
+    """The target for an open device. No other code recognises a driver by its name."""
     width = re.match(r"llvmpipe .* (\d+) bits", device.name)
-    known = {field: limits[name] for field, name in LIMITS.items()}
+    known: dict[str, Any] = {field: limits[name] for field, name in LIMITS.items()}
     # Kernels lay a workgroup out along x, whose own limit is the lower one on some phones.
     widest = limits["max-compute-workgroup-size-x"]
     known["max_workgroup_invocations"] = min(known["max_workgroup_invocations"], widest)
@@ -91,11 +92,13 @@ def target_of(device: Device, features: Set[str], limits: Mapping[str, int]) -> 
     longest = min(known["max_binding_bytes"], known["max_buffer_bytes"], _MOST_BINDING_BYTES)
     known["max_binding_bytes"] = longest // 256 * 256
     return Target(
-        is_cpu=device.kind == "CPU",
+        **preset(is_cpu=device.kind == "CPU"),
         has_f16="shader-f16" in features,
         has_subgroups="subgroup" in features,
         has_int64="shader-int64" in features,
         simd_lanes=int(width[1]) // 32 if width else 0,
+        packs_non_finite=width is not None,
+        may_cut_loops=device.name.startswith("llvmpipe"),
         variants=load_variants(device),
         **known,
     )

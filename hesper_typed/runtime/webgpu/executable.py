@@ -75,7 +75,7 @@ class DeviceProgram:
         )
         self._parameters = memory.upload(memoryview(parameters), 0) if plan.launches else None
         self._has_run = False
-        self.submits = [slice(None)] if target.is_cpu else list(short_submits(plan.launches))
+        self.submits = list(short_submits(plan.launches)) if target.has_watchdog else [slice(None)]
         """The launches of each. The last one is left for the batch to submit."""
 
     def run(

@@ -23,7 +23,7 @@ fn main() {{
 def failure_of(name: str, wgsl: str) -> str | None:
     """What to raise if the loops of a user's shader are cut short. None if they cannot be."""
     device = runtime.device()
-    if not device.name.startswith("llvmpipe") or not has_loops(wgsl):
+    if device.backend != "wgpu" or not runtime.target().may_cut_loops or not has_loops(wgsl):
         return None
     if (limit := _measured_limit(device)) is None:
         return None

@@ -8,7 +8,7 @@ import pytest
 from hesper_typed import runtime
 from hesper_typed.graph import build
 from hesper_typed.lowering import lower
-from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ir.target import Target, preset
 from hesper_typed.lowering.ops.variants import ATTENTION
 from hesper_typed.shapes.dtypes import DType
 from tests.lowering.forcing import forced, kernels
@@ -144,11 +144,13 @@ def test_few_queries_of_a_long_cache_fill_a_gpu():
 def test_more_spans_than_a_merge_may_pass_over_take_plain_kernels():
     q, k = (build.placeholder((1, 1, length, 1), DType.float32) for length in (1, 70_000_000))
     node = build.attention(q, k, k, None, scale=1.0, causal=False)
-    target = Target(is_cpu=True, max_storage_buffers=32)
+    target = Target(**preset(is_cpu=True), max_storage_buffers=32)
     assert not any(name.startswith("attention") for name in kernels(node, target))
 
 
-each_family = pytest.mark.parametrize("target", [Target(), Target(is_cpu=True)], ids=["gpu", "cpu"])
+each_family = pytest.mark.parametrize(
+    "target", [Target(), Target(**preset(is_cpu=True))], ids=["gpu", "cpu"]
+)
 
 
 @each_family

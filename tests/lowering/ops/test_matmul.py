@@ -10,7 +10,7 @@ from hesper_typed.graph import build
 from hesper_typed.graph.primitives import Convolution, Function
 from hesper_typed.lowering import lower
 from hesper_typed.lowering.ir.plan import LimitError
-from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ir.target import Target, preset
 from hesper_typed.lowering.ops.variants import MATMUL, MATVEC
 from hesper_typed.shapes.dtypes import DType
 from tests.lowering.forcing import forced, kernels
@@ -181,7 +181,7 @@ def test_bias_and_activation_are_fused(shape):
     np.testing.assert_allclose(runtime.read(node), np.tanh(left @ right + bias), atol=1e-5)
 
 
-@pytest.mark.parametrize("target", [Target(), Target(is_cpu=True)], ids=["gpu", "cpu"])
+@pytest.mark.parametrize("target", [Target(), Target(**preset(is_cpu=True))], ids=["gpu", "cpu"])
 def test_a_growing_length_does_not_change_the_source(target):
     def sources(length):
         query, keys, weights, values = (

@@ -5,12 +5,12 @@ import pytest
 from hesper_typed.graph import build
 from hesper_typed.graph.node import retaining
 from hesper_typed.lowering import lower
-from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.ir.target import Target, preset
 from hesper_typed.shapes.dtypes import DType
 from tests.lowering.graphs import apply, check, layer_norm, normal, reduce, softmax
 
 
-@pytest.fixture(params=[Target(), Target(is_cpu=True)], ids=["gpu", "cpu"])
+@pytest.fixture(params=[Target(), Target(**preset(is_cpu=True))], ids=["gpu", "cpu"])
 def launches(request):
     return lambda *outputs, **options: lower(outputs, request.param, **options).launches
 
