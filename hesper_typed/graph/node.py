@@ -4,23 +4,38 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from operator import attrgetter
+from sys import getrefcount
+from typing import Final
 
 from hesper_typed.graph.primitives import Input, Primitive
 from hesper_typed.shapes.dtypes import DType
 
 _retained: ContextVar[list["Node"] | None] = ContextVar("retained", default=None)
+_consumer_token_of: Final = attrgetter("_consumer_token")
+_OWN_REFERENCES: Final = 2  # The node's slot, and the argument of `getrefcount`.
 
 
 class Node:
     """One array, as a primitive applied to other nodes. What it stands for never changes.
 
     `value` is None until it is computed; then it is a NumPy array or an executor's storage.
-    `holders` counts the live tensors that point at the node, and `consumers` its uses as an
-    operand of live nodes. From these, lowering knows which intermediate results to keep and which
-    buffers it may overwrite.
+    From `holders` and `consumers`, lowering knows which intermediate results to keep and which
+    buffers it may overwrite. Both are the reference counts of tokens, which CPython keeps exact
+    under threads and signals. A counter would need a `__del__`, and that swallows a Ctrl-C.
     """
 
-    __slots__ = ("__weakref__", "consumers", "dtype", "holders", "inputs", "op", "shape", "value")
+    __slots__ = (
+        "__weakref__",
+        "_consumer_token",
+        "_operand_tokens",
+        "dtype",
+        "holder_token",
+        "inputs",
+        "op",
+        "shape",
+        "value",
+    )
 
     def __init__(
         self,
@@ -35,10 +50,20 @@ class Node:
         self.shape = shape
         self.dtype = dtype
         self.value = value
-        self.holders = 0
-        self.consumers = 0
-        for operand in inputs:
-            operand.consumers += 1
+        self.holder_token = object()
+        """Whoever keeps a reference to this is one of the `holders`."""
+        self._consumer_token = object()
+        self._operand_tokens = tuple(map(_consumer_token_of, inputs))
+
+    @property
+    def holders(self) -> int:
+        """The number of live tensors whose value this is."""
+        return getrefcount(self.holder_token) - _OWN_REFERENCES
+
+    @property
+    def consumers(self) -> int:
+        """The number of its uses as an operand of live nodes."""
+        return getrefcount(self._consumer_token) - _OWN_REFERENCES
 
     @property
     def size(self) -> int:
@@ -54,15 +79,7 @@ class Node:
         if (retained := _retained.get()) is not None:
             retained.append(self)
         else:
-            self._release_operands()
-            self.op = Input()
-
-    def _release_operands(self) -> None:
-        operands, self.inputs = self.inputs, ()
-        for operand in operands:
-            operand.consumers -= 1
-
-    __del__ = _release_operands
+            self.op, self.inputs, self._operand_tokens = Input(), (), ()
 
     def __repr__(self) -> str:
         return f"Node({self.op}, {self.shape}, {self.dtype})"

@@ -30,22 +30,17 @@ _is_inlining: ContextVar[bool] = ContextVar("is_inlining", default=False)
 class Handle:
     """The part of a `Tensor` that holds a node, and is counted in its `holders`."""
 
-    __slots__ = ("__weakref__", "_node")
+    __slots__ = ("__weakref__", "_holder_token", "_node")
 
     def __init__(self, node: Node, /) -> None:
         """Private: the library wraps its nodes, and users call `ht.asarray`."""
         if not isinstance(node, Node):
             raise TypeError("a Tensor is not built directly; use `ht.asarray(data)`")
-        self._node = node
-        node.holders += 1
+        self._node, self._holder_token = node, node.holder_token
         if (observer := _observer.get()) is not None:
             observer.created(self)
         if nan_check.is_enabled:
             nan_check.check(node)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_node"):
-            self._node.holders -= 1
 
 
 def node_of(x: Handle) -> Node:
@@ -59,9 +54,7 @@ def assign(x: Handle, node: Node) -> None:
         nan_check.check(node)
     if (observer := _observer.get()) is not None:
         node = observer.writing(x, x._node, node)
-    node.holders += 1
-    old, x._node = x._node, node
-    old.holders -= 1
+    x._node, x._holder_token = node, node.holder_token
 
 
 @contextmanager

@@ -25,8 +25,7 @@ def expected(outputs):
 def check(outputs, rtol=0.0, atol=0.0, **target):
     """Holds the device's values of `outputs`, lowered for this target, to NumPy's."""
     wanted = expected(outputs)
-    for node in outputs:
-        node.holders += 1
+    _held = [node.holder_token for node in outputs]
     with runtime.overridden(**target):
         runtime.evaluate(outputs)
     for node, want in zip(outputs, wanted, strict=True):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hesper_typed import runtime
+from hesper_typed import Tensor, runtime
 from tests.lowering.graphs import RandomGraph, check, expected
 
 VECTORS = ("elements", "vector")
@@ -28,12 +28,11 @@ def test_results_read_one_by_one_survive_each_others_writes(seed):
     graph = RandomGraph(seed)
     held = graph.outputs(count=5)
     wanted = expected(held)
-    for node in held:
-        node.holders += 1
+    tensors = [Tensor(node) for node in held]
     for place in graph.rng.permutation(len(held)):
         runtime.evaluate([held[place]])
-    for node, want in zip(held, wanted, strict=True):
-        np.testing.assert_array_equal(runtime.read(node), want)
+    for tensor, want in zip(tensors, wanted, strict=True):
+        np.testing.assert_array_equal(tensor.numpy(), want)
 
 
 @pytest.mark.full

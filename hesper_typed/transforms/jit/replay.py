@@ -64,8 +64,8 @@ class Graph:
         ends = dict.fromkeys(self.copies[node] for node in results)
         self.outputs = [node for node in ends if not is_placeholder(node)]
         # Only the old value of a tensor that is written has no holder, and may be overwritten.
-        for node in {*self.inputs, *ends} - ({self.inputs[i] for i in self._written} - set(ends)):
-            node.holders = 1
+        held = {*self.inputs, *ends} - ({self.inputs[i] for i in self._written} - set(ends))
+        self._holder_tokens = [node.holder_token for node in held]
 
     def operands(self, objects: Sequence[Any]) -> list[Node]:
         """The nodes that the inputs stand for, in a call that has these objects."""

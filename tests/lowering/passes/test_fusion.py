@@ -7,6 +7,8 @@ from hesper_typed.graph.node import retaining
 from hesper_typed.lowering import lower
 from hesper_typed.lowering.ir.target import Target, preset
 from hesper_typed.shapes.dtypes import DType
+from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.handle import node_of
 from tests.lowering.graphs import apply, check, layer_norm, normal, reduce, softmax
 
 
@@ -155,8 +157,10 @@ def test_a_base_that_something_can_still_see_is_not_overwritten():
     view = build.narrow(base, 0, 0, 4)
     assert not is_in_place(written, base)
     del view
-    base.holders = 1
+    tensor = Tensor(base)
     assert not is_in_place(written, base)
+    del tensor
+    assert is_in_place(written, base)
 
 
 def test_an_update_from_its_own_base_is_still_in_place():
@@ -167,9 +171,8 @@ def test_an_update_from_its_own_base_is_still_in_place():
 
 def test_a_result_that_a_tensor_holds_is_kept_but_a_view_is_not():
     held = apply("exp", given(4, 4))
-    view = build.transpose(held)
-    view.holders = 1
-    total = reduce("sum", view)
+    view = Tensor(build.transpose(held))
+    total = reduce("sum", node_of(view))
     assert set(lower([total], Target()).outputs) == {total, held}
 
 
