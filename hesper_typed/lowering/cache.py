@@ -7,11 +7,11 @@ from typing import Final, Generic, NamedTuple, TypeVar
 
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
-from hesper_typed.lowering.codegen.emitter import Memory
+from hesper_typed.lowering.codegen.emitter import BufferMap
 from hesper_typed.lowering.ir.plan import Binding, Buffer, IndexCheck, Launch, Plan
 from hesper_typed.lowering.ir.stages import Group
 from hesper_typed.lowering.ir.target import Target
-from hesper_typed.lowering.passes.liveness import Lifetimes, is_leaf
+from hesper_typed.lowering.passes.liveness import Liveness, is_leaf
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ def _operation(node: Node) -> Hashable:
 
 
 def reused_plan(
-    order: Sequence[Node], lives: Lifetimes, settings: Hashable, make: Callable[[], Plan]
+    order: Sequence[Node], lives: Liveness, settings: Hashable, make: Callable[[], Plan]
 ) -> Plan:
     """The plan of an earlier graph of the same form, or else a new one."""
     places = {node: place for place, node in enumerate(order)}
@@ -115,11 +115,11 @@ def _affecting(check: IndexCheck, affects: frozenset[Node]) -> IndexCheck:
 
 
 def reused_launches(
-    group: Group, memory: Memory, target: Target, make: Callable[[], list[Launch]]
+    group: Group, buffer_map: BufferMap, target: Target, make: Callable[[], list[Launch]]
 ) -> list[Launch]:
     """Those of an earlier group of the same form, on this one's buffers, or else new ones."""
     buffers: dict[Buffer, int] = {}
-    forms = tuple(_forms(group, memory, buffers))
+    forms = tuple(_forms(group, buffer_map, buffers))
     key = _Signature(target, *forms)
     if (known := _kernels.get(key)) is None:
         launches = make()
@@ -138,7 +138,7 @@ def reused_launches(
     ]
 
 
-def _forms(group: Group, memory: Memory, buffers: dict[Buffer, int]) -> Iterator[Hashable]:
+def _forms(group: Group, buffer_map: BufferMap, buffers: dict[Buffer, int]) -> Iterator[Hashable]:
     """All that a group's launches depend on. It numbers their `buffers` as it meets them."""
     numbers: dict[Node, int] = {}
 
@@ -149,11 +149,11 @@ def _forms(group: Group, memory: Memory, buffers: dict[Buffer, int]) -> Iterator
         for node in (*(node for node, _ in stage.reads), *(x.source for x in stage.operands)):
             if node not in numbers:
                 numbers[node] = len(numbers)
-                yield node.shape, node.dtype, number(memory.buffers[node])
+                yield node.shape, node.dtype, number(buffer_map.buffers[node])
         for node in (*stage.inlined, *stage.path, stage.node):
             if node not in numbers:
                 numbers[node] = len(numbers)
-                places = number(memory.buffers.get(node)), number(memory.reports.get(node))
+                places = number(buffer_map.buffers.get(node)), number(buffer_map.reports.get(node))
                 operands = [numbers.get(operand) for operand in node.inputs]
                 yield node.shape, node.dtype, _operation(node), *places, *operands
         views = [(numbers[x], view.shape, view.strides, view.offset) for x, view in stage.operands]

@@ -9,7 +9,7 @@ from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.lowering.cache import reused_launches, reused_plan
 from hesper_typed.lowering.codegen.elementwise import copy, lower_elementwise
-from hesper_typed.lowering.codegen.emitter import Memory
+from hesper_typed.lowering.codegen.emitter import BufferMap
 from hesper_typed.lowering.codegen.reduction import lower_rows
 from hesper_typed.lowering.codegen.template_kernel import LOWERINGS, Job
 from hesper_typed.lowering.ir.layout import GRANULE, device_bytes
@@ -23,7 +23,7 @@ from hesper_typed.lowering.passes.fusion import make_groups
 from hesper_typed.lowering.passes.hoist_reads import save_parts
 from hesper_typed.lowering.passes.index_checks import has_report, index_checks
 from hesper_typed.lowering.passes.inlining import choose, is_given, unreshaped
-from hesper_typed.lowering.passes.liveness import Lifetimes, is_leaf, lifetimes
+from hesper_typed.lowering.passes.liveness import Liveness, is_leaf, liveness
 from hesper_typed.lowering.passes.rematerialize import redo_steps
 from hesper_typed.lowering.passes.simplify import simplified
 from hesper_typed.lowering.passes.split_stages import cut
@@ -37,12 +37,12 @@ def lower(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Plan
     but a view has its own kernel.
     """
     order = in_order(outputs)
-    lives = lifetimes(order, outputs)
-    return reused_plan(order, lives, (target, fuse), lambda: _plan(order, lives, target, fuse))
+    live = liveness(order, outputs)
+    return reused_plan(order, live, (target, fuse), lambda: _plan(order, live, target, fuse))
 
 
-def _plan(order: Sequence[Node], lives: Lifetimes, target: Target, fuse: bool) -> Plan:
-    kept, dead = lives
+def _plan(order: Sequence[Node], live: Liveness, target: Target, fuse: bool) -> Plan:
+    kept, dead = live
     copies = simplified(order, kept, target)
     results = {node: unreshaped(copies[node]) for node in kept if node.size}
     leaves = {copies[node]: node for node in order if is_leaf(node) and node.size}
@@ -53,14 +53,14 @@ def _plan(order: Sequence[Node], lives: Lifetimes, target: Target, fuse: bool) -
     private = in_order([*results.values(), *unused]) if unused else private
 
     groups = _groups(private, required, protected, target, fuse)
-    memory = Memory(
+    buffer_map = BufferMap(
         {node: _buffer_for(node) for node in private if is_given(node)},
         {node: Buffer(GRANULE) for node in private if has_report(node)},
     )
-    inputs = {leaves[node]: buffer for node, buffer in memory.buffers.items() if node in leaves}
-    launches = list(_launches(groups, memory, protected, target))
-    outputs = {node: memory.buffers[result] for node, result in results.items()}
-    checks = index_checks(order, kept, copies, memory.reports)
+    inputs = {leaves[node]: buffer for node, buffer in buffer_map.buffers.items() if node in leaves}
+    launches = list(_launches(groups, buffer_map, protected, target))
+    outputs = {node: buffer_map.buffers[result] for node, result in results.items()}
+    checks = index_checks(order, kept, copies, buffer_map.reports)
     for check in checks:
         outputs |= {node: _buffer_for(node) for node in check.affects if node not in outputs}
     return Plan(launches, inputs, outputs, checks)
@@ -92,12 +92,12 @@ def _buffer_for(node: Node) -> Buffer:
 
 
 def _launches(
-    groups: Sequence[Group], memory: Memory, protected: set[Node], target: Target
+    groups: Sequence[Group], buffer_map: BufferMap, protected: set[Node], target: Target
 ) -> Iterator[Launch]:
     """Nodes that are `protected` are stored, and never overwritten."""
     needs = [group.needs() for group in groups]
     pending = Counter(node for nodes in needs for node in nodes)
-    buffers = memory.buffers
+    buffers = buffer_map.buffers
     for group, needed in zip(groups, needs, strict=True):
         stored = [
             stage
@@ -114,13 +114,13 @@ def _launches(
                 yield from copy(whole, buffers[node], target)
         pending.subtract(needed)
         seen = {node: buffers[node] for node in (*needed, *(stage.node for stage in stored))}
-        own = Memory(seen, memory.reports)
+        own = BufferMap(seen, buffer_map.reports)
         yield from reused_launches(group, own, target, partial(_write, group, own, target))
 
 
-def _write(group: Group, memory: Memory, target: Target) -> list[Launch]:
+def _write(group: Group, buffer_map: BufferMap, target: Target) -> list[Launch]:
     if group.is_tuned:
-        job = Job(group, memory, target)
+        job = Job(group, buffer_map, target)
         LOWERINGS[type(job.node.op)].lower(job)
         return job.launches
-    return (lower_rows if group.rows else lower_elementwise)(group, memory, target)
+    return (lower_rows if group.rows else lower_elementwise)(group, buffer_map, target)

@@ -85,7 +85,7 @@ def _vector_layout(dtype: DType, target: Target) -> _Layout:
     return _Layout(str(vector), "return $[i / 4u][i % 4u];", "", "return $[i];", "$[i] = value;")
 
 
-class Port:
+class BufferAccess:
     """One buffer of one kernel. Its stores are either all scalars or all vectors."""
 
     def __init__(self, name: str, buffer: Buffer, dtype: DType, target: Target) -> None:
@@ -109,13 +109,13 @@ class Port:
         source = render("load_run", NAME=self.name, LOAD=self.accessor("load4"), TYPE=type)
         return Helper(f"load_run_{self.name}", source.strip())
 
-    def reach(self, bounds: tuple[int, int], access: Hashable, elements: int) -> None:
-        """Notes that `access` touches so many elements, all within `bounds`."""
+    def reach(self, bounds: tuple[int, int], key: Hashable, elements: int) -> None:
+        """Notes that the load or store `key` touches so many elements, all within `bounds`."""
         if bounds[1] >= 1 << 32:
             raise LimitError(f"a kernel counts in 32 bits, and cannot reach element {bounds[1]:,}")
         self._lowest = min(self._lowest, bounds[0])
         self._highest = max(self._highest, bounds[1])
-        self._touched[access] = elements
+        self._touched[key] = elements
 
     @property
     def is_writable(self) -> bool:

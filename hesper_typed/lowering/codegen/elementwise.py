@@ -7,8 +7,8 @@ from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen import scalar_ops
-from hesper_typed.lowering.codegen.emitter import Evaluator, Memory, Scope
-from hesper_typed.lowering.codegen.kernel_builder import Program, spread
+from hesper_typed.lowering.codegen.emitter import BufferMap, Emitter, Scope
+from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder, spread
 from hesper_typed.lowering.codegen.naming import kernel_name
 from hesper_typed.lowering.codegen.split_launches import pieces
 from hesper_typed.lowering.ir.index_algebra import Counter, strided
@@ -30,13 +30,13 @@ def wants_vectors(elements: int, target: Target) -> bool:
     return target.variant("elements", usual, ("scalar", "vector")) == "vector"
 
 
-def entry_point(program: Program, size: int, *builtins: str) -> tuple[Block, Expr, Expr]:
+def entry_point(builder: KernelBuilder, size: int, *builtins: str) -> tuple[Block, Expr, Expr]:
     """Starts `main`. Gives the workgroup's number in a `spread`, and the invocation's in it.
 
     Each of `builtins` is a further `u32` parameter, under its own name.
     """
     further = "".join(f"    @builtin({builtin}) {builtin}: u32,\n" for builtin in builtins)
-    block = program.shader.function(
+    block = builder.shader.function(
         f"@compute @workgroup_size({size})\nfn main(\n"
         "    @builtin(workgroup_id) id: vec3<u32>,\n"
         "    @builtin(num_workgroups) grid: vec3<u32>,\n"
@@ -57,17 +57,17 @@ def stage_flops(stages: Iterable[Stage]) -> int:
     return sum(counts.values())
 
 
-def lower_elementwise(group: Group, memory: Memory, target: Target) -> list[Launch]:
+def lower_elementwise(group: Group, buffer_map: BufferMap, target: Target) -> list[Launch]:
     position = each_of(group.size)
 
-    def body(evaluator: Evaluator) -> None:
+    def body(emitter: Emitter) -> None:
         for stage in group.stages:
-            evaluator.keep(stage, position, evaluator.run(stage, position))
+            emitter.keep(stage, position, emitter.run(stage, position))
 
     flops = stage_flops(group.stages)
     may_overrun = group.size % 4 == 0 or all(map(_may_overrun, group.stages))
     lanes = 4 if may_overrun and wants_vectors(group.size, target) else 1
-    return _launches(kernel_name(group.stages), group.size, lanes, flops, body, memory, target)
+    return _launches(kernel_name(group.stages), group.size, lanes, flops, body, buffer_map, target)
 
 
 def _may_overrun(stage: Stage) -> bool:
@@ -81,14 +81,14 @@ def copy(view: View, buffer: Buffer, target: Target) -> list[Launch]:
     source, result = (build.placeholder(view.shape, view.dtype) for _ in range(2))
     position = each_of(view.size)
 
-    def body(evaluator: Evaluator) -> None:
+    def body(emitter: Emitter) -> None:
         at = strided(position, view.shape, view.strides, view.offset)
-        value = evaluator.value(source, at, is_sliced=True)
-        evaluator.keep(Stage(result, Kind.MAP, result, [], []), position, value)
+        value = emitter.value(source, at, is_sliced=True)
+        emitter.keep(Stage(result, Kind.MAP, result, [], []), position, value)
 
-    memory = Memory({source: view.buffer, result: buffer})
+    buffer_map = BufferMap({source: view.buffer, result: buffer})
     lanes = 4 if wants_vectors(view.size, target) else 1
-    return _launches("copy", view.size, lanes, 0, body, memory, target)
+    return _launches("copy", view.size, lanes, 0, body, buffer_map, target)
 
 
 def _launches(
@@ -96,25 +96,25 @@ def _launches(
     size: int,
     lanes: int,
     flops: int,
-    body: Callable[[Evaluator], None],
-    memory: Memory,
+    body: Callable[[Emitter], None],
+    buffer_map: BufferMap,
     target: Target,
 ) -> list[Launch]:
     counter, invocations = Counter(FLAT, size), target.full_workgroup
 
-    def write(span: range) -> Program:
-        program = Program(title, target)
-        program.flops = flops * len(span) // size
-        block, workgroup, local = entry_point(program, invocations)
-        first = program.define("first", span.start)
+    def write(span: range) -> KernelBuilder:
+        builder = KernelBuilder(title, target)
+        builder.flops = flops * len(span) // size
+        block, workgroup, local = entry_point(builder, invocations)
+        first = builder.define("first", span.start)
         index = block.let(first + (workgroup * invocations + local) * lanes, FLAT)
-        with block.if_(index >= program.define("end", span.stop)):
+        with block.if_(index >= builder.define("end", span.stop)):
             block.return_()
-        scope = Scope(program, memory, len(span), {counter: span})
-        body(Evaluator(scope, block, {counter: index}, counter if lanes > 1 else None))
-        return program
+        scope = Scope(builder, buffer_map, len(span), {counter: span})
+        body(Emitter(scope, block, {counter: index}, counter if lanes > 1 else None))
+        return builder
 
     return [
-        program.launch(spread(-(-len(span) // (lanes * invocations)), target), len(span))
-        for span, program in pieces(write, size, lanes)
+        builder.launch(spread(-(-len(span) // (lanes * invocations)), target), len(span))
+        for span, builder in pieces(write, size, lanes)
     ]

@@ -12,9 +12,9 @@ from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Function
 from hesper_typed.lowering.codegen import scalar_ops
-from hesper_typed.lowering.codegen.buffer_access import Port, computed_type
-from hesper_typed.lowering.codegen.index_emitter import Indexer
-from hesper_typed.lowering.codegen.kernel_builder import Program
+from hesper_typed.lowering.codegen.buffer_access import BufferAccess, computed_type
+from hesper_typed.lowering.codegen.index_emitter import IndexEmitter
+from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder
 from hesper_typed.lowering.ir.access import accesses, destination, regions
 from hesper_typed.lowering.ir.index_algebra import (
     Counter,
@@ -59,7 +59,7 @@ _CANCELLING: Final = frozenset(
 
 
 @dataclass(slots=True)
-class Memory:
+class BufferMap:
     """The buffer of each stored node, and that in which each `CheckIndex` reports."""
 
     buffers: dict[Node, Buffer] = field(default_factory=dict)
@@ -70,15 +70,15 @@ class Memory:
 class Scope:
     """What all the code of one launch shares."""
 
-    program: Program
-    memory: Memory
+    builder: KernelBuilder
+    buffer_map: BufferMap
     elements: int
     """How many positions the launch visits."""
     spans: Mapping[Counter, range]
     """The values that it gives to the counters whose whole range it does not cover."""
 
 
-class Evaluator:
+class Emitter:
     """Values within one block, each computed once.
 
     With a `moving` counter it computes four neighbours at a time: the counter is a multiple of 4,
@@ -96,13 +96,13 @@ class Evaluator:
         self.known = dict(known or {})
         """The kernel's own stages. Fusion saw to it that each is read only where it is computed."""
         self._scope = scope
-        self._program = scope.program
+        self._builder = scope.builder
         self._block = block
         self._moving = moving
-        self._indexer = Indexer(scope.program, block, counters, self._look_up)
+        self._indices = IndexEmitter(scope.builder, block, counters, self._look_up)
         self._values: dict[tuple[Node, Position], Expr] = {}
         self._constants: dict[Node, Expr] = {}
-        self._lanes: list[Evaluator] = []
+        self._lanes: list[Emitter] = []
 
     def value(self, node: Node, position: Position, *, is_sliced: bool = False) -> Expr:
         """The element of `node` at `position`, loaded if the node is stored."""
@@ -110,7 +110,7 @@ class Evaluator:
         if value is None:
             value = self._values.get((node, position))
         if value is None:
-            if node in self._scope.memory.buffers:
+            if node in self._scope.buffer_map.buffers:
                 value = self._load(node, position, is_sliced)
             else:
                 value = self.compute(node, position, is_sliced=is_sliced)
@@ -151,7 +151,7 @@ class Evaluator:
 
     def keep(self, stage: Stage, position: Position, value: Expr) -> None:
         """Stores what `run` gave, if anything outside the kernel needs it."""
-        if stage.node not in self._scope.memory.buffers:
+        if stage.node not in self._scope.buffer_map.buffers:
             return
         for step in stage.path:
             position, indices = destination(step, position)
@@ -164,10 +164,10 @@ class Evaluator:
         moves = self._motion(position)
         if moves is None:
             return vector([lane.positions(position) for lane in self._each_lane()])
-        first = self._indexer.index(position)
+        first = self._indices.index(position)
         if moves.step == 0:
             return first
-        step = 1 if moves.step == 1 else self._program.parameter("step", moves.step)
+        step = 1 if moves.step == 1 else self._builder.parameter("step", moves.step)
         return first + vector([literal(k, U32) for k in range(4)]) * step
 
     def _apply(self, node: Node, operands: list[Expr]) -> Expr:
@@ -189,23 +189,23 @@ class Evaluator:
 
     def _opaque(self, x: Expr) -> Expr:
         """`x`, but the compiler cannot tell."""
-        return bitcast(bitcast(x, DType.uint32) ^ self._program.define("zero", 0), x.type.dtype)
+        return bitcast(bitcast(x, DType.uint32) ^ self._builder.define("zero", 0), x.type.dtype)
 
     def _constant(self, node: Node, number: float) -> Expr:
         if node not in self._constants:
             if node.dtype is DType.bool:
-                value = self._program.parameter("constant", bool(number)) != 0
+                value = self._builder.parameter("constant", bool(number)) != 0
             else:
-                value = self._program.parameter("constant", number, computed_type(node.dtype).dtype)
+                value = self._builder.parameter("constant", number, computed_type(node.dtype).dtype)
             self._constants[node] = value
         return self._constants[node]
 
     def _checked(self, node: Node, check: p.CheckIndex, index: Expr) -> Expr:
-        size = self._program.parameter("size", check.size)
+        size = self._builder.parameter("size", check.size)
         bits = wrapped = bitcast(index, DType.uint32)
         if check.wraps and index.type.dtype is DType.int32:
             wrapped = self._block.let(where(index < 0, bits + size, bits), "wrapped")
-        report = self._program.port(self._scope.memory.reports[node], DType.uint32)
+        report = self._builder.access(self._scope.buffer_map.reports[node], DType.uint32)
         report.reach((0, 1), node, 0)
         store = report.accessor("store")
         for k in range(index.type.lanes):
@@ -221,22 +221,22 @@ class Evaluator:
                 return self._by_lane(node, position, computes=True)
         (fallback, _), *guarded = parts
         tests = [
-            functools.reduce(operator.and_, map(self._indexer.is_inside, conditions))
+            functools.reduce(operator.and_, map(self._indices.is_inside, conditions))
             for _, conditions in guarded
         ]
         type = computed_type(node.dtype, 1 if self._moving is None else 4)
         result = self._block.var(call(str(type), type), "chosen")
         with ExitStack() as branches:
-            for (access, _), test in zip(guarded, tests, strict=True):
+            for (element, _), test in zip(guarded, tests, strict=True):
                 with self._block.if_(test):
-                    self._block.assign(result, self._nested().value(*access, is_sliced=True))
+                    self._block.assign(result, self._nested().value(*element, is_sliced=True))
                 branches.enter_context(self._block.else_())
             self._block.assign(result, self._nested().value(*fallback, is_sliced=True))
         return result
 
-    def _nested(self) -> "Evaluator":
-        inner = Evaluator(self._scope, self._block, {}, self._moving, self.known)
-        inner._indexer = self._indexer.nested(inner._look_up)
+    def _nested(self) -> "Emitter":
+        inner = Emitter(self._scope, self._block, {}, self._moving, self.known)
+        inner._indices = self._indices.nested(inner._look_up)
         inner._values.update(self._values)
         return inner
 
@@ -247,43 +247,43 @@ class Evaluator:
         moves = self._motion(position)
         if moves is None:
             return self._by_lane(node, position, computes=False)
-        port = self._port(node, position)
+        access = self._access(node, position)
         type = computed_type(node.dtype)
         if moves.step == 1 and is_sliced:
             # Whether it is aligned depends on the slice's start, which must not change the source.
-            index = self._indexer.index(position)
-            return self._block.let(call(port.run_loader(), type.with_lanes(4), index))
+            index = self._indices.index(position)
+            return self._block.let(call(access.run_loader(), type.with_lanes(4), index))
         if moves.is_aligned:
-            index = self._indexer.index(position, may_be_offset=is_sliced)
-            return self._block.let(call(port.accessor("load4"), type.with_lanes(4), index // 4))
+            index = self._indices.index(position, may_be_offset=is_sliced)
+            return self._block.let(call(access.accessor("load4"), type.with_lanes(4), index // 4))
         if moves.step == 0:
-            index = self._indexer.index(position, may_be_offset=is_sliced)
-            return self._block.let(call(port.accessor("load"), type, index))
+            index = self._indices.index(position, may_be_offset=is_sliced)
+            return self._block.let(call(access.accessor("load"), type, index))
         indices = self._block.let(self.positions(position), "at")
-        lanes = [call(port.accessor("load"), type, lane(indices, k)) for k in range(4)]
+        lanes = [call(access.accessor("load"), type, lane(indices, k)) for k in range(4)]
         return self._block.let(vector(lanes))
 
     def _store(self, node: Node, position: Position, value: Expr, *, is_sliced: bool) -> None:
-        port = self._port(node, position)
+        access = self._access(node, position)
         if self._moving is None:
-            index = self._indexer.index(position, may_be_offset=is_sliced)
-            self._block.line(f"{port.accessor('store')}({{}}, {{}});", index, value)
+            index = self._indices.index(position, may_be_offset=is_sliced)
+            self._block.line(f"{access.accessor('store')}({{}}, {{}});", index, value)
         elif (self._motion(position) or _STILL).is_aligned:
-            index = self._indexer.index(position, may_be_offset=is_sliced) // 4
-            self._block.line(f"{port.accessor('store4')}({{}}, {{}});", index, splat(value, 4))
+            index = self._indices.index(position, may_be_offset=is_sliced) // 4
+            self._block.line(f"{access.accessor('store4')}({{}}, {{}});", index, splat(value, 4))
         else:
             indices = self._block.let(self.positions(position), "at")
             for k in range(4):
                 self._block.line(
-                    f"{port.accessor('store')}({{}}, {{}});", lane(indices, k), lane(value, k)
+                    f"{access.accessor('store')}({{}}, {{}});", lane(indices, k), lane(value, k)
                 )
 
-    def _port(self, node: Node, position: Position) -> Port:
+    def _access(self, node: Node, position: Position) -> BufferAccess:
         reach = bounds(position, self._scope.spans)
-        port = self._program.port(self._scope.memory.buffers[node], node.dtype, reach)
+        access = self._builder.access(self._scope.buffer_map.buffers[node], node.dtype, reach)
         distinct = math.prod(digit.extent for digit, _ in position.terms)
-        port.reach(reach, position, min(distinct, self._scope.elements))
-        return port
+        access.reach(reach, position, min(distinct, self._scope.elements))
+        return access
 
     def _motion(self, position: Position) -> Motion | None:
         return _STILL if self._moving is None else motion(position, self._moving)
@@ -291,18 +291,18 @@ class Evaluator:
     def _by_lane(self, node: Node, position: Position, *, computes: bool) -> Expr:
         """Four scalars, for where neighbours have nothing in common."""
         lanes = [
-            evaluator.compute(node, position) if computes else evaluator.value(node, position)
-            for evaluator in self._each_lane()
+            emitter.compute(node, position) if computes else emitter.value(node, position)
+            for emitter in self._each_lane()
         ]
         return self._block.let(vector(lanes))
 
-    def _each_lane(self) -> list["Evaluator"]:
+    def _each_lane(self) -> list["Emitter"]:
         assert self._moving is not None
         if not self._lanes:
-            counters = self._indexer.counters
+            counters = self._indices.counters
             for k in range(4):
                 moved = {**counters, self._moving: counters[self._moving] + k}
-                self._lanes.append(Evaluator(self._scope, self._block, moved))
-        for k, evaluator in enumerate(self._lanes):
-            evaluator.known = {node: lane(value, k) for node, value in self.known.items()}
+                self._lanes.append(Emitter(self._scope, self._block, moved))
+        for k, emitter in enumerate(self._lanes):
+            emitter.known = {node: lane(value, k) for node, value in self.known.items()}
         return self._lanes

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from hesper_typed.lowering.codegen.kernel_builder import Program
+from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder
 from hesper_typed.lowering.ir.index_algebra import (
     Counter,
     Digit,
@@ -17,18 +17,18 @@ from hesper_typed.wgsl.statements import Block
 from hesper_typed.wgsl.types import U32
 
 
-class Indexer:
+class IndexEmitter:
     """The `u32` value of positions within one block, with each division done once."""
 
     def __init__(
         self,
-        program: Program,
+        builder: KernelBuilder,
         block: Block,
         counters: Mapping[Counter, Expr],
         look_up: Callable[[Lookup], Expr],
     ) -> None:
         self.counters = counters
-        self._program = program
+        self._builder = builder
         self._block = block
         self._look_up = look_up
         self._variables: dict[Variable, Expr] = dict(counters.items())
@@ -38,16 +38,16 @@ class Indexer:
     def index(self, position: Position, *, may_be_offset: bool = True) -> Expr:
         """An offset of 0 is still added, unless `may_be_offset` promises that it is always 0."""
         terms = [
-            self._digit(digit) * (1 if stride == 1 else self._program.parameter("stride", stride))
+            self._digit(digit) * (1 if stride == 1 else self._builder.parameter("stride", stride))
             for digit, stride in position.terms
         ]
         if may_be_offset or position.offset or not terms:
-            terms.append(self._program.parameter("offset", position.offset))
+            terms.append(self._builder.parameter("offset", position.offset))
         return sum(terms[1:], terms[0])
 
-    def nested(self, look_up: Callable[[Lookup], Expr]) -> "Indexer":
+    def nested(self, look_up: Callable[[Lookup], Expr]) -> "IndexEmitter":
         """One for a branch. It can use what this one has worked out, but not the other way."""
-        inner = Indexer(self._program, self._block, self.counters, look_up)
+        inner = IndexEmitter(self._builder, self._block, self.counters, look_up)
         inner._variables.update(self._variables)
         inner._digits.update(self._digits)
         inner._distances.update(self._distances)
@@ -56,7 +56,7 @@ class Indexer:
     def is_inside(self, shifted: Shifted) -> Expr:
         """Whether `shifted` is exact: its position is in range, and a whole number of steps."""
         steps, remainder = self._distance(shifted)
-        inside: Expr = steps < self._program.parameter("extent", shifted.extent)
+        inside: Expr = steps < self._builder.parameter("extent", shifted.extent)
         return inside if remainder is None else inside & (remainder == 0)
 
     def _digit(self, digit: Digit) -> Expr:
@@ -72,20 +72,20 @@ class Indexer:
                 higher = -(-variable.extent // (divisor * extent))
                 carried = self._digit(Digit(variable, divisor * extent, higher))
                 value = self._block.let(
-                    value - carried * self._program.parameter("extent", extent), "digit"
+                    value - carried * self._builder.parameter("extent", extent), "digit"
                 )
             self._digits[digit] = value
         return value
 
     def _quotient(self, variable: Variable, divisor: int) -> Expr:
-        value, program = self._variable(variable), self._program
-        target = program.target
+        value, builder = self._variable(variable), self._builder
+        target = builder.target
         if not (target.has_slow_division and target.has_int64 and variable.extent < 1 << 31):
-            return self._block.let(value // program.parameter("divisor", divisor), "quotient")
+            return self._block.let(value // builder.parameter("divisor", divisor), "quotient")
         # Division by an invariant integer, as a multiplication by its reciprocal and a shift.
         shift = 31 + (divisor - 1).bit_length()
-        reciprocal = program.parameter("reciprocal", -(-(1 << shift) // divisor))
-        places = (value, reciprocal, program.parameter("shift", shift))
+        reciprocal = builder.parameter("reciprocal", -(-(1 << shift) // divisor))
+        places = (value, reciprocal, builder.parameter("shift", shift))
         return self._block.let(raw("u32((u64({}) * u64({})) >> {})", U32, *places), "quotient")
 
     def _variable(self, variable: Variable) -> Expr:
@@ -105,11 +105,11 @@ class Indexer:
             if shifted.extent >= 1 << 31:
                 raise LimitError(f"a kernel cannot index a view of {shifted.extent:,} elements")
             at = self.index(shifted.position)
-            start = self._program.parameter("start", shifted.start)
+            start = self._builder.parameter("start", shifted.start)
             steps = self._block.let(at - start if shifted.step > 0 else start - at, "distance")
             remainder = None
             if abs(shifted.step) > 1:
-                step = self._program.parameter("step", abs(shifted.step))
+                step = self._builder.parameter("step", abs(shifted.step))
                 steps, remainder = self._block.let(steps // step, "steps"), steps % step
             self._distances[shifted] = steps, remainder
         return self._distances[shifted]

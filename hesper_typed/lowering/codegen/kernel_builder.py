@@ -6,7 +6,7 @@ import struct
 from collections import Counter
 from typing import Final, TypeAlias
 
-from hesper_typed.lowering.codegen.buffer_access import Port
+from hesper_typed.lowering.codegen.buffer_access import BufferAccess
 from hesper_typed.lowering.ir.layout import GRANULE, element_bytes
 from hesper_typed.lowering.ir.plan import Binding, Buffer, Cost, Launch, LimitError
 from hesper_typed.lowering.ir.target import Target
@@ -39,7 +39,7 @@ def _shared(text: str) -> str:
     return text
 
 
-class Program:
+class KernelBuilder:
     """Gathers what a kernel uses. In WGSL, its parameters are the fields of `p`."""
 
     def __init__(self, name: str, target: Target) -> None:
@@ -48,7 +48,7 @@ class Program:
         self.shader = WgslModule()
         self.flops = 0
         self._fields: dict[str, tuple[Type, bytes]] = {}
-        self._ports: dict[tuple[Buffer, DType, int], Port] = {}
+        self._accesses: dict[tuple[Buffer, DType, int], BufferAccess] = {}
         self._numbers: Counter[str] = Counter()
 
     def fresh_name(self, hint: str) -> str:
@@ -74,7 +74,9 @@ class Program:
         """A new parameter. Equal values never share one: the source would then depend on them."""
         return self.define(self.fresh_name(hint), value, dtype)
 
-    def port(self, buffer: Buffer, dtype: DType, reach: tuple[int, int] | None = None) -> Port:
+    def access(
+        self, buffer: Buffer, dtype: DType, reach: tuple[int, int] | None = None
+    ) -> BufferAccess:
         """The buffer's port. Reads that `reach` far apart in a huge one each get their own."""
         region = 0
         if (
@@ -83,29 +85,31 @@ class Program:
         ):
             region = reach[0] * element_bytes(dtype) // self.target.max_binding_bytes
         key = buffer, dtype, region
-        if key not in self._ports:
-            self._ports[key] = Port(f"b{len(self._ports)}", buffer, dtype, self.target)
-        return self._ports[key]
+        if key not in self._accesses:
+            self._accesses[key] = BufferAccess(
+                f"b{len(self._accesses)}", buffer, dtype, self.target
+            )
+        return self._accesses[key]
 
     @property
     def paged_bytes(self) -> int:
         """The size of the windows that one binding cannot cover."""
-        sizes = (len(port.window) for port in self._ports.values() if port.is_windowed)
+        sizes = (len(access.window) for access in self._accesses.values() if access.is_windowed)
         return sum(size for size in sizes if size > self.target.max_binding_bytes)
 
     @property
     def has_too_many_bindings(self) -> bool:
-        count = sum(len(port.bindings()) for port in self._ports.values())
+        count = sum(len(access.bindings()) for access in self._accesses.values())
         return count > self.target.max_storage_buffers
 
     def launch(self, workgroups: Grid, elements: int, accumulator: DType | None = None) -> Launch:
         bindings: list[Binding] = []
         declarations: list[str] = []
-        for port in self._ports.values():
-            pages = port.bindings()
-            if port.is_windowed:
-                self.define(f"{port.name}_window", pages[0].offset // element_bytes(port.dtype))
-            declarations += port.declarations(len(bindings) + 1, len(pages))
+        for access in self._accesses.values():
+            pages = access.bindings()
+            if access.is_windowed:
+                self.define(f"{access.name}_window", pages[0].offset // element_bytes(access.dtype))
+            declarations += access.declarations(len(bindings) + 1, len(pages))
             bindings += pages
         if len(bindings) > self.target.max_storage_buffers:
             raise LimitError(
@@ -123,6 +127,6 @@ class Program:
         wgsl = _shared("\n".join((header, *dict.fromkeys(declarations), "", self.shader.source())))
         data = b"".join(data for _, data in self._fields.values())
         data += bytes(-len(data) % GRANULE)
-        traffic = sum(port.traffic for port in self._ports.values())
+        traffic = sum(access.traffic for access in self._accesses.values())
         cost = Cost(elements, self.flops, traffic, accumulator)
         return Launch(self.name, wgsl, data, tuple(bindings), workgroups, cost)

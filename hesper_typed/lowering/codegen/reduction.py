@@ -14,8 +14,8 @@ from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.accumulators import Accumulator, State
 from hesper_typed.lowering.codegen.elementwise import entry_point, stage_flops
-from hesper_typed.lowering.codegen.emitter import Evaluator, Memory, Scope
-from hesper_typed.lowering.codegen.kernel_builder import Program, spread
+from hesper_typed.lowering.codegen.emitter import BufferMap, Emitter, Scope
+from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder, spread
 from hesper_typed.lowering.codegen.naming import kernel_name
 from hesper_typed.lowering.codegen.reduction_layout import RowLayout
 from hesper_typed.lowering.codegen.split_launches import pieces
@@ -32,30 +32,30 @@ _BLOCK: Final = 64
 """A long sum goes by blocks of so many terms, to lose less to rounding."""
 
 
-def lower_rows(group: Group, memory: Memory, target: Target) -> list[Launch]:
+def lower_rows(group: Group, buffer_map: BufferMap, target: Target) -> list[Launch]:
     assert group.rows is not None
     layout = RowLayout(group.rows, target)
     reductions = [stage for stage in group.stages if stage.kind is Kind.REDUCE]
     flops = stage_flops(group.stages) + len(reductions) * group.size
-    stored = (stage.node for stage in group.stages if stage.node in memory.buffers)
+    stored = (stage.node for stage in group.stages if stage.node in buffer_map.buffers)
     elements = min(max(node.size for node in stored), group.size)
     accumulator = _accumulator(reductions[0]).dtype
     tasks = layout.task.extent
 
-    def write(span: range) -> Program:
-        program = Program(kernel_name(group.stages), target)
-        program.flops = flops * len(span) // tasks
-        scope = Scope(program, memory, group.size * len(span) // tasks, layout.spans(span))
+    def write(span: range) -> KernelBuilder:
+        builder = KernelBuilder(kernel_name(group.stages), target)
+        builder.flops = flops * len(span) // tasks
+        scope = Scope(builder, buffer_map, group.size * len(span) // tasks, layout.spans(span))
         _RowKernel(group, layout, scope, span).write()
-        return program
+        return builder
 
     return [
-        program.launch(
+        builder.launch(
             spread(-(-len(span) // layout.tasks_per_workgroup), target),
             elements * len(span) // tasks,
             accumulator,
         )
-        for span, program in pieces(write, tasks, layout.tasks_at_once)
+        for span, builder in pieces(write, tasks, layout.tasks_at_once)
     ]
 
 
@@ -78,14 +78,14 @@ class _RowKernel:
         self._stages = group.stages
         self._layout = layout
         self._scope = scope
-        self._program = program = scope.program
+        self._builder = builder = scope.builder
         builtins = ("subgroup_invocation_id", "subgroup_size") if layout.uses_subgroups else ()
-        self._block, workgroup, local = entry_point(program, layout.workgroup_size, *builtins)
+        self._block, workgroup, local = entry_point(builder, layout.workgroup_size, *builtins)
         self._local = local
         if layout.uses_subgroups:
-            program.shader.declare(render("subgroup_survey", SIZE=layout.workgroup_size))
+            builder.shader.declare(render("subgroup_survey", SIZE=layout.workgroup_size))
             self._block.line("survey_subgroups({}, subgroup_invocation_id, subgroup_size);", local)
-        first, end = program.define("first", span.start), program.define("end", span.stop)
+        first, end = builder.define("first", span.start), builder.define("end", span.stop)
         if layout.is_serial:
             place = (workgroup * layout.workgroup_size + local) * layout.tasks_at_once
             self._task = self._block.let(first + place, "task")
@@ -95,12 +95,12 @@ class _RowKernel:
             self._share_rows(first, end, workgroup, local)
         self._columns = self._column_range()
         moving = layout.task if layout.tasks_at_once > 1 else None
-        self._per_row = Evaluator(scope, self._block, {layout.task: self._task}, moving)
+        self._per_row = Emitter(scope, self._block, {layout.task: self._task}, moving)
         self._joins: set[str] = set()
 
     def _share_rows(self, first: Expr, end: Expr, workgroup: Expr, local: Expr) -> None:
         """An invocation with no row must still reach the barriers, so it idles on the last one."""
-        layout, block, define = self._layout, self._block, self._program.define
+        layout, block, define = self._layout, self._block, self._builder.define
         sharers, spacing = define("sharers", layout.sharers), define("spacing", layout.spacing)
         self._sharer = block.let(local // spacing % sharers, "sharer")
         place = local // (spacing * sharers) * spacing + local % spacing
@@ -109,12 +109,12 @@ class _RowKernel:
         self._task = block.let(call("min", U32, wanted, end - 1), "task")
 
     def _column_range(self) -> tuple[Expr, Expr, Expr]:
-        layout, program = self._layout, self._program
-        start, stop = literal(0, U32), program.define("columns", layout.column.extent)
+        layout, builder = self._layout, self._builder
+        start, stop = literal(0, U32), builder.define("columns", layout.column.extent)
         if layout.chunk is not None:
-            chunk = program.define("chunk", layout.chunk)
+            chunk = builder.define("chunk", layout.chunk)
             start = self._block.let(
-                self._task // program.define("rows", layout.rows) * chunk, "start"
+                self._task // builder.define("rows", layout.rows) * chunk, "start"
             )
             stop = self._block.let(call("min", U32, start + chunk, stop), "stop")
         step = literal(layout.columns_at_once, U32)
@@ -131,7 +131,7 @@ class _RowKernel:
             depth = max((depths.get(node, 0) for node, _ in stage.reads), default=0)
             depths[stage.node] = depth + (stage.kind is Kind.REDUCE)
             turns.setdefault(depth, []).append(stage)
-        buffers = self._scope.memory.buffers
+        buffers = self._scope.buffer_map.buffers
         for _, stages in sorted(turns.items()):
             for stage in stages:
                 if stage.is_per_row and stage.kind is not Kind.REDUCE:
@@ -170,17 +170,15 @@ class _RowKernel:
     def _visit(self, column: Expr, totals: list[_Total], stored: list[Stage]) -> None:
         layout = self._layout
         counters = {layout.task: self._task, layout.column: column}
-        evaluator = Evaluator(
-            self._scope, self._block, counters, layout.moving, self._per_row.known
-        )
+        emitter = Emitter(self._scope, self._block, counters, layout.moving, self._per_row.known)
         for stage in self._with_inputs([*stored, *(total.stage for total in totals)]):
-            value = evaluator.run(stage, layout.element)
+            value = emitter.run(stage, layout.element)
             if stage in stored:
-                evaluator.keep(stage, layout.element, value)
+                emitter.keep(stage, layout.element, value)
         if layout.columns_at_once > 1:
             column = column + vector([literal(k, U32) for k in range(4)])
         for total in totals:
-            value = evaluator.value(total.stage.source, layout.element)
+            value = emitter.value(total.stage.source, layout.element)
             self._add(total, total.accumulator.single(value, column, layout.lanes))
 
     def _with_inputs(self, wanted: Iterable[Stage]) -> list[Stage]:
@@ -217,7 +215,7 @@ class _RowKernel:
         shuffles = self._layout.uses_subgroups and type.dtype is not DType.bool
         if title not in self._joins:
             self._joins.add(title)
-            shader = self._program.shader
+            shader = self._builder.shader
             pair = shader.function(f"fn {title}_of_pair(a: {type}, b: {type}) -> {type}")
             a, b = (tuple(lane(name(x, type), k) for k in range(type.lanes)) for x in "ab")
             pair.return_(vector(accumulator.join(a, b)))
@@ -231,8 +229,8 @@ class _RowKernel:
     def _keep_per_row(self, stage: Stage, value: Expr) -> None:
         if self._layout.is_serial:
             self._per_row.keep(stage, self._layout.result, value)
-        elif stage.node in self._scope.memory.buffers:
+        elif stage.node in self._scope.buffer_map.buffers:
             with self._block.if_(self._is_busy & (self._sharer == 0)):
                 counters = {self._layout.task: self._task}
-                within = Evaluator(self._scope, self._block, counters, None, self._per_row.known)
+                within = Emitter(self._scope, self._block, counters, None, self._per_row.known)
                 within.keep(stage, self._layout.result, value)

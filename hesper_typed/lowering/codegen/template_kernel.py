@@ -14,8 +14,8 @@ from hesper_typed.graph.primitives import Primitive
 from hesper_typed.lowering.codegen import scalar_ops
 from hesper_typed.lowering.codegen.buffer_access import computed_type
 from hesper_typed.lowering.codegen.elementwise import copy, stage_flops
-from hesper_typed.lowering.codegen.emitter import Evaluator, Memory, Scope
-from hesper_typed.lowering.codegen.kernel_builder import Grid, Program, spread
+from hesper_typed.lowering.codegen.emitter import BufferMap, Emitter, Scope
+from hesper_typed.lowering.codegen.kernel_builder import Grid, KernelBuilder, spread
 from hesper_typed.lowering.codegen.naming import kernel_name
 from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.index_algebra import Counter
@@ -77,22 +77,22 @@ def lowers(
 class Job:
     """One node to compute, in any number of launches."""
 
-    def __init__(self, group: Group, memory: Memory, target: Target) -> None:
+    def __init__(self, group: Group, buffer_map: BufferMap, target: Target) -> None:
         stage = group.stages[0]
         self.node = stage.node
         self.target = target
         self.operands = tuple(
-            View(memory.buffers[source], view.dtype, view.shape, view.strides, view.offset)
+            View(buffer_map.buffers[source], view.dtype, view.shape, view.strides, view.offset)
             for source, view in stage.operands
         )
         self.launches: list[Launch] = []
         self.group = group
-        self.memory = memory
+        self.buffer_map = buffer_map
 
     @property
     def output(self) -> View:
         """The result's buffer, for a primitive that has no epilogue."""
-        return View.contiguous(self.node.shape, self.node.dtype, self.memory.buffers[self.node])
+        return View.contiguous(self.node.shape, self.node.dtype, self.buffer_map.buffers[self.node])
 
     def scratch(self, shape: Ints, dtype: DType) -> View:
         """A new contiguous array, which holds anything."""
@@ -112,7 +112,7 @@ class Kernel:
     """Declares what a template calls, and launches it. `float16` comes and goes as `f32`."""
 
     def __init__(self, job: Job, name: str) -> None:
-        self.program = Program(name, job.target)
+        self.builder = KernelBuilder(name, job.target)
         self._job = job
         self._elements = 0
 
@@ -120,7 +120,7 @@ class Kernel:
         """Defines `p.NAME`: an `f32` for a `float`, and otherwise a `u32`, which may wrap."""
         for field, value in values.items():
             dtype = DType.float32 if isinstance(value, float) else DType.uint32
-            self.program.define(field, value, dtype)
+            self.builder.define(field, value, dtype)
 
     def read(self, name: str, view: View, *, vectors: bool = False) -> None:
         """Defines `load_NAME(i)`, and with `vectors` also `load4_NAME(i / 4)`.
@@ -130,14 +130,14 @@ class Kernel:
         """
         for kind, lanes in (("load", 1), ("load4", 4))[: 1 + vectors]:
             type = computed_type(view.dtype, lanes)
-            self.program.shader.declare(
+            self.builder.shader.declare(
                 f"fn {kind}_{name}(i: u32) -> {type} {{ return {self._accessor(view, kind)}(i); }}"
             )
 
     def write(self, name: str, view: View, *, vectors: bool = False) -> None:
         """Defines `store_NAME(i, value)`, or with `vectors` only `store4_NAME(i / 4, value)`."""
         kind, type = "store4" if vectors else "store", computed_type(view.dtype, 1 + 3 * vectors)
-        self.program.shader.declare(
+        self.builder.shader.declare(
             f"fn {kind}_{name}(i: u32, v: {type}) {{ {self._accessor(view, kind)}(i, v); }}"
         )
         self._elements = max(self._elements, view.size)
@@ -147,7 +147,7 @@ class Kernel:
         self.read(name, view, vectors=vectors)
         self.write(name, view, vectors=vectors)
         self._elements = min(elements, view.size)
-        self.program.port(view.buffer, view.dtype).reach(view.bounds, view, self._elements)
+        self.builder.access(view.buffer, view.dtype).reach(view.bounds, view, self._elements)
 
     def result(self, *, vectors: bool = False, span: range | None = None) -> None:
         """Defines `store(i, value)`, or with `vectors` only `store4(i / 4, value)`.
@@ -160,10 +160,10 @@ class Kernel:
         counter, position = Counter(FLAT, group.size), each_of(group.size)
         self._elements = len(span) if span else group.size
         scope = Scope(
-            self.program, self._job.memory, self._elements, {counter: span} if span else {}
+            self.builder, self._job.buffer_map, self._elements, {counter: span} if span else {}
         )
         type = computed_type(first.node.dtype, 4 if vectors else 1)
-        block = self.program.shader.function(
+        block = self.builder.shader.function(
             f"fn store{'4' if vectors else ''}(index: u32, value: {type})"
         )
         index, value = name("index", U32), name("value", type)
@@ -171,22 +171,22 @@ class Kernel:
             index = block.let(index * 4, FLAT)
         if first.node.dtype is DType.float16:
             value = block.let(scalar_ops.convert(value, DType.float16))
-        evaluator = Evaluator(
+        emitter = Emitter(
             scope, block, {counter: index}, counter if vectors else None, {first.node: value}
         )
-        evaluator.keep(first, position, value)
+        emitter.keep(first, position, value)
         for stage in epilogue:
-            evaluator.keep(stage, position, evaluator.run(stage, position))
-        self.program.name = kernel_name(epilogue, self.program.name)
-        self.program.flops += stage_flops(epilogue) * self._elements // group.size
+            emitter.keep(stage, position, emitter.run(stage, position))
+        self.builder.name = kernel_name(epilogue, self.builder.name)
+        self.builder.flops += stage_flops(epilogue) * self._elements // group.size
 
     def launch(
         self, source: str, workgroups: Grid, *, flops: int = 0, accumulator: DType | None = None
     ) -> None:
         """Adds the launch to the job. `source` has the entry point `main`."""
-        self.program.shader.declare(source)
-        self.program.flops += flops
-        self._job.launches.append(self.program.launch(workgroups, self._elements, accumulator))
+        self.builder.shader.declare(source)
+        self.builder.flops += flops
+        self._job.launches.append(self.builder.launch(workgroups, self._elements, accumulator))
 
     def launch_tasks(
         self,
@@ -204,6 +204,6 @@ class Kernel:
         self.launch(source, workgroups, flops=flops, accumulator=accumulator)
 
     def _accessor(self, view: View, kind: str) -> str:
-        port = self.program.port(view.buffer, view.dtype)
-        port.reach(view.bounds, view, view.distinct)
-        return port.accessor(kind)
+        access = self.builder.access(view.buffer, view.dtype)
+        access.reach(view.bounds, view, view.distinct)
+        return access.accessor(kind)

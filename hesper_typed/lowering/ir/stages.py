@@ -43,7 +43,7 @@ class Rows(NamedTuple):
         return Rows(tuple(sizes), tuple(are_reduced), chunk)
 
 
-class Operand(NamedTuple):
+class StridedInput(NamedTuple):
     """An operand of a hand-tuned kernel, as a view whose buffer is yet to be that of `source`."""
 
     source: Node
@@ -74,7 +74,7 @@ class Stage:
     inlined: list[Node]
     path: tuple[Node, ...] = ()
     """For a move, the nodes from `source` (left out) to `node`."""
-    operands: tuple[Operand, ...] = ()
+    operands: tuple[StridedInput, ...] = ()
     base: Node | None = None
     """The stored node that its buffer starts out as."""
     is_per_row: bool = False

@@ -35,7 +35,7 @@ def _lower_dispatch(job: Job) -> None:
     elements = sum(math.prod(result.shape) for result in op.results)
     cost = Cost(elements, op.flops, sum(binding.nbytes for binding in bindings))
     if op.failure:
-        report = job.memory.reports[job.node]
+        report = job.buffer_map.reports[job.node]
         bindings += (Binding(report, 0, report.nbytes, is_writable=True),)
     job.launches.append(Launch(op.name, op.wgsl, op.parameters, bindings, op.workgroups, cost))
 

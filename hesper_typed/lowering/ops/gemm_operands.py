@@ -92,7 +92,7 @@ class Strided:
         kernel = job.kernel("align")
         kernel.parameters(runs=runs, line_blocks=line_blocks, depth=depth)
         kernel.write("aligned", copy, vectors=True)
-        kernel.program.shader.declare(self.bind(kernel, "source", 4, may_use_vectors=False))
+        kernel.builder.shader.declare(self.bind(kernel, "source", 4, may_use_vectors=False))
         kernel.launch_tasks("align", copy.size // 16, SCALAR=str(computed_type(view.dtype)))
         return Strided(copy.narrow(-2, 0, lines).narrow(-1, 0, depth))
 

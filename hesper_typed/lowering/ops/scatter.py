@@ -80,7 +80,7 @@ def _lower(job: Job) -> None:
             kernel.read("sums", sums, vectors=vectors)
         if is_last:
             kernel.update("result", job.output, values.size, vectors=vectors)
-            rounded = kernel.program.shader.function(f"fn rounded(sum: {type}) -> {type}")
+            rounded = kernel.builder.shader.function(f"fn rounded(sum: {type}) -> {type}")
             rounded.return_(scalar_ops.convert(name("sum", type), values.dtype))
         else:
             kernel.write("sums", sums, vectors=vectors)

@@ -61,5 +61,5 @@ def _read_values(kernel: Kernel, x: View, *, descending: bool) -> None:
     kernel.parameters(flip=0xFFFFFFFF if descending else 0)
     kernel.read("x", x)
     type = computed_type(x.dtype)
-    key_of = kernel.program.shader.function(f"fn key_of(value: {type}) -> u32")
+    key_of = kernel.builder.shader.function(f"fn key_of(value: {type}) -> u32")
     key_of.return_(sort_key(name("value", type)))

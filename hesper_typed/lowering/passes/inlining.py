@@ -12,7 +12,7 @@ from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen import scalar_ops
 from hesper_typed.lowering.codegen.template_kernel import LOWERINGS
 from hesper_typed.lowering.ir.primitives import POINTWISE, REDUCTIONS, VIEWS, WRITES, Pad, Unset
-from hesper_typed.lowering.ir.stages import Operand
+from hesper_typed.lowering.ir.stages import StridedInput
 from hesper_typed.lowering.ir.views import View
 
 _MOST_FREE_STEPS: Final = 12
@@ -23,7 +23,7 @@ _MOST_FREE_STEPS: Final = 12
 class Inlining:
     once: set[Node]
     """The leaves, and the nodes that head a stage."""
-    operands: dict[Node, tuple[Operand, ...]]
+    operands: dict[Node, tuple[StridedInput, ...]]
     """What each hand-tuned kernel reads."""
     needed: list[Node]
     """The nodes that some kernel computes or loads, operands first."""
@@ -126,7 +126,7 @@ def _start(node: Node, inlining: Inlining, saved: Collection[Node]) -> _Demand:
     if type(node.op) in LOWERINGS:
         operands = tuple(_strided_operand(x, saved) for x in node.inputs[1 if base else 0 :])
         if base:
-            operands = (Operand(base, View.contiguous(node.shape, node.dtype)), *operands)
+            operands = (StridedInput(base, View.contiguous(node.shape, node.dtype)), *operands)
         inlining.operands[node] = operands
         inlining.once.update(operand.source for operand in operands)
     elif not (is_given(node) or type(node.op) in POINTWISE | REDUCTIONS | WRITES):
@@ -135,7 +135,7 @@ def _start(node: Node, inlining: Inlining, saved: Collection[Node]) -> _Demand:
     return _Demand(1, node.inputs[-1].size if is_over_operand else node.size)
 
 
-def _strided_operand(node: Node, saved: Collection[Node]) -> Operand:
+def _strided_operand(node: Node, saved: Collection[Node]) -> StridedInput:
     """The node as a view of one to be stored, which is a copy only where strides cannot do."""
     chain: list[Node] = []
     while type(node.op) in VIEWS and node not in saved:
@@ -146,7 +146,7 @@ def _strided_operand(node: Node, saved: Collection[Node]) -> Operand:
         if (through := view.through(step)) is None:
             node, through = unreshaped(step), View.contiguous(step.shape, step.dtype)
         view = through
-    return Operand(node, view)
+    return StridedInput(node, view)
 
 
 def inlinable_operands(node: Node) -> Iterable[Node]:

@@ -13,7 +13,7 @@ _NEVER_KEPT: Final = VIEWS | {p.Identity, p.Constant, p.Iota, Dequantize}
 """Storing these saves no work, and may take far more memory than their operands."""
 
 
-class Lifetimes(NamedTuple):
+class Liveness(NamedTuple):
     kept: list[Node]
     """The outputs, and the results on the way that would otherwise be computed again."""
     dead: set[Node]
@@ -24,7 +24,7 @@ def is_leaf(node: Node) -> bool:
     return node.value is not None or isinstance(node.op, p.Input)
 
 
-def lifetimes(order: Sequence[Node], outputs: Sequence[Node]) -> Lifetimes:
+def liveness(order: Sequence[Node], outputs: Sequence[Node]) -> Liveness:
     """`order` is every node that the outputs need, operands first."""
     uses = Counter(operand for node in order if not is_leaf(node) for operand in node.inputs)
     kept = dict.fromkeys(outputs)
@@ -41,4 +41,4 @@ def lifetimes(order: Sequence[Node], outputs: Sequence[Node]) -> Lifetimes:
             seen_through.update(node.inputs)
         elif is_seen:
             kept[node] = None
-    return Lifetimes(list(kept), dead)
+    return Liveness(list(kept), dead)

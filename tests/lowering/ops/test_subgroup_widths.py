@@ -35,9 +35,9 @@ def test_a_subgroup_need_not_be_neighbouring_invocations(monkeypatch, shuffled, 
         pytest.skip("this adapter has no subgroups")
     entry_point, titles = reduction.entry_point, []
 
-    def renumbered(program, *arguments):
-        block, workgroup, _ = entry_point(program, *arguments)
-        titles.append(program.name)
+    def renumbered(builder, *arguments):
+        block, workgroup, _ = entry_point(builder, *arguments)
+        titles.append(builder.name)
         return block, workgroup, block.let(name(f"({shuffled})", U32))
 
     monkeypatch.setattr(reduction, "entry_point", renumbered)
