@@ -11,18 +11,19 @@ from hesper_typed.lowering.cache import reused_launches, reused_plan
 from hesper_typed.lowering.codegen.elementwise import copy, lower_elementwise
 from hesper_typed.lowering.codegen.emitter import BufferMap
 from hesper_typed.lowering.codegen.reduction import lower_rows
-from hesper_typed.lowering.codegen.template_kernel import LOWERINGS, Job
+from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.ir.layout import GRANULE, device_bytes
 from hesper_typed.lowering.ir.plan import Buffer, Launch, Plan
 from hesper_typed.lowering.ir.primitives import Unset
+from hesper_typed.lowering.ir.registry import LOWERINGS
 from hesper_typed.lowering.ir.stages import Group
 from hesper_typed.lowering.ir.target import Target
-from hesper_typed.lowering.ir.views import View
+from hesper_typed.lowering.ir.views import View, unreshaped
 from hesper_typed.lowering.passes.build_stages import make_stages
 from hesper_typed.lowering.passes.fusion import make_groups
 from hesper_typed.lowering.passes.hoist_reads import save_parts
 from hesper_typed.lowering.passes.index_checks import has_report, index_checks
-from hesper_typed.lowering.passes.inlining import choose, is_given, unreshaped
+from hesper_typed.lowering.passes.inlining import choose, is_given
 from hesper_typed.lowering.passes.liveness import Liveness, is_leaf, liveness
 from hesper_typed.lowering.passes.rematerialize import redo_steps
 from hesper_typed.lowering.passes.simplify import simplified

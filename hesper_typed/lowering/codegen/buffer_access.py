@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from typing import Final, NamedTuple
 
 from hesper_typed.lowering.codegen.templates import render
-from hesper_typed.lowering.ir.layout import element_bytes
+from hesper_typed.lowering.ir.layout import element_bytes, page_bytes
 from hesper_typed.lowering.ir.plan import Binding, Buffer, LimitError
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import window_bytes
@@ -20,11 +20,6 @@ from hesper_typed.wgsl.types import Type
 def computed_type(dtype: DType, lanes: int = 1) -> Type:
     """The type in which kernels hold values of `dtype`: `float16` is widened."""
     return Type(DType.float32 if dtype is DType.float16 else dtype, lanes)
-
-
-def page_bytes(target: Target) -> int:
-    """The largest power of two that a binding holds."""
-    return 1 << (target.max_binding_bytes.bit_length() - 1)
 
 
 class _Layout(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Final
 from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
-from hesper_typed.lowering.codegen import scalar_ops
 from hesper_typed.lowering.codegen.emitter import BufferMap, Emitter, Scope
 from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder, spread
 from hesper_typed.lowering.codegen.naming import kernel_name
 from hesper_typed.lowering.codegen.split_launches import pieces
 from hesper_typed.lowering.ir.index_algebra import Counter, strided
 from hesper_typed.lowering.ir.plan import Buffer, Launch
+from hesper_typed.lowering.ir.primitives import function_flops
 from hesper_typed.lowering.ir.stages import FLAT, Group, Kind, Stage, each_of
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import View
@@ -53,7 +53,7 @@ def stage_flops(stages: Iterable[Stage]) -> int:
         for node in (*stage.inlined, stage.node):
             if isinstance(node.op, p.Elementwise):
                 elements = min(node.size, stage.source.size)
-                counts[node] = scalar_ops.flops(node.op.function) * elements
+                counts[node] = function_flops(node.op.function) * elements
     return sum(counts.values())
 
 

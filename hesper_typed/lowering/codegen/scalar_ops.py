@@ -26,14 +26,6 @@ _NEED_NO_ROUNDING: Final = PREDICATES | {
     Function.WHERE,
 }
 
-_FLOPS: Final = {
-    **dict.fromkeys(("sqrt", "rsqrt"), 2),
-    **dict.fromkeys(("exp", "hypot", "floor_divide", "remainder"), 8),
-    **dict.fromkeys(("sigmoid", "expm1", "sinh", "cosh", "log", "log2", "log10", "log1p"), 12),
-    **dict.fromkeys(("tanh", "erf", "sin", "cos", "atan", "atan2", "asin", "acos"), 20),
-    **dict.fromkeys(("tan", "pow", "asinh", "acosh", "atanh", "logaddexp"), 30),
-}
-
 
 def apply(function: Function, dtype: DType, *operands: Expr) -> Expr:
     """`function` of operands with equal lanes, the last of which stands for a `dtype`."""
@@ -54,8 +46,3 @@ def convert(x: Expr, dtype: DType) -> Expr:
 def threefry(state: Sequence[Expr], counter: Expr) -> Expr:
     """The elements of `RandomBits` at the positions `counter`."""
     return numerics.call_library("threefry", state[0], state[1] ^ state[3], counter, state[2])
-
-
-def flops(function: Function) -> int:
-    """A nominal count: 1 for what a device does in an instruction, more for a series."""
-    return _FLOPS.get(function, 1)

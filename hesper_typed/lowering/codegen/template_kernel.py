@@ -4,13 +4,10 @@ A primitive gets a kernel by `@lowers`, and is turned into other primitives by `
 module that does either is imported by `lowering.ops`.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable
-from typing import Final, NamedTuple, TypeAlias
+from collections.abc import Hashable
+from typing import Final
 
 from hesper_typed.graph.build import Ints
-from hesper_typed.graph.node import Node
-from hesper_typed.graph.primitives import Primitive
 from hesper_typed.lowering.codegen import scalar_ops
 from hesper_typed.lowering.codegen.buffer_access import computed_type
 from hesper_typed.lowering.codegen.elementwise import copy, stage_flops
@@ -28,50 +25,6 @@ from hesper_typed.wgsl.expression import name
 from hesper_typed.wgsl.types import U32
 
 _WORKGROUP: Final = 64
-
-Rewrite: TypeAlias = Callable[[Node, Target], Node | None]
-Lowering: TypeAlias = Callable[["Job"], None]
-
-
-class Registration(NamedTuple):
-    lower: Lowering
-    has_epilogue: bool
-    updates_first: bool
-
-
-REWRITES: Final[defaultdict[type[Primitive], list[Rewrite]]] = defaultdict(list)
-LOWERINGS: Final[dict[type[Primitive], Registration]] = {}
-
-
-def rewrites(primitive: type[Primitive]) -> Callable[[Rewrite], Rewrite]:
-    """Registers a function that gives an equal node to use instead, or None to decline.
-
-    The first to accept wins, and the new nodes are rewritten in their turn. It sees no empty
-    results, and its operands have been rewritten.
-    """
-
-    def register(rewrite: Rewrite) -> Rewrite:
-        REWRITES[primitive].append(rewrite)
-        return rewrite
-
-    return register
-
-
-def lowers(
-    primitive: type[Primitive], *, has_epilogue: bool = True, updates_first: bool = False
-) -> Callable[[Lowering], Lowering]:
-    """Registers the function that writes a primitive's launches.
-
-    With an epilogue it stores through `Kernel.result`, and otherwise into `Job.output`. If it
-    `updates_first`, that output starts out as the first operand. The launches are remembered, so
-    they may depend only on the primitive, shapes, dtypes, the operands' views and the target.
-    """
-
-    def register(lowering: Lowering) -> Lowering:
-        LOWERINGS[primitive] = Registration(lowering, has_epilogue, updates_first)
-        return lowering
-
-    return register
 
 
 class Job:

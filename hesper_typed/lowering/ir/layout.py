@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hesper_typed.graph.node import Node
+from hesper_typed.lowering.ir.target import Target
 from hesper_typed.shapes.dtypes import DType
 
 GRANULE: Final = 16
@@ -38,6 +39,11 @@ def array_bytes(elements: int, dtype: DType) -> int:
 def device_bytes(node: Node) -> int:
     """The size of the node's buffer, which is 0 if the node is empty."""
     return array_bytes(node.size, node.dtype)
+
+
+def page_bytes(target: Target) -> int:
+    """The size of a page, the unit in which a buffer too large for one binding is bound."""
+    return 1 << (target.max_binding_bytes.bit_length() - 1)
 
 
 def pack(array: NDArray[Any]) -> NDArray[np.uint8]:

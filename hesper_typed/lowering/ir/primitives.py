@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from hesper_typed.graph import primitives as p
-from hesper_typed.graph.primitives import Primitive, Reduction
+from hesper_typed.graph.primitives import Function, Primitive, Reduction
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,3 +51,16 @@ REDUCTIONS: Final = frozenset({p.Reduce, PartialReduce})
 
 WRITES: Final = frozenset({p.WriteSlice, Put})
 """These change a part of their first operand, and take the new values from their last."""
+
+_FLOPS: Final = {
+    **dict.fromkeys(("sqrt", "rsqrt"), 2),
+    **dict.fromkeys(("exp", "hypot", "floor_divide", "remainder"), 8),
+    **dict.fromkeys(("sigmoid", "expm1", "sinh", "cosh", "log", "log2", "log10", "log1p"), 12),
+    **dict.fromkeys(("tanh", "erf", "sin", "cos", "atan", "atan2", "asin", "acos"), 20),
+    **dict.fromkeys(("tan", "pow", "asinh", "acosh", "atanh", "logaddexp"), 30),
+}
+
+
+def function_flops(function: Function) -> int:
+    """A nominal count: 1 for what a device does in an instruction, more for a series."""
+    return _FLOPS.get(function, 1)

@@ -10,6 +10,7 @@ from hesper_typed.graph.node import Node
 from hesper_typed.lowering.ir.index_algebra import collapsed, row_major
 from hesper_typed.lowering.ir.layout import array_bytes, element_bytes
 from hesper_typed.lowering.ir.plan import Buffer
+from hesper_typed.lowering.ir.primitives import VIEWS
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.shapes.dtypes import DType
 
@@ -116,3 +117,17 @@ def window_bytes(buffer: Buffer, dtype: DType, lowest: int, highest: int, target
         return range(buffer.nbytes)
     start = lowest * element_bytes(dtype)
     return range(start - start % target.binding_alignment, array_bytes(highest + 1, dtype))
+
+
+def unreshaped(node: Node) -> Node:
+    """The node beneath any reshapes, whose buffer can serve as this one's."""
+    while isinstance(node.op, p.Reshape):
+        node = node.inputs[0]
+    return node
+
+
+def viewed(node: Node) -> Node:
+    """The node beneath a chain of views."""
+    while type(node.op) in VIEWS:
+        node = node.inputs[0]
+    return node

@@ -1,15 +1,14 @@
-"""Imports every module that registers a rewrite or a hand-tuned kernel."""
+"""Per-primitive lowering. Importing this package registers every rewrite and hand-tuned kernel."""
 
-from hesper_typed.lowering.codegen import reduction_layout
-from hesper_typed.lowering.ops import attention, custom, matmul, oversized, scan, scatter, sort
+from hesper_typed.lowering.ops import (
+    attention,
+    custom,
+    matmul,
+    oversized,
+    reduce,
+    scan,
+    scatter,
+    sort,
+)
 
-__all__ = [
-    "attention",
-    "custom",
-    "matmul",
-    "oversized",
-    "reduction_layout",
-    "scan",
-    "scatter",
-    "sort",
-]
+__all__ = ["attention", "custom", "matmul", "oversized", "reduce", "scan", "scatter", "sort"]

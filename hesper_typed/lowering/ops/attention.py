@@ -8,8 +8,9 @@ from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Attention
 from hesper_typed.lowering.codegen.kernel_builder import spread
-from hesper_typed.lowering.codegen.template_kernel import Job, Kernel, lowers, rewrites
+from hesper_typed.lowering.codegen.template_kernel import Job, Kernel
 from hesper_typed.lowering.codegen.templates import render
+from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ops.oversized import in_halves
 from hesper_typed.lowering.ops.variants import ATTENTION, Decode, Flash

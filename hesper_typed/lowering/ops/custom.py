@@ -5,9 +5,10 @@ import math
 from hesper_typed.graph.custom import ClearedDispatch, Differentiated, Dispatch, Part
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.elementwise import copy
-from hesper_typed.lowering.codegen.template_kernel import Job, lowers, rewrites
+from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.ir.layout import element_bytes
 from hesper_typed.lowering.ir.plan import Binding, Cost, Launch
+from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import View
 

@@ -8,7 +8,8 @@ from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.buffer_access import computed_type
-from hesper_typed.lowering.codegen.template_kernel import Job, lowers, rewrites
+from hesper_typed.lowering.codegen.template_kernel import Job
+from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ops.gemm import Placement, Product, launch_product
 from hesper_typed.lowering.ops.gemm_operands import Patches, Strided

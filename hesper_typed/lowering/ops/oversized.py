@@ -9,12 +9,11 @@ from hesper_typed.graph.derivatives import Term
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Function
 from hesper_typed.graph.quantized import Dequantize
-from hesper_typed.lowering.codegen.buffer_access import page_bytes
-from hesper_typed.lowering.codegen.template_kernel import rewrites
 from hesper_typed.lowering.ir.access import around
-from hesper_typed.lowering.ir.layout import device_bytes, element_bytes
+from hesper_typed.lowering.ir.layout import device_bytes, element_bytes, page_bytes
+from hesper_typed.lowering.ir.registry import rewrites
 from hesper_typed.lowering.ir.target import Target
-from hesper_typed.lowering.passes.inlining import viewed
+from hesper_typed.lowering.ir.views import viewed
 from hesper_typed.shapes.dtypes import DType
 
 _OTHER_BINDINGS: Final = 4

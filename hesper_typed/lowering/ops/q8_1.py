@@ -8,9 +8,10 @@ from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Function
 from hesper_typed.lowering.codegen.kernel_builder import spread
-from hesper_typed.lowering.codegen.template_kernel import Job, lowers
+from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.codegen.templates import render
-from hesper_typed.lowering.passes.inlining import unreshaped
+from hesper_typed.lowering.ir.registry import lowers
+from hesper_typed.lowering.ir.views import unreshaped
 from hesper_typed.shapes.dtypes import DType
 
 _GROUP: Final = 32

@@ -7,8 +7,9 @@ from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.quantized import Block, Dequantize
-from hesper_typed.lowering.codegen.template_kernel import Job, lowers, rewrites
+from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.ir.primitives import VIEWS
+from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import View
 from hesper_typed.lowering.ops import q8_1

@@ -9,13 +9,14 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Reduction
 from hesper_typed.lowering.codegen.buffer_access import computed_type
 from hesper_typed.lowering.codegen.kernel_builder import spread
-from hesper_typed.lowering.codegen.reduction_layout import partial, widened
-from hesper_typed.lowering.codegen.template_kernel import Job, lowers, rewrites
+from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.access import around
+from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import View
 from hesper_typed.lowering.ops.oversized import in_halves
+from hesper_typed.lowering.ops.reduce import partial, widened
 
 _CHUNK: Final = 256
 _LONGEST_SERIAL: Final = 32

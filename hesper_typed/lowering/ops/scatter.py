@@ -10,9 +10,10 @@ from hesper_typed.graph.primitives import Function
 from hesper_typed.lowering.codegen import scalar_ops
 from hesper_typed.lowering.codegen.buffer_access import computed_type
 from hesper_typed.lowering.codegen.elementwise import wants_vectors
-from hesper_typed.lowering.codegen.template_kernel import Job, lowers, rewrites
+from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.ir.access import around
 from hesper_typed.lowering.ir.primitives import Put, Unset
+from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ops.oversized import scatter_in_ranges
 from hesper_typed.shapes.dtypes import DType

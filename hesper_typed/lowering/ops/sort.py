@@ -7,7 +7,8 @@ from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.accumulators import sort_key
 from hesper_typed.lowering.codegen.buffer_access import computed_type
-from hesper_typed.lowering.codegen.template_kernel import Job, Kernel, lowers, rewrites
+from hesper_typed.lowering.codegen.template_kernel import Job, Kernel
+from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import View
 from hesper_typed.lowering.ops.oversized import in_halves

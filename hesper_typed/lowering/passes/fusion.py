@@ -12,8 +12,8 @@ from typing import Final
 
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
-from hesper_typed.lowering.codegen.template_kernel import LOWERINGS
 from hesper_typed.lowering.ir.index_algebra import Position, row_major, strided
+from hesper_typed.lowering.ir.registry import LOWERINGS
 from hesper_typed.lowering.ir.stages import Group, Kind, Rows, Stage, each_of
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.passes.split_stages import bindings

@@ -9,11 +9,18 @@ from typing import Final
 
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
-from hesper_typed.lowering.codegen import scalar_ops
-from hesper_typed.lowering.codegen.template_kernel import LOWERINGS
-from hesper_typed.lowering.ir.primitives import POINTWISE, REDUCTIONS, VIEWS, WRITES, Pad, Unset
+from hesper_typed.lowering.ir.primitives import (
+    POINTWISE,
+    REDUCTIONS,
+    VIEWS,
+    WRITES,
+    Pad,
+    Unset,
+    function_flops,
+)
+from hesper_typed.lowering.ir.registry import LOWERINGS
 from hesper_typed.lowering.ir.stages import StridedInput
-from hesper_typed.lowering.ir.views import View
+from hesper_typed.lowering.ir.views import View, unreshaped, viewed
 
 _MOST_FREE_STEPS: Final = 12
 """A mask or range made from no buffer in so few cheap steps is faster to redo than to load."""
@@ -36,13 +43,6 @@ class _Demand:
     paths: int = 0
     evaluations: int = 0
     is_partial: bool = False
-
-
-def unreshaped(node: Node) -> Node:
-    """The node whose buffer can serve as this one's."""
-    while isinstance(node.op, p.Reshape):
-        node = node.inputs[0]
-    return node
 
 
 def is_given(node: Node) -> bool:
@@ -79,7 +79,7 @@ def choose(
 
 def _is_cheap(node: Node) -> bool:
     if isinstance(node.op, p.Elementwise):
-        return scalar_ops.flops(node.op.function) <= 1
+        return function_flops(node.op.function) <= 1
     return type(node.op) in VIEWS or isinstance(node.op, p.Cast | p.Bitcast | p.CheckIndex)
 
 
@@ -110,13 +110,6 @@ def _is_inlined(node: Node, demand: _Demand, free: dict[Node, int], fuse: bool) 
         return True
     # It is broadcast. One cheap step on what is loaded anyway is not worth a kernel.
     return _is_cheap(node) and all(x in free or is_given(viewed(x)) for x in node.inputs)
-
-
-def viewed(node: Node) -> Node:
-    """The node whose elements a chain of views chooses among."""
-    while type(node.op) in VIEWS:
-        node = node.inputs[0]
-    return node
 
 
 def _start(node: Node, inlining: Inlining, saved: Collection[Node]) -> _Demand:

@@ -9,8 +9,8 @@ from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.node import Node, in_order
-from hesper_typed.lowering.codegen.template_kernel import REWRITES
 from hesper_typed.lowering.ir.primitives import VIEWS, Pad, Unset
+from hesper_typed.lowering.ir.registry import REWRITES
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.passes.liveness import is_leaf
 from hesper_typed.shapes.dtypes import DType

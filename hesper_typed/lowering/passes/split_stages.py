@@ -4,11 +4,11 @@ from typing import Final, NamedTuple
 
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
-from hesper_typed.lowering.codegen.buffer_access import page_bytes
-from hesper_typed.lowering.ir.layout import device_bytes
+from hesper_typed.lowering.ir.layout import device_bytes, page_bytes
 from hesper_typed.lowering.ir.primitives import WRITES, Pad
 from hesper_typed.lowering.ir.target import Target
-from hesper_typed.lowering.passes.inlining import Inlining, base_of, inlinable_operands, unreshaped
+from hesper_typed.lowering.ir.views import unreshaped
+from hesper_typed.lowering.passes.inlining import Inlining, base_of, inlinable_operands
 
 _MOST_NODES: Final = 64
 """It bounds the depth of every recursion in lowering."""
