@@ -1,6 +1,7 @@
 """The child process of one mypy run: `python -m hesper_typed.cli._build REQUEST REPLY`.
 
-It calls mypy's build directly, since mypy's command line cannot give a file a module name.
+It calls `mypy.build` directly, since mypy's command line cannot give a file a module name. That
+API is private; tests/cli/test_check.py guards each use.
 """
 
 import json
@@ -31,7 +32,7 @@ def check(arguments: list[str], paths: dict[str, str], strict: bool) -> list[tup
         for line in lines:
             if line.startswith("{"):
                 messages.append((line, file is None))
-            else:  # It is about the run, and has no place in a file.
+            else:  # A message about the run itself, with no source location.
                 print(line, file=sys.stderr)
 
     sources = [BuildSource(path, name) for name, path in paths.items()]

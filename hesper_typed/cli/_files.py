@@ -17,7 +17,7 @@ Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
 def files_in(folder: Path, excludes: Sequence[str]) -> Iterator[Path]:
-    """`folder` is absolute. It was named, so it is searched even if git ignores it."""
+    """The source files under the absolute `folder`, which is searched even if git ignores it."""
     for pattern in excludes:
         if not _is_pattern(pattern):
             raise ValueError(f"--exclude takes a pattern as in .gitignore, not {pattern!r}")
@@ -58,7 +58,7 @@ def _may_hold_source(folder: Path) -> bool:
 
 
 def _rules_above(folder: Path) -> Rules:
-    """From the root of the repository down, or without one, from the working directory."""
+    """The ignore rules of the parents, from the repository's root or the working directory."""
     repositories = (each for each in (folder, *folder.parents) if (each / ".git").exists())
     top = next(repositories, Path.cwd())
     parents = [each for each in reversed(folder.parents) if each.is_relative_to(top)]
@@ -74,7 +74,7 @@ def _rules_of(folder: Path) -> Rules:
 
 
 def _is_pattern(line: str) -> bool:
-    """git passes over a line such as `build\\` or `[z-a]`, which pathspec refuses."""
+    """Whether pathspec accepts the line. git skips invalid ones, such as `[z-a]`."""
     try:
         GitIgnoreSpec.from_lines([line])
     except (ValueError, re.error):
@@ -83,7 +83,7 @@ def _is_pattern(line: str) -> bool:
 
 
 def _matches(path: Path, rules: Rules) -> bool:
-    """mypy's own matcher misses nested `folder/` patterns, and a nested `!` that undoes one."""
+    """Matches as git does. mypy's matcher misses nested `folder/` patterns and `!` negations."""
     for folder, spec in reversed(rules):
         name = path.relative_to(folder).as_posix()
         if path.is_dir():  # `check_file` would let `*` win over a later `!*/`.

@@ -85,7 +85,7 @@ class Resolver:
                     break
 
     def _loads(self, module: Module) -> bool:
-        """Under too short a name, relative imports fail, and in mypy they stop the whole run."""
+        """Whether the name is deep enough for the module's relative imports, or mypy aborts."""
         packages = module.name.count(".") + (module.path.stem == "__init__")
         return module.path.is_dir() or self.level(module.path) <= packages
 
@@ -128,12 +128,12 @@ def installed_at(name: str) -> str | None:
 
 
 def location_of(path: Path) -> Path:
-    """A package is its folder."""
+    """A module's file, or for `__init__.py` its package's folder."""
     return path.parent if path.stem == "__init__" else path
 
 
 def _source(folder: Path, name: str) -> Path | None:
-    """A package comes before a file, and a file before a namespace package."""
+    """Finds a module in Python's order: a package, then a file, then a namespace package."""
     for ending in ("/__init__.pyi", "/__init__.py", ".pyi", ".py"):
         if os.path.isfile(path := f"{folder}/{name}{ending}"):
             return Path(path)
@@ -141,7 +141,7 @@ def _source(folder: Path, name: str) -> Path | None:
 
 
 def _read_imports(file: Path) -> list[Import]:
-    """Parsing whole files would slow a recheck by a third, and most imports are at the top."""
+    """Parses only up to the last `import`, since whole files would slow a recheck by a third."""
     text = file.read_bytes()
     head = text[: text.find(b"\n", text.rfind(b"import")) + 1 or None]
     for part in (head, text):  # The head does not parse if it ends within a statement.

@@ -38,7 +38,7 @@ follow_imports_for_stubs = True
 
 @dataclass(frozen=True)
 class Record:
-    """What the plugin knew of one file. `lines` has each line's names and shapes."""
+    """The plugin's shape coverage of one file. `lines` has each line's names and shapes."""
 
     tensors: int
     known: int
@@ -47,7 +47,7 @@ class Record:
 
 @dataclass
 class Report:
-    """What the runs found. `records` has those of the checked files that have tensors."""
+    """The merged result of the mypy runs. `records` covers the checked files that have tensors."""
 
     diagnostics: list[Diagnostic]
     records: list[Record]
@@ -60,11 +60,11 @@ class Report:
 
 
 class NotCheckedError(Exception):
-    """There is no verdict, which must not look like a pass."""
+    """The check did not run to completion, which must not look like a pass."""
 
 
 def absolute(path: Path | str) -> Path:
-    """Without `..`, but with its links, since a module is named after where it seems to be."""
+    """Normalises `..` but keeps symlinks, since a module is named after its apparent path."""
     return Path(os.path.abspath(path))
 
 
@@ -84,7 +84,7 @@ def run_mypy(
     with tempfile.TemporaryDirectory() as scratch:
         cache = _cache_folder(fallback=Path(scratch))
         for run in plan_runs(list(given), [absolute(folder) for folder in folders]):
-            diagnostics += _build(_spelt(run, given), strict, cache, Path(scratch))
+            diagnostics += _build(_source_paths(run, given), strict, cache, Path(scratch))
             # The next run may write another file's record under the same name.
             written = (cache / "shapes" / f"{module.name}.json" for module in run.checked)
             records += [Record(**json.loads(f.read_bytes())) for f in written if f.exists()]
@@ -93,7 +93,7 @@ def run_mypy(
     return Report(report.diagnostics, []) if report.status == NOT_CHECKED else report
 
 
-def _spelt(run: Run, given: Mapping[Path, Path]) -> dict[str, str]:
+def _source_paths(run: Run, given: Mapping[Path, Path]) -> dict[str, str]:
     """Each module's path. mypy loads a file under two names only if it is spelt in two ways."""
     copies, seen = Counter(run.modules.values()), Counter[Path]()
     paths = {}
@@ -132,7 +132,7 @@ def _build(paths: dict[str, str], strict: bool, cache: Path, scratch: Path) -> l
 
 
 def _cache_folder(fallback: Path) -> Path:
-    """Beside mypy's usual cache, which other options would keep invalidating."""
+    """A subfolder of mypy's cache, so that the user's runs and ours keep separate entries."""
     root = Path(os.environ.get("MYPY_CACHE_DIR") or ".mypy_cache").absolute()
     try:
         (root / "hesper" / "shapes").mkdir(parents=True, exist_ok=True)
@@ -143,7 +143,7 @@ def _cache_folder(fallback: Path) -> Path:
 
 
 def _search_path() -> dict[str, str]:
-    """mypy cannot see through an editable install."""
+    """`MYPYPATH` for an editable install, whose import hook mypy does not follow."""
     folder = Path(hesper_typed.__file__).parent.parent
     installed = (*site.getsitepackages(), site.getusersitepackages())
     if any(folder.resolve() == Path(place).resolve() for place in installed):

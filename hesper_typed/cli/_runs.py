@@ -14,7 +14,7 @@ from hesper_typed.cli._imports import Module, Resolver, installed_at, location_o
 
 @dataclass
 class Run:
-    """`modules` has the checked files, and all that they import of the project, by name."""
+    """One mypy invocation. `modules` has the checked files and their imports within the project."""
 
     checked: list[Module] = field(default_factory=list)
     modules: dict[str, Path] = field(default_factory=dict)
@@ -36,7 +36,7 @@ def plan_runs(files: Sequence[Path], folders: Sequence[Path]) -> list[Run]:
 
 
 def _additions(start: Module, run: Run, resolver: Resolver) -> dict[str, Path] | None:
-    """What the run lacks of a module's imports, or None if it has another file under some name."""
+    """The modules that `start` would add to the run, or None if a name there means another file."""
     added: dict[str, Path] = {}
     queue = deque([start])
     while queue:
@@ -50,7 +50,7 @@ def _additions(start: Module, run: Run, resolver: Resolver) -> dict[str, Path] |
 
 
 def _named(files: Sequence[Path], resolver: Resolver) -> list[Module]:
-    """A file has the name that imports give it. If none does, it takes one that hides nothing."""
+    """Names each file as imports do. A file that is not imported gets a name that shadows none."""
     tops = {file: _top(file, resolver) for file in files}
     # The files beside one with relative imports belong to its package.
     packages = set(tops.values()) - resolver.names.keys()
@@ -75,7 +75,7 @@ def _named(files: Sequence[Path], resolver: Resolver) -> list[Module]:
 
 
 def _top(file: Path, resolver: Resolver) -> Path:
-    """The nearest place that an import names, or else the outermost package, or else the file."""
+    """The root of a file's name: the nearest imported path, the outermost package, or the file."""
     top, level = file, resolver.level(file)
     for depth, place in enumerate((file, *file.parents)):
         if place in resolver.names and depth >= level:

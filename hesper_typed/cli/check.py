@@ -1,4 +1,4 @@
-"""`hesper check`: mypy with the plugin, and how much of the code it could follow."""
+"""`hesper check`: runs mypy with the plugin, and reports diagnostics and shape coverage."""
 
 import argparse
 import dataclasses
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
         path = absolute(os.fsdecode(diagnostic.path.encode()))  # The locale may not be UTF-8.
         if path not in files and any(absolute(folder) in path.parents for folder in folders):
             return False  # It was skipped, and read only because a checked file imports it.
-        return not arguments.only_shapes or _bears_on_shapes(diagnostic)
+        return not arguments.only_shapes or _is_shape_related(diagnostic)
 
     report.diagnostics = list(filter(is_shown, report.diagnostics))
     _print(report, len(files), arguments.format)
@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _expanded(path: Path) -> list[Path]:
-    """Windows' shells leave `*.py` to the program."""
+    """Expands a glob such as `*.py`, which Windows' shells leave to the program."""
     matches = [] if path.exists() else sorted(glob.glob(str(path), recursive=True))
     return [Path(match) for match in matches] or [path]
 
@@ -90,8 +90,8 @@ def _files(paths: list[Path], excludes: list[str]) -> dict[Path, Path]:
     return files
 
 
-def _bears_on_shapes(diagnostic: Diagnostic) -> bool:
-    """The plugin's errors, `reveal_type`'s notes, and what would keep the plugin from seeing."""
+def _is_shape_related(diagnostic: Diagnostic) -> bool:
+    """The plugin's errors, `reveal_type`'s notes, and errors that would disable the plugin."""
     if diagnostic.severity == "note" and diagnostic.code == "misc":
         return True
     if diagnostic.code == "import-not-found":

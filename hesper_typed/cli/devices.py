@@ -1,4 +1,4 @@
-"""`hesper devices`."""
+"""`hesper devices`: lists the WebGPU adapters with their features and limits."""
 
 import argparse
 import os

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 HELP: Final = "generate text with a pretrained language model"
 
-_USUAL_TOKENS: Final = 128
+_DEFAULT_TOKENS: Final = 128
 _EXAMPLES: Final = """\
 examples:
   hesper generate distilbert/distilgpt2 --prompt "Once upon a time" --tokens 40
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     prompt.add_argument("--prompt", metavar="TEXT", help="the text to continue")
     prompt.add_argument("--prompt-file", metavar="FILE", help="read it from a file, or - for stdin")
     parser.add_argument(
-        "--tokens", type=int, metavar="N", help=f"the most to generate (default {_USUAL_TOKENS})"
+        "--tokens", type=int, metavar="N", help=f"the most to generate (default {_DEFAULT_TOKENS})"
     )
 
     add = parser.add_argument_group("chat").add_argument
@@ -71,18 +71,18 @@ def run(arguments: argparse.Namespace) -> int:
     is_chat = arguments.chat or arguments.system is not None
     prompt = _chat(tokenizer, text, arguments.system) if is_chat else _plain(tokenizer, text)
     room = max(loader.model.context - len(prompt), 1)
-    count = min(_USUAL_TOKENS, room) if arguments.tokens is None else arguments.tokens
+    count = min(_DEFAULT_TOKENS, room) if arguments.tokens is None else arguments.tokens
     require_fit(loader.model, prompt, count)
     if arguments.seed is not None:
         ht.random.seed(arguments.seed)
 
     stop = () if arguments.ignore_eos else tokenizer.stop_tokens
-    clock = _Clock(generate(loader.load(), prompt, count, sampler=sampler, stop=stop))
+    timer = _TokenTimer(generate(loader.load(), prompt, count, sampler=sampler, stop=stop))
     print("" if is_chat else text, end="", flush=True)
-    for piece in tokenizer.stream(clock, after=() if is_chat else prompt, stop=arguments.stop):
+    for piece in tokenizer.stream(timer, after=() if is_chat else prompt, stop=arguments.stop):
         print(piece, end="", flush=True)
     print(flush=True)
-    print(f"{clock.report(len(prompt))} on {ht.device().name}", file=sys.stderr)
+    print(f"{timer.report(len(prompt))} on {ht.device().name}", file=sys.stderr)
     return 0
 
 
@@ -116,8 +116,8 @@ def _chat(tokenizer: "Tokenizer", text: str, system: str | None) -> list[int]:
     return tokenizer.encode_chat([*messages, {"role": "user", "content": text}])
 
 
-class _Clock:
-    """Passes tokens on, and notes how long each took."""
+class _TokenTimer:
+    """Wraps a token stream, and times each token."""
 
     def __init__(self, tokens: Iterable[int]) -> None:
         self._tokens = tokens

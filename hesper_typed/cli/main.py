@@ -22,7 +22,7 @@ BROKEN_PIPE: Final = 141  # What a shell reports for SIGPIPE, which Windows does
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if sys.stdout is None:  # The command was started with it closed.
+    if sys.stdout is None:  # The command was started with stdout closed.
         return BROKEN_PIPE
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal may lack some characters. A file or a pipe should lose none.
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Python flushes stdout once more as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return BROKEN_PIPE
-        if not _is_the_users(error):
+        if not _is_user_error(error):
             raise
         print(f"hesper: {error}", file=sys.stderr)
         return 1
@@ -73,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _is_closed_pipe(error: Exception) -> bool:
-    """Windows reports a write to one as an invalid argument."""
+    """Whether stdout's reader has gone. Windows reports that as `EINVAL`, not `EPIPE`."""
     is_invalid = isinstance(error, OSError) and (error.errno, error.filename) == (
         errno.EINVAL,
         None,
@@ -81,8 +81,8 @@ def _is_closed_pipe(error: Exception) -> bool:
     return isinstance(error, BrokenPipeError) or (is_invalid and sys.platform == "win32")
 
 
-def _is_the_users(error: Exception) -> bool:
-    """Whether the cause is the input or the machine. A fault of ours keeps its traceback."""
+def _is_user_error(error: Exception) -> bool:
+    """Whether the input or the machine is at fault. An internal error keeps its traceback."""
     from hesper_typed.runtime import DeviceError
 
     return isinstance(error, ValueError | OSError | IndexError | ImportError | DeviceError)

@@ -17,7 +17,7 @@ def import_ray() -> Any:
 
 @contextmanager
 def connected(address: str | None, workers: int) -> Iterator[None]:
-    """Uses the program's own connection if it has one, and otherwise makes one for meanwhile."""
+    """Uses the program's Ray connection if it has one, and otherwise opens one for the block."""
     ray = import_ray()
     if ray.is_initialized():
         if address is not None:
@@ -35,11 +35,11 @@ def connected(address: str | None, workers: int) -> Iterator[None]:
 
 
 def _start_on_loopback(workers: int) -> None:
-    """Ray has no public switch for keeping to this machine.
+    """Starts a Ray that stays on this machine, by patching private names: there is no option.
 
-    On Linux it listens on the machine's outward address even when given 127.0.0.1. And with the
-    dashboard off it still starts the dashboard's server, only to gather usage statistics, which
-    asks the cloud providers' metadata addresses where it is running.
+    On Linux, Ray listens on the machine's external address even when given 127.0.0.1. And with the
+    dashboard off it still starts the dashboard's server to gather usage statistics, which queries
+    the cloud providers' metadata addresses. tests/distributed/test_training.py guards each patch.
     """
     ray, mock = import_ray(), import_module("unittest.mock")
     with (

@@ -1,4 +1,4 @@
-"""The loop that drives the workers, and goes back to a checkpoint when one dies."""
+"""The data-parallel driver: shards batches, and restarts from a checkpoint when a worker dies."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -40,12 +40,51 @@ def train(
     max_failures: int = 3,
     on_step: Callable[[int, float], object] | None = None,
 ) -> list[float]:
-    """Trains `model` in place until `optimizer` has taken `steps` steps, and gives their losses.
+    """Trains `model` in place, data-parallel, until `optimizer` has taken `steps` steps.
 
-    `batch(step)` gives a tuple of arrays, which are divided among the workers along their first
-    axis, and `loss(model, *arrays)` is a mean over that axis. `clip` changes the averaged
-    gradients. When a worker dies, the steps since the last checkpoint are taken again, calling
-    `batch` and `on_step(step, loss)` again. If the file `checkpoint` exists, the run starts there.
+    Each worker holds a replica on its own device, and all apply the averaged gradient. When one
+    dies, the steps since the last checkpoint are taken again, calling `batch` and `on_step` again.
+
+    Args:
+        model: The module to train. It is updated at each checkpoint, and at the end.
+        optimizer: Its optimiser, which may already have taken steps.
+        loss: `loss(model, *arrays)`, a scalar that is a mean over the first axis. It runs under
+            `jit`, in the workers.
+        batch: `batch(step)` gives a tuple of arrays, which are split among the workers along their
+            first axis. It runs in this process, and should depend on the step alone.
+        steps: The optimiser's step count to stop at.
+        workers: The number of replicas. Each reserves one of the cluster's CPUs.
+        address: The Ray cluster to connect to. By default the program's own Ray is used, or one
+            is started on loopback.
+        gpus_per_worker: The GPUs that each worker reserves.
+        clip: A function from the averaged gradients, by name, to those to apply.
+        checkpoint: A file to save to, and to resume from if it exists. Without one, checkpoints
+            are kept in memory.
+        checkpoint_every: The steps between checkpoints.
+        max_failures: How many times to restart after a worker dies.
+        on_step: Called as `on_step(step, loss)` after each step.
+
+    Returns:
+        The loss of each step that this call took.
+
+    Raises:
+        WorkerError: Workers died more than `max_failures` times. The model is at its last
+            checkpoint.
+
+    Example:
+        ```python
+        def batch(step):
+            x = np.random.default_rng(step).normal(size=(64, 3))
+            return x, x.sum(axis=1, keepdims=True)
+
+
+        def loss(model, x, y):
+            return nn.mse_loss(model(x), y)
+
+
+        model, optimizer = nn.Linear(3, 1), optim.Adam(0.1)
+        losses = ht.distributed.train(model, optimizer, loss, batch, steps=100, workers=2)
+        ```
     """
     if min(workers, checkpoint_every) < 1 or min(steps, max_failures, gpus_per_worker) < 0:
         raise ValueError("workers and checkpoint_every must be positive, and no count negative")
@@ -54,21 +93,21 @@ def train(
             load_checkpoint(checkpoint, model, optimizer)
         else:
             save_checkpoint(checkpoint, model, optimizer)  # A bad path fails before any work.
-    claim(optimizer, model.parameters())  # The workers' copies would serve any model.
+    claim(optimizer, model.parameters())  # Checked here: an unpickled optimiser takes any model.
     first, failures = optimizer.steps, 0
     losses: list[float] = []
     random_state = random.state.numpy()
-    with connected(address, workers), closing(_Team(workers, gpus_per_worker)) as team:
+    with connected(address, workers), closing(_WorkerGroup(workers, gpus_per_worker)) as group:
         while (done := optimizer.steps) < steps:
             try:
-                if not team.actors:
-                    team.start(model, optimizer, loss, clip)
+                if not group.actors:
+                    group.start(model, optimizer, loss, clip)
                 for step in range(done, min(done + checkpoint_every, steps)):
-                    losses.append(team.step(step, batch(step), random_state))
+                    losses.append(group.step(step, batch(step), random_state))
                     if on_step is not None:
                         on_step(step, losses[-1])
-                team.copy_state_to(model, optimizer)
-            except team.deaths as error:
+                group.copy_state_to(model, optimizer)
+            except group.failure_types as error:
                 failures += 1
                 if failures > max_failures:
                     raise WorkerError(
@@ -77,7 +116,7 @@ def train(
                 logger.warning("a worker died; going on from step %d", done)
                 del losses[done - first :]
                 random.state[:] = asarray(random_state)
-                team.close()
+                group.close()
             else:
                 random_state = random.state.numpy()
                 if checkpoint is not None:
@@ -85,11 +124,11 @@ def train(
     return losses
 
 
-class _Team:
-    """Handles of `Worker` actors, whose arrays Ray's object store carries.
+class _WorkerGroup:
+    """The `Worker` actors of one run. They exchange arrays through Ray's object store.
 
-    After a death they are all replaced. A call to an actor that Ray is restarting fails just as
-    one to a dead actor does, so a slow restart would count as many deaths.
+    When one dies, all are replaced, rather than restarted by Ray: a call to a restarting actor
+    fails like a call to a dead one, so a slow restart would count as many failures.
     """
 
     def __init__(self, count: int, gpus_each: float) -> None:
@@ -102,7 +141,7 @@ class _Team:
         self.count = count
         self.actor_class = ray.remote(num_cpus=1, num_gpus=gpus_each)(Worker)
         self.actors: list[Any] = []
-        self.deaths: tuple[type[Exception], ...] = (
+        self.failure_types: tuple[type[Exception], ...] = (
             ray.exceptions.RayActorError,
             ray.exceptions.ObjectLostError,
             ray.exceptions.OutOfMemoryError,
@@ -121,16 +160,16 @@ class _Team:
         count = self.count
         shards = _shards(batch, count)
         rows = sum(len(shard[0]) for shard in shards)
-        pieces = []
+        chunks = []
         for rank, (actor, shard) in enumerate(zip(self.actors, shards, strict=False)):
             # A stream of random numbers for each worker and step, the same after a restart.
             stream = random_state + np.array([rank + 1, 0, 0, step + 1], np.uint32)
-            call = actor.differentiate.options(num_returns=count)
+            call = actor.gradient_chunks.options(num_returns=count)
             result = call.remote(shard, len(shard[0]) / rows, stream, count)
-            pieces.append(result if count > 1 else [result])
+            chunks.append(result if count > 1 else [result])
         sums = [
-            actor.combine.remote(*parts)
-            for actor, parts in zip(self.actors, zip(*pieces, strict=True), strict=True)
+            actor.reduce_chunk.remote(*parts)
+            for actor, parts in zip(self.actors, zip(*chunks, strict=True), strict=True)
         ]
         return float(self.ray.get([actor.update.remote(*sums) for actor in self.actors])[0])
 

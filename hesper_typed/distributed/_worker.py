@@ -1,4 +1,4 @@
-"""The Ray actor that holds one copy of the model, on its own device."""
+"""The Ray actor that holds one replica of the model, on its own device."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -17,10 +17,10 @@ Clip: TypeAlias = Callable[[dict[str, Tensor]], dict[str, Tensor]]
 
 
 class Worker:
-    """A step is `differentiate`, `combine` and `update`.
+    """A step is an all-reduce: `gradient_chunks`, `reduce_chunk`, then `update`.
 
-    Each worker cuts its gradient into one piece per worker and sums one piece of everyone's, so
-    that the traffic to a worker does not grow with their number.
+    The first two are a reduce-scatter, in which each worker sums one chunk of every gradient, and
+    `update` begins with an all-gather. So a worker's traffic does not grow with their number.
     """
 
     def start(
@@ -42,20 +42,20 @@ class Worker:
 
         self.loss_and_gradient, self.apply = jit(loss_and_gradient), jit(apply)
 
-    def differentiate(
-        self, shard: list[Array], share: float, random_state: Array, pieces: int
+    def gradient_chunks(
+        self, shard: list[Array], share: float, random_state: Array, chunks: int
     ) -> list[Array] | Array:
-        """This shard's part of the mean loss and gradient, as one vector cut into pieces."""
+        """This shard's share of the mean loss and gradient, as a flat vector in `chunks` parts."""
         random.state[:] = asarray(random_state)
         flat = self.loss_and_gradient(self.model, *map(asarray, shard)).numpy() * np.float32(share)
-        return np.array_split(flat, pieces) if pieces > 1 else flat
+        return np.array_split(flat, chunks) if chunks > 1 else flat
 
-    def combine(self, *parts: Array) -> Array:
+    def reduce_chunk(self, *parts: Array) -> Array:
         return np.asarray(np.sum(parts, axis=0))
 
-    def update(self, *pieces: Array) -> float:
+    def update(self, *chunks: Array) -> float:
         """Steps the optimiser, and gives the loss."""
-        flat = np.concatenate(pieces)
+        flat = np.concatenate(chunks)
         self.apply(self.model, self.optimizer, asarray(flat[1:]))
         return float(flat[0])
 

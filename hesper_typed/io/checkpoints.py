@@ -1,6 +1,6 @@
-"""Checkpoints: a model, its optimiser and the random state, in one safetensors file.
+"""Training checkpoints: a model, its optimiser and the random state, in one safetensors file.
 
-The format is laid out in docs/training.md. Files that were written once must open for ever.
+docs/training.md specifies the format. Every format that was ever written must keep loading.
 """
 
 import os
@@ -19,7 +19,22 @@ _METHODS: Final = {SGD: "SGD", Adam: "Adam", AdamW: "AdamW"}
 
 
 def save_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Optimizer) -> None:
-    """Writes all that a run needs to go on. An earlier file is replaced only by a whole new one."""
+    """Saves a model, its optimiser and the random state, so that training can resume exactly.
+
+    The file is replaced atomically, as by `save`. It does not hold the optimiser's settings or
+    schedule, what is frozen, or the position in the data.
+
+    Args:
+        path: The safetensors file to write.
+        model: The module whose `state_dict()` is saved.
+        optimizer: An `SGD`, `Adam` or `AdamW`, or a subclass of one.
+
+    Example:
+        >>> model, optimizer = nn.Linear(3, 1), optim.Adam(0.1)
+        >>> ht.save_checkpoint("run.safetensors", model, optimizer)
+        >>> ht.load_metadata("run.safetensors")["hesper.optimizer"]
+        'Adam'
+    """
     metadata = {_VERSION_KEY: _VERSION, _METHOD_KEY: _method(optimizer)}
     tensors = {"random.state": random.state}
     for part, module in (("model", model), ("optimizer", optimizer)):
@@ -30,7 +45,24 @@ def save_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Opti
 def load_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Optimizer) -> int:
     """Restores the model, the optimiser and the random state, or on an error none of them.
 
-    Gives the number of steps taken.
+    Args:
+        path: A file that `save_checkpoint` wrote.
+        model: A module with the saved one's names and shapes. It is changed in place.
+        optimizer: An optimiser of the saved kind. It is changed in place, and takes the saved
+            learning rate unless a schedule gave that.
+
+    Returns:
+        The number of steps taken.
+
+    Raises:
+        ValueError: The file is not a checkpoint, or is for another model or kind of optimiser.
+
+    Example:
+        >>> model, optimizer = nn.Linear(3, 1), optim.Adam(0.1)
+        >>> optimizer.step(model, ht.grad(lambda m: m(ht.ones((2, 3))).sum())(model))
+        >>> ht.save_checkpoint("run.safetensors", model, optimizer)
+        >>> ht.load_checkpoint("run.safetensors", nn.Linear(3, 1), optim.Adam())
+        1
     """
     metadata = load_metadata(path)
     if _VERSION_KEY not in metadata:
@@ -56,7 +88,7 @@ def load_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Opti
 
 
 def _method(optimizer: Optimizer) -> str:
-    """Not the name of the class, which may be a user's subclass, and be renamed."""
+    """The name of the built-in base class. A user's subclass may be renamed between runs."""
     for base in type(optimizer).__mro__:
         if base in _METHODS:
             return _METHODS[base]

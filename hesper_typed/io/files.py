@@ -1,4 +1,4 @@
-"""`load` and `save`. A file's format is told from its first bytes, whatever its name."""
+"""`load` and `save` for weight files. The format is detected from magic bytes, not the suffix."""
 
 import os
 import secrets
@@ -35,7 +35,19 @@ def load(path: str | os.PathLike[str]) -> dict[str, Tensor]:
     """The tensors in a safetensors, `.npz` or GGUF file, by name.
 
     Dtypes convert as in `asarray`, and bfloat16 becomes `float32`. GGUF's quantised tensors stay
-    packed. A damaged or foreign file raises `ValueError`, and nothing in a file is ever executed.
+    packed. Nothing in a file is ever executed.
+
+    Args:
+        path: The file. Its first bytes decide the format, whatever its suffix.
+
+    Raises:
+        ValueError: The file is damaged, or is in another format, such as a pickle.
+
+    Example:
+        >>> np.savez("weights.npz", w=np.eye(2))
+        >>> w = ht.load("weights.npz")["w"]
+        >>> w.shape, w.dtype == ht.float32
+        ((2, 2), True)
     """
     tensors = {}
     for name, stored in read_contents(Path(path)).tensors.items():
@@ -47,7 +59,16 @@ def load(path: str | os.PathLike[str]) -> dict[str, Tensor]:
 
 
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, object]:
-    """The strings saved with a safetensors file, or the keys and values of a GGUF file."""
+    """The strings saved with a safetensors file, or the keys and values of a GGUF file.
+
+    Args:
+        path: A file that `load` reads. An `.npz` archive has no metadata.
+
+    Example:
+        >>> ht.save("w.safetensors", {"w": ht.ones(2)}, metadata={"step": "100"})
+        >>> ht.load_metadata("w.safetensors")
+        {'step': '100'}
+    """
     return read_contents(Path(path)).metadata
 
 
@@ -57,10 +78,24 @@ def save(
     *,
     metadata: Mapping[str, str] | None = None,
 ) -> None:
-    """Writes tensors as safetensors, with optional strings for `load_metadata`.
+    """Writes tensors as safetensors.
 
-    The file is replaced in one step, so a save that fails leaves the old one as it was. Quantised
-    tensors are written as their `float32` values.
+    The file is replaced atomically, so a save that fails leaves the old one as it was.
+
+    Args:
+        path: The file to write. Its folder must exist, and its suffix may not be `.npz` or `.gguf`.
+        tensors: The tensors by name, such as `model.state_dict()`. Quantised ones are written as
+            their `float32` values.
+        metadata: Strings for `load_metadata`.
+
+    Raises:
+        OSError: The file is read-only, or cannot be written.
+
+    Example:
+        >>> layer = nn.Linear(3, 2)
+        >>> ht.save("layer.safetensors", layer.state_dict())
+        >>> sorted(ht.load("layer.safetensors"))
+        ['bias', 'weight']
     """
     if not isinstance(path, str | os.PathLike) or not isinstance(tensors, Mapping):
         raise TypeError("save takes a path, then a dict of tensors such as model.state_dict()")
@@ -71,7 +106,7 @@ def save(
     if safetensors_file.METADATA_KEY in tensors:
         raise ValueError(f"safetensors reserves the name {safetensors_file.METADATA_KEY!r}")
     evaluation.eval(*tensors.values())
-    # The library writes an array's memory as it lies.
+    # safetensors writes an array's raw memory and ignores its strides.
     arrays = {name: np.asarray(tensor.numpy(), order="C") for name, tensor in tensors.items()}
     with _replacing(Path(path)) as draft:
         try:
@@ -100,7 +135,7 @@ def read_contents(path: Path) -> Contents:
 
 @contextmanager
 def optional_packages(purpose: str) -> Iterator[None]:
-    """Around an import that needs the `models` extra, says how to get it."""
+    """Turns a failed import of a package in the `models` extra into advice to install it."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -15,7 +15,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from hesper_typed.graph.quantized import Block
-from hesper_typed.io.stored import Array, Contents, Stored
+from hesper_typed.io.stored import Array, Contents, StoredTensor
 
 # By name, so that mypy does not analyse the package in every user's run.
 gguf: Any = import_module("gguf")
@@ -24,12 +24,12 @@ _MAGIC: Final = b"GGUF"
 _VERSIONS: Final = (2, 3)
 _BLOCK_VERSION: Final = 2
 """The `general.quantization_version` whose block layouts the kernels read."""
-_DEEPEST_ARRAY: Final = 32
-_MOST_AXES: Final = 32
+_MAX_ARRAY_DEPTH: Final = 32
+_MAX_RANK: Final = 32
 
 _TENSOR_TYPES: Final = {int(kind): kind.name for kind in gguf.GGMLQuantizationType}
 _VALUE_TYPES: Final = {int(kind): kind.name for kind in gguf.GGUFValueType}
-# Both in `struct`'s letters, which NumPy also reads.
+# Both give `struct` format characters, which are also NumPy dtype codes.
 _PLAIN_TENSORS: Final = {
     **{"F16": "e", "F32": "f", "F64": "d"},
     **{"I8": "b", "I16": "h", "I32": "i", "I64": "q"},
@@ -78,7 +78,7 @@ def read(path: Path) -> Contents:
             raise _damaged(f"tensor {entry.name!r} does not start on a multiple of {alignment}")
         data = header.bytes_at(start + entry.offset, entry.nbytes)
         tensors[entry.name] = _stored(entry, data, header.order)
-    _check_apart(entries)
+    _check_disjoint(entries)
     return Contents(tensors, metadata)
 
 
@@ -88,7 +88,7 @@ class _Cursor:
     def __init__(self, data: Array) -> None:
         self._data, self._memory = data, data.data
         self.position = len(_MAGIC)
-        # Nothing marks a big-endian file but that its version is huge when read the other way.
+        # There is no byte-order mark: the order that gives the smaller version is the file's.
         field = self._take(4)
         little, big = int.from_bytes(field, "little"), int.from_bytes(field, "big")
         self.order = "<" if little <= big else ">"
@@ -119,12 +119,12 @@ class _Cursor:
         match kind := _VALUE_TYPES.get(type_number):
             case "STRING":
                 return [self.text() for _ in range(count)]
-            case "ARRAY" if depth < _DEEPEST_ARRAY:
+            case "ARRAY" if depth < _MAX_ARRAY_DEPTH:
                 return [
                     self.values(self.number("I"), self.count(), depth + 1) for _ in range(count)
                 ]
             case "ARRAY":
-                raise _damaged(f"its arrays are nested more than {_DEEPEST_ARRAY} deep")
+                raise _damaged(f"its arrays are nested more than {_MAX_ARRAY_DEPTH} deep")
             case "BOOL":
                 if max(flags := self._numbers("B", count), default=0) > 1:
                     raise _damaged(f"a bool before byte {self.position:,} is neither 0 nor 1")
@@ -136,7 +136,7 @@ class _Cursor:
     def entry(self) -> _Entry:
         name = self.text()
         rank = self.number("I")
-        if rank > _MOST_AXES:
+        if rank > _MAX_RANK:
             raise _damaged(f"tensor {name!r} has {rank} axes")
         sizes = self._numbers("Q", rank)  # The innermost axis comes first.
         type_number = self.number("I")
@@ -176,22 +176,24 @@ def _check_blocks(entry: _Entry, order: str, metadata: dict[str, object]) -> Non
         raise _damaged(f"the rows of tensor {name!r}, {entry.shape}, are not whole {kind} blocks")
 
 
-def _check_apart(entries: list[_Entry]) -> None:
+def _check_disjoint(entries: list[_Entry]) -> None:
     filled = sorted((entry for entry in entries if entry.nbytes), key=lambda entry: entry.offset)
     for first, second in pairwise(filled):
         if first.offset + first.nbytes > second.offset:
             raise _damaged(f"the tensors {first.name!r} and {second.name!r} overlap")
 
 
-def _stored(entry: _Entry, data: Array, order: str) -> Stored:
+def _stored(entry: _Entry, data: Array, order: str) -> StoredTensor:
     if entry.kind in _PLAIN_TENSORS:
         array = data.view(order + _PLAIN_TENSORS[entry.kind]).reshape(entry.shape)
         needs_no_conversion = array.dtype in (np.dtype(np.float32), np.dtype(np.float16))
-        return replace(Stored.of(array), stays_mapped=needs_no_conversion)
+        return replace(StoredTensor.of(array), stays_mapped=needs_no_conversion)
     if not entry.shape:  # Only bfloat16 has blocks of one, and a scalar has no row to pack.
-        return Stored.of_bfloat16(data.view("<u2").reshape(()))
+        return StoredTensor.of_bfloat16(data.view("<u2").reshape(()))
     block, (*rows, length) = Block(entry.kind), entry.shape
-    return Stored.of_blocks(data.reshape(*rows, length // block.elements * block.nbytes), block)
+    return StoredTensor.of_blocks(
+        data.reshape(*rows, length // block.elements * block.nbytes), block
+    )
 
 
 def _damaged(problem: str) -> ValueError:

@@ -10,9 +10,9 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from hesper_typed.io.stored import Contents, Stored
+from hesper_typed.io.stored import Contents, StoredTensor
 
-_MOST_DEFLATION: Final = 1032
+_MAX_DEFLATE_RATIO: Final = 1032
 """No deflate stream expands by more."""
 _BFLOAT16: Final = np.dtype("V2")
 """NumPy has no such dtype, and saves another library's as two opaque bytes."""
@@ -27,7 +27,7 @@ def read(path: Path) -> Contents:
                     "this is a PyTorch checkpoint, which is a pickle and could run code; "
                     "convert it to safetensors"
                 )
-            limit = path.stat().st_size * _MOST_DEFLATION
+            limit = path.stat().st_size * _MAX_DEFLATE_RATIO
             tensors = {}
             for member in members:
                 if (name := member.filename.removesuffix(".npy")) == member.filename:
@@ -43,18 +43,22 @@ def read(path: Path) -> Contents:
     return Contents(tensors)
 
 
-def _stored(name: str, file: IO[bytes], most_bytes: int) -> Stored:
+def _stored(name: str, file: IO[bytes], size: int) -> StoredTensor:
     shape, dtype = _header(name, file)
     if dtype.hasobject:
         raise ValueError(f"array {name!r} is a pickle of Python objects, and could run code")
     if dtype.kind not in "biuf" and dtype != _BFLOAT16:
         raise ValueError(f"array {name!r} has the dtype {dtype}, which is not supported")
-    # Exactly, since the archive's checksum is verified only if all of a member is read.
-    if min(shape, default=0) < 0 or file.tell() + math.prod(shape) * dtype.itemsize != most_bytes:
+    # The size must match exactly: `zipfile` verifies the CRC only once a whole member is read.
+    if min(shape, default=0) < 0 or file.tell() + math.prod(shape) * dtype.itemsize != size:
         raise ValueError(f"array {name!r} claims the shape {shape}, which the file does not hold")
     file.seek(0)
     array = npy.read_array(file, allow_pickle=False)
-    return Stored.of_bfloat16(array.view("<u2")) if dtype == _BFLOAT16 else Stored.of(array)
+    return (
+        StoredTensor.of_bfloat16(array.view("<u2"))
+        if dtype == _BFLOAT16
+        else StoredTensor.of(array)
+    )
 
 
 def _header(name: str, file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[np.generic]]:

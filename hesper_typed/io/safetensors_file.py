@@ -1,4 +1,7 @@
-"""Reads safetensors. The library vets the header, but cannot hand bfloat16 to NumPy."""
+"""Reads safetensors, memory-mapped.
+
+The `safetensors` package only validates the header, since it cannot give bfloat16 to NumPy.
+"""
 
 import json
 from pathlib import Path
@@ -7,7 +10,7 @@ from typing import Any, Final
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from hesper_typed.io.stored import Array, Contents, Stored
+from hesper_typed.io.stored import Array, Contents, StoredTensor
 
 METADATA_KEY: Final = "__metadata__"
 LENGTH_BYTES: Final = 8
@@ -39,7 +42,7 @@ def read(path: Path) -> Contents:
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The format forbids a key twice, and the library takes the last."""
+    """Rejects a duplicate key. The format forbids one, but the package would keep the last."""
     entries = {}
     for key, value in pairs:
         if key in entries:
@@ -48,9 +51,9 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
-def _stored(name: str, raw: Array, dtype: str, shape: tuple[int, ...]) -> Stored:
+def _stored(name: str, raw: Array, dtype: str, shape: tuple[int, ...]) -> StoredTensor:
     if dtype == "BF16":
-        return Stored.of_bfloat16(raw.view("<u2").reshape(shape))
+        return StoredTensor.of_bfloat16(raw.view("<u2").reshape(shape))
     if dtype not in _DTYPES:
         raise ValueError(f"tensor {name!r} has the dtype {dtype}, which is not supported")
-    return Stored.of(raw.view(_DTYPES[dtype]).reshape(shape))
+    return StoredTensor.of(raw.view(_DTYPES[dtype]).reshape(shape))

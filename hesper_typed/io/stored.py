@@ -1,4 +1,4 @@
-"""What a weight file holds, known from its header before any weight is read."""
+"""The index of a weight file: each tensor's shape, dtype and reader, from the header alone."""
 
 import math
 from collections.abc import Callable
@@ -16,8 +16,8 @@ Array: TypeAlias = NDArray[Any]
 
 
 @dataclass(frozen=True)
-class Stored:
-    """A tensor that is yet to be read. If it has a `block`, `read` gives its rows as bytes."""
+class StoredTensor:
+    """A tensor in a file, not yet read. If it has a `block`, `read` gives its rows as bytes."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -51,7 +51,7 @@ class Stored:
         return dequantize(self.read(), self.block, self.shape) if self.block else self.read()
 
     def tensor(self) -> Tensor:
-        """Blocks stay packed. What stays mapped is not read until the device takes it."""
+        """Quantised blocks stay packed. With `stays_mapped`, the file is read only on upload."""
         if self.block:
             return Tensor(from_blocks(self.read(), self.block))
         return asarray(self.read(), copy=not self.stays_mapped)
@@ -59,11 +59,13 @@ class Stored:
 
 @dataclass(frozen=True)
 class Contents:
-    tensors: dict[str, Stored]
+    """A weight file's tensors and metadata."""
+
+    tensors: dict[str, StoredTensor]
     metadata: dict[str, object] = field(default_factory=dict)
 
 
 def stored_bytes(shape: tuple[int, ...], block: Block | None) -> int:
-    """What a tensor takes on the device: packed in blocks, or else as `float32`."""
+    """A tensor's size on the device: packed in blocks, or else as `float32`."""
     size = math.prod(shape)
     return size // block.elements * block.nbytes if block else size * 4

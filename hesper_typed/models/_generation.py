@@ -1,4 +1,4 @@
-"""Generating tokens: one replayed step for each, with the choice made on the device."""
+"""Autoregressive decoding: chunked prefill, then one jitted step a token, sampled on the device."""
 
 import math
 import operator
@@ -16,18 +16,27 @@ from hesper_typed.models._tokenization.tokenizer import as_tokens, require_in_vo
 
 _PREFILL_CHUNK: Final = 256
 """A prompt is read this many tokens at a time, which bounds the memory for activations."""
-_FIRST_ROOM: Final = 256
-"""The cache starts with this much free, and then doubles: each step attends over all of it."""
+_INITIAL_HEADROOM: Final = 256
+"""Free cache positions after the prompt. It then doubles, as each step attends over all of it."""
 _LOWEST_TEMPERATURE: Final = 1e-30
 """Its reciprocal is still a finite `float32`."""
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """How to choose a token. At temperature 0 it is the likeliest.
+    """Chooses a token from logits: `b vocab` to `b`. Draws come from `ht.random`.
 
-    Otherwise it is drawn, with `ht.random`, from the `top_k` likeliest, and among those from the
-    fewest whose probabilities reach `top_p`.
+    Args:
+        temperature: Divides the logits. At 0 the choice is greedy, whatever the other two are.
+        top_k: Sample among only this many of the likeliest tokens.
+        top_p: Nucleus sampling: among those, keep the fewest whose probabilities reach this.
+
+    Example:
+        >>> logits = ht.asarray([[0.0, 5.0, 1.0]])
+        >>> models.Sampler()(logits).tolist()
+        [1]
+        >>> models.Sampler(temperature=1.0, top_k=2)(logits).item() in (1, 2)
+        True
     """
 
     temperature: float = 0.0
@@ -68,9 +77,27 @@ def generate(
     sampler: Sampler | None = None,
     stop: Collection[int] = (),
 ) -> Iterator[int]:
-    """Yields up to `count` tokens that follow `prompt`, ending before any token in `stop`.
+    """Yields the tokens that follow a prompt, one at a time.
 
-    The choice is greedy unless a `sampler` says otherwise.
+    Args:
+        model: What `load` gave.
+        prompt: Token numbers, at least one, as from `Tokenizer.encode`.
+        count: The most tokens to yield.
+        sampler: How each token is chosen. The default is greedy.
+        stop: Tokens that end the text and are not yielded, such as `Tokenizer.stop_tokens`.
+
+    Raises:
+        ValueError: The prompt is empty, or with `count` more exceeds `model.context`. This is
+            raised by the call, before any iteration.
+        IndexError: A token is outside the vocabulary.
+
+    Example:
+        ```python
+        name = "distilbert/distilgpt2"
+        model, tokenizer = models.load(name), models.load_tokenizer(name)
+        tokens = models.generate(model, tokenizer.encode("Once upon a time"), 20)
+        print(tokenizer.decode(tokens))
+        ```
     """
     tokens, stops = as_tokens(prompt, "prompt"), set(as_tokens(stop, "stop"))
     require_fit(model, tokens, operator.index(count))
@@ -97,12 +124,12 @@ def _generate(
     if count == 0:
         return
     total = len(prompt) + count
-    cache = model.new_cache(1, min(total, len(prompt) + _FIRST_ROOM))
+    cache = model.new_cache(1, min(total, len(prompt) + _INITIAL_HEADROOM))
 
     def advance(token: Int[Tensor, "1"]) -> Int[Tensor, "1"]:
         return sampler(model.next_logits(token[:, None], cache))
 
-    token, step = _read_prompt(model, prompt, cache, sampler), ht.jit(advance)
+    token, step = _prefill(model, prompt, cache, sampler), ht.jit(advance)
     for position in range(len(prompt), total):
         if (chosen := int(token.item())) in stop:
             return
@@ -114,7 +141,7 @@ def _generate(
             token = step(token)
 
 
-def _read_prompt(
+def _prefill(
     model: LanguageModel, prompt: list[int], cache: Cache, sampler: Sampler
 ) -> Int[Tensor, "1"]:
     """Fills the cache, and chooses the first new token."""

@@ -1,4 +1,4 @@
-"""From a name or a path to a model with its weights on the device."""
+"""The model loader: resolves a name or a path, builds the architecture, and uploads weights."""
 
 import os
 import re
@@ -12,7 +12,7 @@ import numpy as np
 import hesper_typed as ht
 from hesper_typed.graph.quantized import Block
 from hesper_typed.io.files import optional_packages
-from hesper_typed.io.stored import Stored, stored_bytes
+from hesper_typed.io.stored import StoredTensor, stored_bytes
 from hesper_typed.models._architectures.bitlinear_swap import make_ternary
 from hesper_typed.models._checkpoints.base import FAMILIES, HARMLESS_OPTIONS, Checkpoint
 from hesper_typed.models._checkpoints.gguf import GgufCheckpoint, later_parts
@@ -33,11 +33,27 @@ def load(
     quantize: Literal["q8_0"] | None = None,
     ignore_options: Collection[str] = (),
 ) -> LanguageModel:
-    """A pretrained model, from a folder, a GGUF file or a Hugging Face name.
+    """A pretrained language model, in evaluation mode, with its weights on the device.
 
-    It computes in `float32`, and GGUF's weights stay packed. `quantize` packs the other matrices
-    as they are loaded. An unknown option in its configuration is refused, unless `ignore_options`
-    names it.
+    It computes in `float32`. A GGUF file's weights stay packed.
+
+    Args:
+        name_or_path: A folder as transformers saves it, a GGUF file, or on Hugging Face
+            `owner/name` or `owner/name/file.gguf`. What exists on disk comes first.
+        quantize: `"q8_0"` packs the matrices whose rows are multiples of 32 as they load. Not for
+            GGUF.
+        ignore_options: Options of the model's configuration to accept although they are unknown.
+
+    Raises:
+        ValueError: The architecture or an option is not supported, or the weights do not fit it.
+        OSError: The model is neither on disk nor downloadable.
+        DeviceError: It would not fit in the device's memory.
+
+    Example:
+        ```python
+        model = models.load("distilbert/distilgpt2", quantize="q8_0")
+        logits = model(ht.asarray([[464, 3290]]))  # (1, 2, 50257)
+        ```
     """
     if isinstance(ignore_options, str):
         raise TypeError(f"ignore_options must be a list of names, such as [{ignore_options!r}]")
@@ -45,12 +61,22 @@ def load(
 
 
 def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Tokenizer:
-    """The tokenizer of the model that `load` gives for the same name or path."""
+    """The tokenizer of the model that `load` gives for the same name or path.
+
+    Args:
+        name_or_path: As for `load`. A repository's safetensors weights are not downloaded.
+
+    Example:
+        ```python
+        tokenizer = models.load_tokenizer("distilbert/distilgpt2")
+        assert tokenizer.decode(tokenizer.encode("Hello")) == "Hello"
+        ```
+    """
     return open_checkpoint(name_or_path).tokenizer()
 
 
 def open_checkpoint(name_or_path: str | os.PathLike[str]) -> Checkpoint:
-    """What is on disk comes first. `owner/name/file.gguf` is one file of a repository."""
+    """Resolves a name: on disk first, then on Hugging Face, where it may be `owner/name/x.gguf`."""
     name = os.fspath(name_or_path)
     path = Path(os.path.expanduser(name))
     if name and path.exists():
@@ -64,14 +90,14 @@ def open_checkpoint(name_or_path: str | os.PathLike[str]) -> Checkpoint:
         from hesper_typed.models._checkpoints import hub
 
     if not in_repository:
-        return FolderCheckpoint(hub.download_description(name), name)
+        return FolderCheckpoint(hub.download_config_and_tokenizer(name), name)
     repository, file = in_repository.groups()
     parts = [hub.download(repository, part) for part in (file, *later_parts(file))]
     return GgufCheckpoint(parts[0])
 
 
 class Loader:
-    """Builds `model` at once, refusing what cannot run. `load` then does the long work."""
+    """Two-phase loading. The constructor validates and builds `model`; `load` reads weights."""
 
     def __init__(
         self, checkpoint: Checkpoint, *, quantize: str | None = None, ignore: Collection[str] = ()
@@ -121,14 +147,14 @@ class Loader:
             for name, tensor in self.model.parameters().items()
         )
 
-    def _converted(self, name: str, stored: Stored) -> Stored:
+    def _converted(self, name: str, stored: StoredTensor) -> StoredTensor:
         if stored.block:
             return stored
         if block := self._block(name, stored.shape):
             return replace(stored, read=lambda: pack_q8_0(stored.read()), block=block)
         return replace(stored, read=lambda: stored.read().astype(np.float32, copy=False))
 
-    def _merge_tied(self, tensors: dict[str, Stored]) -> None:
+    def _merge_tied(self, tensors: dict[str, StoredTensor]) -> None:
         """A checkpoint may hold the tied embedding under either name, or under both."""
         parameters = self.model.parameters()
         if _HEAD in parameters or not (head := tensors.pop(_HEAD, None)):
@@ -140,7 +166,7 @@ class Loader:
                 "set tie_word_embeddings to false"
             )
 
-    def _check(self, tensors: dict[str, Stored]) -> None:
+    def _check(self, tensors: dict[str, StoredTensor]) -> None:
         parameters = self.model.parameters()
         problems = []
         for name, parameter in parameters.items():

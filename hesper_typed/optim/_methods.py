@@ -1,4 +1,4 @@
-"""The optimisers. Their arguments, defaults, steps and names for moments are PyTorch's."""
+"""SGD, Adam and AdamW, with PyTorch's arguments, defaults, update rules and state names."""
 
 import math
 
@@ -8,7 +8,20 @@ from hesper_typed.tensor import Tensor, expm1, ones_like, rsqrt, sqrt
 
 
 class SGD(Optimizer):
-    """Gradient descent, with optional momentum."""
+    """Stochastic gradient descent, with optional momentum.
+
+    Args:
+        lr: The learning rate, or a `Schedule`.
+        momentum: The share of the velocity that each step keeps. At 0 there is no velocity.
+        weight_decay: The L2 penalty: this times the parameter is added to its gradient.
+        nesterov: Use Nesterov's momentum. It needs a `momentum` above 0.
+
+    Example:
+        >>> x = ht.asarray([1.0, 2.0])
+        >>> optim.SGD(0.25).step(x, ht.grad(lambda x: (x * x).sum())(x))
+        >>> x.tolist()
+        [0.5, 1.0]
+    """
 
     def __init__(
         self,
@@ -39,7 +52,20 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Adam. Its `weight_decay` is added to the gradient."""
+    """Adam, with bias correction.
+
+    Args:
+        lr: The learning rate, or a `Schedule`.
+        betas: The decay rates of the running means of the gradient and of its square.
+        eps: Added to the root of the second of those, which divides the step.
+        weight_decay: The L2 penalty: this times the parameter is added to its gradient.
+
+    Example:
+        >>> x = ht.asarray([1.0, 2.0])
+        >>> optim.Adam(0.1).step(x, ht.asarray([5.0, -5.0]))
+        >>> [round(value, 4) for value in x.tolist()]
+        [0.9, 2.1]
+    """
 
     _kinds = ("exp_avg", "exp_avg_sq")
     _decays_weights_directly = False
@@ -59,8 +85,8 @@ class Adam(Optimizer):
 
     def _update(self, rate: Tensor, count: Tensor) -> Update:
         first, second = self._betas
-        stride = rate / _total_weight(first, count)
-        unbias = rsqrt(_total_weight(second, count))
+        stride = rate / _bias_correction(first, count)
+        unbias = rsqrt(_bias_correction(second, count))
         shrink = 1 - rate * self._weight_decay
 
         def update(x: Tensor, g: Tensor, moments: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -76,7 +102,20 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam with a `weight_decay` that shrinks the weights directly."""
+    """Adam with decoupled weight decay.
+
+    Args:
+        lr: The learning rate, or a `Schedule`.
+        betas: The decay rates of the running means of the gradient and of its square.
+        eps: Added to the root of the second of those, which divides the step.
+        weight_decay: Each step first multiplies the parameter by `1 - lr * weight_decay`.
+
+    Example:
+        >>> x = ht.asarray([1.0, 2.0])
+        >>> optim.AdamW(0.1, weight_decay=0.5).step(x, ht.asarray([5.0, -5.0]))
+        >>> [round(value, 4) for value in x.tolist()]
+        [0.85, 2.0]
+    """
 
     _decays_weights_directly = True
 
@@ -90,6 +129,6 @@ class AdamW(Adam):
         super().__init__(lr, betas, eps, weight_decay)
 
 
-def _total_weight(beta: float, count: Tensor) -> Tensor:
+def _bias_correction(beta: float, count: Tensor) -> Tensor:
     """`1 - beta**count`, which written that way loses half its digits in `float32`."""
     return -expm1(count * math.log(beta)) if beta else ones_like(count)

@@ -1,4 +1,4 @@
-"""Matches gradients to the parameters that they belong to."""
+"""Pairs each parameter with its gradient, by dotted name."""
 
 import reprlib
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Learning rates as functions of the step, computed on the device."""
+"""Learning-rate schedules. They are computed on the device, so a jitted step is not retraced."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,7 +8,17 @@ from hesper_typed.tensor import Tensor, clip, cos, float32, full, where
 
 
 class Schedule(ABC):
-    """A learning rate for each step. A subclass defines `rate`."""
+    """A learning rate for each step, to pass as an optimiser's `lr`.
+
+    A subclass defines `rate` with tensor operations. Calling a schedule with a step gives a float.
+
+    Example:
+        >>> class Inverse(optim.Schedule):
+        ...     def rate(self, step):
+        ...         return 1 / (step + 1)
+        >>> Inverse()(3), optim.SGD(Inverse()).lr
+        (0.25, 1.0)
+    """
 
     @abstractmethod
     def rate(self, step: Tensor) -> Tensor:
@@ -20,7 +30,16 @@ class Schedule(ABC):
 
 @dataclass(frozen=True)
 class Warmup(Schedule):
-    """Rises in equal parts to `peak` on the last of `steps` steps, and stays there."""
+    """Linear warm-up to a constant rate.
+
+    Args:
+        peak: The rate of the last warm-up step, and of all after it.
+        steps: The number of warm-up steps. The first has the rate `peak / steps`.
+
+    Example:
+        >>> [optim.Warmup(1.0, steps=4)(step) for step in range(5)]
+        [0.25, 0.5, 0.75, 1.0, 1.0]
+    """
 
     peak: float
     steps: int
@@ -35,7 +54,18 @@ class Warmup(Schedule):
 
 @dataclass(frozen=True)
 class Cosine(Schedule):
-    """Warms up to `peak`, falls along half a cosine to `final` after `steps` in all, and stays."""
+    """Cosine decay, after an optional linear warm-up.
+
+    Args:
+        peak: The rate at the end of the warm-up.
+        steps: The step at which the rate reaches `final`, counting the warm-up.
+        warmup: The number of warm-up steps, as in `Warmup`. Fewer than `steps`.
+        final: The rate from step `steps` on.
+
+    Example:
+        >>> [round(optim.Cosine(1.0, steps=4, warmup=2)(step), 4) for step in range(6)]
+        [0.5, 1.0, 1.0, 0.5, 0.0, 0.0]
+    """
 
     peak: float
     steps: int

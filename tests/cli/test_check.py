@@ -200,6 +200,17 @@ def test_strict_does_not_recheck_the_libraries(project, folder):
     assert (records / "numpy.json").exists()
 
 
+def test_the_working_directory_does_not_shadow_the_standard_library(project):
+    status, output, _ = project({"types.py": "", "a/b.py": "x = 1"}, "a")
+    assert (status, output) == (0, "Success: no issues found in 1 source file\n")
+
+
+def test_a_long_expression_does_not_exhaust_the_stack(project):
+    text = "import hesper_typed as ht\n\nht.ones((2, 3))" + ".T" * 600 + " @ ht.ones((2, 3))"
+    status, output, _ = project({"a.py": text}, "a.py", "--format=json")
+    assert (status, places(output)) == (1, [("a.py", 3, "shape")])
+
+
 def test_nothing_to_check_is_not_a_pass(project):
     status, output, errors = project({"build/a.py": ""}, ".")
     assert (status, output, errors.startswith("hesper: nothing to check")) == (2, "", True)

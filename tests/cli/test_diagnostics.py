@@ -1,8 +1,13 @@
 """An error and its notes, in each format."""
 
+import io
 import json
+import re
+import sys
 
-from hesper_typed.cli._diagnostics import Diagnostic
+import pytest
+
+from hesper_typed.cli._diagnostics import Diagnostic, print_text
 
 
 def parsed(**changes):
@@ -34,3 +39,13 @@ def test_github_gets_one_escaped_line_with_a_path_from_the_repository(tmp_path, 
         "::error file=sub/a%2Cb%3A%3Ac%25.py,line=3,col=1,title=shape"
         "::n%250A, x:%0D%0A::notice::%0Afrom here%0Aand here"
     )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs terminfo")
+def test_mypys_formatter_adds_colour_and_nothing_else(monkeypatch):
+    monkeypatch.setenv("MYPY_FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    print_text([parsed()], output := io.StringIO())
+    plain, escapes = re.subn(r"\x1b(\[\d*m|\(B)", "", output.getvalue())
+    assert escapes
+    assert plain.splitlines() == list(parsed().as_text())

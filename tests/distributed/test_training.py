@@ -108,6 +108,29 @@ def test_the_local_cluster_is_on_loopback(cluster):
     assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
 
 
+def test_the_local_cluster_runs_no_dashboard_server(cluster):
+    from ray._private import ray_constants, worker
+
+    started = worker.global_worker.node.all_processes
+    assert ray_constants.PROCESS_TYPE_RAYLET in started
+    assert ray_constants.PROCESS_TYPE_DASHBOARD not in started
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs niceness")
+def test_local_workers_inherit_the_loopback_setting_and_our_priority(cluster):
+    import ray
+
+    class Probe:
+        def settings(self):
+            from ray._private import ray_constants
+
+            return ray_constants.ENABLE_RAY_CLUSTER, os.nice(0)
+
+    probe = ray.remote(Probe).remote()
+    assert ray.get(probe.settings.remote()) == (False, os.nice(0))
+    ray.kill(probe)
+
+
 @pytest.mark.full
 def test_the_example_starts_ray_by_itself_and_prints_no_warning():
     example = "examples/data_parallel.py"

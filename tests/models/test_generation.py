@@ -30,7 +30,7 @@ def test_greedy_and_stop_tokens(llama, greedy):
 
 def test_a_prompt_in_chunks_and_a_cache_that_grows(llama, greedy, monkeypatch):
     monkeypatch.setattr(_generation, "_PREFILL_CHUNK", 2)
-    monkeypatch.setattr(_generation, "_FIRST_ROOM", 1)
+    monkeypatch.setattr(_generation, "_INITIAL_HEADROOM", 1)
     assert list(models.generate(llama, PROMPT, 8)) == greedy
 
 

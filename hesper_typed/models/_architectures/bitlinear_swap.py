@@ -9,7 +9,7 @@ import numpy as np
 
 from hesper_typed import nn
 from hesper_typed.graph.quantized import Block
-from hesper_typed.io.stored import Array, Stored
+from hesper_typed.io.stored import Array, StoredTensor
 from hesper_typed.models._architectures.bitnet import SMALLEST_SCALE, BitLinear
 from hesper_typed.models._core.config import Options
 from hesper_typed.module.base import walk
@@ -31,8 +31,8 @@ class Ternary:
         shape = self.shapes.get(name.removesuffix(".weight"))
         return Block.TQ2_0 if shape and shape[-1] % Block.TQ2_0.elements == 0 else None
 
-    def convert(self, tensors: dict[str, Stored]) -> dict[str, Stored]:
-        """The checkpoint's tensors as `BitLinear` holds them. Misfits are left to be reported."""
+    def convert(self, tensors: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
+        """The checkpoint's tensors as `BitLinear` holds them. The loader reports wrong shapes."""
         converted = dict(tensors)
         for layer, shape in self.shapes.items():
             weight = tensors.get(f"{layer}.weight")
@@ -43,8 +43,8 @@ class Ternary:
         return converted
 
     def _from_floating(
-        self, layer: str, weight: Stored, tensors: dict[str, Stored]
-    ) -> dict[str, Stored]:
+        self, layer: str, weight: StoredTensor, tensors: dict[str, StoredTensor]
+    ) -> dict[str, StoredTensor]:
         if weight.dtype.kind != "f":
             raise ValueError(f"{layer}.weight is packed, but quantization_mode is 'online'")
 
@@ -58,12 +58,12 @@ class Ternary:
 
         return {
             f"{layer}.weight": self._stored(layer, levels),
-            f"{layer}.weight_scale": Stored((1,), np.dtype(np.float32), scale),
+            f"{layer}.weight_scale": StoredTensor((1,), np.dtype(np.float32), scale),
         }
 
     def _from_ternary(
-        self, layer: str, weight: Stored, tensors: dict[str, Stored]
-    ) -> dict[str, Stored]:
+        self, layer: str, weight: StoredTensor, tensors: dict[str, StoredTensor]
+    ) -> dict[str, StoredTensor]:
         def levels() -> Array:
             values = weight.read()
             if values.dtype == np.uint8:  # Each quarter of the rows has two bits of every byte.
@@ -77,20 +77,20 @@ class Ternary:
         scale, bias = tensors.get(f"{layer}.weight_scale"), tensors.get(f"{layer}.bias")
         if scale and scale.shape in ((), (1,)):
             factor = scale.read().astype(np.float32).reshape(1)
-            converted[f"{layer}.weight_scale"] = Stored.of(
+            converted[f"{layer}.weight_scale"] = StoredTensor.of(
                 1 / factor if self.inverts_scale else factor
             )
             if bias and not self.inverts_scale:  # `autobitlinear` scales its bias too.
                 converted[f"{layer}.bias"] = replace(bias, read=lambda: bias.read() * factor)
         return converted
 
-    def _stored(self, layer: str, levels: Callable[[], Array]) -> Stored:
+    def _stored(self, layer: str, levels: Callable[[], Array]) -> StoredTensor:
         block = self.block(f"{layer}.weight")
 
         def read() -> Array:
             return pack_tq2_0(levels(), np.ones(1)) if block else levels().astype(np.float32)
 
-        return Stored(self.shapes[layer], np.dtype(np.float32), read, block)
+        return StoredTensor(self.shapes[layer], np.dtype(np.float32), read, block)
 
 
 def make_ternary(model: nn.Module, options: Options) -> Ternary:
@@ -102,17 +102,17 @@ def make_ternary(model: nn.Module, options: Options) -> Ternary:
         options.require("quantization_mode", "offline")
     eps = options.number("rms_norm_eps", 1e-6)
     norm_eps = eps if options.flag("use_rms_norm", False) else None
-    is_spared = _spared(options)
+    is_excluded = _exclusions(options)
     shapes = {}
     for entry in list(walk(model)):
-        if isinstance(linear := entry.value, nn.Linear) and not is_spared(entry.path):
+        if isinstance(linear := entry.value, nn.Linear) and not is_excluded(entry.path):
             rows, columns = shapes[entry.path] = linear.weight.shape
             replacement = BitLinear(columns, rows, linear.bias is not None, norm_eps)
             setattr(entry.owner, entry.name, replacement)
     return Ternary(shapes, is_online=mode == "online", inverts_scale=kind == "bitlinear")
 
 
-def _spared(options: Options) -> Callable[[str], bool]:
+def _exclusions(options: Options) -> Callable[[str], bool]:
     """Whether a layer stays floating: its name starts with one of the patterns, or ends with it."""
     name = "modules_to_not_convert"
     texts = options.texts(name) if name in options else ["lm_head"]
@@ -121,8 +121,8 @@ def _spared(options: Options) -> Callable[[str], bool]:
     except re.error as error:
         raise options.error(name, f"has a bad pattern: {error}") from None
 
-    def is_spared(path: str) -> bool:
+    def is_excluded(path: str) -> bool:
         path = path if path == "lm_head" else f"model.{path}"
         return path.endswith(tuple(texts)) or any(pattern.match(path) for pattern in patterns)
 
-    return is_spared
+    return is_excluded

@@ -9,13 +9,13 @@ from hesper_typed import Tensor, nn
 from hesper_typed.models._architectures import llama
 from hesper_typed.models._architectures.decoder import Llama
 from hesper_typed.models._core.config import Options
-from hesper_typed.models._core.family import Dialect, Family, Shapes
+from hesper_typed.models._core.family import Family, GgufMapping, Shapes
 
 SMALLEST_SCALE: Final = 1e-5
 
 
 class BitLinear(nn.Linear):
-    """Ternary weights, in units of `weight_scale`, by inputs rounded to 8 bits. For inference."""
+    """A linear layer with ternary weights and 8-bit activations. For inference only."""
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool, norm_eps: float | None
@@ -43,20 +43,20 @@ def _build(options: Options) -> Llama:
     return model
 
 
-def _dialect(usual_activation: str) -> Dialect:
+def _gguf_mapping(default_activation: str) -> GgufMapping:
     def config(keys: Options, shapes: Shapes) -> dict[str, object]:
-        activation = keys.text("hidden_activation", usual_activation)
+        activation = keys.text("hidden_activation", default_activation)
         return llama.gguf_config(keys, shapes) | {"model_type": "bitnet", "hidden_act": activation}
 
     norms = {
         "blk.#.attn_sub_norm": "layers.#.self_attn.attn_sub_norm",
         "blk.#.ffn_sub_norm": "layers.#.mlp.ffn_sub_norm",
     }
-    return Dialect(config, llama.GGUF_NAMES | norms)
+    return GgufMapping(config, llama.GGUF_NAMES | norms)
 
 
 FAMILY = Family(
     builders={"bitnet": _build},
     # llama.cpp's name is for the first replicas, which used SiLU; the other is Microsoft's.
-    dialects={"bitnet": _dialect("silu"), "bitnet-b1.58": _dialect("relu2")},
+    gguf_mappings={"bitnet": _gguf_mapping("silu"), "bitnet-b1.58": _gguf_mapping("relu2")},
 )

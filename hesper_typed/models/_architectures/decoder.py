@@ -1,4 +1,4 @@
-"""The parts that Llama and its descendants share. The attributes are named as in checkpoints."""
+"""The decoder layers of Llama and its descendants. Attributes are named as in checkpoints."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -87,7 +87,7 @@ class Attention(nn.Module):
 
 
 class GatedMLP(nn.Module):
-    """SwiGLU, or its like with another activation."""
+    """A gated feed-forward layer: SwiGLU, GeGLU or the same with another activation."""
 
     def __init__(self, config: Config) -> None:
         self.activation = config.activation

@@ -1,4 +1,4 @@
-"""Gemma 4's text decoder. `_gemma4_options.py` reads its configuration."""
+"""Gemma 4's text decoder. `gemma4_config.py` reads its configuration."""
 
 import math
 from collections.abc import Sequence

@@ -9,11 +9,11 @@ from hesper_typed.models._architectures.decoder import ACTIVATIONS
 from hesper_typed.models._architectures.gemma4 import Config, Gemma4
 from hesper_typed.models._architectures.rope import Rotary, read_rotary
 from hesper_typed.models._core.config import Options
-from hesper_typed.models._core.family import Dialect, Family, Shapes
+from hesper_typed.models._core.family import Family, GgufMapping, Shapes
 
 _SLIDING: Final = "sliding_attention"
 _FULL: Final = "full_attention"
-_USUAL_ROTARIES: Final = {
+_DEFAULT_ROPE: Final = {
     _SLIDING: {"rope_theta": 1e4},
     _FULL: {"rope_theta": 1e6, "rope_type": "proportional", "partial_rotary_factor": 0.25},
 }
@@ -28,7 +28,7 @@ def _multimodal(options: Options) -> Gemma4:
 
 
 def _text(options: Options) -> Gemma4:
-    options.assume(rope_parameters=_USUAL_ROTARIES, hidden_size_per_layer_input=256)
+    options.assume(rope_parameters=_DEFAULT_ROPE, hidden_size_per_layer_input=256)
     options.require("enable_moe_block", False)
     options.ignore("num_experts|top_k_experts|(moe|expert)_intermediate_size")
     options.require("use_bidirectional_attention", "vision")
@@ -102,7 +102,7 @@ def _layer_options(options: Options, kinds: Sequence[str], keys_are_values: bool
 
 
 def _share_keys(options: Options, layers: Sequence[Config], kinds: Sequence[str]) -> list[Config]:
-    """The last layers borrow from the last earlier one of their kind, and may be wider for it."""
+    """KV sharing: the last layers use the keys of the last earlier layer of their kind."""
     owners = max(len(layers) - options.size("num_kv_shared_layers", 0, least=0), 0)
     widening = 2 if options.flag("use_double_wide_mlp", False) else 1
     sources = {kind: layer for layer, kind in enumerate(kinds[:owners])}
@@ -176,7 +176,7 @@ _GGUF_NAMES: Final = llama.GGUF_NAMES | {
 
 FAMILY = Family(
     builders={"gemma4": _multimodal, "gemma4_text": _text},
-    dialects={"gemma4": Dialect(_gguf_config, _GGUF_NAMES)},
+    gguf_mappings={"gemma4": GgufMapping(_gguf_config, _GGUF_NAMES)},
     # Published checkpoints keep the key and value weights of the layers that borrow theirs.
     unused=r"((vision|audio)_tower|embed_(vision|audio))\..*|.*\.self_attn\.[kv]_(proj|norm)\.\w+",
 )

@@ -7,7 +7,7 @@ from jaxtyping import Float, Integer
 import hesper_typed as ht
 from hesper_typed import Tensor, nn
 from hesper_typed.models._core.config import Options
-from hesper_typed.models._core.family import Dialect, Family, Shapes
+from hesper_typed.models._core.family import Family, GgufMapping, Shapes
 from hesper_typed.models._core.kv_cache import Span
 from hesper_typed.models._core.language_model import LanguageModel
 
@@ -137,7 +137,7 @@ _GGUF_NAMES = {
 
 FAMILY = Family(
     builders={"gpt2": build},
-    dialects={"gpt2": Dialect(_gguf_config, _GGUF_NAMES)},
+    gguf_mappings={"gpt2": GgufMapping(_gguf_config, _GGUF_NAMES)},
     unused=r"h\.\d+\.attn\.(masked_)?bias",
     transposed=r".*\.c_(attn|proj|fc)\.weight",
 )

@@ -1,4 +1,4 @@
-"""Llama and what keeps its layout, such as Mistral and SmolLM. Its descendants reuse this too."""
+"""Reads the config of Llama, Mistral and SmolLM. Qwen, BitNet and Gemma 4 reuse the readers."""
 
 from dataclasses import replace
 from typing import Final
@@ -6,7 +6,7 @@ from typing import Final
 from hesper_typed.models._architectures.decoder import ACTIVATIONS, Config, Llama
 from hesper_typed.models._architectures.rope import read_rotary
 from hesper_typed.models._core.config import Options
-from hesper_typed.models._core.family import Dialect, Family, Shapes
+from hesper_typed.models._core.family import Family, GgufMapping, Shapes
 
 GGUF_NAMES: Final = {
     "token_embd": "embed_tokens",
@@ -122,5 +122,5 @@ def _mistral(options: Options) -> Llama:
 
 FAMILY = Family(
     builders={"llama": _llama, "mistral": _mistral},
-    dialects={"llama": Dialect(gguf_config, GGUF_NAMES, interleaves_heads=True)},
+    gguf_mappings={"llama": GgufMapping(gguf_config, GGUF_NAMES, interleaves_heads=True)},
 )

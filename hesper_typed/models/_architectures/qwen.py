@@ -1,4 +1,4 @@
-"""Qwen 2, a Llama with biased queries, keys and values, and Qwen 3, which norms its heads."""
+"""Qwen 2, a Llama with QKV biases, and Qwen 3, a Llama with QK normalisation."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ from hesper_typed import nn
 from hesper_typed.models._architectures import llama
 from hesper_typed.models._architectures.decoder import Config, Llama
 from hesper_typed.models._core.config import Options
-from hesper_typed.models._core.family import Dialect, Family, Shapes
+from hesper_typed.models._core.family import Family, GgufMapping, Shapes
 
 
 def _read_config(options: Options) -> Config:
@@ -33,14 +33,14 @@ def _qwen3(options: Options) -> Llama:
     return model
 
 
-def _dialect(model_type: str) -> Dialect:
+def _gguf_mapping(model_type: str) -> GgufMapping:
     def config(keys: Options, shapes: Shapes) -> dict[str, object]:
         return llama.gguf_config(keys, shapes) | {"model_type": model_type}
 
-    return Dialect(config, llama.GGUF_NAMES)
+    return GgufMapping(config, llama.GGUF_NAMES)
 
 
 FAMILY = Family(
     builders={"qwen2": _qwen2, "qwen3": _qwen3},
-    dialects={"qwen2": _dialect("qwen2"), "qwen3": _dialect("qwen3")},
+    gguf_mappings={"qwen2": _gguf_mapping("qwen2"), "qwen3": _gguf_mapping("qwen3")},
 )

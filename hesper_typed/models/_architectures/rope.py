@@ -1,4 +1,4 @@
-"""Rotary position embeddings, and the scalings that stretch them over longer texts."""
+"""Rotary position embeddings (RoPE), and their scalings for longer contexts."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _SCALINGS: Final = ("default", "linear", "llama3", "yarn", "dynamic", "longrope"
 
 
 class Rotation:
-    """Turns coordinates `i` and `i + e//2` of each head together, by their position's angle."""
+    """Applies half-split RoPE: rotates each pair `i`, `i + e//2` by its position's angle."""
 
     def __init__(self, angles: Float32[Tensor, "t pairs"], gain: float) -> None:
         self._cos = ht.cos(angles)[:, None, :] * gain
@@ -49,7 +49,7 @@ class Rotary:
 
 @dataclass(frozen=True, kw_only=True)
 class DynamicRotary(Rotary):
-    """Beyond the trained length, the base grows with the text."""
+    """Dynamic NTK scaling: beyond the trained length, the base grows with the text."""
 
     trained: int
     factor: float
@@ -63,7 +63,7 @@ class DynamicRotary(Rotary):
 
 @dataclass(frozen=True, kw_only=True)
 class LongRotary(Rotary):
-    """Beyond the trained length, a second set of frequencies takes over."""
+    """LongRoPE: beyond the trained length, a second set of frequencies takes over."""
 
     trained: int
     long_frequencies: tuple[float, ...]
@@ -74,7 +74,7 @@ class LongRotary(Rotary):
 
 
 def read_rotary(options: Options, head_dim: int, context: int) -> Rotary:
-    """From one `rope_parameters` object."""
+    """Reads one `rope_parameters` object of a config."""
     scaling = options.choice("rope_type", _SCALINGS, options.choice("type", _SCALINGS, "default"))
     if (base := options.number("rope_theta")) <= 1:
         raise options.error("rope_theta", f"must be above 1, not {base}")
@@ -107,7 +107,7 @@ def read_rotary(options: Options, head_dim: int, context: int) -> Rotary:
 
 
 def _llama3(options: Options, plain: Sequence[float], context: int, trained: int) -> Rotary:
-    """Slows the pairs that turn few times within the trained length."""
+    """Llama 3's scaling: divides the frequencies that turn few times within the trained length."""
     few, many = options.number("low_freq_factor"), options.number("high_freq_factor")
     slowing = [1 - _ramp(frequency * trained / math.tau, few, many) for frequency in plain]
     return Rotary(_slowed(plain, slowing, options.number("factor")), context)
@@ -116,7 +116,7 @@ def _llama3(options: Options, plain: Sequence[float], context: int, trained: int
 def _yarn(
     options: Options, plain: Sequence[float], context: int, trained: int, base: float
 ) -> Rotary:
-    """As `_llama3`, with the ramp taken over the pairs' numbers, and sharper attention."""
+    """YaRN: as `_llama3`, but with the ramp over pair indices, and an attention factor."""
     options.ignore("finetuned")
     factor = options.number("factor", context / trained)
 
@@ -132,23 +132,23 @@ def _yarn(
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, 2 * len(plain) - 1)
     slowing = [_ramp(pair, first, last) for pair in range(len(plain))]
-    usual_gain = gain(1)
+    default_gain = gain(1)
     if "mscale" in options and "mscale_all_dim" in options:
-        usual_gain = gain(options.number("mscale")) / gain(options.number("mscale_all_dim"))
+        default_gain = gain(options.number("mscale")) / gain(options.number("mscale_all_dim"))
     return Rotary(
         _slowed(plain, slowing, factor),
         max(context, int(trained * factor)),
-        options.number("attention_factor", usual_gain),
+        options.number("attention_factor", default_gain),
     )
 
 
 def _longrope(options: Options, plain: Sequence[float], context: int, trained: int) -> Rotary:
     factor = max(options.number("factor", context / trained), 1)
-    usual_gain = math.sqrt(1 + math.log(factor, max(trained, 2)))
+    default_gain = math.sqrt(1 + math.log(factor, max(trained, 2)))
     return LongRotary(
         _divided(plain, options.numbers("short_factor", len(plain))),
         context,
-        options.number("attention_factor", usual_gain),
+        options.number("attention_factor", default_gain),
         trained=trained,
         long_frequencies=_divided(plain, options.numbers("long_factor", len(plain))),
     )

@@ -1,10 +1,10 @@
-"""A published model, in whichever form: its options, its tensors and its tokenizer."""
+"""`Checkpoint`, the interface to a published model's config, tensors and tokenizer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Final
 
-from hesper_typed.io.stored import Stored
+from hesper_typed.io.stored import StoredTensor
 from hesper_typed.models._architectures import bitnet, gemma4_config, gpt2, llama, qwen
 from hesper_typed.models._core.config import Options
 from hesper_typed.models._core.family import Family
@@ -38,7 +38,7 @@ HARMLESS_OPTIONS: Final = "|".join(
 
 
 class Checkpoint(ABC):
-    """Opening one reads no weights, so that whatever is refused is refused at once."""
+    """A pretrained model's files. Opening one reads no weights, so that validation is quick."""
 
     name: str
 
@@ -47,7 +47,7 @@ class Checkpoint(ABC):
         """The options of `config.json`, or their equivalents."""
 
     @abstractmethod
-    def tensors(self, family: Family) -> dict[str, Stored]:
+    def tensors(self, family: Family) -> dict[str, StoredTensor]:
         """The tensors, under the model's names and in its layouts. This may download them."""
 
     @abstractmethod

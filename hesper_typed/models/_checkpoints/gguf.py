@@ -10,13 +10,15 @@ import numpy as np
 
 from hesper_typed.graph.quantized import Block
 from hesper_typed.io.files import optional_packages, read_contents
-from hesper_typed.io.stored import Array, Stored
+from hesper_typed.io.stored import Array, StoredTensor
 from hesper_typed.models._checkpoints.base import FAMILIES, Checkpoint
 from hesper_typed.models._core.config import Options
-from hesper_typed.models._core.family import Dialect, Family
+from hesper_typed.models._core.family import Family, GgufMapping
 from hesper_typed.models._tokenization.tokenizer import Tokenizer
 
-_DIALECTS: Final = {name: each for family in FAMILIES for name, each in family.dialects.items()}
+_MAPPINGS: Final = {
+    name: each for family in FAMILIES for name, each in family.gguf_mappings.items()
+}
 _EMBEDDING: Final = "token_embd.weight"
 _FREQUENCY_DIVISORS: Final = "rope_freqs.weight"
 _PART: Final = re.compile(r"-00001-of-(\d{5})(\.gguf)$", re.IGNORECASE)
@@ -47,21 +49,21 @@ class GgufCheckpoint(Checkpoint):
         shapes = {name: stored.shape for name, stored in self._tensors.items()}
         if len(shapes.get(_EMBEDDING, ())) != 2:
             raise ValueError(f"{self.name} has no matrix {_EMBEDDING}")
-        config = self._dialect().config(keys, shapes)
+        config = self._gguf_mapping().config(keys, shapes)
         keys.finish("vocab_size|expert_feed_forward_length", ignored)
         config["vocab_size"] = shapes[_EMBEDDING][0]
         config["tie_word_embeddings"] = "output.weight" not in shapes
         return Options(config, self.name)
 
-    def tensors(self, family: Family) -> dict[str, Stored]:
-        dialect, keys = self._dialect(), self._keys()
+    def tensors(self, family: Family) -> dict[str, StoredTensor]:
+        mapping, keys = self._gguf_mapping(), self._keys()
         tensors = {}
         for name, stored in self._tensors.items():
-            if dialect.interleaves_heads and re.fullmatch(r"blk\.\d+\.attn_[qk]\.\w+", name):
+            if mapping.interleaves_heads and re.fullmatch(r"blk\.\d+\.attn_[qk]\.\w+", name):
                 usual = keys.size("embedding_length") // keys.size("attention.head_count")
-                stored = _pairs_to_halves(stored, keys.size("attention.key_length", usual))
+                stored = _deinterleaved(stored, keys.size("attention.key_length", usual))
             if name != _FREQUENCY_DIVISORS:
-                tensors[_renamed(name, dialect.names)] = _keeping_halves(stored)
+                tensors[_renamed(name, mapping.names)] = _packed_if_float16(stored)
         return tensors
 
     def tokenizer(self) -> Tokenizer:
@@ -71,13 +73,13 @@ class GgufCheckpoint(Checkpoint):
         return read_tokenizer(self._section("tokenizer."))
 
     def packed_bytes(self) -> int:
-        return sum(_keeping_halves(stored).nbytes for stored in self._tensors.values())
+        return sum(_packed_if_float16(stored).nbytes for stored in self._tensors.values())
 
     def _architecture(self) -> str:
-        return self._section("general.").choice("architecture", _DIALECTS)
+        return self._section("general.").choice("architecture", _MAPPINGS)
 
-    def _dialect(self) -> Dialect:
-        return _DIALECTS[self._architecture()]
+    def _gguf_mapping(self) -> GgufMapping:
+        return _MAPPINGS[self._architecture()]
 
     def _keys(self) -> Options:
         keys = self._section(f"{self._architecture()}.")
@@ -110,17 +112,17 @@ def _renamed(name: str, names: Mapping[str, str]) -> str:
     return renamed.replace("#", layer)
 
 
-def _keeping_halves(stored: Stored) -> Stored:
-    """A `float16` matrix as packed storage, so that it is used in `float32` at half the size."""
+def _packed_if_float16(stored: StoredTensor) -> StoredTensor:
+    """Wraps a `float16` matrix as F16 blocks, which compute in `float32` at half the size."""
     if stored.dtype != np.dtype(np.float16) or len(stored.shape) != 2:
         return stored
-    return Stored(
+    return StoredTensor(
         stored.shape, np.dtype(np.float32), lambda: stored.read().view(np.uint8), Block.F16
     )
 
 
-def _pairs_to_halves(stored: Stored, head_dim: int) -> Stored:
-    """Moves each head's odd rows after its even ones. Rows are whole blocks, and stay packed."""
+def _deinterleaved(stored: StoredTensor, head_dim: int) -> StoredTensor:
+    """From interleaved RoPE to half-split: a head's odd rows move after its even, still packed."""
     if not stored.shape or stored.shape[0] % head_dim:
         return stored  # The loader reports the shape.
 

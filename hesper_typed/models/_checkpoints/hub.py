@@ -27,21 +27,21 @@ _SMALL_FILES: Final = [
 ]
 
 
-def download_description(repository: str) -> Path:
+def download_config_and_tokenizer(repository: str) -> Path:
     """A folder with the model's configuration and tokenizer, but not yet its weights."""
-    with _plain_errors(repository), _no_progress():
+    with _one_line_errors(repository), _no_progress():
         return Path(huggingface_hub.snapshot_download(repository, allow_patterns=_SMALL_FILES))
 
 
 def download(repository: str, file: str, revision: str | None = None) -> Path:
     """One file. A terminal shows the progress, unless the file is in the cache."""
-    with _plain_errors(f"{repository}/{file}"):
+    with _one_line_errors(f"{repository}/{file}"):
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
 
 
 @contextmanager
 def _no_progress() -> Iterator[None]:
-    """A snapshot draws its bar even when every file is in the cache."""
+    """Hides progress bars: `snapshot_download` draws one even when every file is cached."""
     if are_progress_bars_disabled():
         yield
         return
@@ -53,7 +53,7 @@ def _no_progress() -> Iterator[None]:
 
 
 @contextmanager
-def _plain_errors(name: str) -> Iterator[None]:
+def _one_line_errors(name: str) -> Iterator[None]:
     """Turns the client's paragraphs into one line, and keeps its advice off stderr."""
     logger = logging.getLogger("huggingface_hub")
     level = logger.level

@@ -9,7 +9,7 @@ from typing import Final
 import numpy as np
 
 from hesper_typed.io.files import optional_packages, read_contents
-from hesper_typed.io.stored import Stored
+from hesper_typed.io.stored import StoredTensor
 from hesper_typed.models._checkpoints.base import Checkpoint
 from hesper_typed.models._core.config import Options
 from hesper_typed.models._core.family import Family
@@ -33,7 +33,7 @@ class FolderCheckpoint(Checkpoint):
             raise FileNotFoundError(f"{self.name} has no config.json; {hint}")
         return Options.from_file(path, f"{self.name}/config.json")
 
-    def tensors(self, family: Family) -> dict[str, Stored]:
+    def tensors(self, family: Family) -> dict[str, StoredTensor]:
         tensors = {}
         for shard in self._shards():
             for full_name, stored in read_contents(self._file(shard)).tensors.items():
@@ -62,9 +62,8 @@ class FolderCheckpoint(Checkpoint):
         if (path := self._folder / name).is_file():
             return path
         if self._repository:
-            from hesper_typed.models._checkpoints import (
-                hub,  # It made the snapshot, so it is installed.
-            )
+            # A repository was downloaded, so `huggingface_hub` is installed.
+            from hesper_typed.models._checkpoints import hub
 
             return hub.download(self._repository, name, revision=self._folder.name)
         if pickles := sorted(self._folder.glob("pytorch_model*.bin")):
@@ -73,7 +72,7 @@ class FolderCheckpoint(Checkpoint):
         raise FileNotFoundError(f"{self.name} has no {name}")
 
 
-def _transposed(stored: Stored) -> Stored:
+def _transposed(stored: StoredTensor) -> StoredTensor:
     return replace(
         stored, shape=stored.shape[::-1], read=lambda: np.ascontiguousarray(stored.read().T)
     )

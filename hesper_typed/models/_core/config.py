@@ -1,4 +1,4 @@
-"""Typed reading of a model's configuration, in which no option goes unnoticed."""
+"""A typed reader of a model's configuration, which rejects the options that were never read."""
 
 import json
 import re
@@ -14,7 +14,7 @@ _MOST_LAYERS: Final = 1024
 
 
 class Options:
-    """Values by name. `finish` refuses those that nobody read. A null counts as absent."""
+    """Configuration values by name. `finish` rejects the unread ones. A null counts as absent."""
 
     def __init__(self, values: Mapping[str, object], source: str, prefix: str = "") -> None:
         self._values = {name: value for name, value in values.items() if value is not None}
@@ -97,7 +97,7 @@ class Options:
             raise self._unsupported(name, value, f"use {' or '.join(map(_show, supported))}")
 
     def ignore(self, pattern: str) -> None:
-        """Passes over the options that match, since they do not change the model's output."""
+        """Marks the options that match as read, for those that do not change the output."""
         self._unread = {name for name in self._unread if not re.fullmatch(pattern, name)}
 
     def finish(self, harmless: str, ignored: Collection[str]) -> None:
@@ -153,13 +153,13 @@ def read_text(path: Path) -> str:
 
 
 def decode_text(data: bytes, source: str) -> str:
-    """UTF-8, or UTF-16 with its mark, without the mark and with Unix line ends."""
+    """Decodes UTF-8, or UTF-16 with a byte-order mark. Drops the mark and normalises line ends."""
     encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         raise ValueError(f"{source} is not UTF-8 text: byte {error.start} is invalid") from None
-    if "\0" in text:  # As UTF-16 without its mark has, which passes for UTF-8.
+    if "\0" in text:  # UTF-16 without a byte-order mark can decode as UTF-8.
         raise ValueError(f"{source} is not UTF-8 text: it has zero bytes")
     return re.sub(r"\r\n?", "\n", text)
 

@@ -1,4 +1,4 @@
-"""What every language model offers."""
+"""`LanguageModel`, the base class of the causal language models."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,9 +11,11 @@ from hesper_typed.models._core.kv_cache import Cache, Span, require_room
 
 
 class LanguageModel(nn.Module, ABC):
-    """A causal language model over `vocab` tokens, for texts of up to `context` of them.
+    """A causal language model, from tokens `b t` to logits `b t vocab`. `load` makes one.
 
-    `load` makes one.
+    Attributes:
+        vocab: The number of tokens in the vocabulary.
+        context: The most tokens that a text may have.
     """
 
     _depends_on_length: bool = False
@@ -28,17 +30,33 @@ class LanguageModel(nn.Module, ABC):
     def __call__(
         self, tokens: Integer[Tensor, "b t"], cache: Cache | None = None
     ) -> Float[Tensor, "b t vocab"]:
-        """The logits of the token after each one. With a cache, `tokens` continue its text."""
+        """The logits of the token after each one, `b t vocab`.
+
+        Args:
+            tokens: Token numbers, `b t`. There is no padding mask, so pad on the right.
+            cache: Holds the text that `tokens` continue, and is extended with them.
+        """
         return self._head(self._features(tokens, self._span(tokens, cache)))
 
     def next_logits(
         self, tokens: Integer[Tensor, "b t"], cache: Cache | None = None
     ) -> Float[Tensor, "b vocab"]:
-        """The logits of the token after the last one, without the cost of the others."""
+        """The logits of the token after the last one, `b vocab`, without the cost of the others.
+
+        Args:
+            tokens: Token numbers, `b t`.
+            cache: Holds the text that `tokens` continue, and is extended with them.
+        """
         return self._head(self._features(tokens, self._span(tokens, cache))[:, -1])
 
     def new_cache(self, batch: int, capacity: int) -> Cache:
-        """An empty cache for `batch` texts. Writing past `capacity` tokens raises `IndexError`."""
+        """An empty key-value cache.
+
+        Args:
+            batch: The number of texts.
+            capacity: The tokens of each to allocate for, up to `context`. Writing past it raises
+                `IndexError` when the logits are read.
+        """
         dtype = next(iter(self.state_dict().values())).dtype
         return Cache(batch, capacity, self.context, self._cached_heads, dtype)
 

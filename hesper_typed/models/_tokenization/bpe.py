@@ -1,4 +1,4 @@
-"""Builds byte-pair tokenizers from bare vocabularies, with the `tokenizers` library."""
+"""Builds byte-pair encoding (BPE) tokenizers from a vocabulary and its merges or scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,14 +28,14 @@ WORD_PATTERNS: Final[dict[str, tuple[str, ...]]] = {
     **dict.fromkeys(("qwen2", "deepseek-r1-qwen"), (_LLAMA3.replace("{1,3}", ""),)),
     "tekken": (_TEKKEN,),
 }
-"""How text is split before merging, by llama.cpp's name for the way. Patterns apply in turn."""
+"""The pre-tokeniser's patterns, applied in turn, for each value of GGUF's `tokenizer.ggml.pre`."""
 
 FROM_TIKTOKEN: Final = ("llama-bpe", "llama3", "llama-v3", "falcon3", "tekken")
-"""These take a word that is in the vocabulary whole, and begin a text with the start token."""
+"""These skip merging for a word that is in the vocabulary, and add the start token by default."""
 
 
 def byte_level(numbers: dict[str, int], merges: Sequence[str], splitting: str) -> Tokenizer:
-    """GPT-2's kind, which merges bytes within words. A merge is two tokens and a space between."""
+    """Byte-level BPE, as in GPT-2. Each merge is two tokens with a space between."""
     model = models.BPE(numbers, pairs(merges), ignore_merges=splitting in FROM_TIKTOKEN)
     splits = [pre_tokenizers.Split(Regex(each), "isolated") for each in WORD_PATTERNS[splitting]]
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -48,7 +48,7 @@ def byte_level(numbers: dict[str, int], merges: Sequence[str], splitting: str) -
 def sentencepiece(
     numbers: dict[str, int], merges: list[tuple[str, str]], unknown: str | None, adds_space: bool
 ) -> Tokenizer:
-    """SentencePiece's kind, which merges characters and spells unknown ones in bytes."""
+    """SentencePiece BPE, which merges characters, with byte fallback for unknown ones."""
     tokenizer = Tokenizer(models.BPE(numbers, merges, unk_token=unknown, byte_fallback=True))
     prefix = [normalizers.Prepend(_SPACE)] if adds_space else []
     strip = [decoders.Strip(" ", left=1)] if adds_space else []
@@ -60,7 +60,7 @@ def sentencepiece(
 
 
 def merges_by_score(scores: Mapping[str, float]) -> list[tuple[str, str]]:
-    """SentencePiece keeps no merges: it joins the neighbours that make the best-scoring token."""
+    """Derives merges from SentencePiece's scores: the pair with the best-scoring union is first."""
     return [
         (token[:cut], token[cut:])
         for token in sorted(scores, key=lambda token: -scores[token])

@@ -1,4 +1,4 @@
-"""Chat templates. They come with a download, so they run in Jinja's sandbox."""
+"""Renders chat templates. They are downloaded code, so they run in Jinja's sandbox."""
 
 import json
 import re

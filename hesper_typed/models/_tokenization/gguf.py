@@ -16,7 +16,7 @@ _TURN_ENDS: Final = (
     *("<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>"),
     *("<end_of_turn>", "<turn|>"),
 )
-"""Control tokens that end a turn. A file names only one, and llama.cpp knows the rest by sight."""
+"""Control tokens that end a turn. A file names only one; llama.cpp matches the rest by text."""
 
 
 def read_tokenizer(keys: Options) -> Tokenizer:

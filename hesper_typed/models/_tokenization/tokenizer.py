@@ -1,4 +1,4 @@
-"""Text to tokens and back."""
+"""`Tokenizer`: encoding, decoding and streaming detokenisation, over the `tokenizers` library."""
 
 import operator
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -61,7 +61,7 @@ class Tokenizer:
         """
         if isinstance(stop, str) or "" in stop:
             raise ValueError("stop must be a list of texts, none of them empty")
-        return _until(self._pieces(tokens, list(after)), stop)
+        return _until_stop_text(self._pieces(tokens, list(after)), stop)
 
     def _encode(self, text: str, *, adds_start: bool) -> list[int]:
         if not isinstance(text, str):
@@ -100,8 +100,8 @@ def require_in_vocabulary(tokens: Iterable[int], vocab: int) -> None:
             raise IndexError(f"token {token} is outside the model's vocabulary of {vocab}")
 
 
-def _until(pieces: Iterable[str], stops: Collection[str]) -> Iterator[str]:
-    """Holds back whatever may be the start of a stop text."""
+def _until_stop_text(pieces: Iterable[str], stops: Collection[str]) -> Iterator[str]:
+    """Ends before the first stop text, holding back any suffix that may be the start of one."""
     held = ""
     for piece in pieces:
         held += piece
