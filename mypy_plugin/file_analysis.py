@@ -10,14 +10,14 @@ from hesper_typed.shapes.values import OPAQUE
 from .crash_guard import guarded
 from .domain.declared_types import Access
 from .domain.values import Reference
-from .interpreter import functions
-from .interpreter.context import Context
+from .interpreter.calls import entry_exit
 from .interpreter.core import Interpreter
-from .interpreter.diagnostics import Diagnostic
+from .interpreter.machine.context import Context
+from .interpreter.machine.diagnostics import Diagnostic
 from .interpreter.receivers import receiver_of
 from .passes.call_sites import one_for_each_cause
-from .source_file import SourceFile
 from .syntax import mypy_types
+from .syntax.source_file import SourceFile
 
 
 class Analysis:
@@ -57,11 +57,11 @@ class Analysis:
                 self.frames.append(receiver.initializer)
                 return
             frame = receiver.frame_for(self.file, function)
-            functions.enter_for_any(frame, receiver.instance_for(function))
+            entry_exit.enter_for_any(frame, receiver.instance_for(function))
         else:
             frame = Interpreter.inside(Context(self.file), self.file, function)
             is_bound = access is Access.CLASS_METHOD
-            functions.enter_for_any(
+            entry_exit.enter_for_any(
                 frame, Reference(function.info.fullname) if is_bound else OPAQUE
             )
         frame.check_body()

@@ -11,7 +11,7 @@ from .host import file_hook, summary_cache
 from .host.imports import Imports
 from .host.reparsing import is_readable, reparsed
 from .reporting import Results
-from .source_file import SourceFile
+from .syntax.source_file import SourceFile
 
 
 class Project:

@@ -16,7 +16,7 @@ from .domain.printing import show
 from .domain.traversal import tensors_in
 from .domain.values import Condition, Real, Value, present
 from .file_analysis import Analysis
-from .interpreter.diagnostics import Diagnostic
+from .interpreter.machine.diagnostics import Diagnostic
 from .passes.unknown_shapes import losses_in
 from .syntax.walk import statements_in, targets_of
 

@@ -7,7 +7,7 @@ from typing import Final, TypeAlias
 
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.size import UNKNOWN, Size, product
-from hesper_typed.shapes.solver import SOLVER
+from hesper_typed.shapes.solver import SOLVER, Solver
 
 
 @dataclass(frozen=True)
@@ -169,9 +169,8 @@ class Shape:
 
     def unfolded(self, trailing: int, *, is_whole: bool = False) -> "Shape":
         """For a shape that must have so many last axes, and no others if `is_whole`."""
-        if self.batch_at is None or (solver := SOLVER.get()) is None:
-            return self
-        return solver.unfold(self, trailing, is_whole)
+        solver: Solver[Size, Shape] | None = None if self.batch_at is None else SOLVER.get()
+        return self if solver is None else solver.unfold(self, trailing, is_whole)
 
     def conflicts_with(self, other: "Shape") -> bool:
         """For two shapes that have to be equal: see `Size.conflicts_with`."""
@@ -263,7 +262,7 @@ def _broadcast_sizes(a: Size, b: Size) -> Size | None:
         return a
     if not (a.is_known and b.is_known):
         return a if a.is_known else b if b.is_known else UNKNOWN
-    solver = SOLVER.get()
+    solver: Solver[Size, Shape] | None = SOLVER.get()
     return solver.broadcast(a, b) if solver else None if a.differs_from(b) else a
 
 

@@ -5,28 +5,28 @@ be equal may be taken to be so from there on, and a rule fails only where they c
 """
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Final, Protocol
+from typing import Any, Final, Protocol, TypeVar
 
-if TYPE_CHECKING:
-    from hesper_typed.shapes.shape import Shape
-    from hesper_typed.shapes.size import Size
+# `Size` and `Shape`, whose modules import this one.
+SizeT = TypeVar("SizeT")
+ShapeT = TypeVar("ShapeT")
 
 
-class Solver(Protocol):
-    def unify(self, left: "Size", right: "Size") -> bool:
+class Solver(Protocol[SizeT, ShapeT]):
+    def unify(self, left: SizeT, right: SizeT) -> bool:
         """Takes the two to be equal. False if there is evidence that they differ."""
 
-    def broadcast(self, left: "Size", right: "Size") -> "Size | None":
+    def broadcast(self, left: SizeT, right: SizeT) -> SizeT | None:
         """The size that both stretch to, or None if they conflict. Neither is a literal 1."""
 
-    def unfold(self, shape: "Shape", trailing: int, is_whole: bool) -> "Shape":
+    def unfold(self, shape: ShapeT, trailing: int, is_whole: bool) -> ShapeT:
         """Gives symbols to the last axes of an inferred `...`, which may be all that it has."""
 
-    def resolve(self, shape: "Shape") -> "Shape":
+    def resolve(self, shape: ShapeT) -> ShapeT:
         """The shape under the equalities so far."""
 
     def are_distinct(self, left: str, right: str) -> bool:
         """Whether the code promises that two names are different sizes."""
 
 
-SOLVER: Final[ContextVar[Solver | None]] = ContextVar("solver", default=None)
+SOLVER: Final[ContextVar[Solver[Any, Any] | None]] = ContextVar("solver", default=None)

@@ -1,10 +1,10 @@
 """Which files can see tensors. The others are not checked."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from mypy import nodes
-from mypy.util import correct_relative_import
 
+from ..syntax.walk import imported_by
 from . import summary_cache
 
 
@@ -37,16 +37,3 @@ class Imports:
                 todo += (self._modules[name] for name in new)
         self._without_tensors |= seen
         return False
-
-
-def imported_by(tree: nodes.MypyFile) -> Iterator[str]:
-    for statement in tree.imports:
-        if isinstance(statement, nodes.Import):
-            yield from (name for name, _ in statement.ids)
-        elif isinstance(statement, nodes.ImportFrom | nodes.ImportAll):
-            is_package = tree.is_package_init_file()
-            module, _ = correct_relative_import(
-                tree.fullname, statement.relative, statement.id, is_package
-            )
-            yield module
-            yield from (f"{module}.{name}" for name, _ in getattr(statement, "names", ()))

@@ -27,30 +27,22 @@ from ..domain.values import (
     Value,
     Wrapped,
 )
-from ..source_file import SourceFile
 from ..syntax import mypy_types
 from ..syntax.mutation import Writes
+from ..syntax.source_file import SourceFile
 from ..syntax.walk import Path, functions_in
-from . import (
-    attributes,
-    calls,
-    closures,
-    construction,
-    containers,
-    expressions,
-    functions,
-    ndarrays,
-    statements,
-)
-from .context import Context
-from .frame import Arguments, Frame
+from .calls import closures, construction, entry_exit, functions
+from .flow import expressions, statements
+from .machine.context import Context
+from .machine.frame import Arguments, Frame
+from .machine.state import State, evidence_of
 from .models import einops, hesper, iterables, numbers, numpy  # noqa: F401  (registers them)
 from .models.objects import call_entry, replace_fields, unseen_config
 from .models.registry import MODELS, NotModelledError
 from .models.strings import string_method
-from .rules import first_success
-from .sharing import shared
-from .state import State, evidence_of
+from .operations import attributes, containers, ndarrays
+from .operations.escape import shared
+from .operations.rules import first_success
 
 
 class Interpreter(Frame):
@@ -96,8 +88,8 @@ class Interpreter(Frame):
         assert self.function is not None
         self.is_checking = True
         with self.reporting():
-            functions.check_names(self)
-        functions.check_defaults(self, self.function)
+            entry_exit.check_names(self)
+        entry_exit.check_defaults(self, self.function)
         self.run(self.function.body.body)
 
     def run(self, body: Sequence[nodes.Statement]) -> None:
@@ -157,7 +149,7 @@ class Interpreter(Frame):
             case Instance():
                 return self.call(self.attribute(callee, "__call__"), arguments)
             case Typed():
-                return calls.call_typed(self, callee, arguments)
+                return functions.call_typed(self, callee, arguments)
             case Closure():
                 return closures.call_closure(self, callee, arguments)
             case Wrapped():
@@ -167,7 +159,7 @@ class Interpreter(Frame):
             case OneOf(options):
                 callees = [option for option in options if option is not None]
                 return first_success(self, callees, lambda each: self._call_option(each, arguments))
-        return calls.call_unknown(self, arguments)
+        return functions.call_unknown(self, arguments)
 
     def construct(self, class_name: str, arguments: Arguments) -> Instance:
         instance = construction.construct(self, class_name, arguments)
@@ -193,7 +185,7 @@ class Interpreter(Frame):
         captured = {k: shared(self.file, self.state.heap.committed(v)) for k, v in captured.items()}
         inner.state = State(captured, self.state.assumed, self.state.facts)
         inner.names, inner.given, inner.repetition = self.bindings(), self.given, self.repetition
-        functions.enter_for_any(inner, OPAQUE)
+        entry_exit.enter_for_any(inner, OPAQUE)
         inner.check_body()
         self.diagnostics += [replace(d, doubt=d.doubt + self.doubt) for d in inner.diagnostics]
         self.observed.update(inner.observed)
@@ -212,7 +204,7 @@ class Interpreter(Frame):
             except NotModelledError:
                 pass
         if (info := self.symbols.info(name)) is None:
-            return calls.call_function(self, name, arguments)
+            return functions.call_function(self, name, arguments)
         if info.is_newtype and arguments.positional:
             return arguments.first
         is_object = isinstance(mypy_types.of_class(info, ()), InstanceOf)
@@ -262,4 +254,4 @@ class Interpreter(Frame):
                     self, containers.layers_of(self, receiver), name, arguments
                 )
                 return receiver
-        return calls.call_method(self, method, owner, arguments) if owner else OPAQUE
+        return functions.call_method(self, method, owner, arguments) if owner else OPAQUE

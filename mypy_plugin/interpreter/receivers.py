@@ -13,17 +13,17 @@ from hesper_typed.shapes.values import OPAQUE
 from ..domain.join import join, limited
 from ..domain.traversal import Rewriter, erased, without_contents
 from ..domain.values import PATH, Instance, Value, now
-from ..source_file import SourceFile
+from ..syntax.definitions import Class, class_named
+from ..syntax.source_file import SourceFile
 from ..syntax.walk import statements_in, targets_of
-from . import functions
-from .attributes import matcher_for
-from .construction import blank, build, finished
-from .context import Context
+from .calls import entry_exit
+from .calls.construction import blank, build, finished
+from .calls.parameters import constructor_arguments, naming_for
 from .core import Interpreter
-from .definitions import Class, class_named
-from .parameters import constructor_arguments, naming_for
-from .sharing import shared
-from .state import State
+from .machine.context import Context
+from .machine.state import State
+from .operations.attributes import matcher_for
+from .operations.escape import shared
 
 # Attributes that methods assign from one another have settled after so many rounds, or are unknown.
 MAX_ROUNDS: Final = 4
@@ -87,7 +87,7 @@ def _built(file: SourceFile, definition: Class) -> Receiver:
     since, instance = now(), blank(frame, definition, arguments, {PATH: "self"})
     matcher = matcher_for(frame, file.annotations.with_locals(own), arguments, instance, instance)
     matcher.bindings.sizes = naming.matcher.bindings.sizes | matcher.bindings.sizes
-    functions.enter(frame, matcher, arguments, instance)
+    entry_exit.enter(frame, matcher, arguments, instance)
     frame.check_body()
     frame.state = frame.final_state()
     return Receiver(finished(frame, definition, instance, since), context, frame.state, frame)
@@ -117,7 +117,7 @@ def _assigned_by(receiver: Receiver, file: SourceFile, method: nodes.FuncDef) ->
     """What a method leaves in the attributes, without the sizes of that one call."""
     frame = receiver.frame_for(file, method)
     frame.is_varying = True
-    functions.enter_for_any(frame, receiver.instance)
+    entry_exit.enter_for_any(frame, receiver.instance)
     frame.run(method.body.body)
     own = receiver.context.unknowns.kinds
 

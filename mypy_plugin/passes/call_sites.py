@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from ..interpreter.diagnostics import MISTAKE_CODES, TRACED_CODES, Diagnostic, Step
-from ..source_file import SourceFile
+from ..interpreter.machine.diagnostics import MISTAKE_CODES, TRACED_CODES, Diagnostic, Step
+from ..syntax.source_file import SourceFile
 
 
 def one_for_each_cause(

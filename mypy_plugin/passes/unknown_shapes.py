@@ -12,9 +12,9 @@ from ..domain.declared_types import is_shaped
 from ..domain.printing import show
 from ..domain.traversal import tensors_in
 from ..domain.values import Instance, Value
-from ..interpreter.diagnostics import Diagnostic
-from ..interpreter.frame import Frame
-from ..interpreter.unify import Matcher
+from ..interpreter.machine.diagnostics import Diagnostic
+from ..interpreter.machine.frame import Frame
+from ..interpreter.operations.matching import Matcher
 from ..syntax.walk import Path, path_of, statements_in, targets_of
 
 

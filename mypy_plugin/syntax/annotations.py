@@ -7,7 +7,7 @@ as they are, so that the plugin can change none of its ordinary errors.
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Final
+from typing import Final, Protocol
 
 from mypy import nodes, types
 from mypy.options import Options
@@ -38,9 +38,9 @@ from ..domain.declared_types import (
     UnionOf,
     union,
 )
-from ..symbols import Symbols
 from . import mypy_types
 from .index import AliasDefinition, Index, Scope
+from .symbols import IndexedFile, Symbols
 from .walk import statements_in
 
 _DTYPES: Final = {
@@ -68,11 +68,16 @@ _FAMILIES: Final = {
 _WRAPPERS: Final = ("ClassVar", "Final", "InitVar", "NotRequired", "ReadOnly", "Required")
 
 
+class AnnotatedFile(IndexedFile, Protocol):
+    @property
+    def annotations(self) -> "AnnotationReader": ...
+
+
 @dataclass
 class AnnotationReader:
     tree: nodes.MypyFile
     index: Index
-    symbols: Symbols
+    symbols: Symbols[AnnotatedFile]
     options: Options
     mistakes: list[tuple[nodes.Context, Exception]] = field(default_factory=list)
     _aliases: dict[nodes.Expression, Declared] = field(default_factory=dict)

@@ -5,6 +5,7 @@ from typing import Final, TypeAlias
 
 from mypy import nodes
 from mypy.server.subexpr import get_subexpressions
+from mypy.util import correct_relative_import
 
 Path: TypeAlias = tuple[str, ...]
 """A variable, then any attributes: `("self", "cache")`."""
@@ -59,6 +60,19 @@ def statements_in(body: Iterable[nodes.Statement]) -> Iterator[nodes.Statement]:
         yield statement
         for block in blocks_in(statement):
             yield from statements_in(block.body)
+
+
+def imported_by(tree: nodes.MypyFile) -> Iterator[str]:
+    for statement in tree.imports:
+        if isinstance(statement, nodes.Import):
+            yield from (name for name, _ in statement.ids)
+        elif isinstance(statement, nodes.ImportFrom | nodes.ImportAll):
+            is_package = tree.is_package_init_file()
+            module, _ = correct_relative_import(
+                tree.fullname, statement.relative, statement.id, is_package
+            )
+            yield module
+            yield from (f"{module}.{name}" for name, _ in getattr(statement, "names", ()))
 
 
 def may_return(body: Iterable[nodes.Statement]) -> bool:

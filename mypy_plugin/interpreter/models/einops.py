@@ -6,8 +6,8 @@ from hesper_typed.shapes.values import OPAQUE
 from ...domain.sequences import list_of
 from ...domain.traversal import tensors_in
 from ...domain.values import Role, Series, Untyped, Value, present
-from ..frame import Arguments, Frame
-from ..rules import apply_rule
+from ..machine.frame import Arguments, Frame
+from ..operations.rules import apply_rule
 from .registry import ANY_NUMBER, Model, model
 
 

@@ -31,11 +31,11 @@ from ...domain.values import (
     new_identity,
 )
 from ...syntax import mypy_types
-from ..attributes import in_braces, module_sizes
-from ..containers import layers_of
-from ..frame import Arguments, Frame
-from ..rules import apply_rule
-from ..unify import Matcher
+from ..machine.frame import Arguments, Frame
+from ..operations.attributes import in_braces, module_sizes
+from ..operations.containers import layers_of
+from ..operations.matching import Matcher
+from ..operations.rules import apply_rule
 from .registry import ANY_NUMBER, model
 
 _GRADIENT = "hesper_typed.grad"

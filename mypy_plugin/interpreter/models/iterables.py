@@ -20,10 +20,10 @@ from ...domain.values import (
     new_identity,
     present,
 )
-from .. import containers, operators
-from ..conditions import doubts_about
-from ..containers import items
-from ..frame import Arguments, Frame
+from ..machine.frame import Arguments, Frame
+from ..machine.state import doubts_about
+from ..operations import containers, operators
+from ..operations.containers import items
 from .registry import ANY_NUMBER, NotModelledError, model
 
 

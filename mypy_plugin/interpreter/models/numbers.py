@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import reduce
+from keyword import iskeyword
 
 from mypy.operators import op_methods
 
@@ -14,9 +15,9 @@ from ...domain.join import item_of
 from ...domain.reals import rounded
 from ...domain.sequences import as_shape
 from ...domain.values import FLOAT, Real, Run, Series, Untyped, Value, as_float, as_size
-from .. import operators
-from ..containers import items
-from ..frame import Arguments, Frame
+from ..machine.frame import Arguments, Frame
+from ..operations import operators
+from ..operations.containers import items
 from .registry import ANY_NUMBER, Model, NotModelledError, model
 
 
@@ -88,7 +89,8 @@ model("pow", takes=range(2, 3))(_binary("**"))
 for _sign, _method in op_methods.items():
     if _sign not in ("divmod", "in"):
         _make = _comparison if _sign in operators.RELATIONS else _binary
-        model(f"_operator.{_method.strip('_')}", takes=range(2, 3))(_make(_sign))
+        _name = _method.strip("_")
+        model(f"_operator.{_name}{'_' * iskeyword(_name)}", takes=range(2, 3))(_make(_sign))
 
 
 @model("math.isqrt")

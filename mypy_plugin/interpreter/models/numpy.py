@@ -11,9 +11,9 @@ from hesper_typed.shapes.values import OPAQUE
 from ...domain.join import item_of
 from ...domain.sequences import exact_items
 from ...domain.values import FLOAT, Array, Series, Value, present
-from ..frame import Arguments, Frame
-from ..ndarrays import by_rule, dtypes_named, elementwise, promoted
-from ..rules import apply_rule
+from ..machine.frame import Arguments, Frame
+from ..operations.ndarrays import by_rule, dtypes_named, elementwise, promoted
+from ..operations.rules import apply_rule
 from .registry import ANY_NUMBER, Model, NotModelledError, model
 
 _RULES_WITH_OTHER_NAMES: Final = {"concatenate": "concat", "transpose": "Tensor.transpose"}
@@ -121,7 +121,7 @@ def _selected(frame: Frame, values: list[Value], _: Arguments) -> Value:
     return elementwise(frame, values, promoted(values[1:]))
 
 
-for _name in _DRAWS:
+for _name in _DRAWS.keys() - {"integers"}:  # Only a generator has that one.
     model(f"numpy.{_name}", takes=range(4))(_draw(_name))
 for _name in ("concatenate", "expand_dims", "repeat", "reshape", "stack", "tile", "transpose"):
     model(f"numpy.{_name}", takes=range(1, 4))(_borrowed(_name))

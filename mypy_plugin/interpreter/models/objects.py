@@ -23,11 +23,11 @@ from ...domain.values import (
     untyped,
 )
 from ...syntax.walk import MUTATORS
-from ..attributes import fields_of, member_of
-from ..calls import call_unknown
-from ..frame import Arguments, Frame
-from ..sharing import forget_object
-from ..untyped import entry_of
+from ..calls.functions import call_unknown
+from ..machine.frame import Arguments, Frame
+from ..operations.attributes import fields_of, member_of
+from ..operations.escape import forget_object
+from ..operations.untyped import entry_of
 from .registry import ANY_NUMBER, NotModelledError, model
 
 

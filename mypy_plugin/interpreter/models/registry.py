@@ -5,7 +5,7 @@ from typing import Final, TypeAlias
 
 from ...domain.sequences import MAX_ITEMS
 from ...domain.values import Value
-from ..frame import Arguments, Frame
+from ..machine.frame import Arguments, Frame
 
 Model: TypeAlias = Callable[[Frame, list[Value], Arguments], Value]
 """Takes the positional arguments, and all of them. Raises `NotModelledError` for the unusual."""

@@ -6,7 +6,7 @@ from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE
 
 from ...domain.values import Series, Value
-from ..frame import Arguments, Frame
+from ..machine.frame import Arguments, Frame
 from .registry import model
 
 # A longer string names nothing.

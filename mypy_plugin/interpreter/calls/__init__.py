@@ -1,0 +1,1 @@
+"""Interprocedural analysis: calls, constructors, closures and their summaries."""

@@ -1,0 +1,1 @@
+"""Control flow: the transfer function of each kind of statement and expression."""

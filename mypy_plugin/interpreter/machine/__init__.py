@@ -1,0 +1,1 @@
+"""The abstract machine: its frames, their state, and the diagnostics that they collect."""

@@ -1,0 +1,1 @@
+"""Operations on abstract values: attributes, subscripts, operators and shape rules."""

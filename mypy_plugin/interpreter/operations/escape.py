@@ -1,0 +1,116 @@
+"""What is left of an object once code that is not followed may have changed it."""
+
+from collections.abc import Iterable, Set
+from dataclasses import replace
+
+from hesper_typed.shapes.shape import Batch
+from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.values import OPAQUE
+
+from ...domain.heap import ANY_ATTRIBUTE
+from ...domain.join import values_of
+from ...domain.traversal import children_of, erased, identities_in, map_children, without_contents
+from ...domain.values import PATH, Instance, Part, Run, Series, Table, Value, as_size, present
+from ...syntax.definitions import class_named
+from ...syntax.source_file import SourceFile
+from ..machine.frame import Frame
+
+
+def shared(file: SourceFile, value: Value, *, settled: Set[str] = frozenset()) -> Value:
+    """A global, a default or a parameter, which any code may have had in hand.
+
+    It keeps the attributes that no code in sight assigns again, and those that are `settled`.
+    """
+    if not identities_in(value):
+        return value
+    if not isinstance(value, Instance):
+        return _lasting(map_children(value, lambda child: shared(file, child)))
+    rebound, mutated = _volatile(file, value.class_name)
+    attributes = {}
+    for name, held in (value.attributes or {}).items():
+        if (
+            (name in rebound or ANY_ATTRIBUTE in rebound)
+            and name not in settled
+            and "." not in name
+        ):
+            size = present(held)
+            held = held if isinstance(size, Size) and size.name else erased(held)
+        attributes[name] = without_contents(held) if name in mutated else shared(file, held)
+    return replace(value, attributes=None if value.attributes is None else attributes)
+
+
+def escape(frame: Frame, parts: Iterable[Part]) -> None:
+    """For the objects that are given to code which is not followed."""
+    todo = [part.item if isinstance(part, Run) else part for part in parts]
+    seen: set[frozenset[int]] = set()
+    while todo:
+        value = todo.pop()
+        if isinstance(value, Batch) or not identities_in(value):
+            continue
+        if isinstance(value, Instance) and value.identity not in seen:
+            seen.add(value.identity)
+            value = frame.state.heap.committed(value)
+            assert isinstance(value, Instance)
+            _forget(frame, value, *_volatile(frame.context.file, value.class_name))
+            todo += children_of(value)
+        elif not isinstance(value, Instance):
+            todo += children_of(value)
+
+
+def forget_object(frame: Frame, owner: Value) -> None:
+    """For one of which any attribute may have been assigned."""
+    if isinstance(owner, Instance) and owner.identity:
+        path = owner.arguments.get(PATH) if frame.is_building else None
+        sizes = _as_symbols(frame.state.heap.committed(owner), path) if path else {}
+        _forget(frame, owner, {ANY_ATTRIBUTE}, set())
+        for name, size in sizes.items():
+            frame.store(owner, name, size)
+    frame.store(owner, ANY_ATTRIBUTE, OPAQUE)
+
+
+def _as_symbols(config: Value, path: Value) -> dict[str, Value]:
+    """The sizes of a config that stands for any, and that takes any attribute as a keyword."""
+    symbols: dict[str, Value] = {}
+    for name, held in (getattr(config, "attributes", None) or {}).items():
+        if as_size(present(held)).name:
+            symbols[name] = held
+        elif isinstance(held, Size):
+            symbols[name] = Size.named(f"{path}.{name}")
+    return symbols
+
+
+def _forget(frame: Frame, instance: Instance, rebound: Set[str], mutated: Set[str]) -> None:
+    whole = frame.state.heap.committed(instance)
+    for name, held in (getattr(whole, "attributes", None) or {}).items():
+        if (name in rebound or ANY_ATTRIBUTE in rebound) and "." not in name:
+            frame.store(instance, name, erased(held))
+        elif name in mutated:
+            frame.store(instance, name, without_contents(held))
+
+
+def _volatile(file: SourceFile, class_name: str) -> tuple[Set[str], Set[str]]:
+    """The attributes that code in sight assigns after `__init__`, and those that it changes."""
+
+    def find() -> tuple[Set[str], Set[str]]:
+        definition = class_named(file, class_name)
+        files = {file, *(home for home, _ in (definition.bodies if definition else ()))}
+        writes = [each.writes.top_level for each in files]
+        rebound = {name for each in writes for name in each.other_attributes}
+        if definition and definition.is_module:
+            rebound.discard(ANY_ATTRIBUTE)  # A `setattr` is far likelier to be for a config.
+        changed = (name for each in writes for name in each.mutated | each.mutated_within)
+        mutated = {name[1:] for name in changed if name.startswith(".")}
+        return rebound.union(definition.rebound if definition else ()), mutated
+
+    return file.once((_volatile, class_name), find, (set(), set()))
+
+
+def _lasting(value: Value) -> Value:
+    """A container that is empty or holds None is there to be filled, perhaps out of our sight."""
+    if isinstance(value, Series | Table) and value.identity:
+        contents = value.parts if isinstance(value, Series) else values_of(value)
+        if not contents or any(
+            part is None or (isinstance(part, Run) and part.item is None) for part in contents
+        ):
+            return erased(value)
+    return value

@@ -1,0 +1,282 @@
+"""Between annotations and values: what one describes, and whether a value fits one."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from hesper_typed.shapes.binding import Annotation, Bindings, Claim, known_of
+from hesper_typed.shapes.dtypes import ANY_DTYPE
+from hesper_typed.shapes.errors import RULE_ERRORS
+from hesper_typed.shapes.shape import Batch, Shape
+from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.values import ANY_TENSOR, OPAQUE, Slice, TensorType
+
+from ...domain import fullnames
+from ...domain.declared_types import (
+    ArrayOf,
+    CallableOf,
+    ClassOf,
+    Declared,
+    InstanceOf,
+    Plain,
+    SeriesOf,
+    TableOf,
+    TupleOf,
+    TypeVariable,
+    UnionOf,
+    without_none,
+)
+from ...domain.join import item_of, join, join_all
+from ...domain.sequences import exact_items, unpacked
+from ...domain.traversal import erased, without_sizes
+from ...domain.values import (
+    FLOAT,
+    Array,
+    Condition,
+    Instance,
+    OneOf,
+    Part,
+    Real,
+    Reference,
+    Role,
+    Run,
+    Series,
+    Table,
+    Typed,
+    Untyped,
+    Value,
+    as_float,
+    as_size,
+    as_tensor,
+    new_identity,
+    options_of,
+    present,
+)
+from ...syntax.definitions import class_named, function_named
+from ..machine.frame import Arguments, Frame
+from .untyped import tensor_of
+
+_PLAIN_VALUES: Mapping[Plain, Value] = {
+    Plain.DTYPE: ANY_DTYPE,
+    Plain.FLOAT: FLOAT,
+    Plain.INT: UNKNOWN,
+    Plain.NONE: None,
+    Plain.SLICE: Slice(UNKNOWN, UNKNOWN, UNKNOWN),
+}
+
+
+@dataclass
+class Matcher:
+    """Holds values to annotations that share their names, and then describes others in them."""
+
+    frame: Frame
+    bindings: Bindings = field(default_factory=Bindings)
+    given: Mapping[str, Value] = field(default_factory=dict)
+    """The names that keep their meaning inside a `Callable[...]`."""
+    receiver: Value = OPAQUE
+    variables: dict[str, Value] = field(default_factory=dict)
+
+    def check(self, *subjects: tuple[str, Declared, Value]) -> None:
+        self._check(self.bindings, [claim for row in subjects for claim in self._claims(*row)])
+
+    def check_each(self, subject: str, declared: Declared, value: Value) -> None:
+        """For a result or a variable, where a free name matches any size in each tensor anew."""
+        for claim in self._claims(subject, declared, value):
+            self._check(self.bindings.copy(), [claim])
+
+    def completed(self, declared: Declared, value: Value) -> Value:
+        """A value that has been checked, with the annotation's word for what it does not tell."""
+        if isinstance(value, TensorType) and isinstance(declared, Annotation):
+            if value.shape.is_known and value.dtypes <= declared.dtypes:
+                return value
+        elif declared is Plain.INT and isinstance(value, Size):
+            return value
+        return refine(self.describe(declared), value, prefers_value=True)
+
+    def _check(self, bindings: Bindings, claims: list[Claim]) -> None:
+        if claims:
+            with self.frame.unifying([claim.tensor.shape for claim in claims]):
+                bindings.check(claims)
+
+    def describe(self, declared: Declared) -> Value:
+        """What is known of any value of this type."""
+        match declared:
+            case Annotation():
+                return self.bindings.resolve(declared)
+            case ArrayOf(annotation):
+                return Array(self.bindings.resolve(annotation))
+            case Plain.BOOL:
+                return Condition()
+            case Plain.SELF:
+                return self.receiver
+            case Plain():
+                return _PLAIN_VALUES.get(declared, OPAQUE)
+            case TupleOf(items):
+                return Series(tuple(map(self.describe, items)))
+            case SeriesOf(item, is_mutable):
+                identity = new_identity() if is_mutable else frozenset()
+                return Series((Run(self.describe(item)),), identity)
+            case TableOf(item, _, fields):
+                entries = {name: Matcher(self.frame).describe(field) for name, field in fields}
+                return Table(entries, Run(self.describe(item)), new_identity())
+            case UnionOf(options):
+                return join_all(map(self.describe, options))
+            case CallableOf():
+                return Typed(declared, self.given)
+            case InstanceOf(class_name, None):
+                return Instance(class_name)
+            case InstanceOf(class_name, sizes) if sizes:
+                shape = sizes.shape.substitute(self.bindings.sizes, {})
+                known, _ = shape.split_first(shape.batch_at or len(shape.sizes))
+                return Instance(
+                    class_name, dict(zip(self._integers(class_name), known, strict=False))
+                )
+            case ClassOf(class_name):
+                return Typed(CallableOf(None, InstanceOf(class_name)))
+            case TypeVariable(name):
+                return self.variables.get(name, OPAQUE)
+        return OPAQUE
+
+    def _integers(self, class_name: str) -> tuple[str, ...]:
+        definition = class_named(self.frame.file, class_name)
+        return definition.integers if definition else ()
+
+    def _claims(self, subject: str, declared: Declared, value: Value) -> Iterator[Claim]:
+        if isinstance(declared, UnionOf):
+            yield from self._union_claims(subject, declared, value)
+            return
+        if isinstance(declared, TypeVariable):
+            earlier = self.variables.get(declared.name, erased(value))
+            self.variables[declared.name] = join(earlier, erased(value))
+        for option in options_of(value):
+            match declared, option:
+                case (Annotation(), TensorType()):
+                    yield Claim(subject, declared, option)
+                case (Annotation(), Untyped()):
+                    yield Claim(subject, declared, tensor_of(self.frame, option))
+                case (ArrayOf(annotation), Array(tensor)):
+                    yield Claim(subject, replace(annotation, dtypes=ANY_DTYPE), tensor)
+                case (Annotation(pattern), _) if option is OPAQUE and pattern.broadcasts:
+                    yield Claim(subject, declared, ANY_TENSOR)
+                case (TupleOf(items), Series(parts)):
+                    values = unpacked(parts, len(items), star=None)
+                    for index, (item, part) in enumerate(zip(items, values, strict=True)):
+                        yield from self._claims(f"item {index} of {subject}", item, part)
+                case (SeriesOf(item), Series(parts)):
+                    for label, part in _labelled(parts):
+                        yield from self._claims(f"{label} of {subject}", item, part)
+                case (TableOf(), Table()):
+                    yield from self._table_claims(subject, declared, option)
+                case (InstanceOf(class_name, sizes), Instance()) if sizes:
+                    shape = self._sizes_of(option, class_name, len(sizes.shape.axes))
+                    yield Claim(subject, Annotation(sizes, ANY_DTYPE), TensorType(shape))
+                case (CallableOf(), _) if option is not None:
+                    self._check_callable(subject, declared, option)
+
+    def _union_claims(self, subject: str, declared: UnionOf, value: Value) -> list[Claim]:
+        """A value that fits several options binds nothing."""
+        if not isinstance(options := without_none(declared), UnionOf):
+            return list(self._claims(subject, options, value))
+        readings = [list(self._claims(subject, option, value)) for option in options.options]
+        readings = [claims for claims in readings if claims]
+        possible = [claims for claims in readings if self._may_hold(claims)] or readings[:1]
+        return possible[0] if len(possible) == 1 else []
+
+    def _may_hold(self, claims: list[Claim]) -> bool:
+        try:
+            with self.frame.trying(), self.frame.withholding():
+                self._check(self.bindings.copy(), claims)
+        except RULE_ERRORS:
+            return False
+        return True
+
+    def _table_claims(self, subject: str, declared: TableOf, table: Table) -> Iterator[Claim]:
+        fields = ((name, field) for name, field in declared.fields if name in table.entries)
+        Matcher(self.frame).check(
+            *(
+                (f'field "{name}" of {subject}', field, table.entries[name])
+                for name, field in fields
+            )
+        )
+        for key, item in table.entries.items():
+            yield from self._claims(f"item {key!r} of {subject}", declared.item, item)
+        if table.others:
+            yield from self._claims(f"an item of {subject}", declared.item, table.others.item)
+
+    def _sizes_of(self, instance: Instance, class_name: str, count: int) -> Shape:
+        arguments = self.frame.as_base(instance, class_name).arguments
+        sizes = [arguments.get(name) for name in self._integers(class_name)] + [UNKNOWN] * count
+        return Shape(map(as_size, sizes[:count]))
+
+    def _check_callable(self, subject: str, declared: CallableOf, function: Value) -> None:
+        """For rank and dtype only, since its names are bound afresh at each call."""
+        if declared.parameters is None or (
+            isinstance(function, Reference) and not function_named(self.frame.file, function.name)
+        ):
+            return
+        arguments = tuple(Matcher(self.frame).describe(item) for item in declared.parameters)
+        try:
+            with self.frame.trying(), self.frame.withholding():
+                result = self.frame.call(function, Arguments(tuple(map(without_sizes, arguments))))
+        except RULE_ERRORS as mistake:
+            raise type(mistake)(
+                f"{subject} cannot be called as its annotation says: {mistake}"
+            ) from None
+        Matcher(self.frame).check_each(
+            f"the result of {subject}", declared.result, without_sizes(result)
+        )
+
+
+def refine(described: Value, value: Value, *, prefers_value: bool = False) -> Value:
+    """All that is known of a value, given that it fits what an annotation describes.
+
+    Where both tell a size, the annotation's name for it is kept, unless `prefers_value`.
+    """
+
+    def inner(described: Value, value: Value) -> Value:
+        return refine(described, value, prefers_value=prefers_value)
+
+    def of_part(item: Value, part: Part) -> Part:
+        if isinstance(part, Run):
+            return replace(part, item=inner(item, part.item))
+        return part if isinstance(part, Batch) else inner(item, part)
+
+    if described is OPAQUE or value is OPAQUE:
+        return value if described is OPAQUE else described
+    if isinstance(value, OneOf):
+        return OneOf(tuple(inner(described, option) for option in value.options), value.presence)
+    match present(described), value:
+        case (TensorType(shape, dtypes), TensorType()):
+            known = known_of(value.shape, shape) if prefers_value else known_of(shape, value.shape)
+            return TensorType(known, dtypes & value.dtypes or dtypes)
+        case (TensorType() as tensor, Untyped()):
+            return inner(tensor, as_tensor(value))
+        case (Array(), Untyped() | Instance()):
+            return present(described)
+        case (Size(), Untyped()):
+            return as_size(value)
+        case (float(), Untyped(number=Size() as size)):
+            return Real(size, Size.of(1), is_rational=False)
+        case (Instance() | Series() | Condition() | frozenset() | Typed() as kind, Untyped()):
+            return value if isinstance(kind, Instance) and value.role is Role.SETTING else described
+        case (Series(wanted), Series(parts)):
+            if (items := exact_items(wanted)) is None:
+                return replace(value, parts=tuple(of_part(item_of(wanted), p) for p in parts))
+            refined = map(inner, items, unpacked(parts, len(items), star=None))
+            return Series(tuple(refined), is_spelled=value.is_spelled)
+        case (Table(fields, Run(item)), Table(entries, others, identity)):
+            known = {key: inner(fields.get(key, item), entry) for key, entry in entries.items()}
+            return Table({**fields, **known}, others and Run(inner(item, others.item)), identity)
+        case (Instance(class_name, arguments), Instance()) if value.class_name == class_name:
+            given = {k: v for k, v in arguments.items() if not isinstance(v, Size) or v.is_known}
+            return replace(value, arguments={**value.arguments, **given}) if given else value
+        case (Instance(class_name), Instance()) if value.class_name == fullnames.MODULE:
+            return present(described)
+        case (float(), Size()) if not prefers_value:
+            return as_float(value) if value.value is not None else Real(value, Size.of(1))
+    return value
+
+
+def _labelled(parts: tuple[Part, ...]) -> Iterator[tuple[str, Value]]:
+    is_exact = exact_items(parts) is not None
+    for index, part in enumerate(parts):
+        yield f"item {index}" if is_exact else "an item", item_of([part])

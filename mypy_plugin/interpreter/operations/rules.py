@@ -1,0 +1,208 @@
+"""Applies the rule of an operation: the interpreter's values to the rules' and back."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Final, TypeVar
+
+from mypy import nodes
+
+from hesper_typed.shapes import rules  # noqa: F401  (importing the rules registers them)
+from hesper_typed.shapes import values as plain
+from hesper_typed.shapes.errors import RULE_ERRORS
+from hesper_typed.shapes.facts import Facts
+from hesper_typed.shapes.findings import COLLECTOR, Collector, Finding
+from hesper_typed.shapes.provenance import with_column
+from hesper_typed.shapes.rule import RULES, Rule
+from hesper_typed.shapes.shape import Batch, Shape
+from hesper_typed.shapes.size import Size
+from hesper_typed.shapes.values import OPAQUE, Layer, Many, TensorType, Undetermined
+
+from ...domain import fullnames
+from ...domain.join import item_of, join, length_of
+from ...domain.sequences import tuple_of
+from ...domain.traversal import under
+from ...domain.values import (
+    FLOAT,
+    Array,
+    Closure,
+    Condition,
+    Instance,
+    Method,
+    OneOf,
+    Part,
+    Reference,
+    Run,
+    Series,
+    Table,
+    Typed,
+    Untyped,
+    Value,
+    Wrapped,
+    as_size,
+    as_tensor,
+    options_of,
+    present,
+)
+from ..machine.frame import Arguments, Frame
+from ..machine.state import merge
+
+T = TypeVar("T")
+
+_OUTCOME: Final = ("<outcome>",)
+
+# To a rule, one float stands for all.
+_ANY_FLOAT: Final = 0.5
+
+
+@cache
+def rule_of(fullname: str, is_method: bool = False) -> Rule | None:
+    if not fullname.startswith(fullnames.WITH_RULES):
+        return None
+    return RULES.get(".".join(fullname.split(".")[-1 - is_method :]))
+
+
+def apply_rule(frame: Frame, rule: Rule, arguments: Arguments) -> Value:
+    """Tries each kind that an argument may have. It is a mistake only if they all fail."""
+    positional, keywords = arguments.positional, arguments.keywords
+    if arguments.is_open or not _can_spread(rule, positional):
+        return OPAQUE
+    frame.context.bodies_without_tensors = 0
+    facts, collector = frame.state.facts, Collector(frame.node)
+
+    def apply(choose: Callable[[Value], Value]) -> Value:
+        listed = [
+            _plain_part(facts, p if isinstance(p, (Run, Batch)) else choose(p)) for p in positional
+        ]
+        named = {name: _plain(facts, choose(value)) for name, value in keywords.items()}
+        operands = [shape for value in listed for shape in _shapes_in(value)]
+        token = COLLECTOR.set(collector)
+        try:
+            with frame.unifying(operands):
+                result = rule.apply(listed, named)
+            if isinstance(result, TensorType) and not operands:
+                result = _made(frame, result)
+        finally:
+            COLLECTOR.reset(token)
+        return under(frame.state.facts, _interpreted(result))
+
+    unions = [value for value in (*positional, *keywords.values()) if isinstance(value, OneOf)]
+    mixed = next((value for value in unions if isinstance(present(value), OneOf)), None)
+    if mixed is None:
+        result = apply(present)
+    else:
+        result = first_success(
+            frame,
+            options_of(present(mixed)),
+            lambda option: apply(lambda value: option if value is mixed else present(value)),
+        )
+    for finding in collector.findings:
+        _report(frame, finding)
+    if any(None in union.options for union in unions):
+        try:
+            with frame.trying():
+                return join(result, apply(lambda v: None if None in options_of(v) else v))
+        except RULE_ERRORS:
+            pass  # mypy reports a None that is not allowed.
+    return result
+
+
+def first_success(frame: Frame, options: Sequence[T], attempt: Callable[[T], Value]) -> Value:
+    """What the options give that pass, each on a path of its own. If none does, raises."""
+    if len(options) == 1:
+        return attempt(options[0])
+    before, ends, mistakes = frame.state, [], []
+    for option in options:
+        frame.state = before.copy()
+        try:
+            with frame.doubting(), frame.withholding() as found:
+                result = attempt(option)
+        except RULE_ERRORS as mistake:
+            mistakes.append(mistake)
+        else:
+            frame.state.variables[_OUTCOME] = result
+            ends.append(frame.state)
+        frame.diagnostics += (diagnostic for diagnostic in found if not diagnostic.trace)
+    frame.state = merge(ends) if ends else before
+    if mistakes and not ends:
+        raise mistakes[0]
+    return frame.state.variables.pop(_OUTCOME, OPAQUE)
+
+
+def _made(frame: Frame, tensor: TensorType) -> TensorType:
+    """A new tensor's literal sizes remember where they were given."""
+    line = frame.line if not frame.file.is_library else None
+    axes = (
+        axis.with_origin(axis.origin or line) if isinstance(axis, Size) and axis.value else axis
+        for axis in tensor.shape
+    )
+    return tensor.with_shape(with_column(Shape(axes)))
+
+
+def _report(frame: Frame, finding: Finding) -> None:
+    """A finding belongs where it arose, if that is in the function at hand."""
+    site = finding.site if isinstance(finding.site, nodes.Expression) else None
+    is_here = site is frame.node or site in frame.latest
+    frame.report(finding.code, finding.message, site if is_here else None)
+
+
+def _shapes_in(value: plain.Value) -> Iterable[Shape]:
+    if isinstance(value, TensorType):
+        return (value.shape,)
+    return [x.shape for x in value if isinstance(x, TensorType)] if isinstance(value, tuple) else ()
+
+
+def _can_spread(rule: Rule, positional: Sequence[Part]) -> bool:
+    """Whether arguments of unknown number fall into the rule's `*parameter`."""
+    spreads = [index for index, part in enumerate(positional) if isinstance(part, (Run, Batch))]
+    if not spreads:
+        return True
+    kinds = [parameter.kind for parameter in rule.signature.parameters.values()]
+    return inspect.Parameter.VAR_POSITIONAL in kinds[: spreads[0] + 1]
+
+
+def _plain_part(facts: Facts, part: Part) -> plain.Value:
+    if isinstance(part, Run):
+        return Batch()
+    return part if isinstance(part, Batch) else _plain(facts, part)
+
+
+def _plain(facts: Facts, value: Value) -> plain.Value:
+    match value:
+        case TensorType() | Size():
+            return value
+        case Series(parts):
+            items = [part.item for part in parts if isinstance(part, Run)]
+            if items and (len(parts) == 1 or not isinstance(item_of(parts), Size)):
+                return Many(_plain(facts, present(item_of(parts))), length_of(parts))
+            return tuple(_plain_part(facts, part) for part in parts)
+        case Instance(class_name, arguments) if class_name.startswith(fullnames.LAYERS):
+            return Layer({k: _plain(facts, under(facts, v)) for k, v in arguments.items()})
+        case Untyped():
+            tensor = as_tensor(value)
+            return Undetermined(as_size(value), tensor.with_shape(facts.of_shape(tensor.shape)))
+        case float():
+            return _ANY_FLOAT
+        case Array() | Instance() | Condition() | Table() | OneOf():
+            return OPAQUE
+        case Reference() | Method() | Typed() | Closure() | Wrapped():
+            return OPAQUE
+    return value
+
+
+def _interpreted(value: plain.Value) -> Value:
+    match value:
+        case TensorType() | Size():
+            return value
+        case tuple():
+            parts = (item if isinstance(item, Batch) else _interpreted(item) for item in value)
+            return Series(tuple_of(parts).parts, is_computed=True)
+        case Many(item, length):
+            return tuple_of([Run(_interpreted(item), length)])
+        case bool():
+            return Condition()
+        case float():
+            return FLOAT
+        case Batch() | Layer() | Undetermined():
+            return OPAQUE
+    return value
