@@ -211,9 +211,11 @@ def register_operator(operator: str, function: str) -> None:
     read_other = list(RULES[function].readers.values())[1]
     RULES[f"Tensor.__{operator}__"] = RULES[function]
 
-    @rule(f"Tensor.__r{operator}__", called=function, x=read_tensor, other=read_other)
-    def reflected(x: TensorType, other: Operand) -> Value:
-        return result(other, x)
+    if read_other is not read_tensor:  # Only a number on the left leads to the reflected method.
+
+        @rule(f"Tensor.__r{operator}__", called=function, x=read_tensor, other=read_other)
+        def reflected(x: TensorType, other: Operand) -> Value:
+            return result(other, x)
 
     @rule(f"Tensor.__i{operator}__", called=function, x=read_tensor, other=read_other)
     def in_place(x: TensorType, other: Operand) -> TensorType:
