@@ -4,7 +4,7 @@ import math
 
 from hesper_typed import tensor as ht
 from hesper_typed.graph.primitives import Function
-from hesper_typed.nn._common import widened
+from hesper_typed.nn._common import upcast
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.operation import operation
 from hesper_typed.tensor.ops.unary import unary
@@ -18,13 +18,31 @@ def relu(x: Tensor) -> Tensor:
 
 @operation
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
-    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    """`x` where it is positive, and `negative_slope * x` elsewhere.
+
+    Args:
+        x: A floating tensor of any shape.
+        negative_slope: The slope below zero.
+
+    Example:
+        >>> nn.leaky_relu(ht.asarray([-2.0, 3.0]), 0.25).tolist()
+        [-0.5, 3.0]
+    """
     return ht.where(x <= 0, negative_slope * x, x)
 
 
 @operation
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
-    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
+
+    Args:
+        x: A floating tensor of any shape.
+        alpha: The magnitude that the result approaches for very negative `x`.
+
+    Example:
+        >>> nn.elu(ht.asarray([-1.0, 2.0])).numpy().round(3)
+        array([-0.632,  2.   ], dtype=float32)
+    """
     # The branch that is not taken must stay finite, or its gradient is NaN.
     return ht.where(x > 0, x, alpha * ht.expm1(ht.where(x > 0, 0.0, x)))
 
@@ -49,10 +67,20 @@ def softplus(x: Tensor) -> Tensor:
 
 @operation
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:
-    """`x` times the normal distribution function, or its `tanh` approximation as in GPT-2."""
+    """The Gaussian error linear unit: `x` times the standard normal CDF of `x`.
+
+    Args:
+        x: A floating tensor of any shape.
+        approximate: Whether to use the `tanh` approximation, as GPT-2 does. It is a `bool`, where
+            PyTorch takes `"tanh"` or `"none"`.
+
+    Example:
+        >>> nn.gelu(ht.asarray([-1.0, 1.0])).numpy().round(3)
+        array([-0.159,  0.841], dtype=float32)
+    """
     if isinstance(approximate, str):
         raise TypeError(f"gelu takes approximate=True or False, not {approximate!r}")
-    wide = widened(x)
+    wide = upcast(x)
     if approximate:
         # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and keeps its digits in the tail.
         gate = sigmoid(math.sqrt(8 / math.pi) * wide * (1 + 0.044715 * wide * wide))
@@ -69,18 +97,36 @@ def gelu_quick(x: Tensor) -> Tensor:
 
 @operation
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """Positive weights that sum to one along `axis`."""
-    weights = ht.exp(_below_peak(x, axis))
+    """Computes `exp(x) / sum(exp(x))` along an axis, in `float32` and without overflow.
+
+    Args:
+        x: Floating logits of any shape.
+        axis: The axis along which the result sums to one.
+
+    Example:
+        >>> nn.softmax(ht.asarray([0.0, 0.0, -ht.inf])).numpy().round(3)
+        array([0.5, 0.5, 0. ], dtype=float32)
+    """
+    weights = ht.exp(_subtract_max(x, axis))
     return (weights / weights.sum(axis, keepdims=True)).astype(x.dtype)
 
 
 @operation
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """The logarithm of `softmax`, which stays finite where that underflows."""
-    shifted = _below_peak(x, axis)
+    """The logarithm of `softmax`, which stays finite where `softmax` underflows to zero.
+
+    Args:
+        x: Floating logits of any shape.
+        axis: The axis to normalise along.
+
+    Example:
+        >>> nn.log_softmax(ht.asarray([0.0, -200.0]))[1].item()
+        -200.0
+    """
+    shifted = _subtract_max(x, axis)
     return (shifted - ht.log(ht.exp(shifted).sum(axis, keepdims=True))).astype(x.dtype)
 
 
-def _below_peak(x: Tensor, axis: int) -> Tensor:
-    wide = widened(x)
+def _subtract_max(x: Tensor, axis: int) -> Tensor:
+    wide = upcast(x)
     return wide - ht.stop_gradient(wide.max(axis, keepdims=True)) if x.size else wide

@@ -1,4 +1,4 @@
-"""Attention and rotary positions."""
+"""Attention and rotary position embeddings."""
 
 import math
 
@@ -9,7 +9,7 @@ from hesper_typed import tensor as ht
 from hesper_typed.graph import build
 from hesper_typed.graph.node import Node
 from hesper_typed.module.base import Module
-from hesper_typed.nn._common import widened
+from hesper_typed.nn._common import upcast
 from hesper_typed.nn._linear import Linear, linear
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import ShapeError
@@ -28,12 +28,31 @@ def attention(
     causal: bool = False,
     scale: float | None = None,
 ) -> Tensor:
-    """`softmax(q @ k.mT * scale) @ v`, in memory that is linear in the sequence.
+    """Scaled dot-product attention, `softmax(q @ k.mT * scale) @ v`.
 
-    `*b heads t e`, `*b kv_heads s e` and `*b kv_heads s f` give `*b heads t f`, where `kv_heads`
-    divides `heads`. `mask` broadcasts to `*b heads t s` and is true where attention is allowed.
-    `causal` aligns the last query with the last key. A query that may see no key gives zeros.
-    `scale` is `e ** -0.5` unless given.
+    Its memory is linear in the sequence length. A query that may see no key gives zeros. There is
+    no dropout.
+
+    Args:
+        q: The queries, `*b heads t e`.
+        k: The keys, `*b kv_heads s e`. For grouped-query attention, `kv_heads` is a divisor of
+            `heads`.
+        v: The values, `*b kv_heads s f`.
+        mask: A `bool` tensor that broadcasts to `*b heads t s`, and is true where attention is
+            allowed.
+        causal: Whether each query sees only the keys up to its own position. The last query is
+            aligned with the last key, as a key-value cache needs; PyTorch's `is_causal` aligns the
+            first ones.
+        scale: The factor of the scores, `e ** -0.5` by default. It cannot be a tensor.
+
+    Returns:
+        A tensor of shape `*b heads t f`.
+
+    Example:
+        >>> q = k = ht.zeros((1, 2, 4))  # One head, two positions.
+        >>> v = ht.asarray([[[2.0], [4.0]]])
+        >>> nn.attention(q, k, v, causal=True).numpy().round(3).tolist()
+        [[[2.0], [3.0]]]
     """
     if isinstance(scale, Tensor):
         raise TypeError("attention's `scale` is a number; multiply `q` by a learned one")
@@ -51,10 +70,22 @@ def _one_batch_axis(x: Tensor) -> Node:
 
 @operation
 def rope(x: Tensor, *, offset: int | Tensor = 0, base: float = 10000.0) -> Tensor:
-    """Rotates the two halves of `e` in `*b t e` by angles that grow along `t`.
+    """Rotary position embedding: rotates pairs of features by angles that grow with position.
 
-    `offset` is the first position. As an integer tensor it may change under `jit` without a
-    retrace. To differ between sequences, it has an axis for each of `*b`, which may be of size 1.
+    Feature `i` is paired with `i + e/2`, as in Llama in transformers, and turns by
+    `position * base ** (-2i/e)`.
+
+    Args:
+        x: Queries or keys, `*b t e`, where `e` is even.
+        offset: The position of the first of `t`. As an integer tensor, it may change under `jit`
+            without a retrace. To differ between sequences, it has an axis for each of `*b`, which
+            may be of size 1.
+        base: The base of the frequencies, called `rope_theta` in model configs.
+
+    Example:
+        >>> x = ht.asarray([[1.0, 0.0]])
+        >>> nn.rope(x, offset=1).numpy().round(3)  # The cosine and sine of 1.
+        array([[0.54 , 0.841]], dtype=float32)
     """
     if base <= 0:
         raise ValueError(f"rope needs a positive base, got {base}")
@@ -67,14 +98,29 @@ def rope(x: Tensor, *, offset: int | Tensor = 0, base: float = 10000.0) -> Tenso
     # On the host, since a long sequence magnifies the error of the device's `pow`.
     frequencies = ht.asarray(base ** (-np.arange(half) / max(half, 1)), dtype=DType.float32)
     angles = places[..., None, None] * frequencies
-    halves = widened(x).reshape(*batch, length, 2, half)
+    halves = upcast(x).reshape(*batch, length, 2, half)
     signs = (2.0 * ht.arange(2, dtype=DType.float32) - 1.0)[:, None]
     turned = halves * ht.cos(angles) + ht.flip(halves, axis=-2) * signs * ht.sin(angles)
     return turned.reshape(x.shape).astype(x.dtype)
 
 
 class MultiHeadAttention(Module):
-    """Attention from `x` over `context`, or over itself, with learned projections."""
+    """Multi-head self-attention or cross-attention, with learned projections.
+
+    The weights are PyTorch's: `in_proj_weight`, of shape `3*dim dim`, `in_proj_bias` and
+    `out_proj`. Unlike PyTorch's layer, it takes the batch first, has no dropout, and returns only
+    its output.
+
+    Args:
+        dim: The number of features of the input and the output.
+        heads: The number of heads, which must divide `dim`.
+        bias: Whether the projections add biases.
+
+    Example:
+        >>> layer = nn.MultiHeadAttention(8, heads=2)
+        >>> layer(ht.ones((1, 5, 8)), causal=True).shape
+        (1, 5, 8)
+    """
 
     def __init__(self, dim: int, heads: int, *, bias: bool = True) -> None:
         if heads < 1 or dim % heads != 0:
@@ -96,7 +142,23 @@ class MultiHeadAttention(Module):
         mask: Bool[Tensor, "..."] | None = None,
         causal: bool = False,
     ) -> Float[Tensor, "b t dim"]:
-        """`mask` broadcasts to `b heads t s`, and is true where attention is allowed."""
+        """Attends from `x` over `context`, or over `x` itself.
+
+        Args:
+            x: The sequence that gives the queries, `b t dim`.
+            context: The sequence that gives the keys and values, `b s dim`. By default it is `x`.
+            mask: A `bool` tensor that broadcasts to `b heads t s`; a padding mask is `b 1 1 s`. It
+                is true where attention is allowed, the opposite of the masks of PyTorch's layer.
+            causal: Whether each query sees only the keys up to its own position. The last query is
+                aligned with the last key, as a key-value cache needs; PyTorch's `is_causal` aligns
+                the first ones.
+
+        Example:
+            >>> x, context = ht.ones((1, 5, 8)), ht.ones((1, 3, 8))
+            >>> is_token = ht.asarray([[True, True, False]])
+            >>> nn.MultiHeadAttention(8, 2)(x, context, mask=is_token[:, None, None]).shape
+            (1, 5, 8)
+        """
         if context is None:
             q, k, v = self._project(x, 0, 3)
         else:

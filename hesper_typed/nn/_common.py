@@ -1,4 +1,4 @@
-"""What several layers share."""
+"""Helpers for layers: upcasting, index checks, initialisation and per-axis settings."""
 
 import operator
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ Single: TypeAlias = int | tuple[int]
 Pair: TypeAlias = int | tuple[int, int]
 
 
-def widened(x: Tensor) -> Tensor:
+def upcast(x: Tensor) -> Tensor:
     """`x` in `float32`, for steps that overflow or lose digits in `float16`. The casts fuse."""
     return x.astype(DType.float32)
 
@@ -26,7 +26,7 @@ def in_range(indices: Tensor, size: int) -> Tensor:
 
 
 def initial_bound(fan_in: int) -> float:
-    """PyTorch draws most weights and biases uniformly from within this of zero."""
+    """The bound of PyTorch's default uniform initialisation, `fan_in ** -0.5`."""
     return float(fan_in**-0.5) if fan_in > 0 else 0.0
 
 

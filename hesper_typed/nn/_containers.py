@@ -1,4 +1,4 @@
-"""Modules that only arrange others."""
+"""Container modules: `Sequential` and `Identity`."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeAlias, overload
@@ -12,14 +12,33 @@ Step: TypeAlias = Callable[[Tensor], Tensor]
 
 
 class Identity(Module):
-    """Returns its input."""
+    """Returns its input, as a placeholder for an optional layer.
+
+    Example:
+        >>> nn.Identity()(ht.arange(3)).tolist()
+        [0, 1, 2]
+    """
 
     def __call__(self, x: Shaped[Tensor, "*shape"]) -> Shaped[Tensor, "*shape"]:
         return x
 
 
 class Sequential(Module):
-    """Applies modules and functions in turn. Their weights are named by position: `0.weight`."""
+    """Applies layers one after another.
+
+    Weights are named by the layer's position, as in `0.weight`. It can be indexed, sliced and
+    iterated over.
+
+    Args:
+        *layers: Modules, or plain functions from one tensor to another, such as `nn.relu`.
+
+    Example:
+        >>> model = nn.Sequential(nn.Linear(4, 8), nn.relu, nn.Linear(8, 2, bias=False))
+        >>> model(ht.ones((5, 4))).shape
+        (5, 2)
+        >>> list(model.state_dict())
+        ['0.weight', '0.bias', '2.weight']
+    """
 
     def __init__(self, *layers: Step) -> None:
         self._length = 0
@@ -27,7 +46,7 @@ class Sequential(Module):
             self.append(layer)
 
     def append(self, layer: Step) -> Self:
-        """Adds a last layer."""
+        """Adds a layer at the end, and returns this module."""
         if isinstance(layer, type):
             raise TypeError(f"Sequential takes layers, not classes; write {layer.__name__}(...)")
         setattr(self, str(self._length), layer)

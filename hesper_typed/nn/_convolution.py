@@ -1,4 +1,4 @@
-"""Convolutions as functions. All four come down to the graph's two-dimensional one."""
+"""Convolution functions, all built on the graph's 2-D convolution."""
 
 import math
 import operator
@@ -29,7 +29,28 @@ def conv1d(
     dilation: Single = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Cross-correlates `b in_channels t` with `out_channels in_channels//groups k`."""
+    """A 1-D convolution. As in PyTorch, it is a cross-correlation: the kernel is not flipped.
+
+    Args:
+        x: Sequences, `b in_channels t`.
+        weight: The kernels, `out_channels in_channels//groups k`.
+        bias: A vector `out_channels` to add.
+        stride: The step between windows.
+        padding: The number of zeros at each end, or `"valid"` for none, or `"same"` to keep the
+            size, which needs a stride of 1.
+        dilation: The spacing of the kernel's elements. Unlike in PyTorch, it is keyword-only.
+        groups: The number of groups of channels that are convolved separately. It divides both
+            `in_channels` and `out_channels`.
+
+    Returns:
+        A tensor `b out_channels _`, of length
+        `(t + 2*padding - dilation*(k - 1) - 1) // stride + 1`.
+
+    Example:
+        >>> x, weight = ht.asarray([[[1.0, 2.0, 4.0]]]), ht.asarray([[[-1.0, 1.0]]])
+        >>> nn.conv1d(x, weight).tolist()
+        [[[1.0, 2.0]]]
+    """
     return _biased(_convolve(x, weight, stride, padding, dilation, groups), bias)
 
 
@@ -44,7 +65,29 @@ def conv2d(
     dilation: Pair = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Cross-correlates `b in_channels h w` with `out_channels in_channels//groups kh kw`."""
+    """A 2-D convolution. As in PyTorch, it is a cross-correlation: the kernel is not flipped.
+
+    `stride`, `padding` and `dilation` each take one number, or a pair for the height and the width.
+
+    Args:
+        x: Images, `b in_channels h w`.
+        weight: The kernels, `out_channels in_channels//groups kh kw`.
+        bias: A vector `out_channels` to add.
+        stride: The step between windows.
+        padding: The number of zeros at each end, or `"valid"` for none, or `"same"` to keep the
+            size, which needs a stride of 1.
+        dilation: The spacing of the kernel's elements. Unlike in PyTorch, it is keyword-only.
+        groups: The number of groups of channels that are convolved separately. It divides both
+            `in_channels` and `out_channels`.
+
+    Returns:
+        A tensor `b out_channels _ _`, of height
+        `(h + 2*padding - dilation*(kh - 1) - 1) // stride + 1`, and likewise for the width.
+
+    Example:
+        >>> nn.conv2d(ht.ones((1, 3, 8, 8)), ht.ones((4, 3, 3, 3)), stride=2, padding=1).shape
+        (1, 4, 4, 4)
+    """
     return _biased(_convolve(x, weight, stride, padding, dilation, groups), bias)
 
 
@@ -60,7 +103,29 @@ def conv_transpose1d(
     groups: int = 1,
     output_padding: Single = 0,
 ) -> Tensor:
-    """The adjoint of `conv1d`, for a weight of shape `in_channels out_channels//groups k`."""
+    """A transposed 1-D convolution: the adjoint of `conv1d`.
+
+    Args:
+        x: Sequences, `b in_channels t`.
+        weight: The kernels, `in_channels out_channels//groups k`.
+        bias: A vector `out_channels` to add.
+        stride: The step in the output between neighbouring inputs: the upsampling factor.
+        padding: The number of elements removed from each end of the output.
+        dilation: The spacing of the kernel's elements.
+        groups: The number of groups of channels that are convolved separately. It divides both
+            `in_channels` and `out_channels`.
+        output_padding: Extra size at the end of each spatial axis of the output. It must be less
+            than the stride or the dilation.
+
+    Returns:
+        A tensor `b out_channels _`, of length
+        `(t - 1)*stride - 2*padding + dilation*(k - 1) + output_padding + 1`.
+
+    Example:
+        >>> x, weight = ht.asarray([[[1.0, 2.0]]]), ht.asarray([[[1.0, 10.0]]])
+        >>> nn.conv_transpose1d(x, weight, stride=2).tolist()
+        [[[1.0, 10.0, 2.0, 20.0]]]
+    """
     y = _convolve_transposed(x, weight, stride, padding, dilation, output_padding, groups)
     return _biased(y, bias)
 
@@ -77,7 +142,32 @@ def conv_transpose2d(
     groups: int = 1,
     output_padding: Pair = 0,
 ) -> Tensor:
-    """The adjoint of `conv2d`, for a weight of shape `in_channels out_channels//groups kh kw`."""
+    """A transposed 2-D convolution: the adjoint of `conv2d`.
+
+    `stride`, `dilation` and both paddings each take one number, or a pair for the height and the
+    width.
+
+    Args:
+        x: Images, `b in_channels h w`.
+        weight: The kernels, `in_channels out_channels//groups kh kw`.
+        bias: A vector `out_channels` to add.
+        stride: The step in the output between neighbouring inputs: the upsampling factor.
+        padding: The number of elements removed from each end of the output.
+        dilation: The spacing of the kernel's elements.
+        groups: The number of groups of channels that are convolved separately. It divides both
+            `in_channels` and `out_channels`.
+        output_padding: Extra size at the end of each spatial axis of the output. It must be less
+            than the stride or the dilation.
+
+    Returns:
+        A tensor `b out_channels _ _`, of height
+        `(h - 1)*stride - 2*padding + dilation*(kh - 1) + output_padding + 1`, and likewise for the
+        width.
+
+    Example:
+        >>> nn.conv_transpose2d(ht.ones((1, 4, 5, 5)), ht.ones((4, 3, 2, 2)), stride=2).shape
+        (1, 3, 10, 10)
+    """
     y = _convolve_transposed(x, weight, stride, padding, dilation, output_padding, groups)
     return _biased(y, bias)
 
@@ -132,10 +222,10 @@ def _convolve_transposed(
     output_padding: int | Ints,
     groups: int,
 ) -> Tensor:
-    """Convolves once for all phases of the stride, and interleaves the phases.
+    """Polyphase decomposition: one convolution for all phases of the stride, then interleaving.
 
     Output `stride*i + r` only meets the taps `stride*j + r`, so each `r` is a plain convolution
-    with a shorter kernel. Spreading the input out with zeros would cost `stride` times as much.
+    with a shorter kernel. Zero-stuffing the input would cost `stride` times as much.
     """
     strides, pads, dilations, extras = (
         per_axis(setting, x.ndim - 2) for setting in (stride, padding, dilation, output_padding)

@@ -123,7 +123,28 @@ class _ConvTranspose(_Layer[PerAxis]):
 
 
 class Conv1d(_Conv[tuple[int]]):
-    """`conv1d` with a bias, and a weight `out_channels in_channels//groups k`."""
+    """A 1-D convolution layer, from `b in_channels t` to `b out_channels _`.
+
+    Its `weight` is `out_channels in_channels//groups kernel_size`. `conv1d` gives the output's
+    length.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of the output.
+        kernel_size: The size of the window.
+        stride: The step between windows.
+        padding: The number of elements added at each end, or `"valid"` for none, or `"same"` to
+            keep the size, which needs a stride of 1.
+        groups: The number of groups of channels that are convolved separately. It divides both
+            counts of channels. It is the sixth argument, where PyTorch has `dilation`.
+        bias: Whether to add a learned bias.
+        dilation: The spacing of the kernel's elements.
+        padding_mode: What to pad with: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`.
+
+    Example:
+        >>> nn.Conv1d(3, 8, kernel_size=5, padding="same")(ht.ones((2, 3, 10))).shape
+        (2, 8, 10)
+    """
 
     _rank = 1
     weight: Float[Tensor, "out_channels in_channels//groups _"]
@@ -142,7 +163,30 @@ class Conv1d(_Conv[tuple[int]]):
 
 
 class Conv2d(_Conv[tuple[int, int]]):
-    """`conv2d` with a bias, and a weight `out_channels in_channels//groups kh kw`."""
+    """A 2-D convolution layer, from `b in_channels h w` to `b out_channels _ _`.
+
+    Its `weight` is `out_channels in_channels//groups kh kw`. `kernel_size`, `stride`, `padding` and
+    `dilation` each take one number, or a pair for the height and the width. `conv2d` gives the
+    output's size.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of the output.
+        kernel_size: The size of the window.
+        stride: The step between windows.
+        padding: The number of elements added at each end, or `"valid"` for none, or `"same"` to
+            keep the size, which needs a stride of 1.
+        groups: The number of groups of channels that are convolved separately. It divides both
+            counts of channels. It is the sixth argument, where PyTorch has `dilation`.
+        bias: Whether to add a learned bias.
+        dilation: The spacing of the kernel's elements.
+        padding_mode: What to pad with: `"zeros"`, `"reflect"`, `"replicate"` or `"circular"`.
+
+    Example:
+        >>> layer = nn.Conv2d(3, 8, kernel_size=3, stride=2, padding=1)
+        >>> layer(ht.ones((2, 3, 16, 16))).shape, layer.weight.shape
+        ((2, 8, 8, 8), (8, 3, 3, 3))
+    """
 
     _rank = 2
     weight: Float[Tensor, "out_channels in_channels//groups _ _"]
@@ -163,7 +207,28 @@ class Conv2d(_Conv[tuple[int, int]]):
 
 
 class ConvTranspose1d(_ConvTranspose[tuple[int]]):
-    """`conv_transpose1d` with a bias, and a weight `in_channels out_channels//groups k`."""
+    """A transposed 1-D convolution layer, from `b in_channels t` to `b out_channels _`.
+
+    Its `weight` is `in_channels out_channels//groups kernel_size`. `conv_transpose1d` gives the
+    output's length.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of the output.
+        kernel_size: The size of the window.
+        stride: The step in the output between neighbouring inputs: the upsampling factor.
+        padding: The number of elements removed from each end of the output.
+        groups: The number of groups of channels that are convolved separately. It divides both
+            counts of channels. It is the sixth argument, where PyTorch has `output_padding`.
+        bias: Whether to add a learned bias.
+        dilation: The spacing of the kernel's elements.
+        output_padding: Extra size at the end of each spatial axis of the output. It must be less
+            than the stride or the dilation.
+
+    Example:
+        >>> nn.ConvTranspose1d(8, 3, kernel_size=4, stride=2, padding=1)(ht.ones((2, 8, 5))).shape
+        (2, 3, 10)
+    """
 
     _rank = 1
     weight: Float[Tensor, "in_channels out_channels//groups _"]
@@ -182,7 +247,29 @@ class ConvTranspose1d(_ConvTranspose[tuple[int]]):
 
 
 class ConvTranspose2d(_ConvTranspose[tuple[int, int]]):
-    """`conv_transpose2d` with a bias, and a weight `in_channels out_channels//groups kh kw`."""
+    """A transposed 2-D convolution layer, from `b in_channels h w` to `b out_channels _ _`.
+
+    Its `weight` is `in_channels out_channels//groups kh kw`. `kernel_size`, `stride`, `dilation`
+    and both paddings each take one number, or a pair for the height and the width.
+    `conv_transpose2d` gives the output's size.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of the output.
+        kernel_size: The size of the window.
+        stride: The step in the output between neighbouring inputs: the upsampling factor.
+        padding: The number of elements removed from each end of the output.
+        groups: The number of groups of channels that are convolved separately. It divides both
+            counts of channels. It is the sixth argument, where PyTorch has `output_padding`.
+        bias: Whether to add a learned bias.
+        dilation: The spacing of the kernel's elements.
+        output_padding: Extra size at the end of each spatial axis of the output. It must be less
+            than the stride or the dilation.
+
+    Example:
+        >>> nn.ConvTranspose2d(8, 3, kernel_size=2, stride=2)(ht.ones((2, 8, 4, 4))).shape
+        (2, 3, 8, 8)
+    """
 
     _rank = 2
     weight: Float[Tensor, "in_channels out_channels//groups _ _"]

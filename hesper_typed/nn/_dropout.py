@@ -10,7 +10,17 @@ from hesper_typed.tensor.operation import operation
 
 @operation
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
-    """Zeroes each element with probability `p`, and scales the others to keep the mean."""
+    """Zeroes elements at random, and scales the others by `1 / (1 - p)` to keep the mean.
+
+    Args:
+        x: A floating tensor of any shape.
+        p: The probability of zeroing an element, from 0 to 1.
+        training: If false, the values pass unchanged.
+
+    Example:
+        >>> sorted(set(nn.dropout(ht.ones(100), p=0.5).tolist()))
+        [0.0, 2.0]
+    """
     _check_probability(p)
     if not training or p == 0:
         return x.copy()
@@ -19,7 +29,18 @@ def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
 
 
 class Dropout(Module):
-    """`dropout` while training, and nothing after `eval()`."""
+    """Applies `dropout` while training, and passes its input unchanged after `eval()`.
+
+    Args:
+        p: The probability of zeroing an element, from 0 to 1.
+
+    Example:
+        >>> layer = nn.Dropout(0.5)
+        >>> sorted(set(layer(ht.ones(100)).tolist()))
+        [0.0, 2.0]
+        >>> layer.eval()(ht.ones(3)).tolist()
+        [1.0, 1.0, 1.0]
+    """
 
     def __init__(self, p: float = 0.5) -> None:
         _check_probability(p)

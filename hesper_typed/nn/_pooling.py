@@ -11,7 +11,7 @@ from hesper_typed import tensor as ht
 from hesper_typed.graph import build
 from hesper_typed.graph.build import Ints
 from hesper_typed.graph.node import Node
-from hesper_typed.nn._common import Pair, Single, per_axis, widened
+from hesper_typed.nn._common import Pair, Single, per_axis, upcast
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import node_of
 from hesper_typed.tensor.operation import operation
@@ -32,27 +32,27 @@ class _Window(NamedTuple):
     stride: int
     padding: int
     dilation: int
-    rounds_up: bool
+    ceil_mode: bool
 
     @property
     def span(self) -> int:
         return self.dilation * (self.size - 1) + 1
 
     @property
-    def places(self) -> int:
+    def out_length(self) -> int:
         room = self.length + 2 * self.padding - self.span
-        if self.rounds_up:
+        if self.ceil_mode:
             room = min(room + self.stride - 1, self.length + self.padding - 1)
         return room // self.stride + 1
 
-    def counts(self, rank: int, counts_padding: bool) -> Tensor | int:
-        """How many values the window has at each place. What hangs past the padding is not one."""
-        margin = self.padding if counts_padding else 0
-        if margin == self.padding and not self.rounds_up:
+    def counts(self, rank: int, count_include_pad: bool) -> Tensor | int:
+        """The divisor of each average. An overhang beyond the padding never counts."""
+        margin = self.padding if count_include_pad else 0
+        if margin == self.padding and not self.ceil_mode:
             return self.size
-        starts = ht.arange(self.places) * self.stride - self.padding
+        starts = ht.arange(self.out_length) * self.stride - self.padding
         counts = ht.minimum(starts + self.size, self.length + margin) - ht.maximum(starts, -margin)
-        return widened(counts).reshape(build.replaced((1,) * rank, self.axis, self.places))
+        return upcast(counts).reshape(build.replaced((1,) * rank, self.axis, self.out_length))
 
 
 @operation
@@ -65,7 +65,20 @@ def max_pool1d(
     dilation: Single = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The largest value in each window of `b c t`. The stride is the kernel's size unless given."""
+    """Max pooling: the largest value in each window of a sequence.
+
+    Args:
+        x: Floating sequences, `b c t`.
+        kernel_size: The size of the window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: The number of `-inf` elements at each end, at most half of `kernel_size`.
+        dilation: The spacing of a window's elements.
+        ceil_mode: Whether to keep a last window that runs past the end.
+
+    Example:
+        >>> nn.max_pool1d(ht.asarray([[[1.0, 3.0, 2.0, 0.0, 5.0]]]), 2, ceil_mode=True).tolist()
+        [[[3.0, 2.0, 5.0]]]
+    """
     return _max_pool(x, _windows(x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
@@ -79,7 +92,23 @@ def max_pool2d(
     dilation: Pair = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The largest value in each window of `b c h w`. The stride is as for `max_pool1d`."""
+    """Max pooling: the largest value in each window of an image.
+
+    `kernel_size`, `stride`, `padding` and `dilation` each take one number, or a pair for the height
+    and the width.
+
+    Args:
+        x: Floating images, `b c h w`.
+        kernel_size: The size of the window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: The number of `-inf` elements at each end, at most half of `kernel_size`.
+        dilation: The spacing of a window's elements.
+        ceil_mode: Whether to keep a last window that runs past the end.
+
+    Example:
+        >>> nn.max_pool2d(ht.arange(16.0).reshape(1, 1, 4, 4), 2).tolist()
+        [[[[5.0, 7.0], [13.0, 15.0]]]]
+    """
     return _max_pool(x, _windows(x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
@@ -93,7 +122,20 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """The mean of each window of `b c t`. The stride is the kernel's size unless given."""
+    """Average pooling: the mean of each window of a sequence.
+
+    Args:
+        x: Floating sequences, `b c t`.
+        kernel_size: The size of the window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: The number of zeros at each end, at most half of `kernel_size`.
+        ceil_mode: Whether to keep a last window that runs past the end.
+        count_include_pad: Whether the padding counts in the divisor.
+
+    Example:
+        >>> nn.avg_pool1d(ht.asarray([[[1.0, 3.0, 2.0, 0.0]]]), 2).tolist()
+        [[[2.0, 1.0]]]
+    """
     return _average_pool(
         x, _windows(x, kernel_size, stride, padding, 1, ceil_mode), count_include_pad
     )
@@ -109,7 +151,23 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """The mean of each window of `b c h w`. The stride is the kernel's size unless given."""
+    """Average pooling: the mean of each window of an image.
+
+    `kernel_size`, `stride` and `padding` each take one number, or a pair for the height and the
+    width.
+
+    Args:
+        x: Floating images, `b c h w`.
+        kernel_size: The size of the window.
+        stride: The step between windows, `kernel_size` by default.
+        padding: The number of zeros at each end, at most half of `kernel_size`.
+        ceil_mode: Whether to keep a last window that runs past the end.
+        count_include_pad: Whether the padding counts in the divisor.
+
+    Example:
+        >>> nn.avg_pool2d(ht.arange(16.0).reshape(1, 1, 4, 4), 2).tolist()
+        [[[[2.5, 4.5], [10.5, 12.5]]]]
+    """
     return _average_pool(
         x, _windows(x, kernel_size, stride, padding, 1, ceil_mode), count_include_pad
     )
@@ -121,18 +179,18 @@ def _windows(
     stride: int | Ints | None,
     padding: int | Ints,
     dilation: int | Ints,
-    rounds_up: bool,
+    ceil_mode: bool,
 ) -> list[_Window]:
     settings = (kernel_size, kernel_size if stride is None else stride, padding, dilation)
     axes = zip(*(per_axis(setting, x.ndim - 2) for setting in settings), strict=True)
     return [
-        _Window(axis, x.shape[axis], size, step, pad, gap, rounds_up)
+        _Window(axis, x.shape[axis], size, step, pad, gap, ceil_mode)
         for axis, (size, step, pad, gap) in enumerate(axes, start=2)
     ]
 
 
 def _max_pool(x: Tensor, windows: list[_Window]) -> Tensor:
-    """Of equal values the first takes the whole gradient, which `maximum` would share."""
+    """In a tie, the first value takes the whole gradient, where `maximum` would split it."""
     for group in _passes(windows):
         if group[0].size > _MAX_TAPS:
             seen = _unfolded(x, group[0], -math.inf)
@@ -147,14 +205,14 @@ def _first_largest(best: Tensor, tap: Tensor) -> Tensor:
     return ht.where((tap > best) | ht.isnan(tap), tap, best)
 
 
-def _average_pool(x: Tensor, windows: list[_Window], counts_padding: bool) -> Tensor:
-    totals = widened(x)
+def _average_pool(x: Tensor, windows: list[_Window], count_include_pad: bool) -> Tensor:
+    totals = upcast(x)
     for group in _passes(windows):
         if group[0].size > _MAX_TAPS:
             totals = _unfolded(totals, group[0], 0.0).sum(group[0].axis + 1)
         else:
             totals = reduce(ht.add, _taps(totals, group, 0.0))
-    counts = (window.counts(x.ndim, counts_padding) for window in windows)
+    counts = (window.counts(x.ndim, count_include_pad) for window in windows)
     return (totals / reduce(operator.mul, counts)).astype(x.dtype)
 
 
@@ -166,16 +224,16 @@ def _passes(windows: list[_Window]) -> list[list[_Window]]:
 def _padded(x: Tensor, windows: list[_Window], fill: float) -> Node:
     widths = [(0, 0)] * x.ndim
     for window in windows:
-        reach = (window.places - 1) * window.stride + window.span
+        reach = (window.out_length - 1) * window.stride + window.span
         widths[window.axis] = (window.padding, max(reach - window.padding - window.length, 0))
     return build.pad(node_of(x), widths, fill)
 
 
 def _taps(x: Tensor, windows: list[_Window], fill: float) -> Iterator[Tensor]:
-    """For each position in the window, in row-major order, what every window has there."""
+    """One strided slice for each tap of the kernel, in row-major order."""
     shape, steps, starts = list(x.shape), [1] * x.ndim, [range(1)] * x.ndim
     for window in windows:
-        shape[window.axis], steps[window.axis] = window.places, window.stride
+        shape[window.axis], steps[window.axis] = window.out_length, window.stride
         starts[window.axis] = range(0, window.span, window.dilation)
     padded = _padded(x, windows, fill)
     for start in itertools.product(*starts):
@@ -183,12 +241,12 @@ def _taps(x: Tensor, windows: list[_Window], fill: float) -> Iterator[Tensor]:
 
 
 def _unfolded(x: Tensor, window: _Window, fill: float) -> Tensor:
-    """`x` with two axes in place of the window's: its places, and the positions within it."""
-    padded, axis, places = _padded(x, [window], fill), window.axis, window.places
-    if window.dilation == 1 and (window.stride == window.size or places == 1):
-        covered = build.narrow(padded, axis, 0, places * window.size)
-        return Tensor(build.reshape(covered, build.replaced(x.shape, axis, places, window.size)))
-    starts = ht.arange(places)[:, None] * window.stride
+    """Unfolds the pooled axis into two: the output position, and the tap."""
+    padded, axis, out_length = _padded(x, [window], fill), window.axis, window.out_length
+    if window.dilation == 1 and (window.stride == window.size or out_length == 1):
+        covered = build.narrow(padded, axis, 0, out_length * window.size)
+        return Tensor(build.reshape(covered, build.replaced(x.shape, axis, out_length, window.size)))
+    starts = ht.arange(out_length)[:, None] * window.stride
     return Tensor(
         build.gather(padded, node_of(starts + ht.arange(window.size) * window.dilation), axis)
     )

@@ -54,7 +54,7 @@ class _Recurrent(Module):
                     setattr(self, f"{name}_l{layer}{direction}", initial)
 
     def _step(self, from_input: Tensor, from_hidden: Tensor, states: States) -> States:
-        """The next states, the output first."""
+        """The states after one time step. The first is also the step's output."""
         raise NotImplementedError
 
     def _zeros(self, x: Tensor) -> Tensor:
@@ -92,9 +92,24 @@ class _Recurrent(Module):
 
 
 class LSTM(_Recurrent):
-    """A long short-term memory. Gives every step's output, and the last states `(h, c)`.
+    """A long short-term memory network over sequences `b t input_size`.
 
-    With `bidirectional`, the output is twice as wide and the states have twice the `layers`.
+    The weights have PyTorch's names, such as `weight_ih_l0`, and its order of gates.
+
+    Args:
+        input_size: The number of features of each step of the input.
+        hidden_size: The number of features of the state.
+        num_layers: The number of stacked layers.
+        bias: Whether the gates add learned biases.
+        batch_first: Must be true: the input is always `b t input_size`. PyTorch's default is false.
+        dropout: The probability of dropout between layers, while training.
+        bidirectional: Whether each layer also runs backwards. The output is then twice as wide, and
+            there are twice as many states.
+
+    Example:
+        >>> output, (h, c) = nn.LSTM(3, 4, bidirectional=True)(ht.ones((1, 5, 3)))
+        >>> output.shape, h.shape
+        ((1, 5, 8), (2, 1, 4))
     """
 
     _gates = 4
@@ -102,28 +117,80 @@ class LSTM(_Recurrent):
     def __call__(
         self, x: Float[Tensor, "b t input_size"], state: tuple[Hidden, Hidden] | None = None
     ) -> tuple[Float[Tensor, "b t _"], tuple[Hidden, Hidden]]:
+        """Runs over a batch of sequences.
+
+        Args:
+            x: The input, `b t input_size`.
+            state: The initial hidden and cell states `(h, c)`, zeros by default. Each is
+                `num_layers*directions b hidden_size`.
+
+        Returns:
+            The last layer's output at every step, `b t directions*hidden_size`, and the final
+            states.
+
+        Example:
+            >>> lstm = nn.LSTM(3, 4)
+            >>> _, state = lstm(ht.ones((1, 5, 3)))
+            >>> lstm(ht.ones((1, 2, 3)), state)[0].shape  # Continues the same sequence.
+            (1, 2, 4)
+        """
         output, (h, c) = self._run(x, (self._zeros(x),) * 2 if state is None else state)
         return output, (h, c)
 
     def _step(self, from_input: Tensor, from_hidden: Tensor, states: States) -> States:
-        write, keep, candidate, read = ht.split(from_input + from_hidden, 4, axis=-1)
-        cell = sigmoid(keep) * states[1] + sigmoid(write) * ht.tanh(candidate)
-        return sigmoid(read) * ht.tanh(cell), cell
+        input_gate, forget_gate, candidate, output_gate = ht.split(from_input + from_hidden, 4, axis=-1)
+        cell = sigmoid(forget_gate) * states[1] + sigmoid(input_gate) * ht.tanh(candidate)
+        return sigmoid(output_gate) * ht.tanh(cell), cell
 
 
 class GRU(_Recurrent):
-    """A gated recurrent unit. Gives every step's output and the last state, shaped as `LSTM`'s."""
+    """A gated recurrent unit network over sequences `b t input_size`.
+
+    The weights have PyTorch's names, such as `weight_ih_l0`, and its order of gates.
+
+    Args:
+        input_size: The number of features of each step of the input.
+        hidden_size: The number of features of the state.
+        num_layers: The number of stacked layers.
+        bias: Whether the gates add learned biases.
+        batch_first: Must be true: the input is always `b t input_size`. PyTorch's default is false.
+        dropout: The probability of dropout between layers, while training.
+        bidirectional: Whether each layer also runs backwards. The output is then twice as wide, and
+            there are twice as many states.
+
+    Example:
+        >>> output, h = nn.GRU(3, 4, num_layers=2)(ht.ones((1, 5, 3)))
+        >>> output.shape, h.shape
+        ((1, 5, 4), (2, 1, 4))
+    """
 
     _gates = 3
 
     def __call__(
         self, x: Float[Tensor, "b t input_size"], state: Hidden | None = None
     ) -> tuple[Float[Tensor, "b t _"], Hidden]:
+        """Runs over a batch of sequences.
+
+        Args:
+            x: The input, `b t input_size`.
+            state: The initial hidden state, `num_layers*directions b hidden_size`, zeros by
+                default.
+
+        Returns:
+            The last layer's output at every step, `b t directions*hidden_size`, and the final
+            state.
+
+        Example:
+            >>> gru = nn.GRU(3, 4)
+            >>> _, state = gru(ht.ones((1, 5, 3)))
+            >>> gru(ht.ones((1, 2, 3)), state)[0].shape  # Continues the same sequence.
+            (1, 2, 4)
+        """
         output, (h,) = self._run(x, (self._zeros(x) if state is None else state,))
         return output, h
 
     def _step(self, from_input: Tensor, from_hidden: Tensor, states: States) -> States:
-        input_reset, input_keep, input_new = ht.split(from_input, 3, axis=-1)
-        hidden_reset, hidden_keep, hidden_new = ht.split(from_hidden, 3, axis=-1)
+        input_reset, input_update, input_new = ht.split(from_input, 3, axis=-1)
+        hidden_reset, hidden_update, hidden_new = ht.split(from_hidden, 3, axis=-1)
         candidate = ht.tanh(input_new + sigmoid(input_reset + hidden_reset) * hidden_new)
-        return (candidate + sigmoid(input_keep + hidden_keep) * (states[0] - candidate),)
+        return (candidate + sigmoid(input_update + hidden_update) * (states[0] - candidate),)

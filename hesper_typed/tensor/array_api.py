@@ -1,4 +1,4 @@
-"""What the array API standard asks for besides array functions."""
+"""The array API standard's dtype functions and inspection namespace."""
 
 import operator
 import sys
@@ -98,7 +98,17 @@ def iinfo(type: DType | Tensor, /) -> IntegerLimits:
 
 @at_callers_line
 def isdtype(dtype: DType, kind: Kind) -> bool:
-    """Whether `dtype` is a given one, or of a kind such as "integral" or "real floating"."""
+    """Whether a dtype is of a given kind.
+
+    Args:
+        dtype: The dtype to test.
+        kind: A dtype, or `"bool"`, `"signed integer"`, `"unsigned integer"`, `"integral"`,
+            `"real floating"`, `"complex floating"` or `"numeric"`, or a tuple of alternatives.
+
+    Example:
+        >>> ht.isdtype(ht.uint32, "integral")
+        True
+    """
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
     if isinstance(kind, str) and kind not in _KINDS:
@@ -108,7 +118,7 @@ def isdtype(dtype: DType, kind: Kind) -> bool:
 
 @at_callers_line
 def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
-    """Whether one dtype turns into the other without `astype`, which only the same one does."""
+    """Whether `from_` converts to `to` implicitly. Unlike in NumPy, only equal dtypes do."""
     return _dtype_of(from_) is _dtype_of(to)
 
 
@@ -150,12 +160,29 @@ class NamespaceInfo:
         return (DEVICE,)
 
     def default_dtypes(self, *, device: object = None) -> dict[str, DType]:
-        """The dtype of each kind that is made when none is asked for."""
+        """The default dtype of each kind.
+
+        Args:
+            device: For the array API: `None` or `x.device`, since a process has one device.
+
+        Example:
+            >>> ht.__array_namespace_info__().default_dtypes()["integral"] is ht.int32
+            True
+        """
         check_device(device)
         return {"real floating": DType.float32, "integral": DType.int32, "indexing": DType.int32}
 
     def dtypes(self, *, device: object = None, kind: Kind | None = None) -> dict[str, DType]:
-        """The standard's dtypes that exist here. It has no `float16`."""
+        """The supported dtypes by name, without `float16`, which the standard lacks.
+
+        Args:
+            device: For the array API: `None` or `x.device`, since a process has one device.
+            kind: Lists only the dtypes of this kind, as for `isdtype`.
+
+        Example:
+            >>> sorted(ht.__array_namespace_info__().dtypes(kind="integral"))
+            ['int32', 'uint32']
+        """
         check_device(device)
         listed = (dtype for dtype in DType if dtype is not DType.float16)
         return {dtype.value: dtype for dtype in listed if kind is None or isdtype(dtype, kind)}

@@ -1,4 +1,4 @@
-"""Finds the value of a name in braces at run time, step by step and without `eval`."""
+"""Resolves a shape string's `{self.d}` paths at run time, without `eval`."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +8,7 @@ from hesper_typed.shapes.pattern import Attribute, Item, Step
 
 
 def follow(value: Any, steps: Iterable[Step]) -> object:
-    """Raises `ShapeError` at the first step that leads nowhere."""
+    """Applies attribute, item and `len` steps. Raises `ShapeError` at the first that fails."""
     for step in steps:
         try:
             if isinstance(step, Attribute):

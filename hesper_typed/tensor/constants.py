@@ -1,4 +1,4 @@
-"""The dtypes and numbers that have a name of their own."""
+"""The named dtypes and numeric constants."""
 
 import math
 from typing import Final

@@ -1,4 +1,4 @@
-"""The `Tensor` class. Its methods and operators are spellings of the array functions."""
+"""The `Tensor` class. Its methods and operators delegate to the array functions."""
 
 from __future__ import annotations
 
@@ -25,9 +25,17 @@ Index: TypeAlias = Entry | tuple[Entry, ...]
 
 
 class Tensor(Handle):
-    """An array on the device, computed when its value is first read. `ht.asarray` makes one.
+    """A lazy array on the device, computed when its value is first read. `ht.asarray` makes one.
 
-    A slice is a value, not a view: `x[i] = v` and `x += v` change `x` and no other tensor.
+    It has NumPy's operators and indexing, but two dtypes never mix. A slice is a value, not a view:
+    `x[i] = v` and `x += v` change `x` and no other tensor.
+
+    Example:
+        >>> x = ht.arange(6).reshape(2, 3)
+        >>> row = x[0]
+        >>> x[:, 1:] += 10
+        >>> x.tolist(), row.tolist()
+        ([[0, 11, 12], [3, 14, 15]], [0, 1, 2])
     """
 
     __slots__ = ()
@@ -83,7 +91,7 @@ class Tensor(Handle):
 
     @operation
     def item(self) -> float:
-        """The one element. It is an `int` or a `bool` if the dtype is, and the plugin knows."""
+        """Reads the only element, as a `float`, `int` or `bool` according to the dtype."""
         value: float = self.numpy().item()
         return value
 
@@ -93,33 +101,84 @@ class Tensor(Handle):
 
     @at_callers_line
     def expect(self, shape: str, /) -> Tensor:
-        """Checks the tensor against a shape string, tells mypy that shape, and returns it."""
+        """Checks the tensor against a shape string, and tells mypy that it has that shape.
+
+        Args:
+            shape: A shape string. A name is bound by an `int` parameter of the calling function, by
+                an earlier `expect` in it, or by its signature if that is checked.
+
+        Returns:
+            The tensor itself.
+
+        Raises:
+            ShapeError: The shape does not match.
+
+        Example:
+            >>> ht.ones((5, 784)).expect("n 784").shape
+            (5, 784)
+        """
         expect.check_shape(self.shape, self.dtype, shape)
         return self
 
     @operation
     def astype(self, dtype: DType, *, copy: bool = True) -> Tensor:
-        """The values in another dtype. Floats become integers by rounding towards zero."""
+        """Converts to another dtype. Floats become integers by rounding towards zero.
+
+        Args:
+            dtype: The dtype of the result.
+            copy: If `False`, and the tensor already has that dtype, returns the tensor itself.
+
+        Example:
+            >>> ht.asarray([-1.7, 2.9]).astype(ht.int32).tolist()
+            [-1, 2]
+        """
         return creation.astype(self, dtype, copy=copy)
 
     def copy(self) -> Tensor:
-        """A tensor with the same values, which can be written to by itself. No data is moved."""
+        """A tensor with the same values, which is written to independently. No data is moved."""
         return Tensor(node_of(self))
 
     def to_device(self, device: object, /, *, stream: object = None) -> Tensor:
-        """The tensor itself, for the array API: a process has one device."""
+        """Returns the tensor itself, for the array API: a process has one device.
+
+        Args:
+            device: `None` or `x.device`.
+            stream: Ignored.
+
+        Example:
+            >>> x = ht.ones(2)
+            >>> x.to_device(x.device) is x
+            True
+        """
         array_api.check_device(device)
         return self
 
     @operation
     def reshape(self, *shape: Sizes) -> Tensor:
-        """The elements in a new shape, given as sizes or as one tuple. One size may be -1."""
-        return reshaping.reshape(self, _spread(shape))
+        """Arranges the elements, in row-major order, in a new shape.
+
+        Args:
+            *shape: The new sizes, separately or as one tuple. One may be -1, and is then inferred.
+
+        Example:
+            >>> ht.arange(6).reshape(2, -1).tolist()
+            [[0, 1, 2], [3, 4, 5]]
+        """
+        return reshaping.reshape(self, _unpack_sizes(shape))
 
     @operation
     def transpose(self, *axes: Sizes) -> Tensor:
-        """The axes in the given order, which names them all. With none, in reverse order."""
-        return reshaping.permute_dims(self, _spread(axes) or tuple(range(self.ndim))[::-1])
+        """Reorders the axes, as in NumPy. PyTorch's `transpose` of two axes is `swapaxes` here.
+
+        Args:
+            *axes: Every axis in its new order, separately or as one tuple. With none, the order is
+                reversed.
+
+        Example:
+            >>> ht.ones((2, 3, 4)).transpose(0, 2, 1).shape
+            (2, 4, 3)
+        """
+        return reshaping.permute_dims(self, _unpack_sizes(axes) or tuple(range(self.ndim))[::-1])
 
     @at_callers_line
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
@@ -128,85 +187,225 @@ class Tensor(Handle):
 
     @at_callers_line
     def squeeze(self, axis: Sizes | None = None) -> Tensor:
-        """Drops the given axes of size 1, or all of them."""
+        """Removes axes of size 1.
+
+        Args:
+            axis: The axis or axes to remove, which must have size 1, or `None` for all that do.
+
+        Example:
+            >>> ht.ones((1, 3, 1)).squeeze().shape
+            (3,)
+        """
         return reshaping.squeeze(self, axis)
 
     @at_callers_line
     def flatten(self, start: int = 0, end: int = -1) -> Tensor:
-        """Merges the axes from `start` to `end`, both included."""
+        """Merges the axes from `start` to `end` into one, as PyTorch's `flatten` does.
+
+        Args:
+            start: The first axis to merge.
+            end: The last axis to merge.
+
+        Example:
+            >>> ht.ones((2, 3, 4)).flatten(1).shape
+            (2, 12)
+        """
         return reshaping.flatten(self, start, end)
 
     @at_callers_line
     def sum(
         self, axis: Sizes | None = None, *, dtype: DType | None = None, keepdims: bool = False
     ) -> Tensor:
-        """The sum over `axis`, or over all axes."""
+        """The sum of the elements, as `ht.sum` gives it.
+
+        Args:
+            axis: The axis or axes to reduce, or `None` for all.
+            dtype: The dtype to convert the elements to first.
+            keepdims: Whether the reduced axes stay, with size 1.
+
+        Example:
+            >>> ht.asarray([[1, 5], [4, 3]]).sum(axis=1).tolist()
+            [6, 7]
+        """
         return reductions.sum(self, axis, dtype=dtype, keepdims=keepdims)
 
     @at_callers_line
     def prod(
         self, axis: Sizes | None = None, *, dtype: DType | None = None, keepdims: bool = False
     ) -> Tensor:
-        """The product over `axis`, or over all axes."""
+        """The product of the elements, as `ht.prod` gives it.
+
+        Args:
+            axis: The axis or axes to reduce, or `None` for all.
+            dtype: The dtype to convert the elements to first.
+            keepdims: Whether the reduced axes stay, with size 1.
+
+        Example:
+            >>> ht.asarray([[1, 5], [4, 3]]).prod(axis=1).tolist()
+            [5, 12]
+        """
         return reductions.prod(self, axis, dtype=dtype, keepdims=keepdims)
 
     @at_callers_line
     def mean(self, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-        """The mean over `axis`, or over all axes."""
+        """The arithmetic mean of the elements, as `ht.mean` gives it.
+
+        Args:
+            axis: The axis or axes to reduce, or `None` for all.
+            keepdims: Whether the reduced axes stay, with size 1.
+
+        Example:
+            >>> ht.asarray([[1.0, 5.0], [4.0, 3.0]]).mean(axis=1).tolist()
+            [3.0, 3.5]
+        """
         return reductions.mean(self, axis, keepdims=keepdims)
 
     @at_callers_line
     def max(self, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-        """The largest element over `axis`, or over all axes."""
+        """The largest element, as `ht.max` gives it: without its position.
+
+        Args:
+            axis: The axis or axes to reduce, or `None` for all.
+            keepdims: Whether the reduced axes stay, with size 1.
+
+        Example:
+            >>> ht.asarray([[1, 5], [4, 3]]).max(axis=1).tolist()
+            [5, 4]
+        """
         return reductions.max(self, axis, keepdims=keepdims)
 
     @at_callers_line
     def min(self, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-        """The smallest element over `axis`, or over all axes."""
+        """The smallest element, as `ht.min` gives it: without its position.
+
+        Args:
+            axis: The axis or axes to reduce, or `None` for all.
+            keepdims: Whether the reduced axes stay, with size 1.
+
+        Example:
+            >>> ht.asarray([[1, 5], [4, 3]]).min(axis=1).tolist()
+            [1, 3]
+        """
         return reductions.min(self, axis, keepdims=keepdims)
 
     @at_callers_line
     def any(self, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-        """Whether some element is not zero, over `axis`, or over all axes."""
+        """Whether any element is non-zero.
+
+        Args:
+            axis: The axis or axes to reduce, or `None` for all.
+            keepdims: Whether the reduced axes stay, with size 1.
+
+        Example:
+            >>> ht.asarray([[0, 1], [0, 0]]).any(axis=1).tolist()
+            [True, False]
+        """
         return reductions.any(self, axis, keepdims=keepdims)
 
     @at_callers_line
     def all(self, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-        """Whether no element is zero, over `axis`, or over all axes."""
+        """Whether every element is non-zero.
+
+        Args:
+            axis: The axis or axes to reduce, or `None` for all.
+            keepdims: Whether the reduced axes stay, with size 1.
+
+        Example:
+            >>> ht.asarray([[1, 1], [1, 0]]).all(axis=1).tolist()
+            [True, False]
+        """
         return reductions.all(self, axis, keepdims=keepdims)
 
     @at_callers_line
     def var(
         self, axis: Sizes | None = None, *, correction: float = 0, keepdims: bool = False
     ) -> Tensor:
-        """The variance, dividing by the count less `correction`."""
+        """The variance of the elements, as `ht.var` gives it.
+
+        Args:
+            axis: The axis or axes to reduce, or `None` for all.
+            correction: Subtracted from the count in the divisor. The default is NumPy's; PyTorch's
+                is 1.
+            keepdims: Whether the reduced axes stay, with size 1.
+
+        Example:
+            >>> ht.asarray([1.0, 5.0]).var().item()
+            4.0
+        """
         return reductions.var(self, axis, correction=correction, keepdims=keepdims)
 
     @at_callers_line
     def std(
         self, axis: Sizes | None = None, *, correction: float = 0, keepdims: bool = False
     ) -> Tensor:
-        """The standard deviation, dividing by the count less `correction`."""
+        """The standard deviation of the elements, as `ht.std` gives it.
+
+        Args:
+            axis: The axis or axes to reduce, or `None` for all.
+            correction: Subtracted from the count in the divisor. The default is NumPy's; PyTorch's
+                is 1.
+            keepdims: Whether the reduced axes stay, with size 1.
+
+        Example:
+            >>> ht.asarray([1.0, 3.0]).std().item()
+            1.0
+        """
         return reductions.std(self, axis, correction=correction, keepdims=keepdims)
 
     @at_callers_line
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-        """The position of the first largest element along `axis`, or among all."""
+        """The `int32` position of the first largest element, as `ht.argmax` gives it.
+
+        Args:
+            axis: The axis to accumulate along, or `None` to flatten the tensor first.
+            keepdims: Whether the searched axes stay, with size 1.
+
+        Example:
+            >>> ht.asarray([[1, 5], [4, 2]]).argmax(axis=1).tolist()
+            [1, 0]
+        """
         return reductions.argmax(self, axis, keepdims=keepdims)
 
     @at_callers_line
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-        """The position of the first smallest element along `axis`, or among all."""
+        """The `int32` position of the first smallest element, as `ht.argmin` gives it.
+
+        Args:
+            axis: The axis to accumulate along, or `None` to flatten the tensor first.
+            keepdims: Whether the searched axes stay, with size 1.
+
+        Example:
+            >>> ht.asarray([[1, 5], [4, 2]]).argmin(axis=1).tolist()
+            [0, 1]
+        """
         return reductions.argmin(self, axis, keepdims=keepdims)
 
     @at_callers_line
     def cumsum(self, axis: int | None = None, *, dtype: DType | None = None) -> Tensor:
-        """The running sum along `axis`, or over all the elements in a row."""
+        """The running sum along an axis, as `ht.cumsum` gives it.
+
+        Args:
+            axis: The axis to accumulate along, or `None` to flatten the tensor first.
+            dtype: The dtype to convert the elements to first.
+
+        Example:
+            >>> ht.asarray([1, 2, 3, 4]).cumsum().tolist()
+            [1, 3, 6, 10]
+        """
         return reductions.cumsum(self, axis, dtype=dtype)
 
     @at_callers_line
     def cumprod(self, axis: int | None = None, *, dtype: DType | None = None) -> Tensor:
-        """The running product along `axis`, or over all the elements in a row."""
+        """The running product along an axis, as `ht.cumprod` gives it.
+
+        Args:
+            axis: The axis to accumulate along, or `None` to flatten the tensor first.
+            dtype: The dtype to convert the elements to first.
+
+        Example:
+            >>> ht.asarray([1, 2, 3, 4]).cumprod().tolist()
+            [1, 2, 6, 24]
+        """
         return reductions.cumprod(self, axis, dtype=dtype)
 
     @at_callers_line
@@ -347,7 +546,7 @@ class Tensor(Handle):
 
     @operation
     def __iadd__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.add(self, other))
+        return self._assign(binary.add(self, other))
 
     @at_callers_line
     def __sub__(self, other: Operand, /) -> Tensor:
@@ -359,7 +558,7 @@ class Tensor(Handle):
 
     @operation
     def __isub__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.subtract(self, other))
+        return self._assign(binary.subtract(self, other))
 
     @at_callers_line
     def __mul__(self, other: Operand, /) -> Tensor:
@@ -371,7 +570,7 @@ class Tensor(Handle):
 
     @operation
     def __imul__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.multiply(self, other))
+        return self._assign(binary.multiply(self, other))
 
     @at_callers_line
     def __truediv__(self, other: Operand, /) -> Tensor:
@@ -383,7 +582,7 @@ class Tensor(Handle):
 
     @operation
     def __itruediv__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.divide(self, other))
+        return self._assign(binary.divide(self, other))
 
     @at_callers_line
     def __floordiv__(self, other: Operand, /) -> Tensor:
@@ -395,7 +594,7 @@ class Tensor(Handle):
 
     @operation
     def __ifloordiv__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.floor_divide(self, other))
+        return self._assign(binary.floor_divide(self, other))
 
     @at_callers_line
     def __mod__(self, other: Operand, /) -> Tensor:
@@ -407,7 +606,7 @@ class Tensor(Handle):
 
     @operation
     def __imod__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.remainder(self, other))
+        return self._assign(binary.remainder(self, other))
 
     @operation
     def __divmod__(self, other: Operand, /) -> tuple[Tensor, Tensor]:
@@ -427,7 +626,7 @@ class Tensor(Handle):
 
     @operation
     def __ipow__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.pow(self, other))
+        return self._assign(binary.pow(self, other))
 
     @at_callers_line
     def __matmul__(self, other: Tensor, /) -> Tensor:
@@ -435,7 +634,7 @@ class Tensor(Handle):
 
     @operation
     def __imatmul__(self, other: Tensor, /) -> Tensor:
-        return self._become(contraction.matmul(self, other))
+        return self._assign(contraction.matmul(self, other))
 
     @at_callers_line
     def __and__(self, other: Operand, /) -> Tensor:
@@ -447,7 +646,7 @@ class Tensor(Handle):
 
     @operation
     def __iand__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.bitwise_and(self, other))
+        return self._assign(binary.bitwise_and(self, other))
 
     @at_callers_line
     def __or__(self, other: Operand, /) -> Tensor:
@@ -459,7 +658,7 @@ class Tensor(Handle):
 
     @operation
     def __ior__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.bitwise_or(self, other))
+        return self._assign(binary.bitwise_or(self, other))
 
     @at_callers_line
     def __xor__(self, other: Operand, /) -> Tensor:
@@ -471,7 +670,7 @@ class Tensor(Handle):
 
     @operation
     def __ixor__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.bitwise_xor(self, other))
+        return self._assign(binary.bitwise_xor(self, other))
 
     @at_callers_line
     def __lshift__(self, other: Operand, /) -> Tensor:
@@ -483,7 +682,7 @@ class Tensor(Handle):
 
     @operation
     def __ilshift__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.bitwise_left_shift(self, other))
+        return self._assign(binary.bitwise_left_shift(self, other))
 
     @at_callers_line
     def __rshift__(self, other: Operand, /) -> Tensor:
@@ -495,14 +694,14 @@ class Tensor(Handle):
 
     @operation
     def __irshift__(self, other: Operand, /) -> Tensor:
-        return self._become(binary.bitwise_right_shift(self, other))
+        return self._assign(binary.bitwise_right_shift(self, other))
 
-    def _become(self, result: Tensor) -> Tensor:
+    def _assign(self, result: Tensor) -> Tensor:
         assign(self, node_of(result))
         return self
 
 
-def _spread(sizes: tuple[Any, ...]) -> tuple[int, ...]:
+def _unpack_sizes(sizes: tuple[Any, ...]) -> tuple[int, ...]:
     return as_ints(sizes[0] if len(sizes) == 1 else sizes)
 
 

@@ -1,4 +1,4 @@
-"""Lets einops take tensors. It finds a backend among the subclasses of its base class."""
+"""The einops backend, which einops discovers among the subclasses of `AbstractBackend`."""
 
 from collections.abc import Sequence
 from typing import Any

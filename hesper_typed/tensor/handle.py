@@ -1,4 +1,4 @@
-"""The link from a tensor to the node that is its value. Nothing else reads or changes it."""
+"""A tensor's reference-counted handle on its graph node, and the hooks for tracing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from hesper_typed.runtime import nan_check
 
 
 class Observer(Protocol):
-    """Sees every use of a tensor while a function is traced, and may put in nodes of its own."""
+    """Intercepts tensor creations, reads and writes during tracing, and may substitute nodes."""
 
     def created(self, x: "Handle", /) -> None: ...
 
@@ -49,7 +49,7 @@ def node_of(x: Handle) -> Node:
 
 
 def assign(x: Handle, node: Node) -> None:
-    """Changes `x` in place."""
+    """Rebinds `x` to `node`, which is how every in-place write works."""
     if nan_check.is_enabled:
         nan_check.check(node)
     if (observer := _observer.get()) is not None:
@@ -59,7 +59,7 @@ def assign(x: Handle, node: Node) -> None:
 
 @contextmanager
 def observing(observer: Observer | None) -> Iterator[None]:
-    """Lets `observer`, or nobody, see what this thread does to tensors meanwhile."""
+    """Installs `observer` for the current context. `None` suspends tracing."""
     token = _observer.set(observer)
     try:
         yield
@@ -69,7 +69,7 @@ def observing(observer: Observer | None) -> Iterator[None]:
 
 @contextmanager
 def inlining() -> Iterator[None]:
-    """Jitted functions run as plain ones meanwhile, for a caller that needs to see their graph."""
+    """Inlines calls of jitted functions, for a transform that needs their graph."""
     token = _is_inlining.set(True)
     try:
         yield

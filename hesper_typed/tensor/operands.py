@@ -1,4 +1,4 @@
-"""Brings the arguments of an operation into the form that the graph's primitives take."""
+"""Operand normalisation: axes, scalar promotion and broadcasting."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -16,15 +16,15 @@ from hesper_typed.tensor.handle import Handle, node_of
 Scalar: TypeAlias = bool | int | float | np.integer[Any] | np.floating[Any] | np.bool_
 Sizes: TypeAlias = int | Sequence[int]
 
-_MOST_POSITIONS: Final = 2**31 - 1
+_MAX_POSITIONS: Final = 2**31 - 1
 
 
 def check_positions(count: int) -> None:
-    """Refuses to number more elements than an `int32` can, since the positions would wrap."""
-    if count > _MOST_POSITIONS:
+    """Raises if indices into `count` elements would overflow `int32`."""
+    if count > _MAX_POSITIONS:
         raise ShapeError(
             f"cannot number {count:,} elements: positions are int32, which ends at "
-            f"{_MOST_POSITIONS:,}",
+            f"{_MAX_POSITIONS:,}",
             "work on slices of the tensor",
         )
 
@@ -38,7 +38,7 @@ def as_axis(axis: int, rank: int) -> int:
 
 
 def as_axes(axis: Sizes | None, rank: int) -> Ints:
-    """Axis numbers counted from the front. None stands for all."""
+    """Non-negative axis numbers. `None` means all axes."""
     return tuple(range(rank)) if axis is None else tuple(number % rank for number in as_ints(axis))
 
 

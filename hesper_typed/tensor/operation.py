@@ -1,4 +1,4 @@
-"""Applies an operation's rule to the arguments of a call."""
+"""The `@operation` decorator: checks a call against its shape and dtype rule, with a cache."""
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
@@ -28,9 +28,9 @@ from hesper_typed.tensor.handle import Handle, node_of
 
 F = TypeVar("F", bound=Callable[..., object])
 
-# A model has a few hundred distinct calls, and a growing cache adds some dozens with each token.
-_REMEMBERED_CALLS: Final = 8192
-_OWN_KEYS: Final = frozenset({int, str, DType, NoneType, EllipsisType})
+# A model has a few hundred distinct calls, and a growing KV cache adds some dozens with each token.
+_RULE_CACHE_SIZE: Final = 8192
+_SELF_KEYED_TYPES: Final = frozenset({int, str, DType, NoneType, EllipsisType})
 
 
 class ArgumentError(TypeError):
@@ -57,7 +57,7 @@ def operation(function: F) -> F:
 
 
 def at_callers_line(function: F) -> F:
-    """Makes the traceback of a mistake end at the line that called `function`."""
+    """Trims the traceback of a user's error, so that it ends at the call of `function`."""
     function = nan_check.as_one_operation(function)
 
     @wraps(function)
@@ -78,8 +78,8 @@ def check(name: str, /, *arguments: object, **keywords: object) -> None:
 
 
 def _key(argument: object) -> Hashable:
-    """All that a rule sees of an argument, in a form that is quick to hash."""
-    if type(argument) in _OWN_KEYS:
+    """The cache key of an argument: just the properties that a rule can depend on."""
+    if type(argument) in _SELF_KEYED_TYPES:
         return argument
     if isinstance(argument, Handle):
         node = node_of(argument)
@@ -122,7 +122,7 @@ def _value(key: Any) -> Value:
     return bool(parts[0]) if kind is bool else 0.0 if kind is float else OPAQUE
 
 
-@lru_cache(maxsize=_REMEMBERED_CALLS)
+@lru_cache(maxsize=_RULE_CACHE_SIZE)
 def _apply(name: str, argument_keys: Any, keyword_keys: Any) -> None:
     rule = RULES[name]
     arguments = argument_keys[1:]
@@ -132,7 +132,7 @@ def _apply(name: str, argument_keys: Any, keyword_keys: Any) -> None:
 
 
 def _check_types(rule: Rule, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-    """At run time everything is known, so what a reader makes nothing of is of the wrong type."""
+    """At run time every value is concrete, so an argument read as unknown has the wrong type."""
     try:
         bound = rule.signature.bind(*arguments, **keywords)
     except TypeError:
@@ -195,7 +195,7 @@ def _describe(key: Any) -> str:
 
 
 def describe_type(kind: type) -> str:
-    """`an ndarray`, or `a torch.Tensor`, which would be taken for ours by its name alone."""
+    """A type's name with its article. Another library's `Tensor` is qualified: `torch.Tensor`."""
     library = kind.__module__.partition(".")[0]
     name = f"{library}.Tensor" if kind.__name__ == "Tensor" else kind.__name__
     return f"{'an' if name.lower().startswith((*'aeiou', 'nd')) else 'a'} {name}"

@@ -1,4 +1,4 @@
-"""Functions of the matching elements of tensors and scalars, which broadcast."""
+"""Elementwise functions of two or three operands, with broadcasting."""
 
 from hesper_typed.graph import build
 from hesper_typed.graph.primitives import Function
@@ -212,7 +212,21 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
 
 @operation
 def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
-    """`x1` where `condition` is true, and `x2` elsewhere."""
+    """Takes `x1` where `condition` is true, and `x2` elsewhere. All three broadcast.
+
+    Both branches are computed. As in PyTorch, an infinite derivative in the branch that is not
+    taken makes the gradient NaN.
+
+    Args:
+        condition: A `bool` tensor.
+        x1: A tensor or a scalar.
+        x2: A tensor of the same dtype, or a scalar.
+
+    Example:
+        >>> x = ht.asarray([-1, 2, -3])
+        >>> ht.where(x > 0, x, 0).tolist()
+        [0, 2, 0]
+    """
     shape, dtype = shared_shape(condition, x1, x2), _tensors_dtype(x1, x2)
     choices = (as_node(x, shape, dtype) for x in (x1, x2))
     return Tensor(
@@ -222,7 +236,17 @@ def where(condition: Tensor, x1: Operand, x2: Operand, /) -> Tensor:
 
 @operation
 def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    """`x`, kept between the bounds that are given. NaN stays NaN."""
+    """Limits each element to the range from `min` to `max`. NaN stays NaN.
+
+    Args:
+        x: The tensor.
+        min: The lower bound, a scalar or a tensor that broadcasts with `x`. `None` sets no bound.
+        max: The upper bound, likewise. It takes precedence where it is below `min`.
+
+    Example:
+        >>> ht.clip(ht.arange(5), 1, 3).tolist()
+        [1, 1, 2, 3, 3]
+    """
     # Unlike `maximum`, `where` gives an element that lies on a bound its whole gradient.
     if min is not None:
         x = where(x >= min, x, maximum(x, min))
@@ -235,7 +259,21 @@ def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -
 def isclose(
     a: Tensor, b: Operand, /, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
-    """Where `abs(a - b) <= atol + rtol * abs(b)`."""
+    """Tests `abs(a - b) <= atol + rtol * abs(b)` for each element.
+
+    An infinity is close only to itself.
+
+    Args:
+        a: A tensor.
+        b: The reference: a scalar, or a tensor of the same dtype that broadcasts with `a`.
+        rtol: The tolerance relative to `abs(b)`.
+        atol: The absolute tolerance.
+        equal_nan: Whether two NaNs count as close.
+
+    Example:
+        >>> ht.isclose(ht.asarray([1.0, 1.05, 1.2]), 1.0, rtol=0.1).tolist()
+        [True, True, False]
+    """
     left, right = map(Tensor, aligned(a, b))
     if left.dtype in INTEGER:
         # As `uint32`, the larger less the smaller is exact, where floats would round it away.
@@ -253,5 +291,20 @@ def isclose(
 def allclose(
     a: Tensor, b: Operand, /, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
-    """Whether `isclose` holds everywhere, as a `bool` scalar that `if` and `assert` take."""
+    """Whether `isclose` holds for every element.
+
+    Args:
+        a: A tensor.
+        b: The reference: a scalar, or a tensor of the same dtype that broadcasts with `a`.
+        rtol: The tolerance relative to `abs(b)`.
+        atol: The absolute tolerance.
+        equal_nan: Whether two NaNs count as close.
+
+    Returns:
+        A `bool` tensor with no axes, which `if` and `assert` accept. NumPy returns a Python `bool`.
+
+    Example:
+        >>> bool(ht.allclose(ht.asarray([1.0, 1.05]), 1.0, atol=0.1))
+        True
+    """
     return isclose(a, b, rtol=rtol, atol=atol, equal_nan=equal_nan).all()

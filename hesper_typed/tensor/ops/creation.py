@@ -1,4 +1,4 @@
-"""Tensors from data, sizes and ranges."""
+"""Creation functions: tensors from data, shapes and ranges."""
 
 import math
 from collections import deque
@@ -27,10 +27,26 @@ _KEPT_DTYPES: Final = {("f", 2): DType.float16, ("u", 4): DType.uint32, ("u", 8)
 def asarray(
     obj: object, /, dtype: DType | None = None, *, device: object = None, copy: bool | None = None
 ) -> Tensor:
-    """A tensor from a number, nested lists, or an array of any library.
+    """Makes a tensor from a number, nested lists, or an array of any library.
 
-    64-bit data is narrowed, and `bfloat16` and short integers are widened. The data is copied,
-    unless `copy=False` promises that nobody will write to the NumPy array again.
+    Args:
+        obj: The data. Tensors inside lists are stacked, and keep their gradients.
+        dtype: The dtype to convert to. By default, 64-bit data is narrowed to 32 bits, `bfloat16`
+            becomes `float32`, and 8- and 16-bit integers become `int32`.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+        copy: An array is copied unless this is `False`, which promises that nothing will write to
+            it again. A tensor of the right dtype is returned itself unless this is `True`.
+
+    Raises:
+        DTypeError: The data is not real numbers, or a value does not fit in the integer dtype.
+        ShapeError: The rows differ in length.
+        ValueError: `copy` is `False`, but the data has another dtype or is not row-major.
+
+    Example:
+        >>> ht.asarray([1, 2, 3])
+        Tensor([1, 2, 3], shape=(3,), dtype=int32)
+        >>> ht.asarray(np.ones(2, np.float64))
+        Tensor([1., 1.], shape=(2,), dtype=float32)
     """
     check("asarray", 0, dtype)
     array_api.check_device(device)
@@ -57,7 +73,7 @@ def _is_nested(item: object) -> TypeGuard[Sequence[object]]:
 
 
 def _first_tensor(items: Sequence[object]) -> Tensor | None:
-    """A tensor among nested sequences, whose gradient a detour through NumPy would lose."""
+    """The first tensor in nested sequences. Converting it through NumPy would lose its gradient."""
     if set(map(type, items)) <= {bool, int, float}:
         return None
     found = (_first_tensor(item) if _is_nested(item) else item for item in items)
@@ -113,7 +129,17 @@ def _check_range(data: NDArray[Any], dtype: DType, caller: str = "asarray") -> N
 
 @at_callers_line
 def from_dlpack(x: object, /, *, device: object = None, copy: bool | None = None) -> Tensor:
-    """A tensor from an array in host memory, such as PyTorch's. `copy` is as for `asarray`."""
+    """Makes a tensor from an array in host memory that supports DLPack, such as PyTorch's.
+
+    Args:
+        x: The array.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+        copy: As for `asarray`: the data is copied unless this is `False`.
+
+    Example:
+        >>> ht.from_dlpack(np.arange(3)).tolist()
+        [0, 1, 2]
+    """
     source: Any = x
     if isinstance(x, Tensor) or _is_bfloat16(x):
         return asarray(x, device=device, copy=True)
@@ -122,7 +148,18 @@ def from_dlpack(x: object, /, *, device: object = None, copy: bool | None = None
 
 @operation
 def astype(x: Tensor, /, dtype: DType, *, copy: bool = True, device: object = None) -> Tensor:
-    """The values in another dtype. Floats become integers by rounding towards zero."""
+    """Converts to another dtype. Floats become integers by rounding towards zero.
+
+    Args:
+        x: The tensor.
+        dtype: The dtype of the result.
+        copy: If `False`, and `x` already has that dtype, returns `x` itself.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+
+    Example:
+        >>> ht.astype(ht.asarray([-1.7, 2.9]), ht.int32).tolist()
+        [-1, 2]
+    """
     array_api.check_device(device)
     return Tensor(build.cast(node_of(x), dtype)) if copy or dtype is not x.dtype else x
 
@@ -131,26 +168,67 @@ def astype(x: Tensor, /, dtype: DType, *, copy: bool = True, device: object = No
 def full(
     shape: Sizes, fill_value: Operand, dtype: DType | None = None, *, device: object = None
 ) -> Tensor:
-    """A tensor of one value, in that value's dtype unless one is given."""
+    """Makes a tensor filled with one value.
+
+    Args:
+        shape: The size of each axis, or one size for a vector.
+        fill_value: A scalar, or a tensor that broadcasts to `shape`.
+        dtype: By default, that of `fill_value`: `float32`, `int32` or `bool` for a Python scalar.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+
+    Example:
+        >>> ht.full((2,), 7)
+        Tensor([7, 7], shape=(2,), dtype=int32)
+    """
     array_api.check_device(device)
     return Tensor(as_node(fill_value, as_ints(shape), dtype or shared_dtype(fill_value)))
 
 
 @operation
 def zeros(shape: Sizes, dtype: DType | None = None, *, device: object = None) -> Tensor:
-    """A tensor of zeros, `float32` unless a dtype is given."""
+    """Makes a tensor of zeros.
+
+    Args:
+        shape: The size of each axis, or one size for a vector.
+        dtype: The dtype of the result, `float32` by default.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+
+    Example:
+        >>> ht.zeros((2, 3)).tolist()
+        [[0.0, 0.0, 0.0], [0.0, 0.0, 0.0]]
+    """
     return full(shape, 0, dtype or DType.float32, device=device)
 
 
 @operation
 def ones(shape: Sizes, dtype: DType | None = None, *, device: object = None) -> Tensor:
-    """A tensor of ones, `float32` unless a dtype is given."""
+    """Makes a tensor of ones.
+
+    Args:
+        shape: The size of each axis, or one size for a vector.
+        dtype: The dtype of the result, `float32` by default.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+
+    Example:
+        >>> ht.ones((2, 3)).tolist()
+        [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]
+    """
     return full(shape, 1, dtype or DType.float32, device=device)
 
 
 @operation
 def empty(shape: Sizes, dtype: DType | None = None, *, device: object = None) -> Tensor:
-    """The same as `zeros`, which costs no memory until it is written to."""
+    """The same as `zeros`. Unlike in NumPy, the contents are defined.
+
+    Args:
+        shape: The size of each axis, or one size for a vector.
+        dtype: The dtype of the result, `float32` by default.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+
+    Example:
+        >>> ht.empty((2, 3)).shape
+        (2, 3)
+    """
     return zeros(shape, dtype, device=device)
 
 
@@ -158,25 +236,66 @@ def empty(shape: Sizes, dtype: DType | None = None, *, device: object = None) ->
 def full_like(
     x: Tensor, /, fill_value: Operand, dtype: DType | None = None, *, device: object = None
 ) -> Tensor:
-    """A tensor of one value, with the shape and dtype of `x`."""
+    """Makes a tensor of the shape of `x`, filled with one value.
+
+    Args:
+        x: The tensor whose shape to take.
+        fill_value: A scalar, or a tensor that broadcasts to that shape.
+        dtype: The dtype of the result, that of `x` by default.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+
+    Example:
+        >>> ht.full_like(ht.arange(3), 7).tolist()
+        [7, 7, 7]
+    """
     return full(x.shape, fill_value, dtype or x.dtype, device=device)
 
 
 @operation
 def zeros_like(x: Tensor, /, dtype: DType | None = None, *, device: object = None) -> Tensor:
-    """Zeros with the shape and dtype of `x`."""
+    """Makes a tensor of zeros in the shape of `x`.
+
+    Args:
+        x: The tensor whose shape to take.
+        dtype: The dtype of the result, that of `x` by default.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+
+    Example:
+        >>> ht.zeros_like(ht.arange(3)).tolist()
+        [0, 0, 0]
+    """
     return full_like(x, 0, dtype, device=device)
 
 
 @operation
 def ones_like(x: Tensor, /, dtype: DType | None = None, *, device: object = None) -> Tensor:
-    """Ones with the shape and dtype of `x`."""
+    """Makes a tensor of ones in the shape of `x`.
+
+    Args:
+        x: The tensor whose shape to take.
+        dtype: The dtype of the result, that of `x` by default.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+
+    Example:
+        >>> ht.ones_like(ht.arange(3)).tolist()
+        [1, 1, 1]
+    """
     return full_like(x, 1, dtype, device=device)
 
 
 @operation
 def empty_like(x: Tensor, /, dtype: DType | None = None, *, device: object = None) -> Tensor:
-    """The same as `zeros_like`."""
+    """The same as `zeros_like`. Unlike in NumPy, the contents are defined.
+
+    Args:
+        x: The tensor whose shape to take.
+        dtype: The dtype of the result, that of `x` by default.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+
+    Example:
+        >>> ht.empty_like(ht.arange(3)).shape
+        (3,)
+    """
     return full_like(x, 0, dtype, device=device)
 
 
@@ -190,7 +309,21 @@ def arange(
     dtype: DType | None = None,
     device: object = None,
 ) -> Tensor:
-    """The numbers of `range(start, stop, step)`, which may be floats."""
+    """Makes a vector of the numbers in `range(start, stop, step)`, which may be floats.
+
+    Args:
+        start: The first number. Given alone, it is `stop`, and the count starts at 0.
+        stop: The end of the range, which is left out.
+        step: The distance between numbers. It may be negative, but not 0.
+        dtype: By default, `float32` if any argument is a float, and otherwise `int32`.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+
+    Example:
+        >>> ht.arange(3).tolist()
+        [0, 1, 2]
+        >>> ht.arange(1, 2, 0.25).tolist()
+        [1.0, 1.25, 1.5, 1.75]
+    """
     array_api.check_device(device)
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0:
@@ -218,7 +351,7 @@ def arange(
 
 
 def _range_on_host(start: float, step: float, count: int, dtype: DType) -> Tensor:
-    """Counts in 64 bits, which the device lacks, so that each value is rounded once."""
+    """Computes in `float64`, which the device lacks, so that each value is rounded once."""
     check_positions(count)
     return asarray(np.arange(count) * float(step) + float(start), dtype)
 
@@ -234,7 +367,20 @@ def linspace(
     device: object = None,
     endpoint: bool = True,
 ) -> Tensor:
-    """`num` evenly spaced numbers from `start` to `stop`, or up to it if not `endpoint`."""
+    """Makes a vector of evenly spaced numbers.
+
+    Args:
+        start: The first number.
+        stop: The end of the interval.
+        num: How many numbers to make. Unlike in NumPy, there is no default.
+        dtype: The dtype of the result, `float32` by default. An integer dtype rounds down.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+        endpoint: Whether `stop` is the last number, or lies one step beyond it.
+
+    Example:
+        >>> ht.linspace(0, 1, 5).tolist()
+        [0.0, 0.25, 0.5, 0.75, 1.0]
+    """
     # The spacing is worked out in 64 bits, which the device lacks, so that both ends are exact.
     numbers = np.linspace(float(start), float(stop), num, endpoint=endpoint)
     return asarray(
@@ -252,20 +398,50 @@ def eye(
     dtype: DType | None = None,
     device: object = None,
 ) -> Tensor:
-    """A matrix with ones on the `k`th diagonal above the main one."""
+    """Makes a matrix `n_rows n_cols` with ones on one diagonal, and zeros elsewhere.
+
+    Args:
+        n_rows: The number of rows.
+        n_cols: The number of columns, `n_rows` by default.
+        k: The diagonal: 0 is the main one, and positive ones lie above it.
+        dtype: The dtype of the result, `float32` by default.
+        device: For the array API: `None` or `x.device`, since a process has one device.
+
+    Example:
+        >>> ht.eye(2, 3, k=1).tolist()
+        [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
     shape = (int(n_rows), int(n_rows if n_cols is None else n_cols))
     return astype(_diagonals(Function.EQUAL, shape, k), dtype or DType.float32, device=device)
 
 
 @operation
 def tril(x: Tensor, /, k: int = 0) -> Tensor:
-    """Each matrix with zeros above its `k`th diagonal."""
+    """Keeps the lower triangle of each matrix, and zeroes the rest.
+
+    Args:
+        x: Matrices, `*batch m n`.
+        k: The highest diagonal to keep: 0 is the main one, and positive ones lie above it.
+
+    Example:
+        >>> ht.tril(ht.ones((2, 3))).tolist()
+        [[1.0, 0.0, 0.0], [1.0, 1.0, 0.0]]
+    """
     return binary.where(_diagonals(Function.LESS_EQUAL, x.shape[-2:], k), x, 0)
 
 
 @operation
 def triu(x: Tensor, /, k: int = 0) -> Tensor:
-    """Each matrix with zeros below its `k`th diagonal."""
+    """Keeps the upper triangle of each matrix, and zeroes the rest.
+
+    Args:
+        x: Matrices, `*batch m n`.
+        k: The lowest diagonal to keep: 0 is the main one, and positive ones lie above it.
+
+    Example:
+        >>> ht.triu(ht.ones((2, 3)), k=1).tolist()
+        [[0.0, 1.0, 1.0], [0.0, 0.0, 1.0]]
+    """
     return binary.where(_diagonals(Function.LESS, x.shape[-2:], k), 0, x)
 
 
@@ -278,7 +454,18 @@ def _diagonals(comparison: Function, shape: tuple[int, ...], k: int) -> Tensor:
 
 @operation
 def meshgrid(*arrays: Tensor, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
-    """Each vector, spread over the grid that they span. "xy" exchanges the first two axes."""
+    """Broadcasts coordinate vectors over the grid that they span.
+
+    Args:
+        *arrays: One vector for each axis of the grid.
+        indexing: With `"ij"`, as in PyTorch, vectors `m` and `n` give grids `m n`. With `"xy"`, as
+            in NumPy, the first two axes are exchanged, which gives `n m`.
+
+    Example:
+        >>> xs, ys = ht.meshgrid(ht.arange(3), ht.arange(2))
+        >>> xs.tolist(), ys.tolist()
+        ([[0, 1, 2], [0, 1, 2]], [[0, 0, 0], [1, 1, 1]])
+    """
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])

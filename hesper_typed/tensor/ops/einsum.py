@@ -44,20 +44,35 @@ class _Labelled:
         )
 
 
-def _spelt_out(labels: Labels, hidden: int) -> Labels:
-    """`labels` with `hidden` numbered ones for `...`, counted from the back as broadcasting is."""
+def _expand_ellipsis(labels: Labels, hidden: int) -> Labels:
+    """Replaces `...` with `hidden` labels, numbered from the last axis so that they broadcast."""
     numbered = [str(number) for number in range(-hidden, 0)]
     return tuple(part for label in labels for part in (numbered if label == ELLIPSIS else [label]))
 
 
 @operation
 def einsum(equation: str, /, *operands: Tensor) -> Tensor:
-    """Sums products over the labels that the result lacks: `einsum("bij,bjk->bik", a, b)`."""
+    """Einstein summation: sums products over the labels that the result lacks.
+
+    Operands are contracted in pairs, the cheapest pair first.
+
+    Args:
+        equation: A letter for each axis of each operand, as in `"bij,bjk->bik"`. `...` stands for
+            any further axes, and a letter repeated in one operand takes the diagonal. Without `->`,
+            the result has the letters that occur once, sorted.
+        *operands: One tensor for each term.
+
+    Example:
+        >>> ht.einsum("bij,bjk->bik", ht.ones((5, 2, 3)), ht.ones((5, 3, 4))).shape
+        (5, 2, 4)
+        >>> ht.einsum("ii->i", ht.arange(4).reshape(2, 2)).tolist()
+        [0, 3]
+    """
     parsed = parse_equation(equation)
     pairs = list(zip(parsed.inputs, operands, strict=True))
-    terms = [_distinct(x, _spelt_out(labels, x.ndim - len(labels) + 1)) for labels, x in pairs]
+    terms = [_distinct(x, _expand_ellipsis(labels, x.ndim - len(labels) + 1)) for labels, x in pairs]
     hidden = [x.ndim - len(labels) + 1 for labels, x in pairs if ELLIPSIS in labels]
-    output = _spelt_out(parsed.output, max(hidden, default=0))
+    output = _expand_ellipsis(parsed.output, max(hidden, default=0))
     while len(terms) > 1:
         _, left, right = min(
             ((_cost(a, b), a, b) for a, b in combinations(terms, 2)), key=lambda option: option[0]
@@ -105,7 +120,18 @@ def _contract(left: _Labelled, right: _Labelled, needed: set[str]) -> _Labelled:
 
 @operation
 def rearrange(x: Tensor, pattern: str, /, **sizes: int) -> Tensor:
-    """Splits, reorders and merges axes by name: `rearrange(x, "b t (h e) -> b h t e", h=4)`."""
+    """Splits, reorders and merges axes by name, in the notation of einops.
+
+    Args:
+        x: The tensor.
+        pattern: The axes before and after `->`. Parentheses group the names that share one axis,
+            and `...` stands for any further axes.
+        **sizes: The sizes of names in a group that is split. One in each group may be left out.
+
+    Example:
+        >>> ht.rearrange(ht.ones((2, 5, 12)), "b t (h e) -> b h t e", h=4).shape
+        (2, 4, 5, 3)
+    """
     parsed = parse_rearrangement(pattern)
     hidden = x.ndim - len(parsed.before) + 1
     bare = [ELLIPSIS if group == (ELLIPSIS,) else group for group in parsed.before]
@@ -120,6 +146,6 @@ def rearrange(x: Tensor, pattern: str, /, **sizes: int) -> Tensor:
 def _axes(groups: Sequence[Labels | str], hidden: int) -> list[Labels]:
     axes: list[Labels] = []
     for group in groups:
-        labels = _spelt_out(names_in((group,)), hidden)
+        labels = _expand_ellipsis(names_in((group,)), hidden)
         axes += [(label,) for label in labels] if isinstance(group, str) else [labels]
     return axes

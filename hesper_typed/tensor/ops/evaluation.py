@@ -1,4 +1,4 @@
-"""Computing tensors without reading them."""
+"""Forced evaluation of lazy tensors."""
 
 from hesper_typed.runtime import evaluate, is_traced
 from hesper_typed.tensor.core import Tensor
@@ -8,7 +8,17 @@ from hesper_typed.tensor.operation import operation
 
 @operation
 def eval(*tensors: Tensor) -> None:
-    """Computes the tensors and waits, with no copy to the host. Inside `jit` it does nothing."""
+    """Computes tensors and waits for them, without copying them to the host.
+
+    Inside `jit` it does nothing.
+
+    Args:
+        *tensors: The tensors, which are computed together and share common work.
+
+    Example:
+        >>> y = ht.arange(3) * 2  # Nothing has run yet.
+        >>> ht.eval(y)
+    """
     nodes = [node_of(x) for x in tensors]
     if nodes and not is_traced(*nodes):
         evaluate(nodes)

@@ -1,4 +1,4 @@
-"""Functions that read or add at positions that a tensor gives."""
+"""Gather, scatter-add and stream compaction."""
 
 import math
 
@@ -29,14 +29,43 @@ def positions(indices: Node, size: int, *, wraps: bool = True) -> Node:
 
 @operation
 def take(x: Tensor, /, indices: Tensor, axis: int | None = None) -> Tensor:
-    """The slices of `x` at `indices` along `axis`, or the elements of the flattened tensor."""
+    """Gathers the slices of `x` at `indices` along an axis.
+
+    Args:
+        x: The tensor.
+        indices: Integer positions along `axis`, of any shape. Negative ones count from the end.
+        axis: The axis to index, or `None` to index the flattened tensor.
+
+    Returns:
+        The shape of `x`, with that of `indices` in place of `axis`.
+
+    Raises:
+        IndexError: An index is out of range. If the device computes the indices, this is raised
+            when a result that depends on them is read.
+
+    Example:
+        >>> x = ht.arange(6).reshape(2, 3)
+        >>> ht.take(x, ht.asarray([2, 0]), axis=1).tolist()
+        [[2, 0], [5, 3]]
+    """
     x, axis = (x.flatten(), 0) if axis is None else (x, as_axis(axis, x.ndim))
     return Tensor(build.gather(node_of(x), positions(node_of(indices), x.shape[axis]), axis))
 
 
 @operation
 def take_along_axis(x: Tensor, /, indices: Tensor, axis: int = -1) -> Tensor:
-    """One element of `x` for each of `indices`, which has its rank: PyTorch's `gather`."""
+    """Gathers one element of `x` for each index, like PyTorch's `gather`.
+
+    Args:
+        x: The tensor.
+        indices: Integer positions along `axis`, with the rank of `x`. The other axes broadcast.
+        axis: The axis to index.
+
+    Example:
+        >>> x = ht.asarray([[10, 30, 20], [60, 40, 50]])
+        >>> ht.take_along_axis(x, ht.asarray([[1], [0]]), axis=1).tolist()
+        [[30], [60]]
+    """
     axis = as_axis(axis, x.ndim)
     return pick_along(x, Tensor(positions(node_of(indices), x.shape[axis])), axis)
 
@@ -54,7 +83,20 @@ def pick_along(x: Tensor, places: Tensor, axis: int) -> Tensor:
 
 @operation
 def index_add(x: Tensor, /, indices: Tensor, values: Operand, axis: int = 0) -> Tensor:
-    """`x` with `values` added at `indices` along `axis`. A repeated index adds each time."""
+    """Returns `x` with `values` added at `indices`: a scatter-add.
+
+    A repeated index adds each time, unlike in `x[indices] += values`.
+
+    Args:
+        x: The tensor to add to, which is not changed.
+        indices: Integer positions along `axis`, of any shape. Negative ones count from the end.
+        values: A scalar, or a tensor that broadcasts to the shape of `take(x, indices, axis)`.
+        axis: The axis to index.
+
+    Example:
+        >>> ht.index_add(ht.zeros(3), ht.asarray([0, 2, 0]), 1.0).tolist()
+        [2.0, 0.0, 1.0]
+    """
     axis = as_axis(axis, x.ndim)
     places = positions(node_of(indices), x.shape[axis])
     added = as_node(values, build.replaced(x.shape, axis, *places.shape), x.dtype)
@@ -74,7 +116,7 @@ def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
 
 
 def true_offsets(mask: Tensor) -> Tensor:
-    """The positions in the flattened `mask` at which it is true."""
+    """Stream compaction: the positions in the flattened `mask` at which it is true."""
     check_positions(mask.size)
     flat = mask.flatten()
     ranks = flat.cumsum()

@@ -25,16 +25,16 @@ _Entry: TypeAlias = int | slice | EllipsisType | Tensor | None
 
 @dataclass
 class _Selection:
-    """What an index picks out."""
+    """What an index advanced out."""
 
     ranges: list[range] = field(default_factory=list)
     """The positions that are kept along each axis of the tensor."""
     shape: list[int] = field(default_factory=list)
-    """The shape of those, with the axes of integers dropped and those of `None` added."""
-    picks: dict[int, Tensor] = field(default_factory=dict)
-    """The positions that tensors give, by axis of `shape`."""
-    is_spread: bool = False
-    """Whether a slice parts the picks, which makes NumPy put their axes first."""
+    """The shape after basic indexing: integers drop an axis, and `None` adds one."""
+    advanced: dict[int, Tensor] = field(default_factory=dict)
+    """The advanced indices, by axis of `shape`."""
+    is_noncontiguous: bool = False
+    """Whether a slice separates the advanced indices, which makes NumPy put their axes first."""
 
     @property
     def window(self) -> tuple[Ints, Ints, Ints]:
@@ -45,18 +45,18 @@ class _Selection:
 
     @property
     def axis(self) -> int:
-        """Where the picked axes are, once they are merged."""
-        return min(self.picks)
+        """The position of the advanced axes, once they are merged into one."""
+        return min(self.advanced)
 
     @property
     def order(self) -> Ints:
-        """The permutation of `shape` that brings the picked axes together."""
-        others = [axis for axis in range(len(self.shape)) if axis not in self.picks]
-        return (*others[: self.axis], *self.picks, *others[self.axis :])
+        """The permutation of `shape` that makes the advanced axes adjacent."""
+        others = [axis for axis in range(len(self.shape)) if axis not in self.advanced]
+        return (*others[: self.axis], *self.advanced, *others[self.axis :])
 
     def merged(self, window: Node) -> Node:
         together = build.permute(build.reshape(window, tuple(self.shape)), self.order)
-        shape, stop = together.shape, self.axis + len(self.picks)
+        shape, stop = together.shape, self.axis + len(self.advanced)
         sizes = (*shape[: self.axis], math.prod(shape[self.axis : stop]), *shape[stop:])
         return build.reshape(together, sizes)
 
@@ -65,18 +65,18 @@ class _Selection:
         return build.permute(together, _inverse(self.order))
 
     def offsets(self) -> Node:
-        """The picks as positions along the merged axis."""
-        check_positions(math.prod(self.shape[axis] for axis in self.picks))
-        (_, total), *others = self.picks.items()
+        """The advanced indices as linear offsets along the merged axis."""
+        check_positions(math.prod(self.shape[axis] for axis in self.advanced))
+        (_, total), *others = self.advanced.items()
         for axis, places in others:
-            _check_late("indexing", "add", total, places)
+            _check_data_dependent("indexing", "add", total, places)
             total = total * self.shape[axis] + places
         return node_of(total)
 
     def result_order(self, offsets: Node) -> Ints:
         """The permutation from what the gather gives to NumPy's order."""
-        axes = range(len(self.shape) - len(self.picks) + offsets.ndim)
-        picked = axes[self.axis : self.axis + offsets.ndim] if self.is_spread else ()
+        axes = range(len(self.shape) - len(self.advanced) + offsets.ndim)
+        picked = axes[self.axis : self.axis + offsets.ndim] if self.is_noncontiguous else ()
         return (*picked, *(axis for axis in axes if axis not in picked))
 
 
@@ -85,7 +85,7 @@ def select(x: Tensor, index: Index) -> Tensor:
     check("Tensor.__getitem__", x, entries)
     selection = _select(x.shape, entries)
     window = build.strided_slice(node_of(x), *selection.window)
-    if not selection.picks:
+    if not selection.advanced:
         return Tensor(build.reshape(window, tuple(selection.shape)))
     offsets = selection.offsets()
     gathered = build.gather(selection.merged(window), offsets, selection.axis)
@@ -96,50 +96,50 @@ def write(x: Tensor, index: Index, value: Operand) -> None:
     entries = _entries(index)
     check("Tensor.__setitem__", x, entries, value)
     if (mask := _fill_mask(x, entries, value)) is not None:
-        assign(x, node_of(binary.where(mask, Tensor(_fitted(value, x.shape, x.dtype)), x)))
+        assign(x, node_of(binary.where(mask, Tensor(_broadcast_value(value, x.shape, x.dtype)), x)))
         return
     selection = _select(x.shape, entries)
     base = node_of(x)
     starts, steps, lengths = selection.window
     window = build.strided_slice(base, starts, steps, lengths)
-    if selection.picks:
+    if selection.advanced:
         offsets, merged = selection.offsets(), selection.merged(window)
         order = selection.result_order(offsets)
         gathered = build.replaced(merged.shape, selection.axis, *offsets.shape)
-        values = _fitted(value, tuple(gathered[axis] for axis in order), x.dtype)
+        values = _broadcast_value(value, tuple(gathered[axis] for axis in order), x.dtype)
         values = build.permute(values, _inverse(order))
         new = selection.unmerged(build.scatter(merged, offsets, values, selection.axis, adds=False))
     else:
-        new = _fitted(value, tuple(selection.shape), x.dtype)
+        new = _broadcast_value(value, tuple(selection.shape), x.dtype)
     new = build.reshape(new, lengths)
     assign(x, new if window is base else build.write_slice(base, starts, steps, new))
 
 
 def _fill_mask(x: Tensor, entries: tuple[_Entry, ...], value: Operand) -> Tensor | None:
-    """The one mask of an index that gives all it picks the same value, as a mask for `where`.
+    """The condition for `where`, if the write is a masked fill: one mask and a uniform value.
 
     Such a write needs no count from the device, and so works inside `jit`.
     """
-    picks = [entry for entry in entries if isinstance(entry, Tensor)]
+    advanced = [entry for entry in entries if isinstance(entry, Tensor)]
     is_whole = all(e is ... or isinstance(e, Tensor) or e == slice(None) for e in entries)
-    if len(picks) != 1 or picks[0].dtype is not DType.bool or not is_whole:
+    if len(advanced) != 1 or advanced[0].dtype is not DType.bool or not is_whole:
         return None
     entries = _without_ellipsis(x.ndim, entries)
     after = len(entries) - 1 - [isinstance(entry, Tensor) for entry in entries].index(True)
     is_uniform = not isinstance(value, Tensor) or math.prod(value.shape[: -after or None]) == 1
-    return picks[0].reshape(*picks[0].shape, *[1] * after) if is_uniform else None
+    return advanced[0].reshape(*advanced[0].shape, *[1] * after) if is_uniform else None
 
 
-def _fitted(value: Operand, shape: Ints, dtype: DType) -> Node:
+def _broadcast_value(value: Operand, shape: Ints, dtype: DType) -> Node:
     if isinstance(value, Tensor):
         spare = max(0, value.ndim - len(shape))
         value = value.reshape(value.shape[spare:])
-        _check_late("assignment", "broadcast_to", value, shape)
+        _check_data_dependent("assignment", "broadcast_to", value, shape)
     return as_node(value, shape, dtype)
 
 
-def _check_late(name: str, rule: str, *arguments: object) -> None:
-    """Checks what the rule of `name` had to let pass, since it depends on what a mask picks."""
+def _check_data_dependent(name: str, rule: str, *arguments: object) -> None:
+    """Checks a shape that depends on a mask's count, which the rule of `name` could not know."""
     try:
         check(rule, *arguments)
     except ShapeError as error:
@@ -157,8 +157,8 @@ def _entry(entry: Entry) -> _Entry:
         return operator.index(entry)
     if not isinstance(entry, bool | np.bool_ | Sequence | np.ndarray) or isinstance(entry, str):
         raise ArgumentError(f"indexing: an index cannot be {describe_type(type(entry))}")
-    picks = creation.asarray(entry)
-    return picks if picks.size or isinstance(entry, np.ndarray) else picks.astype(DType.int32)
+    advanced = creation.asarray(entry)
+    return advanced if advanced.size or isinstance(entry, np.ndarray) else advanced.astype(DType.int32)
 
 
 def _width(entry: _Entry) -> int:
@@ -175,11 +175,11 @@ def _without_ellipsis(rank: int, entries: tuple[_Entry, ...]) -> tuple[_Entry, .
 
 def _select(shape: Ints, entries: tuple[_Entry, ...]) -> _Selection:
     picking = [at for at, entry in enumerate(entries) if isinstance(entry, int | Tensor)]
-    selection = _Selection(is_spread=bool(picking) and picking[-1] - picking[0] >= len(picking))
+    selection = _Selection(is_noncontiguous=bool(picking) and picking[-1] - picking[0] >= len(picking))
     for entry in _without_ellipsis(len(shape), entries):
         sizes = shape[len(selection.ranges) :][: _width(entry)]
         if isinstance(entry, Tensor):
-            selection.picks[len(selection.shape)] = (
+            selection.advanced[len(selection.shape)] = (
                 gather.true_offsets(entry)
                 if entry.dtype is DType.bool
                 else Tensor(gather.positions(node_of(entry), sizes[0]))

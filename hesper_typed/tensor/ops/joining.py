@@ -1,4 +1,4 @@
-"""Functions that join, cut, repeat and pad along axes."""
+"""Concatenation, splitting, repetition and padding."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -21,7 +21,16 @@ Widths: TypeAlias = int | Sequence[int] | Sequence[Sequence[int]]
 
 @operation
 def concat(tensors: Sequence[Tensor], /, axis: int | None = 0) -> Tensor:
-    """Joins tensors along an axis that they have, or all their elements if `axis` is None."""
+    """Joins tensors along an existing axis.
+
+    Args:
+        tensors: Tensors of one dtype, whose shapes differ only along `axis`.
+        axis: The axis to join along, or `None` to flatten each tensor first.
+
+    Example:
+        >>> ht.concat([ht.ones((2, 3)), ht.ones((2, 1))], axis=1).shape
+        (2, 4)
+    """
     if axis is None:
         return concat([x.flatten() for x in tensors])
     return Tensor(build.concat([node_of(x) for x in tensors], as_axis(axis, tensors[0].ndim)))
@@ -29,7 +38,16 @@ def concat(tensors: Sequence[Tensor], /, axis: int | None = 0) -> Tensor:
 
 @operation
 def stack(tensors: Sequence[Tensor], /, axis: int = 0) -> Tensor:
-    """Joins tensors of one shape along a new axis."""
+    """Joins tensors along a new axis.
+
+    Args:
+        tensors: Tensors of one shape and dtype.
+        axis: The position of the new axis in the result.
+
+    Example:
+        >>> ht.stack([ht.ones(3), ht.zeros(3)], axis=1).shape
+        (3, 2)
+    """
     shape = tensors[0].shape
     axis = as_axis(axis, len(shape) + 1)
     layer = (*shape[:axis], 1, *shape[axis:])
@@ -38,7 +56,16 @@ def stack(tensors: Sequence[Tensor], /, axis: int = 0) -> Tensor:
 
 @operation
 def unstack(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
-    """The tensors at each position of `axis`, without that axis."""
+    """Splits a tensor into its slices along an axis, like PyTorch's `unbind`.
+
+    Args:
+        x: The tensor.
+        axis: The axis to split, which the slices lack.
+
+    Example:
+        >>> [column.tolist() for column in ht.unstack(ht.arange(4).reshape(2, 2), axis=1)]
+        [[0, 2], [1, 3]]
+    """
     axis = as_axis(axis, x.ndim)
     layers = (build.narrow(node_of(x), axis, at, 1) for at in range(x.shape[axis]))
     return tuple(Tensor(build.reshape(layer, build.replaced(x.shape, axis))) for layer in layers)
@@ -46,7 +73,20 @@ def unstack(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
 
 @operation
 def split(x: Tensor, /, count_or_offsets: Sizes, axis: int = 0) -> tuple[Tensor, ...]:
-    """Cuts `axis` into a number of equal parts, or at a list of positions."""
+    """Splits a tensor into parts along an axis.
+
+    Args:
+        x: The tensor.
+        count_or_offsets: The number of equal parts, which must divide the axis, or the positions at
+            which to cut. This follows NumPy; PyTorch's `split` takes the sizes of the parts.
+        axis: The axis to split.
+
+    Example:
+        >>> [part.tolist() for part in ht.split(ht.arange(6), 2)]
+        [[0, 1, 2], [3, 4, 5]]
+        >>> [part.tolist() for part in ht.split(ht.arange(6), [1, 4])]
+        [[0], [1, 2, 3], [4, 5]]
+    """
     axis = as_axis(axis, x.ndim)
     size, offsets = x.shape[axis], count_or_offsets
     if not isinstance(offsets, Sequence):
@@ -57,10 +97,19 @@ def split(x: Tensor, /, count_or_offsets: Sizes, axis: int = 0) -> tuple[Tensor,
 
 @operation
 def repeat(x: Tensor, /, repeats: Sizes | Tensor, axis: int | None = None) -> Tensor:
-    """Repeats each element in place, along `axis` or in the flattened tensor.
+    """Repeats each element consecutively, like PyTorch's `repeat_interleave`.
 
-    A list or a tensor gives a count for each element. A tensor is read, since the result's size
-    depends on it.
+    Args:
+        x: The tensor.
+        repeats: One count for all, or a count for each position along `axis`. A tensor of counts is
+            read from the device, since it decides the result's size, so `jit` cannot trace it.
+        axis: The axis to repeat along, or `None` to flatten `x` first.
+
+    Example:
+        >>> ht.repeat(ht.asarray([1, 2]), 2).tolist()
+        [1, 1, 2, 2]
+        >>> ht.repeat(ht.asarray([1, 2]), [3, 1]).tolist()
+        [1, 1, 1, 2]
     """
     if axis is None:
         return repeat(x.flatten(), repeats, 0)
@@ -84,7 +133,17 @@ def _pick(x: Node, axis: int, positions: NDArray[np.int64]) -> Node:
 
 @operation
 def tile(x: Tensor, /, repetitions: Sizes) -> Tensor:
-    """Lays copies of `x` side by side, as many along each of the last axes as given."""
+    """Repeats the whole tensor, like PyTorch's `x.repeat`.
+
+    Args:
+        x: The tensor.
+        repetitions: The number of copies along each of the last axes. If there are more counts than
+            axes, `x` gains leading axes.
+
+    Example:
+        >>> ht.tile(ht.asarray([1, 2]), (2, 2)).tolist()
+        [[1, 2, 1, 2], [1, 2, 1, 2]]
+    """
     counts = as_ints(repetitions)
     counts, sizes = (1,) * (x.ndim - len(counts)) + counts, (1,) * (len(counts) - x.ndim) + x.shape
     pairs = list(zip(counts, sizes, strict=True))
@@ -104,7 +163,20 @@ def pad(
 ) -> Tensor:
     """Adds elements before and after each axis, as NumPy's `pad` does.
 
-    `widths` is a `(before, after)` pair for each axis, one pair for all, or one number.
+    Args:
+        x: The tensor.
+        widths: A `(before, after)` pair for each axis, one pair for all, or one number. The pairs
+            are in the order of the axes, where PyTorch starts from the last.
+        value: The fill value of the `"constant"` mode.
+        mode: `"constant"` fills with `value`, `"edge"` repeats the end elements, `"reflect"`
+            mirrors about them, and `"wrap"` continues from the other end.
+
+    Example:
+        >>> x = ht.asarray([1, 2, 3])
+        >>> ht.pad(x, (1, 2)).tolist()
+        [0, 1, 2, 3, 0, 0]
+        >>> ht.pad(x, 2, mode="reflect").tolist()
+        [3, 2, 1, 2, 3, 2, 1]
     """
     if x.ndim == 0:
         return Tensor(node_of(x))
@@ -126,7 +198,18 @@ def pad(
 
 @operation
 def roll(x: Tensor, /, shift: Sizes, axis: Sizes | None = None) -> Tensor:
-    """Shifts the elements along axes, or in the flattened tensor. The last come round again."""
+    """Shifts elements circularly: those that leave one end enter at the other.
+
+    Args:
+        x: The tensor.
+        shift: How far to shift towards higher positions: one number, or one for each of `axis`.
+        axis: The axis or axes to shift along. `None` shifts the flattened tensor, and restores its
+            shape.
+
+    Example:
+        >>> ht.roll(ht.arange(4), 1).tolist()
+        [3, 0, 1, 2]
+    """
     if axis is None:
         return roll(x.flatten(), shift, 0).reshape(x.shape)
     node, axes, shifts = node_of(x), as_axes(axis, x.ndim), as_ints(shift)
@@ -141,7 +224,16 @@ def roll(x: Tensor, /, shift: Sizes, axis: Sizes | None = None) -> Tensor:
 
 @operation
 def flip(x: Tensor, /, axis: Sizes | None = None) -> Tensor:
-    """Reverses the order along the given axes, or along all."""
+    """Reverses the order of the elements along axes.
+
+    Args:
+        x: The tensor.
+        axis: The axis or axes to reverse, or `None` for all.
+
+    Example:
+        >>> ht.flip(ht.arange(4).reshape(2, 2), axis=1).tolist()
+        [[1, 0], [3, 2]]
+    """
     axes = as_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if at in axes else 1) for at in range(x.ndim))]
 
@@ -156,7 +248,19 @@ def diff(
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:
-    """The differences between neighbours, taken `n` times."""
+    """The differences between neighbours along an axis, `x[i + 1] - x[i]`.
+
+    Args:
+        x: The tensor.
+        n: How many times to take differences. Each shortens the axis by one.
+        axis: The axis to take them along.
+        prepend: A tensor to concatenate before `x` first. Unlike in NumPy, it cannot be a scalar.
+        append: A tensor to concatenate after `x` first.
+
+    Example:
+        >>> ht.diff(ht.asarray([1, 4, 9, 16])).tolist()
+        [3, 5, 7]
+    """
     x = concat([part for part in (prepend, x, append) if part is not None], axis)
     before = (slice(None),) * as_axis(axis, x.ndim)
     for _ in range(min(n, x.shape[axis])):

@@ -1,4 +1,4 @@
-"""Makes quantised tensors."""
+"""Block quantisation of tensors."""
 
 from typing import Final, Literal, TypeAlias
 
@@ -18,11 +18,21 @@ BLOCKS: Final = {"q8_0": Block.Q8_0, "ternary": Block.TQ2_0}
 def quantize(
     x: Float[Tensor, "*rows n"], kind: Quantization = "q8_0"
 ) -> Float32[Tensor, "*rows n"]:
-    """`x` rounded and packed along its last axis. The packing is done once, on the host.
+    """Rounds a tensor and packs it in blocks along its last axis, once, on the host.
 
-    `"q8_0"` keeps 8 bits of each value and a scale for every 32. `"ternary"` rounds to -1, 0 or 1
-    in units of the mean magnitude, as BitNet b1.58 does, and keeps the best scale for every 256.
-    `n` must be a multiple of that count.
+    Args:
+        x: Finite floats, `*rows n`, where `n` is a multiple of the block size.
+        kind: `"q8_0"` keeps 8 bits of each value, and a scale for each block of 32. `"ternary"`
+            rounds to -1, 0 or 1 in units of the mean magnitude, as BitNet b1.58 does, and keeps the
+            best scale for each block of 256.
+
+    Returns:
+        A `float32` tensor of the same shape, which stays packed in memory.
+
+    Example:
+        >>> weight = ht.ones((4, 64))
+        >>> weight.nbytes, ht.quantize(weight).nbytes
+        (1024, 272)
     """
     if kind not in BLOCKS:
         raise ValueError(f"cannot quantise to {kind!r}; the kinds are 'q8_0' and 'ternary'")

@@ -1,4 +1,4 @@
-"""Reductions and running totals."""
+"""Reductions and scans."""
 
 import builtins
 import math
@@ -34,7 +34,22 @@ def _as_numbers(x: Tensor, dtype: DType | None) -> Tensor:
 def sum(
     x: Tensor, /, axis: Sizes | None = None, *, dtype: DType | None = None, keepdims: bool = False
 ) -> Tensor:
-    """The sum over `axis`, or over all axes. That of a mask is an `int32` count."""
+    """The sum of the elements.
+
+    Args:
+        x: The tensor. A `bool` one gives an `int32` count. Integers wrap at 32 bits, where NumPy
+            and PyTorch would widen them.
+        axis: The axis or axes to reduce, or `None` for all.
+        dtype: The dtype to convert the elements to first.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> x = ht.arange(6).reshape(2, 3)
+        >>> ht.sum(x).item()
+        15
+        >>> ht.sum(x, axis=1, keepdims=True).tolist()
+        [[3], [12]]
+    """
     return _reduce(_as_numbers(x, dtype), Reduction.SUM, axis, keepdims)
 
 
@@ -42,13 +57,35 @@ def sum(
 def prod(
     x: Tensor, /, axis: Sizes | None = None, *, dtype: DType | None = None, keepdims: bool = False
 ) -> Tensor:
-    """The product over `axis`, or over all axes."""
+    """The product of the elements.
+
+    Args:
+        x: The tensor. A `bool` one counts as `int32`, and integers wrap at 32 bits.
+        axis: The axis or axes to reduce, or `None` for all.
+        dtype: The dtype to convert the elements to first.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> ht.prod(ht.asarray([[1, 2], [3, 4]]), axis=1).tolist()
+        [2, 12]
+    """
     return _reduce(_as_numbers(x, dtype), Reduction.PROD, axis, keepdims)
 
 
 @operation
 def mean(x: Tensor, /, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-    """The mean over `axis`, or over all axes. That of a mask is the `float32` share of true."""
+    """The arithmetic mean of the elements, computed in `float32`.
+
+    Args:
+        x: A floating tensor, or a `bool` one, which gives the `float32` fraction that is true.
+            Integers are an error, unlike in NumPy.
+        axis: The axis or axes to reduce, or `None` for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> ht.mean(ht.asarray([[1.0, 2.0], [3.0, 5.0]]), axis=1).tolist()
+        [1.5, 4.0]
+    """
     # The sum of `float16` values may overflow where their mean does not.
     average = _reduce(x.astype(DType.float32), Reduction.SUM, axis, keepdims) / _count(x, axis)
     return average.astype(x.dtype) if x.dtype is DType.float16 else average
@@ -58,7 +95,20 @@ def mean(x: Tensor, /, axis: Sizes | None = None, *, keepdims: bool = False) -> 
 def var(
     x: Tensor, /, axis: Sizes | None = None, *, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
-    """The variance, dividing by the count less `correction`. PyTorch's has `correction=1`."""
+    """The variance of the elements, computed in `float32`.
+
+    Args:
+        x: A floating tensor.
+        axis: The axis or axes to reduce, or `None` for all.
+        correction: Subtracted from the count in the divisor. The default is NumPy's; PyTorch's is
+            1.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> x = ht.asarray([1.0, 3.0])
+        >>> ht.var(x).item(), ht.var(x, correction=1).item()
+        (1.0, 2.0)
+    """
     wide = x.astype(DType.float32)
     deviations = wide - mean(wide, axis, keepdims=True)
     squares = _reduce(deviations * deviations, Reduction.SUM, axis, keepdims)
@@ -69,7 +119,19 @@ def var(
 def std(
     x: Tensor, /, axis: Sizes | None = None, *, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
-    """The standard deviation: the square root of `var`."""
+    """The standard deviation of the elements: the square root of `var`.
+
+    Args:
+        x: A floating tensor.
+        axis: The axis or axes to reduce, or `None` for all.
+        correction: Subtracted from the count in the divisor. The default is NumPy's; PyTorch's is
+            1.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> ht.std(ht.asarray([[1.0, 3.0], [5.0, 5.0]]), axis=1).tolist()
+        [1.0, 0.0]
+    """
     variance = var(x.astype(DType.float32), axis, correction=correction, keepdims=keepdims)
     # The root's slope at zero is infinite. As in PyTorch, equal values get a gradient of zero.
     is_flat = variance == 0
@@ -78,7 +140,17 @@ def std(
 
 @operation
 def logsumexp(x: Tensor, /, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-    """`log(sum(exp(x)))`, without overflow."""
+    """Computes `log(sum(exp(x)))` without overflow.
+
+    Args:
+        x: A floating tensor.
+        axis: The axis or axes to reduce, or `None` for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> round(ht.logsumexp(ht.asarray([1000.0, 1000.0])).item(), 2)
+        1000.69
+    """
     if _count(x, axis) == 0:
         return unary.log(sum(x, axis, keepdims=keepdims))
     wide = x.astype(DType.float32)
@@ -90,25 +162,69 @@ def logsumexp(x: Tensor, /, axis: Sizes | None = None, *, keepdims: bool = False
 
 @operation
 def max(x: Tensor, /, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-    """The largest element over `axis`, or over all axes. NaN wins."""
+    """The largest element, or NaN if there is one.
+
+    Unlike PyTorch's, it returns no positions; `argmax` does.
+
+    Args:
+        x: The tensor.
+        axis: The axis or axes to reduce, or `None` for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> ht.max(ht.asarray([[1, 5], [4, 2]]), axis=1).tolist()
+        [5, 4]
+    """
     return _reduce(x, Reduction.MAX, axis, keepdims)
 
 
 @operation
 def min(x: Tensor, /, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-    """The smallest element over `axis`, or over all axes. NaN wins."""
+    """The smallest element, or NaN if there is one.
+
+    Unlike PyTorch's, it returns no positions; `argmin` does.
+
+    Args:
+        x: The tensor.
+        axis: The axis or axes to reduce, or `None` for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> ht.min(ht.asarray([[1, 5], [4, 2]]), axis=1).tolist()
+        [1, 2]
+    """
     return _reduce(x, Reduction.MIN, axis, keepdims)
 
 
 @operation
 def argmax(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The position of the first largest element along `axis`, or in the flattened tensor."""
+    """The `int32` position of the largest element. A tie gives the first, and so do NaNs.
+
+    Args:
+        x: The tensor.
+        axis: The axis to search, or `None` for a position in the flattened tensor.
+        keepdims: Whether the searched axes stay, with size 1.
+
+    Example:
+        >>> ht.argmax(ht.asarray([[1, 5, 5], [4, 2, 0]]), axis=1).tolist()
+        [1, 0]
+    """
     return _position(x, Reduction.ARGMAX, axis, keepdims)
 
 
 @operation
 def argmin(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The position of the first smallest element along `axis`, or in the flattened tensor."""
+    """The `int32` position of the smallest element. A tie gives the first, and so do NaNs.
+
+    Args:
+        x: The tensor.
+        axis: The axis to search, or `None` for a position in the flattened tensor.
+        keepdims: Whether the searched axes stay, with size 1.
+
+    Example:
+        >>> ht.argmin(ht.asarray([[1, 5, 1], [4, 2, 0]]), axis=1).tolist()
+        [0, 2]
+    """
     return _position(x, Reduction.ARGMIN, axis, keepdims)
 
 
@@ -121,7 +237,17 @@ def _position(x: Tensor, reduction: Reduction, axis: int | None, keepdims: bool)
 
 @operation
 def any(x: Tensor, /, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-    """Whether some element is not zero, over `axis` or over all axes."""
+    """Whether any element is non-zero. It is false of no elements.
+
+    Args:
+        x: The tensor.
+        axis: The axis or axes to reduce, or `None` for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> ht.any(ht.asarray([[0, 1], [0, 0]]), axis=1).tolist()
+        [True, False]
+    """
     if _count(x, axis) == 0:
         return count_nonzero(x, axis, keepdims=keepdims) != 0
     return _reduce(x.astype(DType.bool), Reduction.MAX, axis, keepdims)
@@ -129,7 +255,17 @@ def any(x: Tensor, /, axis: Sizes | None = None, *, keepdims: bool = False) -> T
 
 @operation
 def all(x: Tensor, /, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-    """Whether no element is zero, over `axis` or over all axes."""
+    """Whether every element is non-zero. It is true of no elements.
+
+    Args:
+        x: The tensor.
+        axis: The axis or axes to reduce, or `None` for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> ht.all(ht.asarray([[1, 1], [1, 0]]), axis=1).tolist()
+        [True, False]
+    """
     if _count(x, axis) == 0:
         return count_nonzero(x, axis, keepdims=keepdims) == 0
     return _reduce(x.astype(DType.bool), Reduction.MIN, axis, keepdims)
@@ -137,19 +273,49 @@ def all(x: Tensor, /, axis: Sizes | None = None, *, keepdims: bool = False) -> T
 
 @operation
 def count_nonzero(x: Tensor, /, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
-    """How many elements are not zero, over `axis` or over all axes."""
+    """The number of non-zero elements, as `int32`.
+
+    Args:
+        x: The tensor.
+        axis: The axis or axes to reduce, or `None` for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+
+    Example:
+        >>> ht.count_nonzero(ht.asarray([[3, 1], [2, 0]]), axis=1).tolist()
+        [2, 1]
+    """
     return sum(x.astype(DType.bool), axis, keepdims=keepdims)
 
 
 @operation
 def cumsum(x: Tensor, /, axis: int | None = None, *, dtype: DType | None = None) -> Tensor:
-    """The running sum along `axis`, or over the flattened tensor."""
+    """The running sum along an axis.
+
+    Args:
+        x: The tensor. A `bool` one counts as `int32`.
+        axis: The axis to accumulate along, or `None` to flatten the tensor first.
+        dtype: The dtype to convert the elements to first.
+
+    Example:
+        >>> ht.cumsum(ht.asarray([1, 2, 3, 4])).tolist()
+        [1, 3, 6, 10]
+    """
     return _scan(_as_numbers(x, dtype), Reduction.SUM, axis, False)
 
 
 @operation
 def cumprod(x: Tensor, /, axis: int | None = None, *, dtype: DType | None = None) -> Tensor:
-    """The running product along `axis`, or over the flattened tensor."""
+    """The running product along an axis.
+
+    Args:
+        x: The tensor. A `bool` one counts as `int32`.
+        axis: The axis to accumulate along, or `None` to flatten the tensor first.
+        dtype: The dtype to convert the elements to first.
+
+    Example:
+        >>> ht.cumprod(ht.asarray([1, 2, 3, 4])).tolist()
+        [1, 2, 6, 24]
+    """
     return _scan(_as_numbers(x, dtype), Reduction.PROD, axis, False)
 
 
@@ -162,7 +328,18 @@ def cumulative_sum(
     dtype: DType | None = None,
     include_initial: bool = False,
 ) -> Tensor:
-    """The array API's `cumsum`. With `include_initial`, it starts with a 0."""
+    """The running sum along an axis: the array API's form of `cumsum`.
+
+    Args:
+        x: The tensor. A `bool` one counts as `int32`.
+        axis: The axis to accumulate along. A vector needs none.
+        dtype: The dtype to convert the elements to first.
+        include_initial: Whether the result starts with 0, and is one longer.
+
+    Example:
+        >>> ht.cumulative_sum(ht.asarray([1, 2, 3]), include_initial=True).tolist()
+        [0, 1, 3, 6]
+    """
     return _scan(_as_numbers(x, dtype), Reduction.SUM, axis, include_initial)
 
 
@@ -175,7 +352,18 @@ def cumulative_prod(
     dtype: DType | None = None,
     include_initial: bool = False,
 ) -> Tensor:
-    """The array API's `cumprod`. With `include_initial`, it starts with a 1."""
+    """The running product along an axis: the array API's form of `cumprod`.
+
+    Args:
+        x: The tensor. A `bool` one counts as `int32`.
+        axis: The axis to accumulate along. A vector needs none.
+        dtype: The dtype to convert the elements to first.
+        include_initial: Whether the result starts with 1, and is one longer.
+
+    Example:
+        >>> ht.cumulative_prod(ht.asarray([2, 3, 4]), include_initial=True).tolist()
+        [1, 2, 6, 24]
+    """
     return _scan(_as_numbers(x, dtype), Reduction.PROD, axis, include_initial)
 
 

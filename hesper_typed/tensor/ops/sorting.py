@@ -1,4 +1,4 @@
-"""Sorting, and what is built on it."""
+"""Sorting, top-k, searching and set functions."""
 
 from typing import Literal, NamedTuple
 
@@ -22,7 +22,18 @@ from hesper_typed.tensor.ops.unary import isnan
 def argsort(
     x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
-    """The positions that sort `axis`. Equal elements keep their order, and NaN is the largest."""
+    """The `int32` positions that sort a tensor along an axis. NaN counts as the largest.
+
+    Args:
+        x: The tensor.
+        axis: The axis to sort along.
+        descending: Whether the largest comes first.
+        stable: Ignored, and accepted for the array API: equal elements always keep their order.
+
+    Example:
+        >>> ht.argsort(ht.asarray([30, 10, 20])).tolist()
+        [1, 2, 0]
+    """
     check_positions(x.shape[axis])
     keys = moveaxis(x.astype(DType.int32) if x.dtype is DType.bool else x, axis, -1)
     return moveaxis(Tensor(build.argsort(node_of(keys), descending=bool(descending))), -1, axis)
@@ -30,13 +41,42 @@ def argsort(
 
 @operation
 def sort(x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Tensor:
-    """The elements in order along `axis`. NaN is the largest."""
+    """Sorts the elements along an axis. NaN counts as the largest.
+
+    Unlike PyTorch's, it returns no positions; `argsort` does.
+
+    Args:
+        x: The tensor.
+        axis: The axis to sort along.
+        descending: Whether the largest comes first.
+        stable: Ignored, and accepted for the array API: equal elements always keep their order.
+
+    Example:
+        >>> ht.sort(ht.asarray([30, 10, 20]), descending=True).tolist()
+        [30, 20, 10]
+    """
     return pick_along(x, argsort(x, axis, descending=descending), as_axis(axis, x.ndim))
 
 
 @operation
 def topk(x: Tensor, /, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Tensor, Tensor]:
-    """The `k` largest or smallest elements along `axis`, in order, and their positions."""
+    """The `k` largest or smallest elements along an axis, and their positions.
+
+    Args:
+        x: The tensor.
+        k: How many to keep, at most the size of the axis.
+        axis: The axis to select along.
+        largest: Whether to keep the largest, in descending order, or the smallest, in ascending
+            order.
+
+    Returns:
+        The values and their `int32` positions. Both have the shape of `x`, with `k` along `axis`.
+
+    Example:
+        >>> values, positions = ht.topk(ht.asarray([10, 40, 20, 30]), 2)
+        >>> values.tolist(), positions.tolist()
+        ([40, 30], [1, 3])
+    """
     axis = as_axis(axis, x.ndim)
     order = Tensor(build.narrow(node_of(argsort(x, axis, descending=largest)), axis, 0, int(k)))
     return pick_along(x, order, axis), order
@@ -51,7 +91,21 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """Where each of `x2` belongs in the sorted vector `x1`: left or right of its equals."""
+    """The positions at which to insert values into a sorted vector to keep it sorted.
+
+    Args:
+        x1: A vector in ascending order, unless `sorter` is given.
+        x2: The values: a scalar, or a tensor of any shape.
+        side: Whether a value goes to the `"left"` or the `"right"` of its equals.
+        sorter: The positions that sort `x1`, as `argsort` gives them.
+
+    Returns:
+        `int32` positions in the shape of `x2`.
+
+    Example:
+        >>> ht.searchsorted(ht.asarray([10, 20, 30]), ht.asarray([20, 35])).tolist()
+        [1, 3]
+    """
     table = x1 if sorter is None else x1[sorter]
     wanted = x2 if isinstance(x2, Tensor) else full((), x2, x1.dtype)
     # The search adds two positions.
@@ -72,7 +126,17 @@ def _precedes(a: Tensor, b: Tensor) -> Tensor:
 
 @operation
 def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
-    """Where an element of `x1` is among those of `x2`, or with `invert`, is not."""
+    """Tests whether each element of `x1` occurs in `x2`.
+
+    Args:
+        x1: The values to look for. The result has their shape.
+        x2: The values to look among, of any shape.
+        invert: Whether to test for absence instead.
+
+    Example:
+        >>> ht.isin(ht.arange(4), ht.asarray([1, 3])).tolist()
+        [False, True, False, True]
+    """
     dtype = shared_dtype(*([x for x in (x1, x2) if isinstance(x, Tensor)] or (x1, x2)))
     wanted, table = (x if isinstance(x, Tensor) else full((), x, dtype) for x in (x1, x2))
     if table.size == 0:
@@ -107,9 +171,19 @@ class UniqueInverse(NamedTuple):
 
 @at_callers_line
 def unique_all(x: Tensor, /) -> UniqueAll:
-    """The distinct values in order, where each first occurs, which each element is, and how often.
+    """The sorted distinct values, with their first positions, the inverse mapping and counts.
 
-    Their number is read from the device, so this cannot be used inside `jit`.
+    Their number is read from the device, so no `unique_` function can be used inside `jit`.
+
+    Args:
+        x: The tensor, which is flattened. Each NaN is distinct.
+
+    Example:
+        >>> found = ht.unique_all(ht.asarray([7, 3, 7]))
+        >>> found.values.tolist(), found.indices.tolist(), found.counts.tolist()
+        ([3, 7], [1, 0], [1, 2])
+        >>> found.values[found.inverse_indices].tolist()
+        [7, 3, 7]
     """
     check("unique_values", x)
     order = argsort(x.flatten())
@@ -141,6 +215,6 @@ def unique_counts(x: Tensor, /) -> UniqueCounts:
 
 @at_callers_line
 def unique_inverse(x: Tensor, /) -> UniqueInverse:
-    """The distinct values in order, and for each element, which of them it is."""
+    """The sorted distinct values, and the position among them of each element of `x`."""
     found = unique_all(x)
     return UniqueInverse(found.values, found.inverse_indices)

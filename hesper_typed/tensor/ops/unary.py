@@ -1,4 +1,4 @@
-"""Functions of each element of one tensor."""
+"""Elementwise functions of one tensor."""
 
 import builtins
 from typing import Final
@@ -11,7 +11,7 @@ from hesper_typed.tensor.handle import node_of
 from hesper_typed.tensor.operation import operation
 
 _LARGEST_EXPONENT: Final = 38
-"""Of a power of ten that `float32` holds."""
+"""The exponent of the largest power of ten that `float32` holds."""
 
 
 def unary(function: Function, x: Tensor) -> Tensor:
@@ -180,7 +180,7 @@ def bitwise_invert(x: Tensor, /) -> Tensor:
 
 @operation
 def logical_not(x: Tensor, /) -> Tensor:
-    """The opposite of a mask."""
+    """The elementwise negation of a `bool` tensor."""
     return unary(Function.INVERT, x)
 
 
@@ -204,7 +204,18 @@ def trunc(x: Tensor, /) -> Tensor:
 
 @operation
 def round(x: Tensor, /, decimals: int = 0) -> Tensor:
-    """Rounds to the nearest whole number, or to so many `decimals`. A half goes to the even one."""
+    """Rounds to the nearest value, and a tie to the even one.
+
+    Args:
+        x: The tensor. Unlike in NumPy, negative `decimals` need a floating one.
+        decimals: How many decimal places to keep. -1 rounds to tens.
+
+    Example:
+        >>> ht.round(ht.asarray([0.5, 1.5, 2.6])).tolist()
+        [0.0, 2.0, 3.0]
+        >>> ht.round(ht.asarray([149.0, 151.0]), -2).tolist()
+        [100.0, 200.0]
+    """
     if decimals == 0 or x.dtype not in FLOATING:
         return _rounded(Function.RINT, x)
     wide, scale = x.astype(DType.float32), 10.0 ** min(builtins.abs(decimals), _LARGEST_EXPONENT)
