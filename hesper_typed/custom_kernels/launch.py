@@ -28,7 +28,7 @@ from hesper_typed.shapes.shape import Shape
 from hesper_typed.shapes.values import TensorType
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import node_of
-from hesper_typed.tensor.operation import at_callers_line
+from hesper_typed.tensor.operation import trim_traceback
 from hesper_typed.transforms.jit.tracer import is_dry_run
 from hesper_typed.wgsl.analysis.loop_guard import watched
 from hesper_typed.wgsl.expression import literal
@@ -78,7 +78,7 @@ def _run_kernel(
     return result
 
 
-@at_callers_line
+@trim_traceback
 def launch(
     shader: Compute,
     /,
@@ -103,7 +103,7 @@ def launch(
     return cast(Tensor, output)
 
 
-@at_callers_line
+@trim_traceback
 def launch_many(
     shader: Compute,
     /,

@@ -245,7 +245,9 @@ def _unfolded(x: Tensor, window: _Window, fill: float) -> Tensor:
     padded, axis, out_length = _padded(x, [window], fill), window.axis, window.out_length
     if window.dilation == 1 and (window.stride == window.size or out_length == 1):
         covered = build.narrow(padded, axis, 0, out_length * window.size)
-        return Tensor(build.reshape(covered, build.replaced(x.shape, axis, out_length, window.size)))
+        return Tensor(
+            build.reshape(covered, build.replaced(x.shape, axis, out_length, window.size))
+        )
     starts = ht.arange(out_length)[:, None] * window.stride
     return Tensor(
         build.gather(padded, node_of(starts + ht.arange(window.size) * window.dilation), axis)

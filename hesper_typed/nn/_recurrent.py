@@ -138,7 +138,9 @@ class LSTM(_Recurrent):
         return output, (h, c)
 
     def _step(self, from_input: Tensor, from_hidden: Tensor, states: States) -> States:
-        input_gate, forget_gate, candidate, output_gate = ht.split(from_input + from_hidden, 4, axis=-1)
+        input_gate, forget_gate, candidate, output_gate = ht.split(
+            from_input + from_hidden, 4, axis=-1
+        )
         cell = sigmoid(forget_gate) * states[1] + sigmoid(input_gate) * ht.tanh(candidate)
         return sigmoid(output_gate) * ht.tanh(cell), cell
 

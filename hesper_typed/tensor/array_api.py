@@ -16,7 +16,7 @@ from hesper_typed.shapes.rules.creation import new_shape
 from hesper_typed.shapes.shape import MAX_RANK, Shape, broadcast
 from hesper_typed.tensor.core import Tensor
 from hesper_typed.tensor.operands import Scalar
-from hesper_typed.tensor.operation import at_callers_line, check
+from hesper_typed.tensor.operation import check, trim_traceback
 
 __array_api_version__: Final = "2025.12"
 DEVICE: Final = "default"
@@ -76,7 +76,7 @@ def _dtype_of(x: DType | Tensor) -> DType:
     return x if isinstance(x, DType) else x.dtype
 
 
-@at_callers_line
+@trim_traceback
 def finfo(type: DType | Tensor, /) -> FloatLimits:
     """The range and precision of a floating dtype."""
     if (dtype := _dtype_of(type)) not in FLOATING:
@@ -87,7 +87,7 @@ def finfo(type: DType | Tensor, /) -> FloatLimits:
     return FloatLimits(limits.bits, eps, largest, lowest, smallest_normal, dtype)
 
 
-@at_callers_line
+@trim_traceback
 def iinfo(type: DType | Tensor, /) -> IntegerLimits:
     """The range of an integer dtype."""
     if (dtype := _dtype_of(type)) not in INTEGER:
@@ -96,7 +96,7 @@ def iinfo(type: DType | Tensor, /) -> IntegerLimits:
     return IntegerLimits(limits.bits, limits.max, limits.min, dtype)
 
 
-@at_callers_line
+@trim_traceback
 def isdtype(dtype: DType, kind: Kind) -> bool:
     """Whether a dtype is of a given kind.
 
@@ -116,13 +116,13 @@ def isdtype(dtype: DType, kind: Kind) -> bool:
     return _dtype_of(dtype) in (_KINDS[kind] if isinstance(kind, str) else {_dtype_of(kind)})
 
 
-@at_callers_line
+@trim_traceback
 def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
     """Whether `from_` converts to `to` implicitly. Unlike in NumPy, only equal dtypes do."""
     return _dtype_of(from_) is _dtype_of(to)
 
 
-@at_callers_line
+@trim_traceback
 def result_type(*arrays_and_dtypes: DType | Tensor | Scalar) -> DType:
     """The dtype of an operation on tensors of these dtypes and these scalars."""
     dtypes = {_dtype_of(x) for x in arrays_and_dtypes if isinstance(x, DType | Tensor)}
@@ -136,7 +136,7 @@ def result_type(*arrays_and_dtypes: DType | Tensor | Scalar) -> DType:
     return dtype
 
 
-@at_callers_line
+@trim_traceback
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
     """The shape that tensors of these shapes broadcast to."""
     given = (new_shape(Shape(map(operator.index, shape))) for shape in shapes)

@@ -15,7 +15,7 @@ from hesper_typed.runtime import read
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.tensor.handle import Handle, assign, node_of
 from hesper_typed.tensor.operands import Scalar, Sizes, as_ints
-from hesper_typed.tensor.operation import at_callers_line, operation
+from hesper_typed.tensor.operation import operation, trim_traceback
 
 Operand: TypeAlias = Union["Tensor", Scalar]
 Entry: TypeAlias = Union[
@@ -99,7 +99,7 @@ class Tensor(Handle):
         """The elements as nested lists of Python numbers."""
         return self.numpy().tolist()
 
-    @at_callers_line
+    @trim_traceback
     def expect(self, shape: str, /) -> Tensor:
         """Checks the tensor against a shape string, and tells mypy that it has that shape.
 
@@ -180,12 +180,12 @@ class Tensor(Handle):
         """
         return reshaping.permute_dims(self, _unpack_sizes(axes) or tuple(range(self.ndim))[::-1])
 
-    @at_callers_line
+    @trim_traceback
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         """Exchanges two axes."""
         return reshaping.swapaxes(self, axis1, axis2)
 
-    @at_callers_line
+    @trim_traceback
     def squeeze(self, axis: Sizes | None = None) -> Tensor:
         """Removes axes of size 1.
 
@@ -198,7 +198,7 @@ class Tensor(Handle):
         """
         return reshaping.squeeze(self, axis)
 
-    @at_callers_line
+    @trim_traceback
     def flatten(self, start: int = 0, end: int = -1) -> Tensor:
         """Merges the axes from `start` to `end` into one, as PyTorch's `flatten` does.
 
@@ -212,7 +212,7 @@ class Tensor(Handle):
         """
         return reshaping.flatten(self, start, end)
 
-    @at_callers_line
+    @trim_traceback
     def sum(
         self, axis: Sizes | None = None, *, dtype: DType | None = None, keepdims: bool = False
     ) -> Tensor:
@@ -229,7 +229,7 @@ class Tensor(Handle):
         """
         return reductions.sum(self, axis, dtype=dtype, keepdims=keepdims)
 
-    @at_callers_line
+    @trim_traceback
     def prod(
         self, axis: Sizes | None = None, *, dtype: DType | None = None, keepdims: bool = False
     ) -> Tensor:
@@ -246,7 +246,7 @@ class Tensor(Handle):
         """
         return reductions.prod(self, axis, dtype=dtype, keepdims=keepdims)
 
-    @at_callers_line
+    @trim_traceback
     def mean(self, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
         """The arithmetic mean of the elements, as `ht.mean` gives it.
 
@@ -260,7 +260,7 @@ class Tensor(Handle):
         """
         return reductions.mean(self, axis, keepdims=keepdims)
 
-    @at_callers_line
+    @trim_traceback
     def max(self, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
         """The largest element, as `ht.max` gives it: without its position.
 
@@ -274,7 +274,7 @@ class Tensor(Handle):
         """
         return reductions.max(self, axis, keepdims=keepdims)
 
-    @at_callers_line
+    @trim_traceback
     def min(self, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
         """The smallest element, as `ht.min` gives it: without its position.
 
@@ -288,7 +288,7 @@ class Tensor(Handle):
         """
         return reductions.min(self, axis, keepdims=keepdims)
 
-    @at_callers_line
+    @trim_traceback
     def any(self, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
         """Whether any element is non-zero.
 
@@ -302,7 +302,7 @@ class Tensor(Handle):
         """
         return reductions.any(self, axis, keepdims=keepdims)
 
-    @at_callers_line
+    @trim_traceback
     def all(self, axis: Sizes | None = None, *, keepdims: bool = False) -> Tensor:
         """Whether every element is non-zero.
 
@@ -316,7 +316,7 @@ class Tensor(Handle):
         """
         return reductions.all(self, axis, keepdims=keepdims)
 
-    @at_callers_line
+    @trim_traceback
     def var(
         self, axis: Sizes | None = None, *, correction: float = 0, keepdims: bool = False
     ) -> Tensor:
@@ -334,7 +334,7 @@ class Tensor(Handle):
         """
         return reductions.var(self, axis, correction=correction, keepdims=keepdims)
 
-    @at_callers_line
+    @trim_traceback
     def std(
         self, axis: Sizes | None = None, *, correction: float = 0, keepdims: bool = False
     ) -> Tensor:
@@ -352,7 +352,7 @@ class Tensor(Handle):
         """
         return reductions.std(self, axis, correction=correction, keepdims=keepdims)
 
-    @at_callers_line
+    @trim_traceback
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         """The `int32` position of the first largest element, as `ht.argmax` gives it.
 
@@ -366,7 +366,7 @@ class Tensor(Handle):
         """
         return reductions.argmax(self, axis, keepdims=keepdims)
 
-    @at_callers_line
+    @trim_traceback
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         """The `int32` position of the first smallest element, as `ht.argmin` gives it.
 
@@ -380,7 +380,7 @@ class Tensor(Handle):
         """
         return reductions.argmin(self, axis, keepdims=keepdims)
 
-    @at_callers_line
+    @trim_traceback
     def cumsum(self, axis: int | None = None, *, dtype: DType | None = None) -> Tensor:
         """The running sum along an axis, as `ht.cumsum` gives it.
 
@@ -394,7 +394,7 @@ class Tensor(Handle):
         """
         return reductions.cumsum(self, axis, dtype=dtype)
 
-    @at_callers_line
+    @trim_traceback
     def cumprod(self, axis: int | None = None, *, dtype: DType | None = None) -> Tensor:
         """The running product along an axis, as `ht.cumprod` gives it.
 
@@ -408,11 +408,11 @@ class Tensor(Handle):
         """
         return reductions.cumprod(self, axis, dtype=dtype)
 
-    @at_callers_line
+    @trim_traceback
     def __getitem__(self, index: Index, /) -> Tensor:
         return indexing.select(self, index)
 
-    @at_callers_line
+    @trim_traceback
     def __setitem__(self, index: Index, value: Operand, /) -> None:
         indexing.write(self, index, value)
 
@@ -492,39 +492,39 @@ class Tensor(Handle):
 
     __hash__ = Handle.__hash__
 
-    @at_callers_line
+    @trim_traceback
     def __eq__(self, other: object, /) -> Tensor:  # type: ignore[override]
         return binary.equal(self, other) if _is_operand(other) else NotImplemented
 
-    @at_callers_line
+    @trim_traceback
     def __ne__(self, other: object, /) -> Tensor:  # type: ignore[override]
         return binary.not_equal(self, other) if _is_operand(other) else NotImplemented
 
-    @at_callers_line
+    @trim_traceback
     def __lt__(self, other: Operand, /) -> Tensor:
         return binary.less(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __le__(self, other: Operand, /) -> Tensor:
         return binary.less_equal(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __gt__(self, other: Operand, /) -> Tensor:
         return binary.greater(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __ge__(self, other: Operand, /) -> Tensor:
         return binary.greater_equal(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __neg__(self) -> Tensor:
         return unary.negative(self)
 
-    @at_callers_line
+    @trim_traceback
     def __pos__(self) -> Tensor:
         return unary.positive(self)
 
-    @at_callers_line
+    @trim_traceback
     def __abs__(self) -> Tensor:
         return unary.abs(self)
 
@@ -532,15 +532,15 @@ class Tensor(Handle):
     def __round__(self, ndigits: int | None = None, /) -> Tensor:
         return unary.round(self, ndigits or 0)
 
-    @at_callers_line
+    @trim_traceback
     def __invert__(self) -> Tensor:
         return unary.bitwise_invert(self)
 
-    @at_callers_line
+    @trim_traceback
     def __add__(self, other: Operand, /) -> Tensor:
         return binary.add(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __radd__(self, other: Scalar, /) -> Tensor:
         return binary.add(other, self)
 
@@ -548,11 +548,11 @@ class Tensor(Handle):
     def __iadd__(self, other: Operand, /) -> Tensor:
         return self._assign(binary.add(self, other))
 
-    @at_callers_line
+    @trim_traceback
     def __sub__(self, other: Operand, /) -> Tensor:
         return binary.subtract(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __rsub__(self, other: Scalar, /) -> Tensor:
         return binary.subtract(other, self)
 
@@ -560,11 +560,11 @@ class Tensor(Handle):
     def __isub__(self, other: Operand, /) -> Tensor:
         return self._assign(binary.subtract(self, other))
 
-    @at_callers_line
+    @trim_traceback
     def __mul__(self, other: Operand, /) -> Tensor:
         return binary.multiply(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __rmul__(self, other: Scalar, /) -> Tensor:
         return binary.multiply(other, self)
 
@@ -572,11 +572,11 @@ class Tensor(Handle):
     def __imul__(self, other: Operand, /) -> Tensor:
         return self._assign(binary.multiply(self, other))
 
-    @at_callers_line
+    @trim_traceback
     def __truediv__(self, other: Operand, /) -> Tensor:
         return binary.divide(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __rtruediv__(self, other: Scalar, /) -> Tensor:
         return binary.divide(other, self)
 
@@ -584,11 +584,11 @@ class Tensor(Handle):
     def __itruediv__(self, other: Operand, /) -> Tensor:
         return self._assign(binary.divide(self, other))
 
-    @at_callers_line
+    @trim_traceback
     def __floordiv__(self, other: Operand, /) -> Tensor:
         return binary.floor_divide(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __rfloordiv__(self, other: Scalar, /) -> Tensor:
         return binary.floor_divide(other, self)
 
@@ -596,11 +596,11 @@ class Tensor(Handle):
     def __ifloordiv__(self, other: Operand, /) -> Tensor:
         return self._assign(binary.floor_divide(self, other))
 
-    @at_callers_line
+    @trim_traceback
     def __mod__(self, other: Operand, /) -> Tensor:
         return binary.remainder(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __rmod__(self, other: Scalar, /) -> Tensor:
         return binary.remainder(other, self)
 
@@ -616,11 +616,11 @@ class Tensor(Handle):
     def __rdivmod__(self, other: Scalar, /) -> tuple[Tensor, Tensor]:
         return binary.floor_divide(other, self), binary.remainder(other, self)
 
-    @at_callers_line
+    @trim_traceback
     def __pow__(self, other: Operand, /) -> Tensor:
         return binary.pow(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __rpow__(self, other: Scalar, /) -> Tensor:
         return binary.pow(other, self)
 
@@ -628,7 +628,7 @@ class Tensor(Handle):
     def __ipow__(self, other: Operand, /) -> Tensor:
         return self._assign(binary.pow(self, other))
 
-    @at_callers_line
+    @trim_traceback
     def __matmul__(self, other: Tensor, /) -> Tensor:
         return contraction.matmul(self, other)
 
@@ -636,11 +636,11 @@ class Tensor(Handle):
     def __imatmul__(self, other: Tensor, /) -> Tensor:
         return self._assign(contraction.matmul(self, other))
 
-    @at_callers_line
+    @trim_traceback
     def __and__(self, other: Operand, /) -> Tensor:
         return binary.bitwise_and(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __rand__(self, other: Scalar, /) -> Tensor:
         return binary.bitwise_and(other, self)
 
@@ -648,11 +648,11 @@ class Tensor(Handle):
     def __iand__(self, other: Operand, /) -> Tensor:
         return self._assign(binary.bitwise_and(self, other))
 
-    @at_callers_line
+    @trim_traceback
     def __or__(self, other: Operand, /) -> Tensor:
         return binary.bitwise_or(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __ror__(self, other: Scalar, /) -> Tensor:
         return binary.bitwise_or(other, self)
 
@@ -660,11 +660,11 @@ class Tensor(Handle):
     def __ior__(self, other: Operand, /) -> Tensor:
         return self._assign(binary.bitwise_or(self, other))
 
-    @at_callers_line
+    @trim_traceback
     def __xor__(self, other: Operand, /) -> Tensor:
         return binary.bitwise_xor(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __rxor__(self, other: Scalar, /) -> Tensor:
         return binary.bitwise_xor(other, self)
 
@@ -672,11 +672,11 @@ class Tensor(Handle):
     def __ixor__(self, other: Operand, /) -> Tensor:
         return self._assign(binary.bitwise_xor(self, other))
 
-    @at_callers_line
+    @trim_traceback
     def __lshift__(self, other: Operand, /) -> Tensor:
         return binary.bitwise_left_shift(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __rlshift__(self, other: Scalar, /) -> Tensor:
         return binary.bitwise_left_shift(other, self)
 
@@ -684,11 +684,11 @@ class Tensor(Handle):
     def __ilshift__(self, other: Operand, /) -> Tensor:
         return self._assign(binary.bitwise_left_shift(self, other))
 
-    @at_callers_line
+    @trim_traceback
     def __rshift__(self, other: Operand, /) -> Tensor:
         return binary.bitwise_right_shift(self, other)
 
-    @at_callers_line
+    @trim_traceback
     def __rrshift__(self, other: Scalar, /) -> Tensor:
         return binary.bitwise_right_shift(other, self)
 

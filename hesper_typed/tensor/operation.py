@@ -56,7 +56,7 @@ def operation(function: F) -> F:
     return cast(F, checked)
 
 
-def at_callers_line(function: F) -> F:
+def trim_traceback(function: F) -> F:
     """Trims the traceback of a user's error, so that it ends at the call of `function`."""
     function = nan_check.as_one_operation(function)
 

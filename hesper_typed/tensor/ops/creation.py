@@ -16,14 +16,14 @@ from hesper_typed.tensor import array_api
 from hesper_typed.tensor.core import Operand, Tensor
 from hesper_typed.tensor.handle import node_of
 from hesper_typed.tensor.operands import Sizes, as_ints, as_node, check_positions, shared_dtype
-from hesper_typed.tensor.operation import at_callers_line, check, operation
+from hesper_typed.tensor.operation import check, operation, trim_traceback
 from hesper_typed.tensor.ops import binary, joining
 
 _DTYPE_OF_KIND: Final = {"b": DType.bool, "i": DType.int32, "u": DType.int32, "f": DType.float32}
 _KEPT_DTYPES: Final = {("f", 2): DType.float16, ("u", 4): DType.uint32, ("u", 8): DType.uint32}
 
 
-@at_callers_line
+@trim_traceback
 def asarray(
     obj: object, /, dtype: DType | None = None, *, device: object = None, copy: bool | None = None
 ) -> Tensor:
@@ -127,7 +127,7 @@ def _check_range(data: NDArray[Any], dtype: DType, caller: str = "asarray") -> N
             raise DTypeError(f"{caller}: {extreme} does not fit in {dtype}")
 
 
-@at_callers_line
+@trim_traceback
 def from_dlpack(x: object, /, *, device: object = None, copy: bool | None = None) -> Tensor:
     """Makes a tensor from an array in host memory that supports DLPack, such as PyTorch's.
 

@@ -70,7 +70,9 @@ def einsum(equation: str, /, *operands: Tensor) -> Tensor:
     """
     parsed = parse_equation(equation)
     pairs = list(zip(parsed.inputs, operands, strict=True))
-    terms = [_distinct(x, _expand_ellipsis(labels, x.ndim - len(labels) + 1)) for labels, x in pairs]
+    terms = [
+        _distinct(x, _expand_ellipsis(labels, x.ndim - len(labels) + 1)) for labels, x in pairs
+    ]
     hidden = [x.ndim - len(labels) + 1 for labels, x in pairs if ELLIPSIS in labels]
     output = _expand_ellipsis(parsed.output, max(hidden, default=0))
     while len(terms) > 1:

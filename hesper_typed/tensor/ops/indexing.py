@@ -25,7 +25,7 @@ _Entry: TypeAlias = int | slice | EllipsisType | Tensor | None
 
 @dataclass
 class _Selection:
-    """What an index advanced out."""
+    """A parsed index: basic indexing as a strided slice, and NumPy's advanced indices."""
 
     ranges: list[range] = field(default_factory=list)
     """The positions that are kept along each axis of the tensor."""
@@ -157,8 +157,8 @@ def _entry(entry: Entry) -> _Entry:
         return operator.index(entry)
     if not isinstance(entry, bool | np.bool_ | Sequence | np.ndarray) or isinstance(entry, str):
         raise ArgumentError(f"indexing: an index cannot be {describe_type(type(entry))}")
-    advanced = creation.asarray(entry)
-    return advanced if advanced.size or isinstance(entry, np.ndarray) else advanced.astype(DType.int32)
+    array = creation.asarray(entry)
+    return array if array.size or isinstance(entry, np.ndarray) else array.astype(DType.int32)
 
 
 def _width(entry: _Entry) -> int:
@@ -175,7 +175,9 @@ def _without_ellipsis(rank: int, entries: tuple[_Entry, ...]) -> tuple[_Entry, .
 
 def _select(shape: Ints, entries: tuple[_Entry, ...]) -> _Selection:
     picking = [at for at, entry in enumerate(entries) if isinstance(entry, int | Tensor)]
-    selection = _Selection(is_noncontiguous=bool(picking) and picking[-1] - picking[0] >= len(picking))
+    selection = _Selection(
+        is_noncontiguous=bool(picking) and picking[-1] - picking[0] >= len(picking)
+    )
     for entry in _without_ellipsis(len(shape), entries):
         sizes = shape[len(selection.ranges) :][: _width(entry)]
         if isinstance(entry, Tensor):

@@ -9,7 +9,7 @@ from hesper_typed.shapes.dtypes import FLOATING, DType
 from hesper_typed.tensor.core import Operand, Tensor
 from hesper_typed.tensor.handle import node_of
 from hesper_typed.tensor.operands import as_axis, check_positions, shared_dtype
-from hesper_typed.tensor.operation import at_callers_line, check, operation
+from hesper_typed.tensor.operation import check, operation, trim_traceback
 from hesper_typed.tensor.ops.binary import minimum, where
 from hesper_typed.tensor.ops.creation import full
 from hesper_typed.tensor.ops.gather import pick_along, true_offsets
@@ -169,7 +169,7 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Int[Tensor, "..."]
 
 
-@at_callers_line
+@trim_traceback
 def unique_all(x: Tensor, /) -> UniqueAll:
     """The sorted distinct values, with their first positions, the inverse mapping and counts.
 
@@ -206,14 +206,14 @@ def unique_values(x: Tensor, /) -> Tensor:
     return unique_all(x).values
 
 
-@at_callers_line
+@trim_traceback
 def unique_counts(x: Tensor, /) -> UniqueCounts:
     """The distinct values in order, and how often each occurs."""
     found = unique_all(x)
     return UniqueCounts(found.values, found.counts)
 
 
-@at_callers_line
+@trim_traceback
 def unique_inverse(x: Tensor, /) -> UniqueInverse:
     """The sorted distinct values, and the position among them of each element of `x`."""
     found = unique_all(x)
