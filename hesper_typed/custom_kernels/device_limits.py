@@ -10,6 +10,16 @@ from hesper_typed.shader.program import Program
 _compile_once = functools.lru_cache(maxsize=1024)(runtime.compile_check)
 
 
+def check_syntax(program: Program, *, ask_device: bool) -> None:
+    """Raises `CompileError` for WGSL that does not parse, in the compiler's words if it can."""
+    if (failure := program.parse_failure) is None:
+        return
+    if ask_device and not failure.is_too_deep:
+        runtime.compile_check(program.name, program.wgsl)
+    message = f"cannot compile {program.name}: line {failure.line}: {failure.cause}"
+    raise CompileError(message, program.wgsl, failure.line)
+
+
 def check_device(program: Program, grid: tuple[int, int, int]) -> None:
     """Raises `DeviceError` now, and not when the result is read, far from the call."""
     backend.wgpu_executor(f"the kernel {program.name}")

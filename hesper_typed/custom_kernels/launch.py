@@ -11,7 +11,7 @@ import numpy as np
 
 from hesper_typed.contracts.contract import Contract
 from hesper_typed.contracts.hints import annotation_of, is_array_hint
-from hesper_typed.custom_kernels.device_limits import check_device, loop_failure
+from hesper_typed.custom_kernels.device_limits import check_device, check_syntax, loop_failure
 from hesper_typed.graph.custom import ClearedDispatch, Dispatch, Result, dispatch
 from hesper_typed.shader.program import (
     ZERO,
@@ -30,7 +30,6 @@ from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import node_of
 from hesper_typed.tensor.operation import trim_traceback
 from hesper_typed.transforms.jit.tracer import is_dry_run
-from hesper_typed.wgsl.analysis.loop_guard import watched
 from hesper_typed.wgsl.expression import literal
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -115,6 +114,7 @@ def launch_many(
 ) -> tuple[Any, ...]:
     """`launch` for a shader with several outputs, in a `kernel` that returns a tuple of them."""
     program = program_of(shader)
+    check_syntax(program, ask_device=not is_dry_run())
     values = _bind(program, arguments)
     results = _results(program)
     shapes = {name: x.shape for name, x in values.items() if isinstance(x, Tensor)}
@@ -128,7 +128,7 @@ def launch_many(
         failure = loop_failure(program)
     op = (ClearedDispatch if clear else Dispatch)(
         program.name,
-        watched(program.wgsl, "main", len(program.buffers) + 1) if failure else program.wgsl,
+        _guarded(program) if failure else program.wgsl,
         b"".join(words),
         grid,
         tuple(each.role == "output" for each in program.buffers),
@@ -138,6 +138,13 @@ def launch_many(
     )
     inputs = [node_of(x) for x in values.values() if isinstance(x, Tensor)]
     return tuple(map(Tensor, dispatch(op, inputs)))
+
+
+def _guarded(program: Program) -> str:
+    # Imported here, since most programs never need the parser.
+    from hesper_typed.wgsl.analysis.loop_guard import with_loop_guard
+
+    return with_loop_guard(program.wgsl, "main", len(program.buffers) + 1)
 
 
 def _bind(program: Program, arguments: Sequence[object]) -> dict[str, Tensor | bytes]:

@@ -31,9 +31,8 @@ from hesper_typed.shader.builtins import (
     workgroup_count,
     workgroup_id,
 )
-from hesper_typed.shader.decorators import compute, function
+from hesper_typed.shader.decorators import compute, function, wgsl
 from hesper_typed.shader.errors import KernelError
-from hesper_typed.shader.from_wgsl import wgsl
 from hesper_typed.shader.maths import (
     acos,
     acosh,

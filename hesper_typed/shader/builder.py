@@ -1,7 +1,6 @@
 """The state of the shader that is being built from a user's function."""
 
 import math
-import re
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -13,8 +12,7 @@ from hesper_typed.shader.identifiers import Names
 from hesper_typed.shader.program import ZERO, Origin, Parameter, Program, Uniform
 from hesper_typed.shapes.dtypes import ANY_DTYPE, DType
 from hesper_typed.wgsl import expression as e
-from hesper_typed.wgsl.analysis.reflection import Declarations
-from hesper_typed.wgsl.analysis.uniformity import find_divergence
+from hesper_typed.wgsl.analysis.screening import may_have_barriers
 from hesper_typed.wgsl.expression import Expr
 from hesper_typed.wgsl.statements import Block, WgslModule
 from hesper_typed.wgsl.types import U32, Type
@@ -203,11 +201,11 @@ class Builder:
         self.shader.functions.append(self.block)
         for declaration in (*self._uniform_declarations(), *self._declarations):
             self.shader.declare(declaration)
-        marked = self.shader.source()
-        lines = enumerate((line.partition(_MARK)[2] for line in marked.split("\n")), 1)
-        origins = {number: self._origins[int(mark)] for number, mark in lines if mark}
-        wgsl = re.sub(rf"{_MARK}\d+", "", marked)
-        _check_barriers(wgsl, origins)
+        lines = [line.partition(_MARK) for line in self.shader.source().split("\n")]
+        origins = {n: self._origins[int(mark)] for n, (_, _, mark) in enumerate(lines, 1) if mark}
+        wgsl = "\n".join(text for text, _, _ in lines)
+        if may_have_barriers(wgsl):
+            _check_barriers(wgsl, origins)
         return Program(
             name,
             wgsl,
@@ -239,6 +237,14 @@ class Builder:
 
 
 def _check_barriers(wgsl: str, origins: dict[int, Origin]) -> None:
-    declarations = Declarations(wgsl)
-    if divergence := find_divergence(declarations, declarations.entry_points["main"]):
+    # Imported here, since most programs never need the parser.
+    from hesper_typed.wgsl.analysis.reflection import reflect
+    from hesper_typed.wgsl.analysis.uniformity import find_divergence
+    from hesper_typed.wgsl.parser import WgslSyntaxError
+
+    try:
+        module = reflect(wgsl)
+    except WgslSyntaxError:
+        return  # Its braces nest too deeply, which the compiler will say at the launch.
+    if divergence := find_divergence(module, module.entry_points["main"]):
         raise KernelError(f"{divergence}\n{origins[divergence.line]}")

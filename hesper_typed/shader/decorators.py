@@ -1,4 +1,4 @@
-"""`compute` and `function`, which compile Python functions to WGSL."""
+"""The ways to make a shader: `compute` and `function` for Python, and `wgsl` for WGSL."""
 
 import functools
 import inspect
@@ -12,7 +12,7 @@ from hesper_typed.shader.builder import Builder, current
 from hesper_typed.shader.errors import KernelError
 from hesper_typed.shader.identifiers import identifier
 from hesper_typed.shader.operators import Value, unwrap, wrap
-from hesper_typed.shader.program import Compute, Parameter, Program, Uniform, as_extent
+from hesper_typed.shader.program import Compute, Parameter, Program, Uniform, as_extent, compiled
 from hesper_typed.shader.source import Source
 from hesper_typed.shader.statements import Interpreter
 from hesper_typed.shader.values import type_of
@@ -32,6 +32,19 @@ def compute(*, workgroup: int | Sequence[int]) -> Callable[[Callable[..., None]]
     """
     size = as_extent(workgroup, "workgroup", 1)
     return lambda function: Compute(functools.partial(_build, Source(function), size))
+
+
+def wgsl(source: str, *, name: str = "raw_shader") -> Compute:
+    """Makes a shader of a WGSL module with one `@compute` function.
+
+    `ht.launch` passes a tensor for each `var<storage>` and a number for each field of the
+    `var<uniform>`, in the order of their declarations. Each `var<storage, read_write>` is an
+    output. `name` is what traces and errors call it.
+    """
+    # Imported here, since most programs never need the parser.
+    from hesper_typed.shader.from_wgsl import program_from_wgsl, source_text
+
+    return compiled(program_from_wgsl(source_text(source), identifier(name)))
 
 
 def _build(source: Source, workgroup: tuple[int, int, int]) -> Program:
@@ -113,9 +126,9 @@ def function(body: F) -> F:
         if key not in builder.functions:
             builder.functions[key] = None
             builder.functions[key] = _compile(builder, source, values, fixed)
-        if (compiled := builder.functions[key]) is None:
+        if (instance := builder.functions[key]) is None:
             raise KernelError(f"`{source.tree.name}` calls itself, which a device cannot do")
-        return _call(builder, cast(_Function, compiled), list(values.values()))
+        return _call(builder, cast(_Function, instance), list(values.values()))
 
     return cast(F, call)
 

@@ -39,6 +39,14 @@ ZERO: Final = Uniform("")
 """A word that is 0, which a compiler cannot know."""
 
 
+class ParseFailure(NamedTuple):
+    """Why a shader's WGSL does not parse. Text that `is_too_deep` could crash the compiler."""
+
+    cause: str
+    line: int
+    is_too_deep: bool
+
+
 @dataclass(frozen=True)
 class Program:
     """WGSL whose entry point is `main`.
@@ -58,6 +66,8 @@ class Program:
     """The number of axes that the program takes a buffer to have."""
     origins: Mapping[int, Origin] = field(default_factory=dict)
     """The Python that made each line of the WGSL."""
+    parse_failure: ParseFailure | None = None
+    """If it is set, only `name` and `wgsl` are known, and a launch raises `CompileError`."""
 
     @property
     def buffers(self) -> list[Parameter]:

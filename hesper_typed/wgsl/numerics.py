@@ -1,7 +1,6 @@
-"""NumPy's functions of expressions, with NumPy's answers. `numerics.wgsl` holds their bodies."""
+"""Elementwise functions of WGSL expressions, with NumPy's semantics. See `numerics.wgsl`."""
 
 import operator
-import re
 from collections.abc import Callable
 from functools import cache
 from importlib import resources
@@ -10,7 +9,8 @@ from typing import Final
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError
 from hesper_typed.wgsl.expression import Expr, Helper, bitcast, call, cast, where
-from hesper_typed.wgsl.types import BOOL, F32, I32, U32, Type
+from hesper_typed.wgsl.lexer import Tokens, tokenize
+from hesper_typed.wgsl.types import BOOL, F32, I32, U32
 
 _PLACEHOLDERS: Final = {"F": F32, "U": U32, "I": I32, "B": BOOL}
 _SUFFIXES: Final = {
@@ -19,7 +19,7 @@ _SUFFIXES: Final = {
     DType.uint32: "_uint",
     DType.bool: "_bool",
 }
-_DEFINITION: Final = re.compile(r"^fn np_(\w+)\(.*?\) -> (\w+)(?:.*\}$|(?s:.*?)^\})", re.MULTILINE)
+_PREFIX: Final = "np_"
 
 
 def _builtin(function: str) -> Callable[..., Expr]:
@@ -118,21 +118,41 @@ def convert(x: Expr, dtype: DType) -> Expr:
 def call_library(function: str, *arguments: Expr) -> Expr:
     """A call of `np_<function>` in `numerics.wgsl`, with as many lanes as its arguments."""
     lanes = max(argument.type.lanes for argument in arguments)
-    result: Type = _PLACEHOLDERS[_definitions()[function][2]]
+    texts = _tokens(function).texts
+    result = _PLACEHOLDERS[texts[texts.index("->") + 1]]
     return call(_helper(function, lanes), result.with_lanes(lanes), *arguments)
 
 
 @cache
-def _definitions() -> dict[str, re.Match[str]]:
-    text = resources.files(__package__).joinpath("numerics.wgsl").read_text(encoding="utf-8")
-    return {match[1]: match for match in _DEFINITION.finditer(text)}
+def _definitions() -> dict[str, str]:
+    """Each function's text, up to the next function. Every one starts at the start of a line.
+
+    Nearly all programs come here before their first result, so only the functions that they call
+    are tokenised, and none is parsed: instantiating one only replaces identifiers.
+    """
+    library = resources.files(__package__).joinpath("numerics.wgsl").read_text(encoding="utf-8")
+    _, *pieces = library.split(f"\nfn {_PREFIX}")
+    return {piece.partition("(")[0]: f"fn {_PREFIX}{piece}" for piece in pieces}
+
+
+@cache
+def _tokens(function: str) -> Tokens:
+    return tokenize(_definitions()[function])
 
 
 @cache
 def _helper(function: str, lanes: int) -> Helper:
-    template = _definitions()[function][0]
-    suffix = "" if lanes == 1 else f"_x{lanes}"
-    typed = re.sub(r"\b[FUIB]\b", lambda m: str(_PLACEHOLDERS[m[0]].with_lanes(lanes)), template)
-    _, *callees = re.findall(r"\bnp_(\w+)", template)
-    needs = tuple(_helper(callee, lanes) for callee in dict.fromkeys(callees))
-    return Helper(f"np_{function}{suffix}", re.sub(r"\bnp_\w+", rf"\g<0>{suffix}", typed), needs)
+    """Instantiates a function for vectors of that many lanes, and those that it calls."""
+    source, (texts, starts, ends) = _definitions()[function], _tokens(function)
+    name, *callees = dict.fromkeys(text for text in texts if text.startswith(_PREFIX))
+    renamed = {each: each + ("" if lanes == 1 else f"_x{lanes}") for each in (name, *callees)}
+    renamed |= {letter: str(type.with_lanes(lanes)) for letter, type in _PLACEHOLDERS.items()}
+    pieces: list[str] = []
+    position = 0
+    for text, start, end in zip(texts, starts, ends, strict=True):
+        if text in renamed:
+            pieces += source[position:start], renamed[text]
+            position = end
+    pieces.append(source[position : ends[-2]])  # Up to the closing brace.
+    needs = tuple(_helper(callee.removeprefix(_PREFIX), lanes) for callee in callees)
+    return Helper(renamed[name], "".join(pieces), needs)

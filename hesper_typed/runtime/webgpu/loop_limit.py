@@ -5,10 +5,11 @@ from typing import Final
 
 from hesper_typed import runtime
 from hesper_typed.runtime.executor import Device
+from hesper_typed.runtime.webgpu.pipelines import WRITABLE, Slot
 from hesper_typed.runtime.webgpu.raw_buffer import Buffer
 from hesper_typed.runtime.webgpu.raw_pipeline import PlainPipeline
 from hesper_typed.shapes.dtypes import DType
-from hesper_typed.wgsl.analysis.loop_guard import has_loops
+from hesper_typed.wgsl.analysis.screening import has_loops
 
 _PASSES_TO_TRY: Final = 70_000
 _COUNTING: Final = f"""
@@ -38,6 +39,8 @@ def failure_of(name: str, wgsl: str) -> str | None:
 def _measured_limit(device: Device) -> int | None:
     """Measured, so that no list of Mesa's versions has to be right."""
     count = Buffer(4)
-    PlainPipeline("the test of long loops", _COUNTING, "main").dispatch((1, 1, 1), {"count": count})
+    bindings = {"count": Slot(0, WRITABLE)}
+    pipeline = PlainPipeline("the test of long loops", _COUNTING, "main", bindings)
+    pipeline.dispatch((1, 1, 1), {"count": count})
     passes = int(count.read(DType.uint32)[0])
     return passes if passes < _PASSES_TO_TRY else None

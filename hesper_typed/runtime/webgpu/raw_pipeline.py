@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from hesper_typed.lowering.ir.layout import GRANULE
 from hesper_typed.runtime import backend
 from hesper_typed.runtime.webgpu import ffi
-from hesper_typed.runtime.webgpu.declarations import declared_bindings
 from hesper_typed.runtime.webgpu.executable import check_limits
-from hesper_typed.runtime.webgpu.pipelines import UNIFORM, WRITABLE
+from hesper_typed.runtime.webgpu.pipelines import UNIFORM, WRITABLE, Slot
 from hesper_typed.runtime.webgpu.raw_buffer import Buffer, device_memory, rounded
 
 
 class PlainPipeline:
-    def __init__(self, name: str, wgsl: str, entry_point: str) -> None:
+    def __init__(
+        self, name: str, wgsl: str, entry_point: str, bindings: Mapping[str, Slot]
+    ) -> None:
         self._name = name
-        self._bindings = declared_bindings(name, wgsl)
+        self._bindings = bindings
         self._slots = tuple(self._bindings.values())
         memory = device_memory()
         with memory:

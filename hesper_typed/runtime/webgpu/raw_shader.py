@@ -1,42 +1,51 @@
 """A user's WGSL on plain buffers, with the promises that wgpu and some drivers do not keep."""
 
 from collections.abc import Sequence
+from typing import Final
 
 from hesper_typed import runtime
 from hesper_typed.runtime.errors import CompileError, DeviceError
 from hesper_typed.runtime.webgpu import loop_limit
-from hesper_typed.runtime.webgpu.declarations import declared_bindings
 from hesper_typed.runtime.webgpu.executable import check_limit
+from hesper_typed.runtime.webgpu.pipelines import READ_ONLY, UNIFORM, WRITABLE, Slot
 from hesper_typed.runtime.webgpu.raw_buffer import Buffer
 from hesper_typed.runtime.webgpu.raw_pipeline import PlainPipeline
-from hesper_typed.shader.from_wgsl import as_promised, text_of
+from hesper_typed.shader.from_wgsl import conformance_edits, source_text
 from hesper_typed.shader.program import as_extent
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.wgsl.analysis import loop_guard
-from hesper_typed.wgsl.analysis.reflection import Declarations
+from hesper_typed.wgsl.analysis.edits import apply_edits
+from hesper_typed.wgsl.analysis.reflection import Reflection, reflect
+from hesper_typed.wgsl.parser import NestingError, WgslSyntaxError
+
+_BINDING_KINDS: Final = {
+    ("uniform", "read"): UNIFORM,
+    ("storage", "read"): READ_ONLY,
+    ("storage", "read_write"): WRITABLE,
+}
 
 
 class Shader:
     """Compiled WGSL, whose buffers are in `@group(0)` and are bound by their names."""
 
     def __init__(self, wgsl: str, entry_point: str = "main") -> None:
-        self._wgsl = wgsl = text_of(wgsl)
+        self._wgsl = wgsl = source_text(wgsl)
         self._name = name = f"the shader `{entry_point}`"
-        runtime.compile_check(name, wgsl)
-        declarations, most = Declarations(wgsl), runtime.target().max_workgroup_bytes
-        check_limit(name, "bytes of workgroup memory", declarations.workgroup_bytes, most)
-        if entry_point not in declarations.entry_points:
-            found = ", ".join(declarations.entry_points) or "none"
+        module, most = _checked(name, wgsl), runtime.target().max_workgroup_bytes
+        check_limit(name, "bytes of workgroup memory", module.workgroup_bytes, most)
+        if (entry := module.entry_points.get(entry_point)) is None:
+            found = ", ".join(module.entry_points) or "none"
             raise CompileError(
                 f"no `@compute` function is named {entry_point}; it has {found}", wgsl
             )
-        self._bindings = declared_bindings(name, wgsl)
-        wgsl = as_promised(wgsl, entry_point, name)
+        self._bindings = slots = _slots(name, module)
+        wgsl = apply_edits(wgsl, conformance_edits(module, entry, name))
         self._failure = loop_limit.failure_of(name, self._wgsl)
         if self._failure:
-            last = max((slot.number for slot in self._bindings.values()), default=0)
-            wgsl = loop_guard.watched(wgsl, entry_point, last + 1)
-        self._pipeline = PlainPipeline(name, wgsl, entry_point)
+            number = max((slot.number for slot in slots.values()), default=0) + 1
+            wgsl = loop_guard.with_loop_guard(wgsl, entry_point, number)
+            slots = slots | {loop_guard.REPORT: Slot(number, WRITABLE)}
+        self._pipeline = PlainPipeline(name, wgsl, entry_point, slots)
 
     @property
     def wgsl(self) -> str:
@@ -60,3 +69,32 @@ class Shader:
         self._pipeline.dispatch(counts, buffers | {loop_guard.REPORT: report})
         if report.read(DType.uint32)[0]:
             raise DeviceError(self._failure)
+
+
+def _checked(name: str, wgsl: str) -> Reflection:
+    """Raises `CompileError` for invalid WGSL, in the compiler's words if it can."""
+    try:
+        module = reflect(wgsl)
+    except WgslSyntaxError as error:
+        if not isinstance(error, NestingError):
+            runtime.compile_check(name, wgsl)
+        raise CompileError(f"cannot compile {name}: {error}", wgsl, error.line) from None
+    runtime.compile_check(name, wgsl)
+    return module
+
+
+def _slots(name: str, module: Reflection) -> dict[str, Slot]:
+    slots = {}
+    for binding in module.bindings:
+        kind = _BINDING_KINDS.get((binding.space, binding.access))
+        number = binding.number("binding")
+        if kind is None or number is None or binding.number("group") != 0:
+            line = module.unit.line(binding.declaration)
+            raise CompileError(
+                f"cannot bind `{binding.name}` on line {line} of {name}: it must be a storage or "
+                "uniform buffer, with `@group(0)` and a number in `@binding`",
+                module.unit.source,
+                line,
+            )
+        slots[binding.name] = Slot(number, kind)
+    return slots

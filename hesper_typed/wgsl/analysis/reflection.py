@@ -1,138 +1,201 @@
-"""Reads the little that has to be known of WGSL text, since wgpu does not say."""
+"""Shader reflection, which wgpu lacks: entry points, bindings, types and the features in use."""
 
-import re
-from collections.abc import Iterable
-from typing import Final, NamedTuple, TypeAlias
+import functools
+from collections.abc import Iterator
+from typing import Final, NamedTuple
 
+from hesper_typed.wgsl import syntax as s
+from hesper_typed.wgsl.parser import parse
+from hesper_typed.wgsl.trampoline import Recursive, run
 from hesper_typed.wgsl.types import F16, F32, I32, U32, Type
 
 _SCALARS: Final = {"f32": F32, "f16": F16, "i32": I32, "u32": U32}
-_SUFFIXES: Final = {"f": F32, "h": F16, "i": I32, "u": U32}
-_ONLY_INTEGERS: Final = re.compile(r"\d+[iu]?")
-
-ATTRIBUTES: Final = r"(?:@\s*\w+\s*(?:\([^@{;]*\)\s*)?)+"
-_FUNCTION: Final = re.compile(rf"({ATTRIBUTES})fn\s+(\w+)\s*\(([^{{]*)\)[^{{]*\{{")
-_BUILTIN: Final = re.compile(r"@\s*builtin\s*\(\s*(\w+)[\s,]*\)\s*(\w+)")
-
-Edit: TypeAlias = tuple[int, int, str]
-"""Where a stretch of text starts and ends, and what replaces it."""
-
-
-class EntryPoint(NamedTuple):
-    """A `@compute` function, and the positions of its parts."""
-
-    attributes: str
-    name: str
-    parameters: str
-    start: int
-    name_span: tuple[int, int]
-    parameters_start: int
-    body_start: int
+_VECTOR_LANES: Final = {"vec2": 2, "vec3": 3, "vec4": 4}
+_PREDECLARED: Final = _SCALARS | {
+    vector + scalar_suffix: scalar.with_lanes(lanes)
+    for vector, lanes in _VECTOR_LANES.items()
+    for scalar_suffix, scalar in zip("fhiu", _SCALARS.values(), strict=True)
+}
+_SUBGROUP_OPERATIONS: Final = """
+Add All And Any Ballot Barrier Broadcast BroadcastFirst Elect ExclusiveAdd ExclusiveMul InclusiveAdd
+InclusiveMul Max Min Mul Or Shuffle ShuffleDown ShuffleUp ShuffleXor Xor
+"""
+SUBGROUP_FUNCTIONS: Final = frozenset(
+    [f"subgroup{operation}" for operation in _SUBGROUP_OPERATIONS.split()]
+    + [f"quad{operation}" for operation in ("Broadcast", "SwapDiagonal", "SwapX", "SwapY")]
+)
 
 
-class Declarations:
-    """The module-scope declarations of a source, which need not be valid."""
+class Global(NamedTuple):
+    """A module-scope `var`, with WGSL's defaults for its address space and access mode."""
 
-    def __init__(self, source: str) -> None:
-        self.code = without_comments(source)
+    declaration: s.Variable
+    space: str
+    access: str
 
     @property
-    def entry_points(self) -> dict[str, EntryPoint]:
-        return {
-            x[2]: EntryPoint(x[1], x[2], x[3], x.start(), x.span(2), x.start(3), x.end())
-            for x in _FUNCTION.finditer(self.code)
-            if re.search(r"@\s*compute\b", x[1])
+    def name(self) -> str:
+        return self.declaration.name
+
+    def number(self, attribute: str) -> int | None:
+        """Its `group` or `binding`, if that is given as a literal."""
+        match s.attribute(self.declaration.attributes, attribute):
+            case s.Attribute(_, [s.Literal(value=int(number))]):
+                return number
+        return None
+
+
+@functools.lru_cache(maxsize=8)
+def reflect(source: str) -> "Reflection":
+    """Parses `source`, once for all the analyses. Raises `WgslSyntaxError`."""
+    return Reflection(parse(source))
+
+
+class Reflection:
+    """The module-scope declarations of WGSL that parses, but need not compile."""
+
+    def __init__(self, unit: s.TranslationUnit) -> None:
+        self.unit = unit
+        self.declarations = {
+            each.name: each for each in unit.declarations if not isinstance(each, s.ConstAssert)
         }
-
-    def workgroup(self, entry: EntryPoint) -> tuple[int, int, int] | None:
-        """Its `@workgroup_size`, unless only a compiler could work that out."""
-        written = re.search(r"workgroup_size\s*\(([^()]*?)[,\s]*\)", entry.attributes)
-        sizes = [self.integer(size) for size in written[1].split(",")] if written else [0]
-        x, y, z, *_ = (*sizes, 1, 1)
-        return (x, y, z) if all(sizes) else None
-
-    def builtins(self, entry: EntryPoint) -> dict[str, str]:
-        """For each that it asks for, the parameter that has it, or the field, as in `ids.lane`."""
-        places = dict(_BUILTIN.findall(entry.parameters))
-        for name, type in re.findall(r"(\w+)\s*:\s*(\w+)", entry.parameters):
-            for field, _ in self.fields(type):
-                places |= {builtin: f"{name}.{each}" for builtin, each in _BUILTIN.findall(field)}
-        return places
+        self.functions = {x.name: x for x in unit.declarations if isinstance(x, s.Function)}
+        self.entry_points = {
+            name: function
+            for name, function in self.functions.items()
+            if s.attribute(function.attributes, "compute")
+        }
+        self.globals = [
+            _global(each)
+            for each in unit.declarations
+            if isinstance(each, s.Variable) and each.keyword == "var"
+        ]
+        self._integers: dict[s.Variable, int] = {}
+        self._sizes: dict[s.Expression, int] = {}
 
     @property
-    def writable_variables(self) -> list[str]:
-        space = r"(?:workgroup|private|storage\s*,\s*read_write)"
-        return re.findall(rf"\bvar\s*<\s*{space}[\s,]*>\s*(\w+)", self.code)
+    def bindings(self) -> list[Global]:
+        """The buffers, textures and samplers, in the order of their declarations."""
+        return [x for x in self.globals if s.attribute(x.declaration.attributes, "binding")]
 
     @property
-    def workgroup_variables(self) -> list[tuple[str, str]]:
+    def workgroup_variables(self) -> list[tuple[str, s.Identifier]]:
         """The name and type of each."""
-        return re.findall(r"\bvar\s*<\s*workgroup\s*>\s*(\w+)\s*:([^;]*);", self.code)
+        shared = (each.declaration for each in self.globals if each.space == "workgroup")
+        return [(each.name, each.type) for each in shared if each.type]
 
     @property
     def workgroup_bytes(self) -> int:
-        """At least this much workgroup memory is declared. wgpu does not check it."""
-        return sum(-(-self._bytes_of(type) // 16) * 16 for _, type in self.workgroup_variables)
+        """A lower bound on the workgroup memory that is declared, which wgpu does not check."""
+        return sum(-(-run(self._size(type)) // 16) * 16 for _, type in self.workgroup_variables)
 
-    def without_alias(self, type: str) -> str:
-        """The type that `type` stands for, without spaces."""
-        aliases = dict(re.findall(r"\balias\s+(\w+)\s*=([^;]*);", self.code))
-        while type.strip() in aliases:
-            type = aliases.pop(type.strip())
-        return re.sub(r"\s", "", type)
+    @property
+    def features(self) -> frozenset[str]:
+        """The optional features that the module needs, by wgpu's names."""
+        enabled = (x for d in self.unit.directives if d.keyword == "enable" for x in d.arguments)
+        called = {name for function in self.functions.values() for name in function.callees}
+        needs = {
+            "shader-f16": "f16" in map(_name, enabled),
+            "subgroup": bool(called & SUBGROUP_FUNCTIONS - self.declarations.keys()),
+        }
+        return frozenset(feature for feature, is_needed in needs.items() if is_needed)
 
-    def fields(self, struct: str) -> list[tuple[str, str]]:
-        """The name and type of each field, or nothing if there is no such struct."""
-        name = re.escape(self.without_alias(struct))
-        body = re.search(rf"\bstruct\s+{name}\s*\{{([^}}]*)\}}", self.code)
-        fields = re.findall(r"([^,:]+):\s*(\w+(?:\s*<[^:]*>)?)", body[1]) if body else []
-        return [(field.strip(), type) for field, type in fields]
+    def workgroup_size(self, entry: s.Function) -> tuple[int, int, int] | None:
+        """None unless each size is a product of literals and constants."""
+        attribute = s.attribute(entry.attributes, "workgroup_size")
+        sizes = [run(self._integer(size)) for size in attribute.arguments] if attribute else []
+        x, y, z, *_ = (*sizes, 1, 1, 1)
+        return (x, y, z) if sizes and all(sizes) else None
 
-    def integer(self, text: str, seen: frozenset[str] = frozenset()) -> int:
+    def builtin_inputs(self, entry: s.Function) -> dict[str, str]:
+        """For each built-in value, the parameter that has it, or the member, as in `ids.lane`."""
+        return {
+            _name(attribute.arguments[0]): place
+            for place, holder in self._inputs(entry)
+            if (attribute := s.attribute(holder.attributes, "builtin")) and attribute.arguments
+        }
+
+    def resolve(self, type: s.Expression) -> s.Expression:
+        """The type behind any aliases."""
+        seen = set()
+        while isinstance(alias := self.declarations.get(_name(type)), s.Alias):
+            if alias in seen:
+                break
+            seen.add(alias)
+            type = alias.type
+        return type
+
+    def members(self, type: s.Expression) -> tuple[s.TypedName, ...]:
+        """Those of a struct. Any other type has none."""
+        struct = self.declarations.get(_name(self.resolve(type)))
+        return struct.members if isinstance(struct, s.Struct) else ()
+
+    def numeric_type(self, type: s.Expression) -> Type | None:
+        """The scalar or vector of numbers that `type` is, if it is one."""
+        match self.resolve(type):
+            case s.Identifier(name, []):
+                return _PREDECLARED.get(name)
+            case s.Identifier(name, [component]) if name in _VECTOR_LANES:
+                scalar = _SCALARS.get(_name(self.resolve(component)))
+                return scalar and scalar.with_lanes(_VECTOR_LANES[name])
+        return None
+
+    def element_type(self, type: s.Expression) -> Type | None:
+        """The scalar or vector inside arrays, atomics and structs of one member."""
+        seen = set()
+        while type not in seen:  # A type that contains itself is for the compiler to refuse.
+            seen.add(type)
+            match self.resolve(type), self.members(type):
+                case s.Identifier("array" | "atomic", [element, *_]), _:
+                    type = element
+                case _, [member]:
+                    type = member.type
+        return self.numeric_type(type)
+
+    def _inputs(self, entry: s.Function) -> Iterator[tuple[str, s.TypedName]]:
+        for parameter in entry.parameters:
+            yield parameter.name, parameter
+            for member in self.members(parameter.type):
+                yield f"{parameter.name}.{member.name}", member
+
+    def _integer(self, expression: s.Expression) -> Recursive[int]:
         """The value of a product of literals and constants, or 0 for anything else."""
-        value = 1
-        for factor in map(str.strip, text.split("*")):
-            declaration = rf"\b(?:const|override)\s+{re.escape(factor)}\s*(?::\s*\w+\s*)?=([^;]*);"
-            if _ONLY_INTEGERS.fullmatch(factor):
-                value *= int(factor.rstrip("iu"))
-            elif factor not in seen and (constant := re.search(declaration, self.code)):
-                value *= self.integer(constant[1], seen | {factor})
-            else:
-                return 0
-        return value
+        match expression, self.declarations.get(_name(expression)):
+            case s.Literal(value=int(value)), _:
+                return value
+            case s.Binary(left, "*", right), _:
+                product: int = (yield self._integer(left)) * (yield self._integer(right))
+                return product if product < 2**64 else 0
+            case _, s.Variable("const" | "override") as constant if constant.initializer:
+                if constant not in self._integers:
+                    self._integers[constant] = 0  # Ends a cycle.
+                    self._integers[constant] = yield self._integer(constant.initializer)
+                return self._integers[constant]
+        return 0
 
-    def _bytes_of(self, type: str, seen: frozenset[str] = frozenset()) -> int:
-        """At least this many: padding, and whatever is not understood, count for nothing."""
-        type = self.without_alias(type)
-        if type in seen:
-            return 0
-        if array := re.fullmatch(r"array<(.+),([^,>]+),?>", type):
-            return self._bytes_of(array[1], seen | {type}) * self.integer(array[2])
-        if known := type_named(re.sub(r"atomic<(\w+)>", r"\1", type)):
-            return known.dtype.itemsize * (known.lanes + (known.lanes == 3))
-        return sum(self._bytes_of(kind, seen | {type}) for _, kind in self.fields(type))
-
-
-def type_named(text: str) -> Type | None:
-    """The scalar or vector that WGSL spells so, without spaces."""
-    vector = re.fullmatch(r"vec([234])(?:([fhiu])|<([fiu]32|f16)>)", text)
-    if vector is None:
-        return _SCALARS.get(text)
-    return (_SUFFIXES[vector[2]] if vector[2] else _SCALARS[vector[3]]).with_lanes(int(vector[1]))
-
-
-def edited(source: str, edits: Iterable[Edit]) -> str:
-    for start, end, replacement in sorted(edits, reverse=True):
-        source = source[:start] + replacement + source[end:]
-    return source
+    def _size(self, type: s.Expression) -> Recursive[int]:
+        """A lower bound in bytes: padding, matrices and arrays of unknown length count as 0."""
+        if type not in self._sizes:
+            self._sizes[type] = size = 0  # Ends a cycle.
+            match self.resolve(type):
+                case s.Identifier("array", [element, count]):
+                    size = (yield self._size(element)) * (yield self._integer(count))
+                case s.Identifier("atomic", [element]):
+                    size = yield self._size(element)
+                case _ if numeric := self.numeric_type(type):
+                    size = numeric.dtype.itemsize * (numeric.lanes + (numeric.lanes == 3))
+                case _:
+                    for member in self.members(type):
+                        size += yield self._size(member.type)
+            self._sizes[type] = size
+        return self._sizes[type]
 
 
-def without_comments(source: str) -> str:
-    """The source with spaces for its comments, which nest. Everything else keeps its place."""
-    pieces, depth, is_line = [], 0, False
-    for piece in re.split(r"(//|/\*|\*/|\n)", source):
-        is_line = piece != "\n" and (is_line or (piece == "//" and not depth))
-        depth += piece == "/*" and not is_line
-        pieces.append(" " * len(piece) if (is_line or depth) and piece != "\n" else piece)
-        depth -= piece == "*/" and depth > 0 and not is_line
-    return "".join(pieces)
+def _global(variable: s.Variable) -> Global:
+    space, *access = [_name(each) for each in variable.template] or ["handle"]
+    default = "read_write" if space in ("private", "workgroup") else "read"
+    return Global(variable, space, access[0] if access else default)
+
+
+def _name(expression: s.Expression) -> str:
+    return expression.name if isinstance(expression, s.Identifier) else ""

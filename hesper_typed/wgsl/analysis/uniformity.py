@@ -1,28 +1,27 @@
-"""Finds a barrier in WGSL that only some invocations of a workgroup reach.
+"""Uniformity analysis: finds a barrier that only some invocations of a workgroup reach.
 
-That hangs or corrupts a GPU, and wgpu does not check for it. The rules are those of WGSL's
-uniformity analysis. Where they are simplified, it is towards accepting.
+That hangs or corrupts a GPU, and wgpu does not check for it. As in WGSL's specification, values and
+control flow become a dependence graph, and no barrier may depend on a non-uniform source. Where the
+rules are simplified, it is towards accepting.
 """
 
-import re
+import graphlib
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Final, NamedTuple, TypeAlias
 
-from hesper_typed.wgsl.analysis.flow import Flow, joined
-from hesper_typed.wgsl.analysis.lexer import Statement, Tokens, split, statements, text_at, tokenize
-from hesper_typed.wgsl.analysis.reflection import Declarations, EntryPoint
+from hesper_typed.wgsl import syntax as s
+from hesper_typed.wgsl.analysis.reflection import SUBGROUP_FUNCTIONS, Reflection
+from hesper_typed.wgsl.analysis.screening import BARRIERS
+from hesper_typed.wgsl.trampoline import Recursive, run
 
-_BARRIER: Final = re.compile(r"(workgroup|storage|texture)Barrier|workgroupUniformLoad")
-_ACROSS_LANES: Final = re.compile(r"(subgroup|quad)[A-Z]\w*")
-_ASSIGNMENT: Final = re.compile(r"([-+*/%&|^]|<<|>>)?=|\+\+|--")
 _UNIFORM_BUILTINS: Final = ("workgroup_id", "num_workgroups", "subgroup_size", "num_subgroups")
 
 
 class Divergence(NamedTuple):
-    """The line of a barrier, from 1, and the varying value on which reaching it depends."""
+    """The line of a barrier, from 1, and the non-uniform value on which reaching it depends."""
 
     line: int
     cause: str
@@ -34,250 +33,291 @@ class Divergence(NamedTuple):
         )
 
 
-def find_divergence(declarations: Declarations, entry: EntryPoint) -> Divergence | None:
-    code = declarations.code
-    if not _BARRIER.search(code):
+def find_divergence(module: Reflection, entry: s.Function) -> Divergence | None:
+    """The first barrier that `entry` reaches under non-uniform control flow, if there is one."""
+    functions = _callees_first(module, entry)
+    if not any(name in BARRIERS for function in functions for name in function.callees):
         return None
-    module = _Module(declarations)
-    ids = {
-        place: Flow(varying=f"`{place}`")
-        for builtin, place in declarations.builtins(entry).items()
+    graph = _Graph(module)
+    for function in functions[:-1]:
+        graph.summaries[function.name] = _summarise(graph, function)
+    inputs = {
+        place: _Flow(varying=f"`{place}`")
+        for builtin, place in module.builtin_inputs(entry).items()
         if builtin not in _UNIFORM_BUILTINS
     }
-    if definition := module.definitions.get(entry.name):  # Unless its brackets do not match.
-        _Walk(module, ids).block(definition.block or ())
-    if Flow(*module.barriers.values()).cause_of_variation():  # One search settles most shaders.
-        for position, reached in sorted(module.barriers.items()):
-            if cause := reached.cause_of_variation():
-                return Divergence(code.count("\n", 0, position) + 1, cause)
+    _FunctionWalk(graph, inputs).compound(entry.body)
+    if _Flow(*graph.barriers.values()).cause_of_variation():  # One search settles most shaders.
+        for barrier in sorted(graph.barriers, key=lambda call: call.span):
+            if cause := graph.barriers[barrier].cause_of_variation():
+                return Divergence(module.unit.line(barrier), cause)
     return None
 
 
+def _callees_first(module: Reflection, entry: s.Function) -> list[s.Function]:
+    """The functions that `entry` reaches, and then itself. None if any is recursive."""
+    calls: dict[s.Function, list[s.Function]] = {}
+    pending = [entry]
+    for function in pending:
+        if function not in calls:
+            known = (name for name in function.callees if name in module.functions)
+            calls[function] = [module.functions[name] for name in known]
+            pending += calls[function]
+    try:
+        return list(graphlib.TopologicalSorter(calls).static_order())
+    except graphlib.CycleError:
+        return []  # The compiler will say so.
+
+
+class _Flow:
+    """A node of the dependence graph: a value, or the fact of reaching a point.
+
+    It is non-uniform if any of its sources is. A loop's back edge adds sources later.
+    """
+
+    def __init__(self, *sources: "_Flow", varying: str | None = None) -> None:
+        self.sources = list(sources)
+        self.varying = varying
+        """A description, if this is itself a source of non-uniformity."""
+
+    def ancestors(self) -> Iterator["_Flow"]:
+        """Itself and all that it depends on, the nearest first."""
+        seen, found = {self}, [self]
+        for flow in found:
+            yield flow
+            for source in flow.sources:
+                if source not in seen:
+                    seen.add(source)
+                    found.append(source)
+
+    def cause_of_variation(self) -> str | None:
+        return next((flow.varying for flow in self.ancestors() if flow.varying), None)
+
+
+def _join(flows: Iterable[_Flow]) -> _Flow:
+    distinct = list(dict.fromkeys(flows))
+    return distinct[0] if len(distinct) == 1 else _Flow(*distinct)
+
+
 class _Variable:
-    """A `var` or a parameter, which pointers may give further names."""
+    """A `var` or a parameter, which pointers may alias."""
 
 
-_Meaning: TypeAlias = Flow | _Variable
+_Meaning: TypeAlias = _Flow | _Variable
 
 
 @dataclass
 class _State:
-    """A point in a function: reaching it, and what each variable then holds."""
+    """A point in a function: its control dependence, and what each variable then holds."""
 
-    control: Flow
-    values: dict[_Variable, Flow]
+    control: _Flow
+    values: dict[_Variable, _Flow]
 
-    def under(self, *conditions: Flow) -> "_State":
-        return _State(Flow(self.control, *conditions), dict(self.values))
+    def under(self, *conditions: _Flow) -> "_State":
+        return _State(_Flow(self.control, *conditions), dict(self.values))
 
 
-class _Outcome(NamedTuple):
-    """What a function's result, or what it leaves behind a pointer, depends on."""
+def _merge(states: Sequence[_State]) -> _State:
+    values: dict[_Variable, _Flow] = dict(states[0].values) if states else {}
+    for state in states[1:]:
+        for variable, value in state.values.items() - states[0].values.items():
+            values[variable] = _join((values.get(variable, value), value))
+    return _State(_join(state.control for state in states), values)
+
+
+class _Output(NamedTuple):
+    """What a function's result, or what it stores through a pointer, depends on."""
 
     parameters: list[int]
     varying: str | None
 
-    def given(self, arguments: Sequence[Flow]) -> Flow:
-        return Flow(*(arguments[at] for at in self.parameters), varying=self.varying)
+    def given(self, arguments: Sequence[_Flow]) -> _Flow:
+        return _Flow(*(arguments[at] for at in self.parameters), varying=self.varying)
 
 
-class _Function(NamedTuple):
-    """Each call adds its own sources to `reached` and to the `parameters`."""
+class _Summary(NamedTuple):
+    """Of a function. Each call site adds its own sources to `entry` and to the `parameters`."""
 
-    reached: Flow
-    parameters: list[Flow]
-    result: _Outcome
-    pointers: dict[int, _Outcome]
+    entry: _Flow
+    parameters: list[_Flow]
+    result: _Output
+    pointers: dict[int, _Output]
 
 
-class _Module:
-    def __init__(self, declarations: Declarations) -> None:
-        self.definitions = {
-            text_at(each.head, 1): each
-            for each in statements(tokenize(declarations.code))
-            if each.keyword == "fn" and text_at(each.head, 2) == "("
-        }
+class _Graph:
+    """What the walks of all the functions share."""
+
+    def __init__(self, module: Reflection) -> None:
         self.memory: dict[str, _Meaning] = {
-            name: Flow(varying=f"`{name}`, which invocations write")
-            for name in declarations.writable_variables
+            each.name: _Flow(varying=f"`{each.name}`, which invocations write")
+            for each in module.globals
+            if each.access == "read_write"
         }
-        self.barriers: dict[int, Flow] = {}
-        """Reaching each, by its position."""
-        self._functions: dict[str, _Function | None] = {}
-
-    def function(self, name: str) -> _Function | None:
-        if name in self.definitions and name not in self._functions:
-            self._functions[name] = None  # Should it call itself, the compiler will say so.
-            self._functions[name] = self._summary(self.definitions[name])
-        return self._functions.get(name)
-
-    def _summary(self, definition: Statement) -> _Function:
-        listed = definition.head[2].inside
-        colons = [at for at, token in enumerate(listed) if token.text == ":"]
-        variables = {_Variable(): Flow() for _ in colons}
-        names = (text_at(listed, at - 1) for at in colons)
-        walk = _Walk(self, dict(zip(names, variables, strict=True)))
-        walk.state.values.update(variables)
-        reached, parameters = walk.state.control, list(variables.values())
-        walk.block(definition.block or ())
-        ends = [walk.state, *(state for _, state in walk.jumps)]
-
-        def outcome(flow: Flow) -> _Outcome:
-            sources = set(flow.ancestors())
-            used = [at for at, parameter in enumerate(parameters) if parameter in sources]
-            return _Outcome(used, flow.cause_of_variation())
-
-        pointers = {
-            at: outcome(joined(end.values[variable] for end in ends if variable in end.values))
-            for at, (colon, variable) in enumerate(zip(colons, variables, strict=True))
-            if text_at(listed, colon + 1) == "ptr"
-        }
-        return _Function(reached, parameters, outcome(walk.result), pointers)
+        self.summaries: dict[str, _Summary] = {}
+        self.barriers: dict[s.Call, _Flow] = {}
+        """What must be uniform at each."""
 
 
-class _Walk:
-    """Follows one function's statements in order."""
+def _summarise(graph: _Graph, function: s.Function) -> _Summary:
+    variables = {_Variable(): _Flow() for _ in function.parameters}
+    names = (parameter.name for parameter in function.parameters)
+    walk = _FunctionWalk(graph, dict(zip(names, variables, strict=True)))
+    walk.state.values.update(variables)
+    entry, parameters = walk.state.control, list(variables.values())
+    walk.compound(function.body)
+    ends = [walk.state, *(state for _, state in walk.jumps)]
 
-    def __init__(self, module: _Module, parameters: Mapping[str, _Meaning]) -> None:
-        self.state = _State(Flow(), {})
-        self.result = Flow()
+    def output(flow: _Flow) -> _Output:
+        sources = set(flow.ancestors())
+        used = [at for at, parameter in enumerate(parameters) if parameter in sources]
+        return _Output(used, flow.cause_of_variation())
+
+    pointers = {
+        at: output(_join(end.values[variable] for end in ends if variable in end.values))
+        for at, variable in enumerate(variables)
+        if function.parameters[at].type.name == "ptr"
+    }
+    return _Summary(entry, parameters, output(walk.result), pointers)
+
+
+class _FunctionWalk:
+    """Adds one function's statements to the graph, in order."""
+
+    def __init__(self, graph: _Graph, parameters: Mapping[str, _Meaning]) -> None:
+        self.state = _State(_Flow(), {})
+        self.result = _Flow()
         self.jumps: list[tuple[str, _State]] = []
         """Each `break`, `continue` and `return` whose target is still to come."""
-        self._module = module
-        self._names = ChainMap(dict(parameters), module.memory)
+        self._graph = graph
+        self._names = ChainMap(dict(parameters), graph.memory)
 
-    def block(self, tokens: Tokens) -> None:
+    def compound(self, compound: s.Compound) -> None:
         with self._scope():
-            self._sequence(list(statements(tokens)))
+            for statement in compound.statements:
+                self._statement(statement)
 
-    def _sequence(self, body: Sequence[Statement]) -> None:
-        for at, (head, block) in enumerate(body):
-            match body[at].keyword, block:
-                case _, None:
-                    self._simple(head)
-                case "if", _:
-                    self._if(body, at)
-                case "else", _:
-                    pass
-                case "switch", [*cases]:
-                    self._switch(head, cases)
-                case "for", [*inner] if text_at(head, 1) == "(":
-                    start, test, step, *_ = (*split(head[1].inside, ";"), (), ())
-                    with self._scope():
-                        self._simple(start)
-                        self._loop(test, [Statement((), inner)], [Statement(step, None)])
-                case "while", _:
-                    self._loop(head[1:], [Statement((), block)], [])
-                case "loop", [*inner]:
-                    parts = list(statements(inner))
-                    steps = [each for each in parts if each.keyword == "continuing"]
-                    self._loop((), [each for each in parts if each.keyword != "continuing"], steps)
-                case _, [*inner]:
-                    self.block(inner)
+    def _statement(self, statement: s.Statement | None) -> None:
+        match statement:
+            case s.Variable():
+                self._declare(statement)
+            case s.Assignment(None, _, value) | (s.Call() as value):
+                self._value(value)
+            case s.Assignment(target, "=", value) if target and _is_whole_variable(target):
+                self._store(target, self._value(value))
+            case s.Assignment(target, _, value) if target:
+                # A store to a part of a variable, or one such as `+=`, keeps its old dependences.
+                self._store(target, self._value(target, value))
+            case s.Increment(target):
+                self._store(target, self._value(target))
+            case s.Compound():
+                self.compound(statement)
+            case s.If():
+                self._if(statement)
+            case s.Switch():
+                self._switch(statement)
+            case s.For(initializer, condition, update, body):
+                with self._scope():
+                    self._statement(initializer)
+                    self._loop(condition, [body], update)
+            case s.While(condition, body):
+                self._loop(condition, [body], None)
+            case s.Loop(body, continuing):
+                self._loop(None, body.statements, continuing)
+            case s.BreakIf(condition):
+                self._break_if(condition)
+            case s.Jump("break" | "continue" as keyword):
+                self._jump(keyword)
+            case s.Return(result):
+                if result:
+                    self.result.sources += [self._value(result), self.state.control]
+                self._jump("return")
 
-    def _simple(self, tokens: Tokens) -> None:
-        word = text_at(tokens, 0)
-        if word in ("let", "const", "var"):
-            self._declare(tokens)
-        elif word == "break" and len(tokens) > 1:
-            self._break_if(tokens[2:])
-        elif word in ("break", "continue", "return"):
-            if len(tokens) > 1:
-                self.result.sources += [self._value(tokens[1:]), self.state.control]
-            self.jumps.append((word, self.state))
-            self.state = _State(Flow(), {})  # Nothing comes from here, so it adds nothing.
-        else:
-            signs = [at for at, token in enumerate(tokens) if _ASSIGNMENT.fullmatch(token.text)]
-            target = tokens[: signs[0]] if signs else ()
-            # A store to a part of a variable, or one such as `+=`, keeps what that depended on.
-            is_whole = text_at(tokens, len(target)) == "=" and all(
-                token.text == "*" for token in target[:-1]
-            )
-            self._store(target, self._value(tokens[len(target) :] if is_whole else tokens))
+    def _jump(self, keyword: str) -> None:
+        self.jumps.append((keyword, self.state))
+        self.state = _State(_Flow(), {})  # What follows is unreachable, and so adds nothing.
 
-    def _declare(self, tokens: Tokens) -> None:
-        at = 4 if text_at(tokens, 1) == "<" else 1  # `var<function> name`
-        name, rest = text_at(tokens, at), tokens[at + 1 :]
-        value = self._value(rest)
-        if tokens[0].text == "var":
+    def _declare(self, declaration: s.Variable) -> None:
+        name, initializer = declaration.name, declaration.initializer
+        value = self._value(initializer) if initializer else _Flow()
+        if declaration.keyword == "var":
             self._names[name] = variable = _Variable()
             self.state.values[variable] = value
-        elif text_at(rest, 0) == "=" and text_at(rest, 1) == "&":
-            self._names[name] = self._variable_in(rest) or value
+        elif isinstance(initializer, s.Unary) and initializer.operator == "&":
+            self._names[name] = self._root_variable(initializer) or value
         else:
             self._names[name] = value
 
-    def _store(self, place: Tokens, value: Flow) -> None:
-        if variable := self._variable_in(place):
-            self.state.values[variable] = Flow(value, self.state.control)
+    def _store(self, place: s.Expression, value: _Flow) -> None:
+        if variable := self._root_variable(place):
+            self.state.values[variable] = _Flow(value, self.state.control)
 
-    def _variable_in(self, place: Tokens) -> _Variable | None:
-        for token in place:
-            if token.text == "(":
-                return self._variable_in(token.inside)
-            if token.text.isidentifier():
-                meaning = self._names.get(token.text)
-                return meaning if isinstance(meaning, _Variable) else None
-        return None
+    def _root_variable(self, place: s.Expression) -> _Variable | None:
+        *_, root = _access_path(place)
+        meaning = self._names.get(root.name) if isinstance(root, s.Identifier) else None
+        return meaning if isinstance(meaning, _Variable) else None
 
-    def _if(self, body: Sequence[Statement], at: int) -> None:
-        """The `if` at that place, with each `else` that follows it."""
+    def _if(self, statement: s.If) -> None:
         with self._branches() as ends:
-            while True:
-                head, block = body[at]
-                otherwise = self.state.under(self._value(head))
+            for branch in statement.branches:
+                condition = self._value(branch.condition)
+                otherwise = self.state.under(condition)
                 self.state = otherwise.under()
-                self.block(block or ())
+                self.compound(branch.body)
                 ends.append(self.state)
-                self.state, at = otherwise, at + 1
-                if at == len(body) or body[at].keyword != "else":
-                    break
-            if any(token.text == "if" for token in head):
-                ends.append(otherwise)
+                self.state = otherwise
+            if statement.otherwise:
+                self.compound(statement.otherwise)
+            ends.append(self.state)
 
-    def _switch(self, selector: Tokens, cases: Tokens) -> None:
+    def _switch(self, statement: s.Switch) -> None:
         with self._branches() as ends:
-            earlier, choice = len(self.jumps), self._value(selector)
+            earlier, choice = len(self.jumps), self._value(statement.selector)
             before = self.state
-            for _, block in statements(cases):
+            for case in statement.cases:
                 self.state = before.under(choice)
-                self.block(block or ())
+                self.compound(case.body)
                 ends.append(self.state)
-            ends += self._arrivals("break", earlier)
+            ends += self._take_jumps("break", earlier)
 
-    def _loop(self, test: Tokens, body: Sequence[Statement], step: Sequence[Statement]) -> None:
+    def _loop(
+        self,
+        condition: s.Expression | None,
+        body: Sequence[s.Statement],
+        continuing: s.Statement | None,
+    ) -> None:
         with self._branches() as ends, self._scope():
             earlier, before = len(self.jumps), self.state
-            top = _State(Flow(before.control), {x: Flow(y) for x, y in before.values.items()})
-            self.state = top.under()
-            if test:
-                self._break_if(test)
-            self._sequence(body)
-            self.state = _merged([self.state, *self._arrivals("continue", earlier)])
-            self._sequence(step)
-            top.control.sources.append(self.state.control)
-            for variable, value in top.values.items():
+            head = _State(_Flow(before.control), {x: _Flow(y) for x, y in before.values.items()})
+            self.state = head.under()
+            if condition:
+                self._break_if(condition)
+            for statement in body:
+                self._statement(statement)
+            self.state = _merge([self.state, *self._take_jumps("continue", earlier)])
+            self._statement(continuing)
+            head.control.sources.append(self.state.control)
+            for variable, value in head.values.items():
                 value.sources.append(self.state.values.get(variable, value))
-            ends += self._arrivals("break", earlier)
+            ends += self._take_jumps("break", earlier)
 
-    def _break_if(self, test: Tokens) -> None:
-        condition = self._value(test)
-        self.jumps.append(("break", self.state.under(condition)))
-        self.state = self.state.under(condition)
+    def _break_if(self, condition: s.Expression) -> None:
+        value = self._value(condition)
+        self.jumps.append(("break", self.state.under(value)))
+        self.state = self.state.under(value)
 
-    def _arrivals(self, word: str, earlier: int) -> list[_State]:
-        """Takes out the jumps of that kind, but for the `earlier` ones."""
+    def _take_jumps(self, keyword: str, earlier: int) -> list[_State]:
+        """Removes and returns the jumps of that kind, but for the `earlier` ones."""
         jumps = self.jumps[earlier:]
-        self.jumps[earlier:] = [jump for jump in jumps if jump[0] != word]
-        return [state for kind, state in jumps if kind == word]
+        self.jumps[earlier:] = [jump for jump in jumps if jump[0] != keyword]
+        return [state for kind, state in jumps if kind == keyword]
 
     @contextmanager
     def _branches(self) -> Iterator[list[_State]]:
-        """Collects the ends of a statement's paths. They meet again, unless one jumped past."""
+        """Collects the ends of a statement's paths. They reconverge, unless one jumped past."""
         ends: list[_State] = []
         control, earlier = self.state.control, len(self.jumps)
         yield ends
-        self.state = _merged(ends)
+        self.state = _merge(ends)
         if len(self.jumps) == earlier:
             self.state.control = control
 
@@ -287,45 +327,60 @@ class _Walk:
         yield
         self._names = self._names.parents
 
-    def _value(self, tokens: Tokens) -> Flow:
-        sources = []
-        for at, (text, position, inside) in enumerate(tokens):
-            before = text_at(tokens, at - 1)
-            if text == "(" and before.isidentifier():
-                sources.append(self._call(before, inside, position))
-            elif inside:
-                sources.append(self._value(inside))
-            elif before != ".":
-                field = "".join(token.text for token in tokens[at : at + 3])  # As in `ids.lane`.
-                meaning = self._names.get(text) or self._names.get(field)
-                flow = self.state.values.get(meaning) if isinstance(meaning, _Variable) else meaning
-                sources += [flow] if flow else []
-        return joined(sources)
+    def _value(self, *expressions: s.Expression) -> _Flow:
+        return run(self._dependences(expressions))
 
-    def _call(self, name: str, inside: Tokens, position: int) -> Flow:
-        arguments = [argument for argument in split(inside, ",") if argument]
-        values = [self._value(argument) for argument in arguments]
-        if function := self._module.function(name):
-            function.reached.sources.append(self.state.control)
-            if len(values) != len(function.parameters):  # As with the comma of `array<u32, 2>`.
-                return Flow()
-            for parameter, value in zip(function.parameters, values, strict=True):
+    def _dependences(self, expressions: Sequence[s.Expression]) -> Recursive[_Flow]:
+        sources, pending = [], list(reversed(expressions))
+        while pending:
+            match expression := pending.pop():
+                case s.Identifier(name):
+                    meaning = self._names.get(name)
+                    if isinstance(meaning, _Variable):
+                        meaning = self.state.values.get(meaning)
+                    sources += [meaning] if meaning else []
+                case s.Binary(left, _, right) | s.Index(left, right):
+                    pending += right, left
+                case s.Member(s.Identifier(name), member) if name not in self._names:
+                    meaning = self._names.get(f"{name}.{member}")  # A built-in input in a struct.
+                    sources += [meaning] if isinstance(meaning, _Flow) else []
+                case s.Member(operand) | s.Unary(_, operand):
+                    pending.append(operand)
+                case s.Call():
+                    sources.append((yield self._call(expression)))
+        return _join(sources)
+
+    def _call(self, call: s.Call) -> Recursive[_Flow]:
+        name, values = call.callee.name, []
+        for argument in call.arguments:
+            values.append((yield self._dependences([argument])))
+        if summary := self._graph.summaries.get(name):
+            summary.entry.sources.append(self.state.control)
+            if len(values) != len(summary.parameters):  # The compiler will say so.
+                return _Flow()
+            for parameter, value in zip(summary.parameters, values, strict=True):
                 parameter.sources.append(value)
-            for at, outcome in function.pointers.items():
-                self._store(arguments[at], outcome.given(values))
-            return function.result.given(values)
-        if _BARRIER.fullmatch(name):
-            indices = (self._value(token.inside) for token in inside if token.text == "[")
-            self._module.barriers[position] = Flow(self.state.control, *indices)
-            return Flow()
-        if _ACROSS_LANES.fullmatch(name):
-            return Flow(varying="a subgroup operation")
-        return Flow() if name == "arrayLength" else joined(values)
+            for at, output in summary.pointers.items():
+                self._store(call.arguments[at], output.given(values))
+            return summary.result.given(values)
+        if name in BARRIERS:
+            # `workgroupUniformLoad` also needs a uniform address.
+            path = (part for argument in call.arguments for part in _access_path(argument))
+            address = yield self._dependences([x.index for x in path if isinstance(x, s.Index)])
+            self._graph.barriers[call] = _Flow(self.state.control, address)
+            return _Flow()
+        if name in SUBGROUP_FUNCTIONS:
+            return _Flow(varying="a subgroup operation")
+        return _Flow() if name == "arrayLength" else _join(values)
 
 
-def _merged(states: Sequence[_State]) -> _State:
-    values: dict[_Variable, Flow] = dict(states[0].values) if states else {}
-    for state in states[1:]:
-        for variable, value in state.values.items() - states[0].values.items():
-            values[variable] = joined((values.get(variable, value), value))
-    return _State(joined(state.control for state in states), values)
+def _access_path(place: s.Expression) -> Iterator[s.Expression]:
+    """`place` and each expression that it is a part of, or points to, down to the variable."""
+    yield place
+    while isinstance(place, s.Index | s.Member | s.Unary):
+        place = place.operand if isinstance(place, s.Unary) else place.base
+        yield place
+
+
+def _is_whole_variable(place: s.Expression) -> bool:
+    return not any(isinstance(part, s.Index | s.Member) for part in _access_path(place))

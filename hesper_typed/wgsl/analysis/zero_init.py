@@ -1,33 +1,35 @@
-"""Zeroes the workgroup memory of a user's WGSL. WGSL promises that, and wgpu does not do it."""
+"""Zero-initialisation of workgroup memory, which WGSL promises and wgpu does not do."""
 
 import math
-import re
 from typing import Final
 
-from hesper_typed.wgsl.analysis.reflection import Declarations, Edit, EntryPoint, edited
+from hesper_typed.wgsl import syntax as s
+from hesper_typed.wgsl.analysis.edits import Edit
+from hesper_typed.wgsl.analysis.reflection import Reflection
+from hesper_typed.wgsl.trampoline import Recursive, run
 
 _CLEAR: Final = "hesper_clear_workgroup"
 
 
-def with_zeroed_memory(source: str, declarations: Declarations, entry: EntryPoint) -> str:
-    """The source with a call at the start of `entry`. Every line keeps its number."""
-    if not declarations.workgroup_variables:
-        return source
-    edits: list[Edit] = []
-    # A builtin can be asked for only once.
-    if (index := declarations.builtins(entry).get("local_invocation_index")) is None:
-        index, first = "hesper_index", entry.parameters_start
-        edits.append((first, first, f"@builtin(local_invocation_index) {index}: u32, "))
-    edits.append((entry.body_start, entry.body_start, f" {_CLEAR}({index});"))
-    function = _clearing_function(declarations, math.prod(declarations.workgroup(entry) or ()))
-    return f"{edited(source, edits)}\n{function}\n"
+def zero_init_edits(module: Reflection, entry: s.Function) -> list[Edit]:
+    """Appends a function that zeroes the memory, and calls it at the start of `entry`."""
+    if not module.workgroup_variables:
+        return []
+    edits = []
+    # A built-in value can be asked for only once.
+    if (index := module.builtin_inputs(entry).get("local_invocation_index")) is None:
+        index, first = "hesper_index", entry.parameters_span[0]
+        edits.append(Edit(first, first, f"@builtin(local_invocation_index) {index}: u32, "))
+    body, end = entry.body.inside, len(module.unit.source)
+    function = _clearing_function(module, math.prod(module.workgroup_size(entry) or ()))
+    return [*edits, Edit(body, body, f" {_CLEAR}({index});"), Edit(end, end, f"\n{function}\n")]
 
 
-def _clearing_function(declarations: Declarations, invocations: int) -> str:
+def _clearing_function(module: Reflection, invocations: int) -> str:
     """A function of the local index, whose work the workgroup's first `invocations` share."""
     statements = (
-        _zeroing(declarations, name, type, invocations, frozenset())
-        for name, type in declarations.workgroup_variables
+        run(_zeroing(module, name, type, invocations, frozenset()))
+        for name, type in module.workgroup_variables
     )
     return "\n".join(
         (
@@ -42,22 +44,31 @@ def _clearing_function(declarations: Declarations, invocations: int) -> str:
 
 
 def _zeroing(
-    declarations: Declarations, place: str, type: str, sharers: int | None, seen: frozenset[str]
-) -> str:
-    """A statement that zeroes `place`. `sharers` is None where one invocation has it to itself."""
-    type = declarations.without_alias(type)
-    if type in seen:
-        return ""  # It contains itself, which the compiler will say.
-    seen |= {type}
-    if array := re.fullmatch(r"array<(.+),([^,]+),?>", type):
-        i = f"hesper_i{place.count('[')}"
-        first, step = ("hesper_first", sharers) if sharers else ("0u", 1)
-        element = _zeroing(declarations, f"{place}[{i}]", array[1], None, seen)
-        return f"for (var {i} = {first}; {i} < u32({array[2]}); {i} += {step}u) {{ {element} }}"
-    if fields := declarations.fields(type):
-        return " ".join(
-            _zeroing(declarations, f"{place}.{field.split()[-1]}", kind, sharers, seen)
-            for field, kind in fields
-        )
-    store = f"atomicStore(&{place}, 0);" if type.startswith("atomic<") else f"{place} = {type}();"
-    return f"if hesper_first == 0u {{ {store} }}" if sharers else store
+    module: Reflection,
+    place: str,
+    type: s.Expression,
+    invocations: int | None,
+    enclosing: frozenset[s.Expression],
+) -> Recursive[str]:
+    """A statement that zeroes `place`. `invocations` is None where only one runs it."""
+    if type in enclosing:
+        return ""  # The type contains itself, which the compiler will say.
+    enclosing |= {type}
+    match type := module.resolve(type):
+        case s.Identifier("array", [element, count]):
+            i = f"hesper_i{place.count('[')}"
+            first, step = ("hesper_first", invocations) if invocations else ("0u", 1)
+            inner = yield _zeroing(module, f"{place}[{i}]", element, None, enclosing)
+            length = module.unit.text(count)
+            return f"for (var {i} = {first}; {i} < u32({length}); {i} += {step}u) {{ {inner} }}"
+        case s.Identifier("atomic"):
+            store = f"atomicStore(&{place}, 0);"
+        case _ if members := module.members(type):
+            stores = []
+            for member in members:
+                part = f"{place}.{member.name}"
+                stores.append((yield _zeroing(module, part, member.type, invocations, enclosing)))
+            return " ".join(stores)
+        case _:
+            store = f"{place} = {module.unit.text(type)}();"
+    return f"if hesper_first == 0u {{ {store} }}" if invocations else store
