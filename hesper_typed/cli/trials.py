@@ -1,4 +1,4 @@
-"""The problems that `hesper tune` times: one for each class in the variant table."""
+"""The autotuner's benchmarks: one problem for each class in the variant table."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ class Trial:
     on_gpu: Shapes
     on_cpu: Shapes
     is_quantized: bool = False
-    """Whether the last operand is. Some variants then round the other one too."""
+    """Whether the last operand is quantised. Some variants then quantise the other one too."""
 
     @property
     def key(self) -> str:
@@ -42,7 +42,7 @@ class Trial:
         return str(self.family.choose(self.problem, replace(target, variants=())).name)
 
     def candidates(self, target: Target) -> list[str]:
-        """Many queries never get a decoding kernel, whose scratch memory grows with each."""
+        """The variants to time. Flash decoding, whose scratch grows per query, only decodes."""
         return [
             variant.name
             for variant in self.family.variants

@@ -1,7 +1,7 @@
-"""The attention composite in terms of other primitives: its value and its gradients.
+"""The decomposition of attention into other primitives, and its gradients.
 
-A weight of zero does not hide a NaN or an infinity from a matmul. So where some keys are hidden,
-the matmuls that sum over a query's keys, or a key's queries, are given only finite numbers.
+A masked weight of zero does not hide a NaN or an infinity from a matmul. So under a mask, the
+matmuls that sum over a query's keys, or over a key's queries, are given only finite numbers.
 """
 
 import math
@@ -17,12 +17,12 @@ from hesper_typed.shapes.dtypes import DType
 
 _MOST_SCORES: Final = 1 << 24
 _FEWEST_QUERIES: Final = 256
-"""A block of queries has so many scores, or so many queries a head, whichever is more."""
+"""A block of queries has `_MOST_SCORES` scores or so many queries a head, whichever is more."""
 
 
 @dataclass(frozen=True)
 class _Block:
-    """Some neighbouring queries, and the first `keys` keys, which are all that they may see.
+    """A block of consecutive queries, which can see no more than the first `keys` keys.
 
     Its arrays are `float32`, and those with a row for each query are `b kv_heads group*queries n`:
     the queries that share a key head make one matrix.
@@ -50,7 +50,7 @@ class _Block:
         return pairs
 
     def safe(self, x: Node) -> Node:
-        """`x` with zeros for the numbers that a weight of zero would not hide."""
+        """Under a mask, `x` with zeros in place of its NaNs and infinities."""
         return Term(x).where(_is_finite(Term(x))).node if self.masks else x
 
 
@@ -67,7 +67,7 @@ def decompose(op: Attention, node: Node) -> Node:
 
 
 def gradients(op: Attention, node: Node, gradient: Node) -> list[Node | None]:
-    """Computes the weights again, so that the forward pass need not store them."""
+    """The backward pass. It recomputes the weights, so the forward pass need not store them."""
     if node.inputs[1].shape[2] == 0:
         return [None] * len(node.inputs)
     # The last block has the most keys, so the others can use its memory after it.
@@ -114,11 +114,11 @@ def _weights(op: Attention, block: _Block) -> Term:
 
 
 def _seen_infinities(allowed: Term, values: Term) -> Term:
-    """The sum of the values that a query sees and that are not finite. `allowed` is 0 or 1."""
+    """The sum of the non-finite values that each query sees. `allowed` is 0 or 1."""
     is_nan = values.apply(Function.ISNAN)
 
     def where_seen(infinity: float) -> Term:
-        # A NaN counts as both infinities, which sum to one.
+        # A NaN counts as both infinities, whose sum is a NaN again.
         is_there = values.apply(Function.EQUAL, infinity).apply(Function.BITWISE_OR, is_nan)
         count = Term(build.matmul(allowed.node, _wide(is_there.node)))
         return count.like(infinity).where(count.apply(Function.NOT_EQUAL, 0))
@@ -134,7 +134,7 @@ def _block_gradients(op: Attention, block: _Block, gradient: Node) -> list[Node]
     products = Term(of_result) * Term(block.of_queries(block.node))
     expected = Term(build.reduce(products.node, Reduction.SUM, [3]))
     if block.masks:
-        # What `safe` takes out of a query's row, NaN weights bring to the keys that it sees.
+        # `safe` drops a query's non-finite values, so NaN weights carry them to its visible keys.
         weights = block.if_allowed(weights.where(_is_finite(expected), math.nan), 0)
     of_scores = block.if_allowed((of_weights - expected) * weights * op.scale, 0).node
     of_q = block.by_query_head(build.matmul(of_scores, block.safe(block.of_keys(k))))
@@ -144,9 +144,9 @@ def _block_gradients(op: Attention, block: _Block, gradient: Node) -> list[Node]
 
 
 def _summed_in_turn(blocks: list[list[Node]]) -> list[Node]:
-    """Sums the three gradients as one array, so that each block is done with before the next.
+    """Sums the three gradients as one array, so that each block's scores die before the next.
 
-    Summed apart, the first gradient would leave every block's scores waiting for the second.
+    With three separate sums, every block's scores would stay live from the first sum to the second.
     """
     first, *others = (
         Term(build.concat([build.reshape(part, (part.size,)) for part in parts], 0))

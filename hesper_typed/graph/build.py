@@ -1,4 +1,4 @@
-"""One constructor per primitive. They work out the result's shape and trust their operands."""
+"""Node constructors, one per primitive. They infer the result's shape and validate nothing."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -14,7 +14,7 @@ Ints: TypeAlias = tuple[int, ...]
 
 
 def from_array(array: NDArray[Any]) -> Node:
-    """Takes over `array`, which has one of our dtypes and which nobody writes to again."""
+    """Takes ownership of `array`, which has a supported dtype and is never written again."""
     return Node(p.Input(), (), array.shape, DType(array.dtype.name), array)
 
 

@@ -1,4 +1,4 @@
-"""Composite primitives, for an executor that has no kernel of its own for them."""
+"""Decomposition of composite primitives, for an executor that has no kernel for them."""
 
 from hesper_typed.graph import attention, build, convolution
 from hesper_typed.graph.node import Node

@@ -1,4 +1,4 @@
-"""The convolution composite in terms of other primitives: its value and its gradients."""
+"""The decomposition of convolution into im2col and a matmul, and its gradients."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Convolution, Reduction
 
 _MOST_WINDOW_ELEMENTS: Final = 1 << 25
-"""The windows repeat an image once for each tap, so a large batch is taken in parts."""
+"""im2col repeats an image once for each tap, so a large batch is taken in parts."""
 
 
 def decompose(op: Convolution, node: Node) -> Node:
@@ -39,7 +39,7 @@ def _weight_gradient(op: Convolution, node: Node, gradient: Node) -> Node:
 
 
 def _windows(op: Convolution, node: Node, x: Node) -> Node:
-    """What each output position sees of `x`, as `b groups c//groups*kh*kw out_h*out_w`."""
+    """im2col: each output position's window of `x`, as `b groups c//groups*kh*kw out_h*out_w`."""
     weight = node.inputs[1]
     (b, c), output = x.shape[:2], node.shape[2:]
     padded = build.pad(x, ((0, 0), (0, 0), *op.padding))
@@ -53,7 +53,7 @@ def _windows(op: Convolution, node: Node, x: Node) -> Node:
 
 
 def _input_gradient(op: Convolution, node: Node, gradient: Node) -> Node:
-    """Spreads the gradient out by the stride, and convolves it with the mirrored filters."""
+    """A transposed convolution: the gradient, dilated by the stride, with the flipped filters."""
     x, weight = node.inputs
     out, c, kh, kw = weight.shape
     reach = (op.dilations[0] * (kh - 1), op.dilations[1] * (kw - 1))

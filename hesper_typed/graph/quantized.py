@@ -55,15 +55,15 @@ class Dequantize(Primitive):
     A row is `n // block.elements` whole blocks, back to back and little-endian. It starts on a
     word, so it may end with two bytes of padding; a block within it may start mid-word.
 
-    The node is a view, and is never settled: that would trade the words for several times the
-    memory. Whoever keeps or passes the tensor keeps or passes `stored(node)`.
+    The node is never materialised, since its values take several times the memory of the words.
+    Code that keeps or passes the tensor's data uses `stored(node)`.
     """
 
     block: Block
 
 
 def from_blocks(rows: NDArray[np.uint8], block: Block) -> Node:
-    """Takes over the bytes `*rows nbytes`, without a copy if the rows are whole words."""
+    """Takes ownership of the bytes `*rows nbytes`, without a copy if the rows are whole words."""
     length = rows.shape[-1] // block.nbytes * block.elements
     if padding := -rows.shape[-1] % 4:
         rows = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, padding)])

@@ -1,4 +1,4 @@
-"""Runs the passes, gives each stored node its buffer, and writes the launches."""
+"""The lowering pipeline: run the passes, assign buffers, and generate each group's launches."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from hesper_typed.graph.node import Node, in_order
 from hesper_typed.lowering.cache import reused_launches, reused_plan
 from hesper_typed.lowering.codegen.elementwise import copy, lower_elementwise
 from hesper_typed.lowering.codegen.emitter import BufferMap
-from hesper_typed.lowering.codegen.reduction import lower_rows
+from hesper_typed.lowering.codegen.reduction import lower_reduction
 from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.ir.layout import GRANULE, device_bytes
 from hesper_typed.lowering.ir.plan import Buffer, Launch, Plan
@@ -19,22 +19,22 @@ from hesper_typed.lowering.ir.registry import LOWERINGS
 from hesper_typed.lowering.ir.stages import Group
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import View, unreshaped
-from hesper_typed.lowering.passes.build_stages import make_stages
-from hesper_typed.lowering.passes.fusion import make_groups
-from hesper_typed.lowering.passes.hoist_reads import save_parts
+from hesper_typed.lowering.passes.build_stages import build_stages
+from hesper_typed.lowering.passes.fusion import fuse_stages
+from hesper_typed.lowering.passes.hoist_reads import hoist_reads
 from hesper_typed.lowering.passes.index_checks import has_report, index_checks
-from hesper_typed.lowering.passes.inlining import choose, is_given
+from hesper_typed.lowering.passes.inlining import choose_inlining, is_given
 from hesper_typed.lowering.passes.liveness import Liveness, is_leaf, liveness
-from hesper_typed.lowering.passes.rematerialize import redo_steps
+from hesper_typed.lowering.passes.rematerialize import rematerialize
 from hesper_typed.lowering.passes.simplify import simplified
-from hesper_typed.lowering.passes.split_stages import cut
+from hesper_typed.lowering.passes.split_stages import split_stages
 
 
 def lower(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Plan:
     """The launches that compute `outputs` from the nodes that have a value or are placeholders.
 
-    The plan's outputs also include the results on the way that a tensor or another node still
-    needs. An input that nothing else can see may be overwritten. Without `fuse`, each primitive
+    The plan's outputs also include the intermediate results that are live, because a tensor or
+    another node still needs them. A dead input may be overwritten. Without `fuse`, each primitive
     but a view has its own kernel.
     """
     order = in_order(outputs)
@@ -70,7 +70,7 @@ def _plan(order: Sequence[Node], live: Liveness, target: Target, fuse: bool) -> 
 def _unused_checks(
     order: Sequence[Node], copies: Mapping[Node, Node], private: Sequence[Node]
 ) -> list[Node]:
-    """Indices that simplifying did away with, as those of empty rows, must still be checked."""
+    """Index checks that simplification made dead, as for a gather of empty rows. They still run."""
     checks = (copies[node] for node in order if isinstance(copies[node].op, p.CheckIndex))
     used = set(private)
     return [check for check in checks if check not in used]
@@ -79,12 +79,12 @@ def _unused_checks(
 def _groups(
     order: Sequence[Node], required: set[Node], protected: set[Node], target: Target, fuse: bool
 ) -> list[Group]:
-    order, saved = save_parts(order, protected)
-    inlining = choose(order, required, saved, fuse)
-    cut(inlining, target)
-    groups = make_groups(make_stages(inlining, fuse), required, target, fuse)
+    order, hoisted = hoist_reads(order, protected)
+    inlining = choose_inlining(order, required, hoisted, fuse)
+    split_stages(inlining, target)
+    groups = fuse_stages(build_stages(inlining, fuse), required, target, fuse)
     if fuse:
-        redo_steps(groups, required)
+        rematerialize(groups, required)
     return groups
 
 
@@ -95,7 +95,7 @@ def _buffer_for(node: Node) -> Buffer:
 def _launches(
     groups: Sequence[Group], buffer_map: BufferMap, protected: set[Node], target: Target
 ) -> Iterator[Launch]:
-    """Nodes that are `protected` are stored, and never overwritten."""
+    """Assigns buffers and generates code. `protected` nodes are stored and never overwritten."""
     needs = [group.needs() for group in groups]
     pending = Counter(node for nodes in needs for node in nodes)
     buffers = buffer_map.buffers
@@ -103,7 +103,7 @@ def _launches(
         stored = [
             stage
             for stage in group.stages
-            if not stage.is_redone
+            if not stage.is_rematerialized
             and (stage.base or stage.node in protected or pending[stage.node])
         ]
         for stage in stored:
@@ -116,12 +116,12 @@ def _launches(
         pending.subtract(needed)
         seen = {node: buffers[node] for node in (*needed, *(stage.node for stage in stored))}
         own = BufferMap(seen, buffer_map.reports)
-        yield from reused_launches(group, own, target, partial(_write, group, own, target))
+        yield from reused_launches(group, own, target, partial(_generate, group, own, target))
 
 
-def _write(group: Group, buffer_map: BufferMap, target: Target) -> list[Launch]:
+def _generate(group: Group, buffer_map: BufferMap, target: Target) -> list[Launch]:
     if group.is_tuned:
         job = Job(group, buffer_map, target)
         LOWERINGS[type(job.node.op)].lower(job)
         return job.launches
-    return (lower_rows if group.rows else lower_elementwise)(group, buffer_map, target)
+    return (lower_reduction if group.rows else lower_elementwise)(group, buffer_map, target)

@@ -1,4 +1,7 @@
-"""Settings: what is checked, and overrides that let one adapter test the kernels of all others."""
+"""Run-time options: `HESPER_CHECK`, and the overrides of the target that `HESPER_TARGET` gives.
+
+The overrides let one adapter test the kernels of all others.
+"""
 
 import functools
 import os
@@ -63,7 +66,7 @@ def current() -> Options:
 
 @contextmanager
 def overridden(**changes: Any) -> Iterator[None]:
-    """Lowers graphs with these fields of the `Target`, `fuse=` or `portable=` meanwhile."""
+    """Within the block, lowers with these fields of the `Target`, `fuse=` or `portable=`."""
     token = _overridden.set(current().updated(**changes))
     try:
         yield
@@ -87,7 +90,7 @@ def from_environment() -> Options:
 
 
 def parse(text: str) -> Options:
-    """Reads `portable,fuse=0,is_cpu=0,matmul=tiled`. A name given a word is that of a kernel."""
+    """Parses `portable,fuse=0,is_cpu=0,matmul=tiled`. `NAME=WORD` picks a kernel's variant."""
     types: dict[str, type] = {"fuse": bool, "portable": bool}
     types |= {name: type(value) for name, value in _DEFAULTS.items()}
     options = Options()

@@ -1,4 +1,4 @@
-"""How each reduction starts, takes in an element, and joins two partial results."""
+"""Reductions as monoids in WGSL: the identity, the lift of one element, and the combiner."""
 
 import math
 from typing import Final, TypeAlias
@@ -11,7 +11,7 @@ from hesper_typed.wgsl.expression import Expr, bitcast, cast, literal, splat, wh
 from hesper_typed.wgsl.types import U32
 
 State: TypeAlias = tuple[Expr, ...]
-"""A partial result: a value, or for the two that find a position, a sort key and a position."""
+"""A partial result: a value, or for argmax and argmin a sort key and a position."""
 
 _ALL_BITS: Final = 0xFFFFFFFF
 _SIGN_BIT: Final = 0x80000000
@@ -32,7 +32,7 @@ _RANGES: Final[dict[DType, tuple[float, float]]] = {
 
 
 def sort_key(x: Expr) -> Expr:
-    """A `u32` that is in the order of `x`. The two zeros are equal, and NaN is the largest."""
+    """An order-preserving map of `x` to `u32`. The two zeros are equal, and NaN is the largest."""
     if x.type.dtype is DType.bool:
         return cast(x, DType.uint32)
     bits = bitcast(x, DType.uint32)

@@ -1,7 +1,7 @@
-"""A kernel's access to one buffer: the bindings, and the functions that load and store.
+"""A kernel's access to one buffer: its bindings, and its load and store functions.
 
-A buffer larger than a binding is bound only where the kernel reaches it. If even that window is
-too large it is bound as several pages, and each access chooses one.
+A buffer larger than a binding is bound only over the window that the kernel can touch. If even that
+is too large it is bound as several pages, and each access switches on the page.
 """
 
 from collections.abc import Hashable, Iterator
@@ -81,7 +81,7 @@ def _vector_layout(dtype: DType, target: Target) -> _Layout:
 
 
 class BufferAccess:
-    """One buffer of one kernel. Its stores are either all scalars or all vectors."""
+    """One buffer as one kernel uses it. Its stores are either all scalars or all vectors."""
 
     def __init__(self, name: str, buffer: Buffer, dtype: DType, target: Target) -> None:
         self.name = name
@@ -99,13 +99,13 @@ class BufferAccess:
         return f"{kind}_{self.name}"
 
     def run_loader(self) -> Helper:
-        """The function that loads four neighbours from any position."""
+        """The function for an unaligned load of four consecutive elements."""
         type = str(computed_type(self.dtype, 4))
         source = render("load_run", NAME=self.name, LOAD=self.accessor("load4"), TYPE=type)
         return Helper(f"load_run_{self.name}", source.strip())
 
     def reach(self, bounds: tuple[int, int], key: Hashable, elements: int) -> None:
-        """Notes that the load or store `key` touches so many elements, all within `bounds`."""
+        """Records that the load or store `key` touches so many elements, all within `bounds`."""
         if bounds[1] >= 1 << 32:
             raise LimitError(f"a kernel counts in 32 bits, and cannot reach element {bounds[1]:,}")
         self._lowest = min(self._lowest, bounds[0])
@@ -122,7 +122,7 @@ class BufferAccess:
 
     @property
     def traffic(self) -> int:
-        """The bytes that it moves if each element moves once."""
+        """The least memory traffic in bytes, with each element loaded or stored once."""
         elements = min(sum(self._touched.values()), self._highest - self._lowest + 1)
         return elements * element_bytes(self.dtype)
 
@@ -141,7 +141,7 @@ class BufferAccess:
         ]
 
     def declarations(self, first_binding: int, pages: int) -> Iterator[str]:
-        """The WGSL. That of a windowed port reads its first element from `p.NAME_window`."""
+        """The WGSL of the bindings and accessors. A window starts at element `p.NAME_window`."""
         if "load4" in self._accessors or "store4" in self._accessors:
             layout = _vector_layout(self.dtype, self._target)
         else:

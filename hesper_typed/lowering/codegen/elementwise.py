@@ -1,4 +1,4 @@
-"""The generated kernel in which each invocation computes one element, or four, of every stage."""
+"""Code generation for elementwise groups. An invocation computes one element, or a `vec4`."""
 
 from collections.abc import Callable, Iterable
 from typing import Final
@@ -7,9 +7,9 @@ from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.emitter import BufferMap, Emitter, Scope
-from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder, spread
+from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder, workgroup_grid
 from hesper_typed.lowering.codegen.naming import kernel_name
-from hesper_typed.lowering.codegen.split_launches import pieces
+from hesper_typed.lowering.codegen.split_launches import split_launch
 from hesper_typed.lowering.ir.index_algebra import Counter, strided
 from hesper_typed.lowering.ir.plan import Buffer, Launch
 from hesper_typed.lowering.ir.primitives import function_flops
@@ -21,17 +21,17 @@ from hesper_typed.wgsl.statements import Block
 from hesper_typed.wgsl.types import U32
 
 _FEWEST_FOR_VECTORS: Final = 1 << 15
-"""Smaller kernels are scalar, so that no length or offset that changes can cost a compilation."""
+"""Smaller kernels stay scalar, so that a change of length or offset never recompiles them."""
 
 
 def wants_vectors(elements: int, target: Target) -> bool:
-    """Whether a generated kernel over so many elements should take four at a time, if it can."""
+    """Whether a generated kernel over so many elements should be vectorised, if it can be."""
     usual = "vector" if elements >= _FEWEST_FOR_VECTORS else "scalar"
     return target.variant("elements", usual, ("scalar", "vector")) == "vector"
 
 
 def entry_point(builder: KernelBuilder, size: int, *builtins: str) -> tuple[Block, Expr, Expr]:
-    """Starts `main`. Gives the workgroup's number in a `spread`, and the invocation's in it.
+    """Opens `main`. Returns its body, the flat workgroup index and the local invocation index.
 
     Each of `builtins` is a further `u32` parameter, under its own name.
     """
@@ -62,7 +62,7 @@ def lower_elementwise(group: Group, buffer_map: BufferMap, target: Target) -> li
 
     def body(emitter: Emitter) -> None:
         for stage in group.stages:
-            emitter.keep(stage, position, emitter.run(stage, position))
+            emitter.store_stage(stage, position, emitter.run_stage(stage, position))
 
     flops = stage_flops(group.stages)
     may_overrun = group.size % 4 == 0 or all(map(_may_overrun, group.stages))
@@ -71,7 +71,7 @@ def lower_elementwise(group: Group, buffer_map: BufferMap, target: Target) -> li
 
 
 def _may_overrun(stage: Stage) -> bool:
-    """Whether running it past its last element does nothing but fill its buffer's padding."""
+    """Whether a last, partial vector is safe: the surplus lanes only fill the buffer's padding."""
     nodes = (*stage.inlined, stage.node)
     return stage.kind is Kind.MAP and not any(isinstance(x.op, p.CheckIndex) for x in nodes)
 
@@ -84,7 +84,7 @@ def copy(view: View, buffer: Buffer, target: Target) -> list[Launch]:
     def body(emitter: Emitter) -> None:
         at = strided(position, view.shape, view.strides, view.offset)
         value = emitter.value(source, at, is_sliced=True)
-        emitter.keep(Stage(result, Kind.MAP, result, [], []), position, value)
+        emitter.store_stage(Stage(result, Kind.MAP, result, [], []), position, value)
 
     buffer_map = BufferMap({source: view.buffer, result: buffer})
     lanes = 4 if wants_vectors(view.size, target) else 1
@@ -115,6 +115,6 @@ def _launches(
         return builder
 
     return [
-        builder.launch(spread(-(-len(span) // (lanes * invocations)), target), len(span))
-        for span, builder in pieces(write, size, lanes)
+        builder.launch(workgroup_grid(-(-len(span) // (lanes * invocations)), target), len(span))
+        for span, builder in split_launch(write, size, lanes)
     ]

@@ -1,4 +1,4 @@
-"""Writes the WGSL that computes a node's element from what is stored."""
+"""The expression emitter: WGSL for one element of a node, from loads and inlined operations."""
 
 import functools
 import math
@@ -18,12 +18,12 @@ from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder
 from hesper_typed.lowering.ir.access import accesses, destination, regions
 from hesper_typed.lowering.ir.index_algebra import (
     Counter,
+    LaneStride,
     Lookup,
-    Motion,
     Position,
     bounds,
-    motion,
-    variable_moves,
+    lane_stride,
+    varies_by_lane,
 )
 from hesper_typed.lowering.ir.plan import Buffer
 from hesper_typed.lowering.ir.primitives import SAME_POSITION, VIEWS, Pad
@@ -43,7 +43,7 @@ from hesper_typed.wgsl.expression import (
 from hesper_typed.wgsl.statements import Block
 from hesper_typed.wgsl.types import U32
 
-_STILL: Final = Motion(step=0, is_aligned=False)
+_UNIFORM: Final = LaneStride(step=0, is_aligned=False)
 
 _CANCELLING: Final = frozenset(
     {
@@ -55,12 +55,12 @@ _CANCELLING: Final = frozenset(
         Function.LOG,
     }
 )
-"""Compilers take `x - x` for 0 and `log(exp(x))` for `x`, which would lose NaNs and overflows."""
+"""Drivers fold `x - x` to 0 and `log(exp(x))` to `x`, which would lose NaNs and overflows."""
 
 
 @dataclass(slots=True)
 class BufferMap:
-    """The buffer of each stored node, and that in which each `CheckIndex` reports."""
+    """The buffer of each stored node, and the buffer in which each check reports a failure."""
 
     buffers: dict[Node, Buffer] = field(default_factory=dict)
     reports: dict[Node, Buffer] = field(default_factory=dict)
@@ -68,21 +68,21 @@ class BufferMap:
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """What all the code of one launch shares."""
+    """The context that all the emitters of one launch share."""
 
     builder: KernelBuilder
     buffer_map: BufferMap
     elements: int
     """How many positions the launch visits."""
     spans: Mapping[Counter, range]
-    """The values that it gives to the counters whose whole range it does not cover."""
+    """The range that it covers of each counter, where that is not the whole."""
 
 
 class Emitter:
-    """Values within one block, each computed once.
+    """Emits values into one block, with local value numbering on node and position.
 
-    With a `moving` counter it computes four neighbours at a time: the counter is a multiple of 4,
-    and a value is a `vec4`, or a scalar where all four are bound to be equal.
+    If a counter is `vectorized`, it is a multiple of 4 and four consecutive elements are computed
+    at once. A value is then a `vec4`, or a scalar where it is uniform across the lanes.
     """
 
     def __init__(
@@ -90,15 +90,15 @@ class Emitter:
         scope: Scope,
         block: Block,
         counters: Mapping[Counter, Expr],
-        moving: Counter | None = None,
+        vectorized: Counter | None = None,
         known: Mapping[Node, Expr] | None = None,
     ) -> None:
         self.known = dict(known or {})
-        """The kernel's own stages. Fusion saw to it that each is read only where it is computed."""
+        """The group's own stages. Fusion ensures that each is read only where it is computed."""
         self._scope = scope
         self._builder = scope.builder
         self._block = block
-        self._moving = moving
+        self._vectorized = vectorized
         self._indices = IndexEmitter(scope.builder, block, counters, self._look_up)
         self._values: dict[tuple[Node, Position], Expr] = {}
         self._constants: dict[Node, Expr] = {}
@@ -118,7 +118,11 @@ class Emitter:
         return value
 
     def compute(self, node: Node, position: Position, *, is_sliced: bool = False) -> Expr:
-        """The element of a pointwise `node`, from its operands. A slice may have offset it."""
+        """The element of a pointwise `node`, from its operands.
+
+        `is_sliced` says that `position` includes a slice's start, on which the source must not
+        depend.
+        """
         op = node.op
         if type(op) in VIEWS:
             ((operand, at),) = accesses(node, position)
@@ -142,15 +146,15 @@ class Emitter:
                 return self._choose(node, position)
         raise NotImplementedError(f"{type(op).__name__} has no kernel")
 
-    def run(self, stage: Stage, position: Position) -> Expr:
+    def run_stage(self, stage: Stage, position: Position) -> Expr:
         """The value of a stage that maps or moves, at a position of its source."""
         if stage.source is stage.node:
             self.known[stage.node] = self.compute(stage.node, position)
             return self.known[stage.node]
         return self.value(stage.source, position)
 
-    def keep(self, stage: Stage, position: Position, value: Expr) -> None:
-        """Stores what `run` gave, if anything outside the kernel needs it."""
+    def store_stage(self, stage: Stage, position: Position, value: Expr) -> None:
+        """Stores the stage's value, if anything outside the kernel needs it."""
         if stage.node not in self._scope.buffer_map.buffers:
             return
         for step in stage.path:
@@ -160,14 +164,14 @@ class Emitter:
         self._store(stage.node, position, value, is_sliced=stage.base is not None)
 
     def positions(self, position: Position) -> Expr:
-        """`position` itself, in each lane."""
-        moves = self._motion(position)
-        if moves is None:
+        """The numeric value of `position`, in each lane."""
+        stride = self._lane_stride(position)
+        if stride is None:
             return vector([lane.positions(position) for lane in self._each_lane()])
         first = self._indices.index(position)
-        if moves.step == 0:
+        if stride.step == 0:
             return first
-        step = 1 if moves.step == 1 else self._builder.parameter("step", moves.step)
+        step = 1 if stride.step == 1 else self._builder.parameter("step", stride.step)
         return first + vector([literal(k, U32) for k in range(4)]) * step
 
     def _apply(self, node: Node, operands: list[Expr]) -> Expr:
@@ -180,7 +184,7 @@ class Emitter:
                 return scalar_ops.apply(function, node.inputs[-1].dtype, *operands)
             case p.Cast():
                 value = scalar_ops.convert(operands[0], node.dtype)
-                # Or `x * mask` would become a choice between `x` and 0, even where `x` is NaN.
+                # Otherwise a driver folds `x * mask` to a select, which gives 0 for a NaN.
                 is_mask = node.inputs[0].dtype is DType.bool and value.type.is_float
                 return self._opaque(value) if is_mask else value
             case p.CheckIndex() as check:
@@ -188,7 +192,7 @@ class Emitter:
         return bitcast(operands[0], node.dtype)
 
     def _opaque(self, x: Expr) -> Expr:
-        """`x`, but the compiler cannot tell."""
+        """`x` behind an optimisation barrier: an XOR with a parameter that is always 0."""
         return bitcast(bitcast(x, DType.uint32) ^ self._builder.define("zero", 0), x.type.dtype)
 
     def _constant(self, node: Node, number: float) -> Expr:
@@ -214,17 +218,18 @@ class Emitter:
         return cast(where(wrapped < size, wrapped, 0), DType.int32)
 
     def _choose(self, node: Node, position: Position) -> Expr:
+        """A `Concat` or `Pad`, as a chain of branches on the regions' guards."""
         parts = regions(node, position)
-        if self._moving is not None:
+        if self._vectorized is not None:
             selectors = (shifted for _, conditions in parts for shifted in conditions)
-            if any(variable_moves(shifted, self._moving) is None for shifted in selectors):
+            if any(varies_by_lane(shifted, self._vectorized) is None for shifted in selectors):
                 return self._by_lane(node, position, computes=True)
         (fallback, _), *guarded = parts
         tests = [
             functools.reduce(operator.and_, map(self._indices.is_inside, conditions))
             for _, conditions in guarded
         ]
-        type = computed_type(node.dtype, 1 if self._moving is None else 4)
+        type = computed_type(node.dtype, 1 if self._vectorized is None else 4)
         result = self._block.var(call(str(type), type), "chosen")
         with ExitStack() as branches:
             for (element, _), test in zip(guarded, tests, strict=True):
@@ -235,7 +240,7 @@ class Emitter:
         return result
 
     def _nested(self) -> "Emitter":
-        inner = Emitter(self._scope, self._block, {}, self._moving, self.known)
+        inner = Emitter(self._scope, self._block, {}, self._vectorized, self.known)
         inner._indices = self._indices.nested(inner._look_up)
         inner._values.update(self._values)
         return inner
@@ -244,19 +249,19 @@ class Emitter:
         return cast(lane(self.value(lookup.indices, lookup.position), 0), DType.uint32)
 
     def _load(self, node: Node, position: Position, is_sliced: bool) -> Expr:
-        moves = self._motion(position)
-        if moves is None:
+        stride = self._lane_stride(position)
+        if stride is None:
             return self._by_lane(node, position, computes=False)
         access = self._access(node, position)
         type = computed_type(node.dtype)
-        if moves.step == 1 and is_sliced:
+        if stride.step == 1 and is_sliced:
             # Whether it is aligned depends on the slice's start, which must not change the source.
             index = self._indices.index(position)
             return self._block.let(call(access.run_loader(), type.with_lanes(4), index))
-        if moves.is_aligned:
+        if stride.is_aligned:
             index = self._indices.index(position, may_be_offset=is_sliced)
             return self._block.let(call(access.accessor("load4"), type.with_lanes(4), index // 4))
-        if moves.step == 0:
+        if stride.step == 0:
             index = self._indices.index(position, may_be_offset=is_sliced)
             return self._block.let(call(access.accessor("load"), type, index))
         indices = self._block.let(self.positions(position), "at")
@@ -265,10 +270,10 @@ class Emitter:
 
     def _store(self, node: Node, position: Position, value: Expr, *, is_sliced: bool) -> None:
         access = self._access(node, position)
-        if self._moving is None:
+        if self._vectorized is None:
             index = self._indices.index(position, may_be_offset=is_sliced)
             self._block.line(f"{access.accessor('store')}({{}}, {{}});", index, value)
-        elif (self._motion(position) or _STILL).is_aligned:
+        elif (self._lane_stride(position) or _UNIFORM).is_aligned:
             index = self._indices.index(position, may_be_offset=is_sliced) // 4
             self._block.line(f"{access.accessor('store4')}({{}}, {{}});", index, splat(value, 4))
         else:
@@ -285,11 +290,11 @@ class Emitter:
         access.reach(reach, position, min(distinct, self._scope.elements))
         return access
 
-    def _motion(self, position: Position) -> Motion | None:
-        return _STILL if self._moving is None else motion(position, self._moving)
+    def _lane_stride(self, position: Position) -> LaneStride | None:
+        return _UNIFORM if self._vectorized is None else lane_stride(position, self._vectorized)
 
     def _by_lane(self, node: Node, position: Position, *, computes: bool) -> Expr:
-        """Four scalars, for where neighbours have nothing in common."""
+        """Scalarises: four separate evaluations, where the lanes have no constant stride."""
         lanes = [
             emitter.compute(node, position) if computes else emitter.value(node, position)
             for emitter in self._each_lane()
@@ -297,11 +302,11 @@ class Emitter:
         return self._block.let(vector(lanes))
 
     def _each_lane(self) -> list["Emitter"]:
-        assert self._moving is not None
+        assert self._vectorized is not None
         if not self._lanes:
             counters = self._indices.counters
             for k in range(4):
-                moved = {**counters, self._moving: counters[self._moving] + k}
+                moved = {**counters, self._vectorized: counters[self._vectorized] + k}
                 self._lanes.append(Emitter(self._scope, self._block, moved))
         for k, emitter in enumerate(self._lanes):
             emitter.known = {node: lane(value, k) for node, value in self.known.items()}

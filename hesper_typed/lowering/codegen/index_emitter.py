@@ -1,4 +1,4 @@
-"""Writes positions as WGSL."""
+"""The index emitter: symbolic positions as `u32` arithmetic in WGSL."""
 
 from collections.abc import Callable, Mapping
 
@@ -18,7 +18,7 @@ from hesper_typed.wgsl.types import U32
 
 
 class IndexEmitter:
-    """The `u32` value of positions within one block, with each division done once."""
+    """Emits positions into one block, reusing each quotient and digit."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class IndexEmitter:
         self._distances: dict[Shifted, tuple[Expr, Expr | None]] = {}
 
     def index(self, position: Position, *, may_be_offset: bool = True) -> Expr:
-        """An offset of 0 is still added, unless `may_be_offset` promises that it is always 0."""
+        """The position's value. With `may_be_offset`, even an offset of 0 is a parameter."""
         terms = [
             self._digit(digit) * (1 if stride == 1 else self._builder.parameter("stride", stride))
             for digit, stride in position.terms
@@ -46,7 +46,7 @@ class IndexEmitter:
         return sum(terms[1:], terms[0])
 
     def nested(self, look_up: Callable[[Lookup], Expr]) -> "IndexEmitter":
-        """One for a branch. It can use what this one has worked out, but not the other way."""
+        """An emitter for an inner block, which reuses the values that dominate it."""
         inner = IndexEmitter(self._builder, self._block, self.counters, look_up)
         inner._variables.update(self._variables)
         inner._digits.update(self._digits)
@@ -54,7 +54,7 @@ class IndexEmitter:
         return inner
 
     def is_inside(self, shifted: Shifted) -> Expr:
-        """Whether `shifted` is exact: its position is in range, and a whole number of steps."""
+        """The guard of `shifted`: its position is in range, and a whole number of steps."""
         steps, remainder = self._distance(shifted)
         inside: Expr = steps < self._builder.parameter("extent", shifted.extent)
         return inside if remainder is None else inside & (remainder == 0)
@@ -100,7 +100,7 @@ class IndexEmitter:
         return value
 
     def _distance(self, shifted: Shifted) -> tuple[Expr, Expr | None]:
-        """The steps from its start, which wrap to a huge number before it, and the remainder."""
+        """The steps from the start, which wrap to a huge number before it, and the remainder."""
         if shifted not in self._distances:
             if shifted.extent >= 1 << 31:
                 raise LimitError(f"a kernel cannot index a view of {shifted.extent:,} elements")

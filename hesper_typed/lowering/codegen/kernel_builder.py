@@ -1,4 +1,4 @@
-"""One launch while it is being written: its WGSL, its parameters and its buffers."""
+"""The kernel builder, which assembles a launch from its WGSL, parameters and buffers."""
 
 import functools
 import math
@@ -21,8 +21,8 @@ _OVERFLOW: Final = float.fromhex("0x1.ffffffp127")
 """The least number that rounds to infinity."""
 
 
-def spread(count: int, target: Target) -> Grid:
-    """A grid of at least `count` workgroups, of which the kernel must idle the surplus."""
+def workgroup_grid(count: int, target: Target) -> Grid:
+    """A grid of at least `count` workgroups within the limits. The kernel must skip the surplus."""
     grid = []
     for _ in range(3):
         rest = -(-count // target.max_workgroups)
@@ -35,12 +35,12 @@ def spread(count: int, target: Target) -> Grid:
 
 @functools.lru_cache(maxsize=1024)
 def _shared(text: str) -> str:
-    """An earlier equal string, since remembered launches mostly differ only in parameters."""
+    """Interns a source, since cached launches mostly differ only in their parameters."""
     return text
 
 
 class KernelBuilder:
-    """Gathers what a kernel uses. In WGSL, its parameters are the fields of `p`."""
+    """Collects what a kernel uses. In WGSL, its parameters are the fields of the uniform `p`."""
 
     def __init__(self, name: str, target: Target) -> None:
         self.name = name
@@ -77,7 +77,7 @@ class KernelBuilder:
     def access(
         self, buffer: Buffer, dtype: DType, reach: tuple[int, int] | None = None
     ) -> BufferAccess:
-        """The buffer's port. Reads that `reach` far apart in a huge one each get their own."""
+        """The access to a buffer. In a huge one, reads that `reach` far apart each get a window."""
         region = 0
         if (
             reach
@@ -123,7 +123,7 @@ class KernelBuilder:
         header = (
             f"struct Parameters {{\n{fields}}}\n@group(0) @binding(0) var<uniform> p: Parameters;"
         )
-        # Ports may each declare the same helper.
+        # Several accesses may declare the same helper.
         wgsl = _shared("\n".join((header, *dict.fromkeys(declarations), "", self.shader.source())))
         data = b"".join(data for _, data in self._fields.values())
         data += bytes(-len(data) % GRANULE)

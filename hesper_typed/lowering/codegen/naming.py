@@ -1,4 +1,4 @@
-"""The names that kernels go by in traces and profiles."""
+"""Kernel names, as traces and profiles show them."""
 
 import re
 from collections.abc import Iterable

@@ -1,8 +1,9 @@
-"""The generated row kernel: reductions along the same axes, with what feeds and follows them.
+"""Code generation for reduction groups: reductions along the same axes, with their fused stages.
 
-It passes over each row once for every reduction that waits for another, and once more if it
-stores elements that need the last. In the `serial` variant, which lavapipe wants, one invocation
-takes a row. In the `workgroup` and `subgroup` variants, which GPUs want, several share one.
+The kernel loops over each row once for every level of dependent reductions, and once more if it
+stores elements that need the last. In the `serial` variant, which suits lavapipe, one invocation
+takes a row. In the `workgroup` and `subgroup` variants, which suit GPUs, several invocations, the
+row's sharers, take one together and combine their partial results.
 """
 
 import functools
@@ -15,10 +16,10 @@ from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.accumulators import Accumulator, State
 from hesper_typed.lowering.codegen.elementwise import entry_point, stage_flops
 from hesper_typed.lowering.codegen.emitter import BufferMap, Emitter, Scope
-from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder, spread
+from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder, workgroup_grid
 from hesper_typed.lowering.codegen.naming import kernel_name
-from hesper_typed.lowering.codegen.reduction_layout import RowLayout
-from hesper_typed.lowering.codegen.split_launches import pieces
+from hesper_typed.lowering.codegen.reduction_layout import ReductionLayout
+from hesper_typed.lowering.codegen.split_launches import split_launch
 from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.plan import Launch
 from hesper_typed.lowering.ir.primitives import PartialReduce
@@ -29,12 +30,12 @@ from hesper_typed.wgsl.expression import Expr, call, lane, literal, name, vector
 from hesper_typed.wgsl.types import U32
 
 _BLOCK: Final = 64
-"""A long sum goes by blocks of so many terms, to lose less to rounding."""
+"""Blocked summation: a long sum goes by blocks of so many terms, to lose less to rounding."""
 
 
-def lower_rows(group: Group, buffer_map: BufferMap, target: Target) -> list[Launch]:
+def lower_reduction(group: Group, buffer_map: BufferMap, target: Target) -> list[Launch]:
     assert group.rows is not None
-    layout = RowLayout(group.rows, target)
+    layout = ReductionLayout(group.rows, target)
     reductions = [stage for stage in group.stages if stage.kind is Kind.REDUCE]
     flops = stage_flops(group.stages) + len(reductions) * group.size
     stored = (stage.node for stage in group.stages if stage.node in buffer_map.buffers)
@@ -46,16 +47,16 @@ def lower_rows(group: Group, buffer_map: BufferMap, target: Target) -> list[Laun
         builder = KernelBuilder(kernel_name(group.stages), target)
         builder.flops = flops * len(span) // tasks
         scope = Scope(builder, buffer_map, group.size * len(span) // tasks, layout.spans(span))
-        _RowKernel(group, layout, scope, span).write()
+        _ReductionKernel(group, layout, scope, span).write()
         return builder
 
     return [
         builder.launch(
-            spread(-(-len(span) // layout.tasks_per_workgroup), target),
+            workgroup_grid(-(-len(span) // layout.tasks_per_workgroup), target),
             elements * len(span) // tasks,
             accumulator,
         )
-        for span, builder in pieces(write, tasks, layout.tasks_at_once)
+        for span, builder in split_launch(write, tasks, layout.tasks_at_once)
     ]
 
 
@@ -65,16 +66,16 @@ def _accumulator(stage: Stage) -> Accumulator:
 
 
 @dataclass(frozen=True, slots=True)
-class _Total:
-    """A reduction under way."""
+class _RunningTotal:
+    """A reduction's accumulator variables."""
 
     stage: Stage
     accumulator: Accumulator
     state: State
 
 
-class _RowKernel:
-    def __init__(self, group: Group, layout: RowLayout, scope: Scope, span: range) -> None:
+class _ReductionKernel:
+    def __init__(self, group: Group, layout: ReductionLayout, scope: Scope, span: range) -> None:
         self._stages = group.stages
         self._layout = layout
         self._scope = scope
@@ -94,8 +95,8 @@ class _RowKernel:
         else:
             self._share_rows(first, end, workgroup, local)
         self._columns = self._column_range()
-        moving = layout.task if layout.tasks_at_once > 1 else None
-        self._per_row = Emitter(scope, self._block, {layout.task: self._task}, moving)
+        vectorized = layout.task if layout.tasks_at_once > 1 else None
+        self._per_row = Emitter(scope, self._block, {layout.task: self._task}, vectorized)
         self._joins: set[str] = set()
 
     def _share_rows(self, first: Expr, end: Expr, workgroup: Expr, local: Expr) -> None:
@@ -126,16 +127,16 @@ class _RowKernel:
     def write(self) -> None:
         # A stage's depth is the number of passes that must end before its inputs are known.
         depths: dict[Node, int] = {}
-        turns: dict[int, list[Stage]] = {}
+        by_depth: dict[int, list[Stage]] = {}
         for stage in self._stages:
             depth = max((depths.get(node, 0) for node, _ in stage.reads), default=0)
             depths[stage.node] = depth + (stage.kind is Kind.REDUCE)
-            turns.setdefault(depth, []).append(stage)
+            by_depth.setdefault(depth, []).append(stage)
         buffers = self._scope.buffer_map.buffers
-        for _, stages in sorted(turns.items()):
+        for _, stages in sorted(by_depth.items()):
             for stage in stages:
                 if stage.is_per_row and stage.kind is not Kind.REDUCE:
-                    self._keep_per_row(stage, self._per_row.run(stage, self._layout.result))
+                    self._store_per_row(stage, self._per_row.run_stage(stage, self._layout.result))
             reductions = [stage for stage in stages if stage.kind is Kind.REDUCE]
             stored = [stage for stage in stages if not stage.is_per_row and stage.node in buffers]
             if reductions or stored:
@@ -160,21 +161,25 @@ class _RowKernel:
         for total in totals:
             value = block.let(self._finish(total), total.accumulator.reduction.value + "_of_row")
             self._per_row.known[total.stage.node] = value
-            self._keep_per_row(total.stage, value)
+            self._store_per_row(total.stage, value)
 
-    def _begin(self, stage: Stage, hint: str) -> _Total:
+    def _begin(self, stage: Stage, hint: str) -> _RunningTotal:
         accumulator = _accumulator(stage)
         start = accumulator.start(self._layout.lanes)
-        return _Total(stage, accumulator, tuple(self._block.var(part, hint) for part in start))
+        return _RunningTotal(
+            stage, accumulator, tuple(self._block.var(part, hint) for part in start)
+        )
 
-    def _visit(self, column: Expr, totals: list[_Total], stored: list[Stage]) -> None:
+    def _visit(self, column: Expr, totals: list[_RunningTotal], stored: list[Stage]) -> None:
         layout = self._layout
         counters = {layout.task: self._task, layout.column: column}
-        emitter = Emitter(self._scope, self._block, counters, layout.moving, self._per_row.known)
+        emitter = Emitter(
+            self._scope, self._block, counters, layout.vectorized, self._per_row.known
+        )
         for stage in self._with_inputs([*stored, *(total.stage for total in totals)]):
-            value = emitter.run(stage, layout.element)
+            value = emitter.run_stage(stage, layout.element)
             if stage in stored:
-                emitter.keep(stage, layout.element, value)
+                emitter.store_stage(stage, layout.element, value)
         if layout.columns_at_once > 1:
             column = column + vector([literal(k, U32) for k in range(4)])
         for total in totals:
@@ -182,7 +187,7 @@ class _RowKernel:
             self._add(total, total.accumulator.single(value, column, layout.lanes))
 
     def _with_inputs(self, wanted: Iterable[Stage]) -> list[Stage]:
-        """The stages to run at each element so as to have those wanted."""
+        """The per-element stages that `wanted` depend on, in topological order."""
         needed = {stage.node for stage in wanted}
         chosen = []
         for stage in reversed(self._stages):
@@ -192,14 +197,14 @@ class _RowKernel:
                     chosen.append(stage)
         return chosen[::-1]
 
-    def _add(self, total: _Total, state: State) -> None:
+    def _add(self, total: _RunningTotal, state: State) -> None:
         joined = total.accumulator.join(total.state, state)
         if len(joined) > 1:
             joined = tuple(map(self._block.let, joined))  # Each depends on the other's old value.
         for variable, value in zip(total.state, joined, strict=True):
             self._block.assign(variable, value)
 
-    def _finish(self, total: _Total) -> Expr:
+    def _finish(self, total: _RunningTotal) -> Expr:
         accumulator, state = total.accumulator, total.state
         if self._layout.columns_at_once > 1:
             lanes = (tuple(lane(part, k) for part in state) for k in range(4))
@@ -226,11 +231,11 @@ class _RowKernel:
         width = [name("subgroup_size", U32)] if shuffles else []
         return call(f"{title}_of_sharers", type, packed, self._local, self._sharer, *width)
 
-    def _keep_per_row(self, stage: Stage, value: Expr) -> None:
+    def _store_per_row(self, stage: Stage, value: Expr) -> None:
         if self._layout.is_serial:
-            self._per_row.keep(stage, self._layout.result, value)
+            self._per_row.store_stage(stage, self._layout.result, value)
         elif stage.node in self._scope.buffer_map.buffers:
             with self._block.if_(self._is_busy & (self._sharer == 0)):
                 counters = {self._layout.task: self._task}
                 within = Emitter(self._scope, self._block, counters, None, self._per_row.known)
-                within.keep(stage, self._layout.result, value)
+                within.store_stage(stage, self._layout.result, value)

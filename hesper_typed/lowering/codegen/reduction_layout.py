@@ -1,4 +1,4 @@
-"""How a reduction's rows are shared out among invocations, and how a long one is cut in chunks."""
+"""The thread mapping of a reduction: how its rows and columns are divided among invocations."""
 
 import math
 from typing import Final
@@ -18,12 +18,12 @@ from hesper_typed.lowering.ir.target import Target
 VARIANTS: Final = ("serial", "subgroup", "workgroup")
 
 LONGEST_SERIAL: Final = 4096
-"""With the most passes that a kernel can have, this stays under Mesa 22's limit on loops."""
+"""Even with the most reductions that fuse, this stays under Mesa 22's limit on loops."""
 
 _SMALL_WORKGROUP: Final = 16
 _STEPS_PER_SHARER: Final = 4
 _NEIGHBOURING_ROWS: Final = 32
-"""Where rows lie side by side in memory, so many are read together, for the loads to coalesce."""
+"""Where rows are interleaved in memory, so many are read together, for the loads to coalesce."""
 
 
 def _split(rows: Rows, *, reduced: bool) -> tuple[list[int], list[int]]:
@@ -37,8 +37,11 @@ def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
-class RowLayout:
-    """A task is one row, or one chunk of one. `column` counts along the whole row."""
+class ReductionLayout:
+    """A task is one row, or one chunk of a row, and `column` counts along the whole row.
+
+    `sharers` invocations, which lie `spacing` apart in the workgroup, work on each task.
+    """
 
     def __init__(self, rows: Rows, target: Target) -> None:
         kept, reduced = _split(rows, reduced=False), _split(rows, reduced=True)
@@ -77,8 +80,8 @@ class RowLayout:
         return self.columns_at_once * self.tasks_at_once
 
     @property
-    def moving(self) -> Counter | None:
-        """The counter along which four elements are taken at a time."""
+    def vectorized(self) -> Counter | None:
+        """The counter along which four elements are taken at a time, if any."""
         if self.lanes == 1:
             return None
         return self.column if self.columns_at_once > 1 else self.task

@@ -1,4 +1,4 @@
-"""The WGSL and the cost of the graph's functions of scalars.
+"""The WGSL of the graph's scalar functions and casts.
 
 A `float16` is held in an `f32` and rounded after each step, which is how NumPy computes it, and
 which needs no feature of the adapter.
@@ -28,7 +28,7 @@ _NEED_NO_ROUNDING: Final = PREDICATES | {
 
 
 def apply(function: Function, dtype: DType, *operands: Expr) -> Expr:
-    """`function` of operands with equal lanes, the last of which stands for a `dtype`."""
+    """`function` of operands with equal lanes. `dtype` is that of the last in the graph."""
     if dtype is not DType.float16 or function in _NEED_NO_ROUNDING:
         return numerics.apply(function, *operands)
     if function is Function.NEXTAFTER:
@@ -37,7 +37,7 @@ def apply(function: Function, dtype: DType, *operands: Expr) -> Expr:
 
 
 def convert(x: Expr, dtype: DType) -> Expr:
-    """As `astype` does."""
+    """Converts `x` as `astype` does."""
     if dtype is DType.float16:
         return numerics.call_library("round_half", numerics.convert(x, DType.float32))
     return numerics.convert(x, dtype)

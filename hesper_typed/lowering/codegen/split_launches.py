@@ -1,4 +1,4 @@
-"""Cuts a generated kernel into several launches, where its buffers outgrow a binding."""
+"""Launch splitting. A generated kernel whose buffers outgrow a binding runs in several ranges."""
 
 from collections.abc import Callable
 from typing import Final
@@ -6,13 +6,13 @@ from typing import Final
 from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder
 
 _WORTHWHILE: Final = 0.8
-"""A cut must leave no more than this share of the paged bytes, unless bindings have run out."""
+"""A split must leave at most this share of the paged bytes, unless bindings have run out."""
 
 
-def pieces(
+def split_launch(
     build: Callable[[range], KernelBuilder], count: int, unit: int
 ) -> list[tuple[range, KernelBuilder]]:
-    """Programs for consecutive spans of `range(count)`, which start at multiples of `unit`.
+    """Kernels for consecutive spans of `range(count)`, which start at multiples of `unit`.
 
     A span is halved while that narrows the windows that are still too wide for a binding.
     """
@@ -29,5 +29,5 @@ def pieces(
                 continue
         done.append((span, builder))
         if builder.has_too_many_bindings:
-            break  # Launching it says why, and the rest would fare no better.
+            break  # Its `launch` raises `LimitError`, so the other spans are not needed.
     return done

@@ -1,7 +1,7 @@
-"""What a hand-tuned kernel is written against.
+"""The interface for hand-tuned kernels: a template's parameters, loads, stores and epilogue.
 
-A primitive gets a kernel by `@lowers`, and is turned into other primitives by `@rewrites`. The
-module that does either is imported by `lowering.ops`.
+A function that is registered with `ir.registry.lowers` gets a `Job`, and makes a `Kernel` for each
+launch.
 """
 
 from collections.abc import Hashable
@@ -12,7 +12,7 @@ from hesper_typed.lowering.codegen import scalar_ops
 from hesper_typed.lowering.codegen.buffer_access import computed_type
 from hesper_typed.lowering.codegen.elementwise import copy, stage_flops
 from hesper_typed.lowering.codegen.emitter import BufferMap, Emitter, Scope
-from hesper_typed.lowering.codegen.kernel_builder import Grid, KernelBuilder, spread
+from hesper_typed.lowering.codegen.kernel_builder import Grid, KernelBuilder, workgroup_grid
 from hesper_typed.lowering.codegen.naming import kernel_name
 from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.index_algebra import Counter
@@ -28,7 +28,7 @@ _WORKGROUP: Final = 64
 
 
 class Job:
-    """One node to compute, in any number of launches."""
+    """One node to lower, with its operands as strided views, and the launches made so far."""
 
     def __init__(self, group: Group, buffer_map: BufferMap, target: Target) -> None:
         stage = group.stages[0]
@@ -48,7 +48,7 @@ class Job:
         return View.contiguous(self.node.shape, self.node.dtype, self.buffer_map.buffers[self.node])
 
     def scratch(self, shape: Ints, dtype: DType) -> View:
-        """A new contiguous array, which holds anything."""
+        """A new contiguous array, uninitialised."""
         return View.contiguous(shape, dtype)
 
     def copy(self, view: View) -> View:
@@ -62,7 +62,10 @@ class Job:
 
 
 class Kernel:
-    """Declares what a template calls, and launches it. `float16` comes and goes as `f32`."""
+    """Declares the functions that a template calls, and launches it.
+
+    `float16` is loaded and stored as `f32`.
+    """
 
     def __init__(self, job: Job, name: str) -> None:
         self.builder = KernelBuilder(name, job.target)
@@ -105,7 +108,7 @@ class Kernel:
     def result(self, *, vectors: bool = False, span: range | None = None) -> None:
         """Defines `store(i, value)`, or with `vectors` only `store4(i / 4, value)`.
 
-        They run the fused epilogue, so each call is a copy of its code. `i` is the row-major
+        They run the fused epilogue, so each call site inlines a copy of it. `i` is the row-major
         position in the whole result, of which this launch stores only `span`.
         """
         group = self._job.group
@@ -127,9 +130,9 @@ class Kernel:
         emitter = Emitter(
             scope, block, {counter: index}, counter if vectors else None, {first.node: value}
         )
-        emitter.keep(first, position, value)
+        emitter.store_stage(first, position, value)
         for stage in epilogue:
-            emitter.keep(stage, position, emitter.run(stage, position))
+            emitter.store_stage(stage, position, emitter.run_stage(stage, position))
         self.builder.name = kernel_name(epilogue, self.builder.name)
         self.builder.flops += stage_flops(epilogue) * self._elements // group.size
 
@@ -153,7 +156,7 @@ class Kernel:
         """Launches a template that ends with `#include invocation`, calling `run` for each task."""
         self.parameters(tasks=tasks)
         source = render(template, WORKGROUP=_WORKGROUP, **constants)
-        workgroups = spread(-(-tasks // _WORKGROUP), self._job.target)
+        workgroups = workgroup_grid(-(-tasks // _WORKGROUP), self._job.target)
         self.launch(source, workgroups, flops=flops, accumulator=accumulator)
 
     def _accessor(self, view: View, kind: str) -> str:

@@ -1,4 +1,4 @@
-"""Expands the `.wgsl` templates in `kernels/`.
+"""The preprocessor for the `.wgsl` templates in `kernels/`.
 
 A template is WGSL with Python expressions over its constants. `${expression}` is replaced by its
 value, and these directives each take a line:

@@ -1,4 +1,4 @@
-"""Which elements of its operands each primitive reads, and where a write puts its values."""
+"""Access functions: which operand elements a primitive reads, and where a write stores."""
 
 import math
 from typing import TypeAlias
@@ -51,15 +51,15 @@ def _indexed(table: Node, indices: Node, axis: int, position: Position) -> tuple
 
 
 def around(node: Node, axis: int) -> tuple[int, int, int]:
-    """The node's shape with the axes before `axis` merged, and those after it."""
+    """The node's shape as `outer length inner`, where `length` is that of `axis`."""
     return math.prod(node.shape[:axis]), node.shape[axis], math.prod(node.shape[axis + 1 :])
 
 
 def regions(node: Node, position: Position) -> list[tuple[Access, list[Shifted]]]:
-    """For each operand of a `Concat` or `Pad`, its element and the coordinates that select it.
+    """For each operand of a `Concat` or `Pad`, its element and the guards that select it.
 
-    An operand holds the answer if each of its coordinates is in range and on a step. The first
-    holds it where no other does.
+    An operand is selected if each of its guards is in range and on a step. The first operand is the
+    default.
     """
     if isinstance(node.op, Pad):
         return [((node.inputs[0], position), []), _padded_region(node, node.op, position)]
@@ -101,7 +101,7 @@ def _padded_region(node: Node, op: Pad, position: Position) -> tuple[Access, lis
 
 
 def destination(node: Node, position: Position) -> tuple[Position, list[Access]]:
-    """Where in `node` the element of its last operand at `position` goes, and what decides that.
+    """Where `node` stores its last operand's element at `position`, and the indices read for it.
 
     `node` is a write, a `Permute` or a `Reshape`.
     """

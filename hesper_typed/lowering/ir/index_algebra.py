@@ -1,8 +1,9 @@
-"""The arithmetic of positions: which element of an array an invocation reads or writes.
+"""Symbolic index expressions: which element of an array an invocation reads or writes.
 
-A `Position` is a row-major index, written as a sum of digits of the kernel's counters. A reshape
-leaves it as it is, and every other view maps it to another such sum, so a chain of views costs no
-more than one. The numbers become parameters; only the form of the sum reaches the WGSL.
+A `Position` is a row-major index, written as an affine sum of mixed-radix digits, `v // d % n`, of
+the kernel's loop counters. A reshape leaves it unchanged, and every other view maps it to another
+such sum, so a chain of views folds into one expression. The numbers become parameters; only the
+form of the sum reaches the WGSL.
 """
 
 import math
@@ -14,14 +15,14 @@ from hesper_typed.graph.node import Node
 
 
 class Counter(NamedTuple):
-    """A WGSL variable in `range(extent)`."""
+    """A loop counter or an invocation's index: a WGSL variable in `range(extent)`."""
 
     name: str
     extent: int
 
 
 class Lookup(NamedTuple):
-    """The value of `indices` at a position, which is in `range(extent)`."""
+    """An indirect index: the value of `indices` at a position, which is in `range(extent)`."""
 
     indices: Node
     position: "Position"
@@ -56,7 +57,7 @@ Term: TypeAlias = tuple[Digit, int]
 
 
 class Position(NamedTuple):
-    """`offset` plus each digit times its stride. Equal sums built by `total` compare equal."""
+    """`offset` plus each digit times its stride. `total` gives the canonical form."""
 
     offset: int
     terms: tuple[Term, ...]
@@ -81,7 +82,7 @@ def total(offset: int, parts: Iterable[tuple[Position, int]]) -> Position:
 
 
 def _joined(terms: list[Term]) -> tuple[Term, ...]:
-    """Neighbouring digits of one variable as one digit, wherever their strides allow it."""
+    """Merges adjacent digits of one variable, wherever their strides are contiguous."""
     joined: list[Term] = []
     for digit, stride in terms:
         if joined:
@@ -103,7 +104,7 @@ def row_major(shape: Sequence[int]) -> Ints:
 
 
 def collapsed(shape: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list[int]]:
-    """The same layout on as few axes as it can have."""
+    """The same layout with contiguous axes merged and axes of size 1 dropped."""
     sizes: list[int] = []
     steps: list[int] = []
     for size, stride in zip(shape, strides, strict=True):
@@ -125,7 +126,7 @@ def strided(
 
 
 def coordinates(position: Position, shape: Sequence[int]) -> list[Position]:
-    """The coordinate on each axis of element `position` of an array of `shape`."""
+    """Delinearises `position`: its coordinate on each axis of an array of `shape`."""
     if len(shape) <= 1:
         return [position] * len(shape)
     separated = _separated(position, shape)
@@ -138,6 +139,7 @@ def coordinates(position: Position, shape: Sequence[int]) -> list[Position]:
 
 
 def _separated(position: Position, shape: Sequence[int]) -> list[Position] | None:
+    """The terms of `position` sorted by axis, or None if they may carry between axes."""
     units = row_major(shape)
     terms: list[list[Term]] = [[] for _ in shape]
     pending = list(reversed(position.terms))
@@ -167,7 +169,7 @@ def _separated(position: Position, shape: Sequence[int]) -> list[Position] | Non
 
 
 def bounds(position: Position, spans: Mapping[Counter, range] | None = None) -> tuple[int, int]:
-    """The least and greatest value of `position`, where `spans` narrows some counters."""
+    """Interval analysis: the least and greatest `position`, where `spans` narrows some counters."""
     lowest = highest = position.offset
     for digit, stride in position.terms:
         first, last = _digit_bounds(digit, spans) if spans else (0, digit.extent - 1)
@@ -191,43 +193,43 @@ def _digit_bounds(digit: Digit, spans: Mapping[Counter, range]) -> tuple[int, in
     return first % digit.extent, last % digit.extent
 
 
-class Motion(NamedTuple):
-    """How a position moves over four consecutive values of a counter, from a multiple of 4."""
+class LaneStride(NamedTuple):
+    """How a position advances over the four lanes of a vectorised counter, from a multiple of 4."""
 
     step: int
     is_aligned: bool
-    """Whether it covers one whole `vec4`."""
+    """Whether the lanes cover exactly one `vec4` of the buffer."""
 
 
-def motion(position: Position, counter: Counter) -> Motion | None:
-    """None if the four positions are not evenly spaced."""
+def lane_stride(position: Position, counter: Counter) -> LaneStride | None:
+    """The stride between lanes when `counter` is vectorised, or None if it is not constant."""
     step = 0
     is_aligned = position.offset % 4 == 0
     for digit, stride in position.terms:
-        moves = _digit_moves(digit, counter)
-        if moves is None:
+        varies = _digit_varies(digit, counter)
+        if varies is None:
             return None
-        if moves:
+        if varies:
             step += stride
         elif stride % 4:
             is_aligned = False
-    return Motion(step, is_aligned and step == 1)
+    return LaneStride(step, is_aligned and step == 1)
 
 
-def _digit_moves(digit: Digit, counter: Counter) -> bool | None:
-    moves = variable_moves(digit.variable, counter)
-    if not moves:
-        return moves
+def _digit_varies(digit: Digit, counter: Counter) -> bool | None:
+    varies = varies_by_lane(digit.variable, counter)
+    if not varies:
+        return varies
     if digit.divisor % 4 == 0:
         return False
     return True if digit.divisor == 1 and (digit.extent % 4 == 0 or digit.is_highest) else None
 
 
-def variable_moves(variable: Variable, counter: Counter) -> bool | None:
-    """True if it covers a whole `vec4`, False if it stands still, and None otherwise."""
+def varies_by_lane(variable: Variable, counter: Counter) -> bool | None:
+    """True if the lanes take an aligned run of four values, False if uniform, otherwise None."""
     if isinstance(variable, Counter):
         return variable == counter
-    inner = motion(variable.position, counter)
+    inner = lane_stride(variable.position, counter)
     if inner is None:
         return None
     if inner.step == 0:

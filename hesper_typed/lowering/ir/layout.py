@@ -1,7 +1,7 @@
-"""How arrays lie in device memory: row-major, little-endian, padded to whole `vec4`s.
+"""The memory layout of arrays: row-major, little-endian, padded to whole `vec4`s.
 
-A `bool` takes a word, so that neighbouring invocations never share one. `float16` values are
-packed two to a word, whether or not the adapter has the `f16` feature.
+A `bool` takes a word, so that neighbouring invocations never share one. `float16` values are packed
+two to a word, whether or not the adapter has the `f16` feature.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Primitives that only rewrites make, and the families that the passes tell apart."""
+"""Primitives that exist only in lowering, the classes of primitives, and their nominal cost."""
 
 from dataclasses import dataclass
 from typing import Final
@@ -9,7 +9,7 @@ from hesper_typed.graph.primitives import Function, Primitive, Reduction
 
 @dataclass(frozen=True, slots=True)
 class Unset(Primitive):
-    """Memory that holds anything, and that writes are about to fill."""
+    """Uninitialised memory, which writes are about to fill."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class PartialReduce(Primitive):
 
 
 VIEWS: Final = frozenset({p.Reshape, p.Permute, p.Expand, p.Slice})
-"""These only choose among their operand's elements."""
+"""These compute nothing, and only re-index their operand."""
 
 SAME_POSITION: Final = frozenset({p.Elementwise, p.Cast, p.Bitcast, p.CheckIndex, p.Reshape})
 """Each element of these needs only the operands' elements at its own row-major position."""
@@ -45,12 +45,12 @@ SAME_POSITION: Final = frozenset({p.Elementwise, p.Cast, p.Bitcast, p.CheckIndex
 POINTWISE: Final = (
     VIEWS | SAME_POSITION | {p.Constant, p.Iota, p.RandomBits, p.Concat, p.Gather, Pad}
 )
-"""Any one element of these can be computed by itself, so they fuse into whatever reads them."""
+"""Each element of these can be computed independently, so they can be inlined into a consumer."""
 
 REDUCTIONS: Final = frozenset({p.Reduce, PartialReduce})
 
 WRITES: Final = frozenset({p.WriteSlice, Put})
-"""These change a part of their first operand, and take the new values from their last."""
+"""These update part of their first operand, the base, with values from their last."""
 
 _FLOPS: Final = {
     **dict.fromkeys(("sqrt", "rsqrt"), 2),
@@ -62,5 +62,5 @@ _FLOPS: Final = {
 
 
 def function_flops(function: Function) -> int:
-    """A nominal count: 1 for what a device does in an instruction, more for a series."""
+    """A nominal count: 1 for a single instruction, more for a polynomial approximation."""
     return _FLOPS.get(function, 1)

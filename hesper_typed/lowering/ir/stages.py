@@ -1,4 +1,4 @@
-"""What fusion decides: stages, which are computed once, and the groups that share a kernel."""
+"""The fusion IR. A stage is a value that is computed once, and a group of stages is a kernel."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -16,12 +16,12 @@ FLAT: Final = "i"
 
 
 def each_of(size: int) -> Position:
-    """The position that visits `size` elements in order."""
+    """The identity index over `size` elements."""
     return position_of(Counter(FLAT, size))
 
 
 class Rows(NamedTuple):
-    """The work of a reduction: the runs of kept and of reduced axes, and any chunking."""
+    """A reduction's iteration space: its merged runs of kept and reduced axes, and any chunking."""
 
     sizes: tuple[int, ...]
     are_reduced: tuple[bool, ...]
@@ -44,7 +44,7 @@ class Rows(NamedTuple):
 
 
 class StridedInput(NamedTuple):
-    """An operand of a hand-tuned kernel, as a view whose buffer is yet to be that of `source`."""
+    """An input of a hand-tuned kernel: a view of `source`, whose buffer is assigned later."""
 
     source: Node
     view: View
@@ -54,33 +54,34 @@ class Kind(Enum):
     """What a stage does at each position of its `source`."""
 
     MAP = auto()
-    """Keeps the value."""
+    """Yields the value at the same position."""
     MOVE = auto()
-    """Stores the value at another position: in a transpose of it, or in a part of a base."""
+    """Stores the value at another position: transposed, or into part of a base."""
     REDUCE = auto()
+    """Accumulates the value into its row's result."""
     TUNED = auto()
     """Runs a hand-tuned kernel."""
 
 
 @dataclass(eq=False, slots=True)
 class Stage:
-    """A node that is computed once, with all that is inlined into it."""
+    """A node that is computed once, with the expression tree that is inlined into it."""
 
     node: Node
     kind: Kind
     source: Node
     reads: list[Access]
-    """The leaves and other stages that it reads, at positions in terms of `each_of` its source."""
+    """The leaves and stages that it loads, at positions in terms of `each_of(source.size)`."""
     inlined: list[Node]
     path: tuple[Node, ...] = ()
     """For a move, the nodes from `source` (left out) to `node`."""
     operands: tuple[StridedInput, ...] = ()
     base: Node | None = None
-    """The stored node that its buffer starts out as."""
+    """For an update, the stored node whose contents its buffer starts with."""
     is_per_row: bool = False
-    """Whether its group has one value of it for each row, and not for each element."""
-    is_redone: bool = False
-    """Whether it repeats a stage of an earlier group, and so is not stored here."""
+    """In a reduction's group, whether it has one value a row and not one an element."""
+    is_rematerialized: bool = False
+    """Whether it recomputes a stage of an earlier group, and so is not stored here."""
 
     def needs(self) -> list[Node]:
         """The stored nodes that it reads, and its base."""
@@ -91,7 +92,7 @@ class Stage:
 
 @dataclass(eq=False, slots=True)
 class Group:
-    """Stages that one kernel computes, each after those that it reads."""
+    """A fusion group: the stages that one kernel computes, in topological order."""
 
     size: int
     stages: list[Stage] = field(default_factory=list)
@@ -102,6 +103,6 @@ class Group:
         return self.stages[0].kind is Kind.TUNED
 
     def needs(self) -> list[Node]:
-        """What its stages need from outside it, once for each use."""
+        """The stored nodes that it reads from other groups or leaves, once for each use."""
         own = {stage.node for stage in self.stages}
         return [node for stage in self.stages for node in stage.needs() if node not in own]

@@ -1,4 +1,4 @@
-"""Strided views of buffers, which are what a hand-tuned kernel reads."""
+"""Strided views of buffers, which hand-tuned kernels read, and chains of view primitives."""
 
 import math
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class View:
 
     @property
     def distinct(self) -> int:
-        """How many elements of the buffer it has, which is fewer than `size` if it repeats."""
+        """The number of distinct elements, which is less than `size` if it is broadcast."""
         return math.prod(size for size, step in zip(self.shape, self.strides, strict=True) if step)
 
     @property
@@ -72,7 +72,7 @@ class View:
         return replace(self, shape=shape, strides=tuple(self.strides[axis] for axis in axes))
 
     def reshape(self, shape: Ints) -> "View | None":
-        """None if no strides describe the result."""
+        """The view in another shape, or None if that would need a copy."""
         sizes, steps = collapsed(self.shape, self.strides)
         strides: list[int] = []
         left, step = 1, 1
@@ -86,7 +86,7 @@ class View:
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
 
     def through(self, node: Node) -> "View | None":
-        """The view primitive `node`, given that this is its operand."""
+        """This view after the view primitive `node`, or None if that would need a copy."""
         if isinstance(node.op, p.Reshape):
             return self.reshape(node.shape)
         strides, offset = view_strides(node, self.strides)

@@ -1,4 +1,4 @@
-"""Attention in memory that is linear in the sequence: flash for many queries, spans for a few."""
+"""Attention in linear memory: flash attention for many queries, flash decoding for a few."""
 
 import math
 from collections.abc import Hashable
@@ -7,7 +7,7 @@ from typing import Final
 from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Attention
-from hesper_typed.lowering.codegen.kernel_builder import spread
+from hesper_typed.lowering.codegen.kernel_builder import workgroup_grid
 from hesper_typed.lowering.codegen.template_kernel import Job, Kernel
 from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.registry import lowers, rewrites
@@ -18,15 +18,17 @@ from hesper_typed.shapes.dtypes import DType
 
 _WIDEST_HEAD: Final = 512
 """A flash kernel keeps a whole query in registers."""
-_MOST_PASSES: Final = 60_000
-"""Mesa 22 ends an invocation's loops after 65,535 passes in all."""
-_MOST_KEYS: Final = _MOST_PASSES * min(v.span for v in ATTENTION.variants if isinstance(v, Decode))
-"""The merge takes a pass for each span."""
+_MOST_ITERATIONS: Final = 60_000
+"""Mesa 22 ends an invocation's loops after 65,535 iterations in all."""
+_MOST_KEYS: Final = _MOST_ITERATIONS * min(
+    v.span for v in ATTENTION.variants if isinstance(v, Decode)
+)
+"""The merge of the spans takes an iteration for each."""
 _LONG_WORK: Final = 1 << 25
 """Below so many multiplications, a large tile takes longer to compile than it saves (lavapipe)."""
 _FEW_QUERIES: Final = 1024
 _MANY_KEYS: Final = 512
-"""Flash has an invocation for each query, so few queries of many keys would leave a GPU idle."""
+"""Flash has an invocation for each query, so few queries over many keys leave a GPU idle."""
 
 
 @rewrites(Attention)
@@ -43,7 +45,7 @@ rewrites(Attention)(in_halves)
 def _lower(job: Job) -> None:
     variant = ATTENTION.choose(_problem(job), job.target)
     limit = job.target.max_attention_iterations
-    if isinstance(variant, Flash) and 0 < limit < _passes(job, variant):
+    if isinstance(variant, Flash) and 0 < limit < _iterations(job, variant):
         variant = next(v for v in ATTENTION.variants if isinstance(v, Decode))
     if isinstance(variant, Flash):
         _flash(job, variant)
@@ -63,10 +65,10 @@ def _problem(job: Job) -> str:
     return "long" if rows >= 32 and _work(job) >= _LONG_WORK else "short"
 
 
-def _passes(job: Job, variant: Flash) -> int:
-    """At most how many times an invocation goes round its loops."""
+def _iterations(job: Job, variant: Flash) -> int:
+    """An upper bound on the loop iterations of one invocation."""
     keys = job.operands[1].shape[2]
-    # Staging the widest heads takes up to three passes for each key.
+    # Staging the widest heads takes up to three iterations for each key.
     return 4 * keys if variant.sharing == "memory" else keys // variant.keys
 
 
@@ -185,4 +187,6 @@ def _bind_result(job: Job, kernel: Kernel) -> bool:
 
 def _launch(job: Job, kernel: Kernel, source: str, groups: int) -> None:
     flops = 2 * _work(job)
-    kernel.launch(source, spread(groups, job.target), flops=flops, accumulator=DType.float32)
+    kernel.launch(
+        source, workgroup_grid(groups, job.target), flops=flops, accumulator=DType.float32
+    )

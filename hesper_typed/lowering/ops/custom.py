@@ -1,4 +1,4 @@
-"""Launches users' kernels. Their WGSL is left as it is, so nothing fuses into it."""
+"""Launches of users' kernels. Their WGSL is opaque, so nothing fuses into them."""
 
 import math
 
@@ -42,7 +42,7 @@ def _lower_dispatch(job: Job) -> None:
 
 
 def _input(view: View, job: Job) -> Binding:
-    """The elements in row-major order and no more, so that `arrayLength` is their number."""
+    """Binds exactly the view's elements, contiguously, so that `arrayLength` is their number."""
     itemsize = element_bytes(view.dtype)
     if view.size:
         flat = view.reshape((view.size,))

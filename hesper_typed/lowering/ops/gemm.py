@@ -1,14 +1,14 @@
-"""Launches a batch of matrix products: picks the tiling, and ties operands and result to it."""
+"""Batched GEMM: picks the tiling, binds the operands and the result, and launches."""
 
 from dataclasses import dataclass, replace
 from typing import Final
 
 from hesper_typed.lowering.codegen.buffer_access import computed_type
-from hesper_typed.lowering.codegen.kernel_builder import spread
+from hesper_typed.lowering.codegen.kernel_builder import workgroup_grid
 from hesper_typed.lowering.codegen.template_kernel import Job, Kernel
 from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.target import Target
-from hesper_typed.lowering.ops.gemm_operands import Operand
+from hesper_typed.lowering.ops.gemm_operands import GemmOperand
 from hesper_typed.lowering.ops.variants import MATMUL, MATVEC, PackedTiling, Tiling
 
 # In multiplications. Below the first, one plain kernel serves every shape and layout, and below the
@@ -36,11 +36,14 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Product:
-    """`batches` products over `depth`, of which each `part_depth` is summed into its own result."""
+class Gemm:
+    """`batches` matrix products over `depth`, the K axis.
 
-    left: Operand
-    right: Operand
+    Under split-K, each `part_depth` terms are summed into a separate result.
+    """
+
+    left: GemmOperand
+    right: GemmOperand
     batches: int
     depth: int
     part_depth: int
@@ -54,52 +57,52 @@ class Product:
     def work(self) -> int:
         return self.outputs * self.depth
 
-    def transposed(self) -> "Product":
+    def transposed(self) -> "Gemm":
         """The same result, from the operands in the other order."""
         old = self.placement
         placement = replace(old, row_stride=old.column_stride, column_stride=old.row_stride)
         return replace(self, left=self.right, right=self.left, placement=placement)
 
 
-def launch_product(job: Job, product: Product, prefix: str = "") -> None:
+def launch_gemm(job: Job, gemm: Gemm, prefix: str = "") -> None:
     """Computes the job's result, with the tiling that suits the product's shape."""
-    rows, columns = product.left.lines, product.right.lines
-    if columns < rows and product.placement.fold is None and _is_thin(product, columns, job.target):
-        product = product.transposed()
-    family, tiling = _tiling(product, job.target)
-    launch_tiled(job, product, prefix + family, tiling)
+    rows, columns = gemm.left.lines, gemm.right.lines
+    if columns < rows and gemm.placement.fold is None and _is_thin(gemm, columns, job.target):
+        gemm = gemm.transposed()
+    family, tiling = _tiling(gemm, job.target)
+    launch_tiled(job, gemm, prefix + family, tiling)
 
 
-def launch_tiled(job: Job, product: Product, name: str, tiling: Tiling) -> None:
-    for first, right in product.right.pieces(job.target):
-        _launch(job, f"{name}_{tiling.name}", tiling, product, first, right)
+def launch_tiled(job: Job, gemm: Gemm, name: str, tiling: Tiling) -> None:
+    for first, right in gemm.right.pieces(job.target):
+        _launch(job, f"{name}_{tiling.name}", tiling, gemm, first, right)
 
 
-def _is_thin(product: Product, lines: int, target: Target) -> bool:
+def _is_thin(gemm: Gemm, lines: int, target: Target) -> bool:
     """Whether an operand of so few lines should be kept in registers while the other streams by."""
-    others = product.left.lines * product.right.lines // lines
+    others = gemm.left.lines * gemm.right.lines // lines
     if lines == 1:
-        return others >= 16 or product.batches < 256
-    return lines <= (16 if target.is_cpu else 8) and others >= 32 and product.work >= _MEDIUM_WORK
+        return others >= 16 or gemm.batches < 256
+    return lines <= (16 if target.is_cpu else 8) and others >= 32 and gemm.work >= _MEDIUM_WORK
 
 
-def _tiling(product: Product, target: Target) -> tuple[str, Tiling]:
-    rows, columns = product.left.lines, product.right.lines
-    if _is_thin(product, rows, target):
-        layout = "dots" if product.right.is_along_depth else "sums"
-        is_shallow = product.depth <= 32 and product.work >= _MEDIUM_WORK
+def _tiling(gemm: Gemm, target: Target) -> tuple[str, Tiling]:
+    rows, columns = gemm.left.lines, gemm.right.lines
+    if _is_thin(gemm, rows, target):
+        layout = "dots" if gemm.right.is_along_depth else "sums"
+        is_shallow = gemm.depth <= 32 and gemm.work >= _MEDIUM_WORK
         tiling = MATVEC.choose("shallow" if is_shallow else layout, target)
         return MATVEC.name, _for_rows(tiling, rows)
-    if product.work < _MEDIUM_WORK or min(rows, columns) <= 8:
+    if gemm.work < _MEDIUM_WORK or min(rows, columns) <= 8:
         size = "small"
     elif target.is_cpu:
         wastes_columns = -columns % 64 >= max(32, columns // 8)
-        size = "medium" if product.work < _LARGE_WORK or wastes_columns else "large"
+        size = "medium" if gemm.work < _LARGE_WORK or wastes_columns else "large"
     elif rows * columns <= _MOSTLY_PADDING:
         size = "small"
     else:
         # A GPU needs a few workgroups for each of its cores before a larger tile pays.
-        size = "large" if product.outputs >= 1 << 21 and min(rows, columns) >= 128 else "medium"
+        size = "large" if gemm.outputs >= 1 << 21 and min(rows, columns) >= 128 else "medium"
     return MATMUL.name, MATMUL.choose(size, target)
 
 
@@ -111,29 +114,27 @@ def _for_rows(tiling: Tiling, rows: int) -> Tiling:
 
 
 def _launch(
-    job: Job, name: str, tiling: Tiling, product: Product, first_column: int, right: Operand
+    job: Job, name: str, tiling: Tiling, gemm: Gemm, first_column: int, right: GemmOperand
 ) -> None:
-    left, kernel = product.left, job.kernel(name)
+    left, kernel = gemm.left, job.kernel(name)
     tile_rows, tile_columns = tiling.tile_shape
     row_tiles, column_tiles = -(-left.lines // tile_rows), -(-right.lines // tile_columns)
-    tiles = -(-product.depth // product.part_depth) * product.batches * row_tiles * column_tiles
+    tiles = -(-gemm.depth // gemm.part_depth) * gemm.batches * row_tiles * column_tiles
     kernel.parameters(
-        batches=product.batches,
+        batches=gemm.batches,
         rows=left.lines,
         columns=right.lines,
-        depth=product.depth,
-        part_depth=product.part_depth,
+        depth=gemm.depth,
+        part_depth=gemm.part_depth,
         groups=tiling.workgroups(tiles),
         tiles=tiles,
         row_tiles=row_tiles,
         column_tiles=column_tiles,
     )
     # A small product uses scalars, so that a growing length does not keep changing its source.
-    is_large, is_matvec = product.work >= _MEDIUM_WORK, tiling.template == "matvec"
-    stores_vectors = is_large and not is_matvec and product.placement.has_whole_vectors
-    _bind_result(
-        job, kernel, product, range(first_column, first_column + right.lines), stores_vectors
-    )
+    is_large, is_matvec = gemm.work >= _MEDIUM_WORK, tiling.template == "matvec"
+    stores_vectors = is_large and not is_matvec and gemm.placement.has_whole_vectors
+    _bind_result(job, kernel, gemm, range(first_column, first_column + right.lines), stores_vectors)
     accumulator = computed_type(job.node.dtype)
     body = render(
         tiling.template,
@@ -149,7 +150,7 @@ def _launch(
         SHARING=tiling.sharing,
         LEFT_ALONG_DEPTH=tiling.sharing == "memory" and left.is_along_depth,
         RIGHT_ALONG_DEPTH=tiling.sharing == "memory" and right.is_along_depth,
-        FOLDS_COLUMNS=product.placement.fold is not None,
+        FOLDS_COLUMNS=gemm.placement.fold is not None,
         STORES_VECTORS=stores_vectors,
     )
     readers = (
@@ -158,20 +159,21 @@ def _launch(
     )
     kernel.launch(
         "\n".join((body, *readers)),
-        spread(tiling.workgroups(tiles), job.target),
-        flops=2 * product.batches * left.lines * right.lines * product.depth,
+        workgroup_grid(tiling.workgroups(tiles), job.target),
+        flops=2 * gemm.batches * left.lines * right.lines * gemm.depth,
         accumulator=accumulator.dtype,
     )
 
 
-def _bind_result(job: Job, kernel: Kernel, product: Product, columns: range, vectors: bool) -> None:
-    placement = product.placement
+def _bind_result(job: Job, kernel: Kernel, gemm: Gemm, columns: range, vectors: bool) -> None:
+    """Gives `kernel` the fused store, and the layout of these columns of the result."""
+    placement = gemm.placement
     start = columns.start * placement.column_stride
-    stop = job.node.size - (product.right.lines - columns.stop) * placement.column_stride
+    stop = job.node.size - (gemm.right.lines - columns.stop) * placement.column_stride
     kernel.result(vectors=vectors, span=range(start, stop))
     kernel.parameters(
         result_offset=start,
-        result_part_stride=product.outputs,
+        result_part_stride=gemm.outputs,
         result_batch_stride=placement.batch_stride,
         result_row_stride=placement.row_stride,
         result_column_stride=placement.column_stride,

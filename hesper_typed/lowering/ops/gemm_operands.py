@@ -1,4 +1,4 @@
-"""The operands of a product. Each supplies the WGSL that reads it in blocks, as lines by depth."""
+"""GEMM operands. Each supplies the WGSL that loads it in blocks of lines (M or N) by depth (K)."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from hesper_typed.lowering.ir.views import View
 _BATCH_AXES: Final = ("outer", "middle", "inner")
 
 
-class Operand(Protocol):
+class GemmOperand(Protocol):
     """A batch of matrices, whose lines are the result's rows or columns."""
 
     @property
@@ -26,23 +26,26 @@ class Operand(Protocol):
     def is_along_depth(self) -> bool:
         """Whether neighbouring depths are closer in memory than neighbouring lines."""
 
-    def pieces(self, target: Target) -> Iterator[tuple[int, "Operand"]]:
-        """Runs of lines, each with its first, that are best given a launch each."""
+    def pieces(self, target: Target) -> Iterator[tuple[int, "GemmOperand"]]:
+        """The operand split by lines, one piece for each launch, with each piece's first line."""
 
     def bind(self, kernel: Kernel, name: str, depths: int, *, may_use_vectors: bool) -> str:
-        """Gives `kernel` its buffers and parameters, and returns `NAME_cursor` and `NAME_block`."""
+        """Gives `kernel` its buffers and parameters, and returns the WGSL of its loaders.
+
+        They are called `NAME_cursor` and `NAME_block`.
+        """
 
 
 @dataclass(frozen=True)
-class Strided:
+class StridedOperand:
     """A view `*batch lines depth`, whose batch collapses to three axes or fewer."""
 
     view: View
 
     @staticmethod
-    def of(view: View, job: Job) -> "Strided":
+    def of(view: View, job: Job) -> "StridedOperand":
         sizes, _ = collapsed(view.shape[:-2], view.strides[:-2])
-        return Strided(view if len(sizes) <= len(_BATCH_AXES) else job.copy(view))
+        return StridedOperand(view if len(sizes) <= len(_BATCH_AXES) else job.copy(view))
 
     @property
     def lines(self) -> int:
@@ -52,14 +55,14 @@ class Strided:
     def is_along_depth(self) -> bool:
         return self.lines == 1 or abs(self.view.strides[-1]) <= abs(self.view.strides[-2])
 
-    def pieces(self, target: Target) -> Iterator[tuple[int, "Strided"]]:
+    def pieces(self, target: Target) -> Iterator[tuple[int, "StridedOperand"]]:
         """Halves it until a binding holds each piece, since choosing a page slows every load."""
         half = self.lines // 256 * 128
         if self.view.fits(target) or not half or not self.view.narrow(-2, 0, 128).fits(target):
             yield 0, self
             return
         for start, length in ((0, half), (half, self.lines - half)):
-            for first, piece in Strided(self.view.narrow(-2, start, length)).pieces(target):
+            for first, piece in StridedOperand(self.view.narrow(-2, start, length)).pieces(target):
                 yield start + first, piece
 
     def bind(self, kernel: Kernel, name: str, depths: int, *, may_use_vectors: bool) -> str:
@@ -81,8 +84,8 @@ class Strided:
         layout = ("depth" if self.is_along_depth else "lines") if vectors else ""
         return render("strided_operand", NAME=name, DEPTHS=depths, VECTORS=layout)
 
-    def aligned(self, job: Job) -> "Strided":
-        """The same matrices, copied if that lets a kernel read them in vectors."""
+    def aligned(self, job: Job) -> "StridedOperand":
+        """The same matrices, repacked into padded rows if that allows vector loads."""
         view = self.view
         if self._starts_on_vectors or view.distinct < view.size or not view.fits(job.target):
             return self
@@ -94,7 +97,7 @@ class Strided:
         kernel.write("aligned", copy, vectors=True)
         kernel.builder.shader.declare(self.bind(kernel, "source", 4, may_use_vectors=False))
         kernel.launch_tasks("align", copy.size // 16, SCALAR=str(computed_type(view.dtype)))
-        return Strided(copy.narrow(-2, 0, lines).narrow(-1, 0, depth))
+        return StridedOperand(copy.narrow(-2, 0, lines).narrow(-1, 0, depth))
 
     @property
     def _starts_on_vectors(self) -> bool:
@@ -104,8 +107,8 @@ class Strided:
 
 
 @dataclass(frozen=True)
-class Patches:
-    """What each output position of a convolution sees of `image`: a matrix for each group."""
+class PatchOperand:
+    """Implicit GEMM: the im2col matrix of `image` for each group, which is never stored."""
 
     image: View
     op: Convolution
@@ -117,7 +120,7 @@ class Patches:
     def lines(self) -> int:
         return self.image.shape[0] * math.prod(self.output_shape)
 
-    def pieces(self, target: Target) -> Iterator[tuple[int, "Patches"]]:
+    def pieces(self, target: Target) -> Iterator[tuple[int, "PatchOperand"]]:
         yield 0, self
 
     def bind(self, kernel: Kernel, name: str, depths: int, *, may_use_vectors: bool) -> str:

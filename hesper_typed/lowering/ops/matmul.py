@@ -1,4 +1,4 @@
-"""Matmul and convolution, as products of the operands that they read."""
+"""Matmul and convolution as GEMMs, with split-K for long sums and for small results."""
 
 import math
 from dataclasses import dataclass
@@ -11,24 +11,27 @@ from hesper_typed.lowering.codegen.buffer_access import computed_type
 from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
-from hesper_typed.lowering.ops.gemm import Placement, Product, launch_product
-from hesper_typed.lowering.ops.gemm_operands import Patches, Strided
+from hesper_typed.lowering.ops.gemm import Gemm, Placement, launch_gemm
+from hesper_typed.lowering.ops.gemm_operands import PatchOperand, StridedOperand
 from hesper_typed.lowering.ops.oversized import in_halves
 from hesper_typed.lowering.ops.quantized import as_packed_product
 
 _LONGEST_PART: Final = 16_384
-"""Bounds the rounding error of a running sum, and keeps loops under Mesa 22's 65,535 passes."""
+"""Bounds the rounding error of a running sum, and keeps loops under Mesa 22's limit."""
 _SHORTEST_PART: Final = 512
 _MOST_PARTIAL_SUMS: Final = 1 << 24
 _PART_GRANULE: Final = 32
-"""No block of depths straddles two parts."""
+"""Parts are multiples of this, so that no block of depths straddles two."""
 _WORTH_ALIGNING: Final = 256
-"""From this size, reading vectors repays a copy of an operand that has none (lavapipe, Mesa 26)."""
+"""From this size, vector loads repay repacking an unaligned operand (lavapipe, Mesa 26)."""
 
 
 @dataclass(frozen=True, slots=True)
 class PartialProduct(p.Primitive):
-    """The sums of `whole` over each `depth` terms, on a new first axis and never in `float16`."""
+    """Split-K: the sums of `whole` over each `depth` terms, on a new first axis.
+
+    They are never `float16`.
+    """
 
     whole: p.Primitive
     depth: int
@@ -42,7 +45,7 @@ rewrites(p.Convolution)(in_halves)
 
 @rewrites(p.Matmul)
 def _dot_as_reduction(node: Node, target: Target) -> Node | None:
-    """With one output to a matrix, a tile would have nothing to reuse."""
+    """A long dot product as a reduction, since a tile of one output has no data to reuse."""
     if node.shape[-2:] != (1, 1) or node.inputs[0].shape[-1] < 4 * _SHORTEST_PART:
         return None
     left, right = (build.cast(x, computed_type(node.dtype).dtype) for x in node.inputs)
@@ -52,13 +55,13 @@ def _dot_as_reduction(node: Node, target: Target) -> Node | None:
 
 @rewrites(p.Matmul)
 @rewrites(p.Convolution)
-def _split_depth(node: Node, target: Target) -> Node | None:
-    """Splits a sum that is too long for one invocation, or that would leave the device idle."""
+def _split_k(node: Node, target: Target) -> Node | None:
+    """Split-K, for a sum that is too long for one invocation or would leave the device idle."""
     left, right = node.inputs
     depth = left.shape[-1] if isinstance(node.op, p.Matmul) else math.prod(right.shape[1:])
     sums = target.parallelism
     if depth > _LONGEST_PART:
-        # Short parts round less, and so many of them cost little beside reading the operands.
+        # Short parts round less, and this many partial sums cost little beside the operands.
         sums = max(sums, min((left.size + right.size) // 8, _MOST_PARTIAL_SUMS))
     is_matvec = node.shape[-2:].count(1) == 1
     parts = 1 if is_matvec and depth <= _LONGEST_PART else sums // node.size
@@ -81,12 +84,12 @@ def _lower(job: Job) -> None:
     if isinstance(op, PartialProduct):
         part_depth, op = op.depth, op.whole
     if isinstance(op, p.Convolution):
-        launch_product(job, _convolution(job, op, part_depth), "convolution_")
+        launch_gemm(job, _convolution(job, op, part_depth), "convolution_")
     else:
-        launch_product(job, _matmul(job, part_depth))
+        launch_gemm(job, _matmul(job, part_depth))
 
 
-def _matmul(job: Job, part_depth: int) -> Product:
+def _matmul(job: Job, part_depth: int) -> Gemm:
     left, right = job.operands
     *batch, rows, depth = left.shape
     batches, columns = math.prod(batch), right.shape[-1]
@@ -98,18 +101,18 @@ def _matmul(job: Job, part_depth: int) -> Product:
     if is_shared and (stacked := left.reshape((batches * rows, depth))):
         left, batches = stacked, 1
     placement = Placement(batch_stride=rows * columns, row_stride=columns)
-    operands = Strided.of(left, job), Strided.of(right, job)
+    operands = StridedOperand.of(left, job), StridedOperand.of(right, job)
     if min(rows, columns, depth) >= _WORTH_ALIGNING:
         operands = operands[0].aligned(job), operands[1].aligned(job)
-    return Product(*operands, batches, depth, part_depth, placement)
+    return Gemm(*operands, batches, depth, part_depth, placement)
 
 
-def _convolution(job: Job, op: p.Convolution, part_depth: int) -> Product:
+def _convolution(job: Job, op: p.Convolution, part_depth: int) -> Gemm:
     image, weight = job.operands
     channels, positions = weight.shape[0], math.prod(job.node.shape[-2:])
     shape = (op.groups, channels // op.groups, math.prod(weight.shape[1:]))
     filters = weight.reshape(shape) or job.copy(weight).reshape(shape)
     assert filters is not None
-    patches = Patches(image, op, weight.shape[2:], job.node.shape[-2:])
+    patches = PatchOperand(image, op, weight.shape[2:], job.node.shape[-2:])
     placement = Placement(shape[1] * positions, positions, fold=(positions, channels * positions))
-    return Product(Strided(filters), patches, op.groups, shape[2], part_depth, placement)
+    return Gemm(StridedOperand(filters), patches, op.groups, shape[2], part_depth, placement)

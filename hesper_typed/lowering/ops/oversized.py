@@ -1,4 +1,4 @@
-"""Takes an array range by range, where it has more pages than a kernel has bindings."""
+"""Rewrites that split an operation whose arrays need more pages than a kernel has bindings."""
 
 from collections.abc import Iterator
 from typing import Final
@@ -24,13 +24,13 @@ _ARRAYS: Final = 4
 
 @rewrites(p.Gather)
 def _gather(node: Node, target: Target) -> Node | None:
-    """Gathers from each range in turn, and keeps the rows whose index lies in it."""
+    """Gathers from each range of the table in turn, and keeps the rows whose index lies in it."""
     assert isinstance(node.op, p.Gather)
     axis, (table, indices) = node.op.axis, node.inputs
     outer, rows, inner = around(table, axis)
     room = (target.max_storage_buffers - _OTHER_BINDINGS) * page_bytes(target)
     most = room // (inner * element_bytes(table.dtype))
-    # Of a quantised table, it is the words that are gathered.
+    # A quantised table is gathered as packed words, and this rule then applies to those.
     if outer > 1 or not 0 < most < rows or isinstance(table.op, Dequantize):
         return None
     result: Term | None = None
@@ -61,7 +61,7 @@ def scatter_in_ranges(node: Node, target: Target) -> Node | None:
 
 
 def in_halves(node: Node, target: Target) -> Node | None:
-    """Computes each half of the first axis by itself, where the halves have nothing to share."""
+    """Splits the first axis in two, if its halves are independent and the whole does not fit."""
     count = _operands_along_first_axis(node)
     halved, others = node.inputs[:count], node.inputs[count:]
     # A sort has arrays of keys and of positions, to merge from and to merge into.
@@ -77,7 +77,7 @@ def in_halves(node: Node, target: Target) -> Node | None:
 
 
 def _operands_along_first_axis(node: Node) -> int:
-    """How many of the first operands have the result's first axis, and no sum or sort along it."""
+    """How many leading operands share the result's first axis as a batch axis."""
     match node.op:
         case p.Matmul():
             return 2 if node.ndim > 2 else 1
@@ -89,7 +89,7 @@ def _operands_along_first_axis(node: Node) -> int:
 
 
 def _pages(x: Node, target: Target) -> int:
-    """A view that repeats takes no more than its source, and a window may begin a little early."""
+    """The pages that `x` may need: at most its source's, and a window may start a little early."""
     nbytes = min(device_bytes(x), device_bytes(viewed(x)))
     return (nbytes + target.binding_alignment) // page_bytes(target) + 1
 
@@ -111,7 +111,7 @@ def _ranges(x: Node, axis: int, most: int) -> Iterator[tuple[int, Node]]:
 
 
 def _within(indices: Node, start: int, length: int) -> tuple[Node, Term]:
-    """The nearest indices in a range, counted from its start, and a column of which were in it."""
+    """The indices clamped to a range and relative to its start, and a mask of those inside it."""
     shifted = Term(indices) - start
     nearest = shifted.apply(Function.MAXIMUM, 0).apply(Function.MINIMUM, length - 1)
     is_inside = nearest.apply(Function.EQUAL, shifted).node

@@ -1,4 +1,4 @@
-"""Rounds activations to Q8_1 for the integer matvec, in one kernel with any RMSNorm before it."""
+"""Quantises activations to Q8_1 for the integer matvec, fused with any RMSNorm before it."""
 
 from dataclasses import dataclass
 from typing import Final
@@ -7,7 +7,7 @@ from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Function
-from hesper_typed.lowering.codegen.kernel_builder import spread
+from hesper_typed.lowering.codegen.kernel_builder import workgroup_grid
 from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.registry import lowers
@@ -37,7 +37,7 @@ def rounded(x: Node) -> Node:
 
 
 def _as_rms_norm(node: Node, depth: int) -> tuple[RoundToQ8, tuple[Node, Node]] | None:
-    """Recognises the graph that `nn.rms_norm` builds over rows of `depth`."""
+    """Pattern-matches the graph that `nn.rms_norm` builds over rows of `depth`."""
     try:
         normalised, weight = _operands(node, Function.MULTIPLY)
         x, factors = _operands(normalised, Function.MULTIPLY)
@@ -76,7 +76,7 @@ def _lower(job: Job) -> None:
     lanes = 8 if job.target.prefers_small_workgroups else 64
     kernel.launch(
         render("quantize_q8_1", LANES=lanes, NORMALISES=normalises),
-        spread(rows, job.target),
+        workgroup_grid(rows, job.target),
         flops=rows * depth * (8 if normalises else 4),
         accumulator=DType.float32,
     )

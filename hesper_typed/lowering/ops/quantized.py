@@ -1,4 +1,4 @@
-"""Keeps quantised tensors packed through products, gathers and slices, and decodes the rest."""
+"""Quantised tensors. Products, gathers and slices read the blocks; other uses dequantise."""
 
 from dataclasses import dataclass, replace
 from typing import Final
@@ -13,14 +13,14 @@ from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import View
 from hesper_typed.lowering.ops import q8_1
-from hesper_typed.lowering.ops.gemm import Placement, Product, launch_product, launch_tiled
-from hesper_typed.lowering.ops.gemm_operands import Operand, Strided
-from hesper_typed.lowering.ops.quantized_operands import Packed, Rounded
+from hesper_typed.lowering.ops.gemm import Gemm, Placement, launch_gemm, launch_tiled
+from hesper_typed.lowering.ops.gemm_operands import GemmOperand, StridedOperand
+from hesper_typed.lowering.ops.quantized_operands import Q8Operand, QuantizedOperand
 from hesper_typed.lowering.ops.variants import QUANTIZED, PackedTiling
 from hesper_typed.shapes.dtypes import DType
 
 _LONGEST_ROW: Final = 56 << 10
-"""A packed row is summed in one part, which in any tiling stays under Mesa 22's limit on loops."""
+"""A packed row has no split-K. This length stays under Mesa 22's limit on loops in any tiling."""
 _MOST_VECTORS: Final = 3
 """For more, a tile that decodes each weight once beats a matvec for each (lavapipe)."""
 
@@ -80,20 +80,20 @@ def _product(x: Node, weights: Node, target: Target) -> Node:
 def _lower_product(job: Job) -> None:
     op, (x, words) = job.node.op, job.operands
     assert isinstance(op, PackedProduct)
-    left: Operand = Rounded(x) if x.dtype is DType.uint32 else Strided(x)
-    right = replace(Packed.of(words, op.block, job), matvec=op.matvec)
-    product = Product(left, right, 1, op.depth, op.depth, Placement(0, right.lines))
+    left: GemmOperand = Q8Operand(x) if x.dtype is DType.uint32 else StridedOperand(x)
+    right = replace(QuantizedOperand.of(words, op.block, job), matvec=op.matvec)
+    gemm = Gemm(left, right, 1, op.depth, op.depth, Placement(0, right.lines))
     prefix = f"{op.block.lower()}_"
     if op.matvec:
-        launch_tiled(job, product, f"{prefix}matvec", op.matvec)
+        launch_tiled(job, gemm, f"{prefix}matvec", op.matvec)
     else:
-        launch_product(job, product, prefix)
+        launch_gemm(job, gemm, prefix)
 
 
 @rewrites(p.Gather)
 @rewrites(p.Slice)
 def _choose_rows_first(node: Node, target: Target) -> Node | None:
-    """Takes whole rows while they are packed, as an embedding does."""
+    """Sinks `Dequantize` below a gather or slice of whole rows, as in an embedding."""
     table, *indices = node.inputs
     if not isinstance(table.op, Dequantize):
         return None
@@ -114,7 +114,7 @@ def _lower_dequantize(job: Job) -> None:
     op, length = job.node.op, job.node.shape[-1]
     assert isinstance(op, Dequantize)
     runs, stores_vectors = -(-length // 4), length % 4 == 0
-    for first, rows in Packed.of(job.operands[0], op.block, job).pieces(job.target):
+    for first, rows in QuantizedOperand.of(job.operands[0], op.block, job).pieces(job.target):
         kernel = job.kernel(f"{op.block.lower()}_dequantize")
         span = range(first * length, (first + rows.lines) * length)
         kernel.result(vectors=stores_vectors, span=span)

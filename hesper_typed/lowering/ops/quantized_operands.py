@@ -1,4 +1,4 @@
-"""Quantised matrices as the operands of products, read straight from their blocks."""
+"""Quantised GEMM operands, which are dequantised in registers as their blocks are loaded."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -10,13 +10,16 @@ from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.plan import LimitError
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import View
-from hesper_typed.lowering.ops.gemm_operands import Strided
+from hesper_typed.lowering.ops.gemm_operands import StridedOperand
 from hesper_typed.lowering.ops.variants import PackedTiling
 
 
 @dataclass(frozen=True)
-class Packed:
-    """A matrix whose lines are rows of blocks. With a `matvec`, it is that kernel's whole step."""
+class QuantizedOperand:
+    """A matrix whose lines are rows of blocks.
+
+    With a `matvec`, it also supplies the body of that kernel's inner loop.
+    """
 
     words: View
     block: Block
@@ -36,7 +39,7 @@ class Packed:
         return self.words.shape[0]
 
     def pieces(self, target: Target) -> Iterator[tuple[int, Self]]:
-        for first, piece in Strided(self.words).pieces(target):
+        for first, piece in StridedOperand(self.words).pieces(target):
             yield first, replace(self, words=piece.view)
 
     def bind(self, kernel: Kernel, name: str, depths: int, *, may_use_vectors: bool) -> str:
@@ -73,7 +76,7 @@ class Packed:
 
 
 @dataclass(frozen=True)
-class Rounded:
+class Q8Operand:
     """Contiguous rows of Q8_1, as the left operand of a matvec that uses integers."""
 
     words: View

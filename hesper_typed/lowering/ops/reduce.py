@@ -67,11 +67,11 @@ def _chunk(node: Node, reduction: Reduction, target: Target) -> int | None:
 
 
 def _chunk_of_one_page(x: Node, rows: Rows, target: Target) -> int:
-    """How far down its columns a launch may go, which is all the way unless bindings run out."""
+    """How many rows a launch may reduce down its columns: all, unless bindings would run out."""
     room = target.max_storage_buffers // 2 * page_bytes(target)
     if device_bytes(x) <= room:
         return x.size
-    # What is broadcast from smaller arrays takes no pages, however large it is.
+    # An inlined broadcast of smaller arrays takes no pages, however large it is.
     sources = in_order([x], lambda node: type(node.op) not in POINTWISE)
     if sum(device_bytes(node) for node in sources if type(node.op) not in POINTWISE) <= room:
         return x.size
@@ -81,7 +81,7 @@ def _chunk_of_one_page(x: Node, rows: Rows, target: Target) -> int:
 
 
 def _position_in_chunks(x: Node, reduction: Reduction, axes: tuple[int, ...], chunk: int) -> Node:
-    """The first position among those of the chunks whose extreme is the whole row's."""
+    """Argmax or argmin: the first position in the chunks whose extreme equals the whole row's."""
     extreme = Reduction.MAX if reduction is Reduction.ARGMAX else Reduction.MIN
     values, positions = partial(x, extreme, axes, chunk), partial(x, reduction, axes, chunk)
     best = build.broadcast(build.reduce(values, extreme, (0,)), values.shape)

@@ -1,4 +1,4 @@
-"""Running sums and products, by chunks that each start from the scan of the chunks' totals."""
+"""Prefix sums and products by reduce-then-scan. Each chunk adds a carry from the earlier ones."""
 
 from dataclasses import dataclass
 from typing import Final
@@ -8,7 +8,7 @@ from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Reduction
 from hesper_typed.lowering.codegen.buffer_access import computed_type
-from hesper_typed.lowering.codegen.kernel_builder import spread
+from hesper_typed.lowering.codegen.kernel_builder import workgroup_grid
 from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.access import around
@@ -20,7 +20,7 @@ from hesper_typed.lowering.ops.reduce import partial, widened
 
 _CHUNK: Final = 256
 _LONGEST_SERIAL: Final = 32
-"""On a GPU. So short a row is one line of the cache, and would leave most of a workgroup idle."""
+"""On a GPU, a row this short is one cache line, and would leave most of a workgroup idle."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,9 @@ def _lower(job: Job) -> None:
     if _shares_chunks(x, job.target):
         kernel.parameters(groups=tasks)
         source = render("scan_workgroup", LANES=_CHUNK, **constants)
-        kernel.launch(source, spread(tasks, job.target), flops=x.size, accumulator=type.dtype)
+        kernel.launch(
+            source, workgroup_grid(tasks, job.target), flops=x.size, accumulator=type.dtype
+        )
     else:
         start = 0 if is_sum else 1
         kernel.launch_tasks(
@@ -77,7 +79,7 @@ def _lower(job: Job) -> None:
 
 
 def _shares_chunks(x: View, target: Target) -> bool:
-    """Along the last axis, invocations with a chunk each would load a chunk's length apart."""
+    """Whether a workgroup scans each chunk. Along the last axis, that makes the loads coalesce."""
     _, length, inner = x.shape
     usual = "serial" if target.has_slow_barriers or length <= _LONGEST_SERIAL else "workgroup"
     can_share = inner == 1 and target.max_workgroup_invocations >= _CHUNK

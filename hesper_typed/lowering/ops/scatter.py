@@ -1,4 +1,4 @@
-"""Writes through indices. Repeats are found by sorting, so the result is the same on every run."""
+"""Deterministic scatter. Repeated indices are found by sorting, so no atomic arithmetic is used."""
 
 from dataclasses import dataclass
 from typing import Final
@@ -24,7 +24,7 @@ _TERMS_PER_PASS: Final = 1024
 
 @dataclass(frozen=True, slots=True)
 class SortedAdd(p.Primitive):
-    """`(base, values, sorted indices, their order)`: adds along the middle of three axes."""
+    """`(base, values, sorted indices, their order)`: a segmented sum along the middle of 3 axes."""
 
 
 # First, because the rewrite below never declines.
@@ -46,7 +46,7 @@ def _by_sorting(node: Node, target: Target) -> Node:
 
 
 def _last_uses(indices: Node, size: int) -> Node:
-    """For each of the indices, which are in `range(size)`, where its value occurs last."""
+    """For each of the indices, which are in `range(size)`, the position of its last duplicate."""
     order = build.argsort(indices)
     ascending = build.gather(indices, order, 0)
     following = build.pad(build.narrow(ascending, 0, 1, indices.size - 1), [(0, 1)], size)

@@ -16,7 +16,10 @@ from hesper_typed.shapes.dtypes import DType
 from hesper_typed.wgsl.expression import name
 
 _FIRST_RUN: Final = {True: 32, False: 128}
-"""By `Target.is_cpu`. The first pass is quadratic in it, but each doubling saves a launch."""
+"""The length of the first sorted runs, by `Target.is_cpu`.
+
+The first pass is quadratic in it, but each doubling saves a launch.
+"""
 
 
 @rewrites(p.Argsort)

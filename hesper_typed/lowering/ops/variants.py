@@ -1,4 +1,4 @@
-"""The table that chooses a hand-tuned kernel's variant.
+"""Kernel selection: each hand-tuned kernel's variants, and the default for each kind of device.
 
 Each kernel serves a few classes of problem, such as `matmul.large`. `Target.variants` may name a
 class, as `hesper tune` does, or a whole kernel, as the tests do.
@@ -21,7 +21,10 @@ class Variant:
     lanes: int
     """The invocations in a workgroup."""
     sharing: Sharing = ""
-    """How they pass values: through workgroup memory, within subgroups, or within the only one."""
+    """How they exchange values: by workgroup memory, or by subgroup operations.
+
+    `"shuffle"` also needs the whole workgroup to be one subgroup.
+    """
 
     def runs_on(self, target: Target) -> bool:
         if self.sharing == "shuffle" and target.simd_lanes < self.lanes:
@@ -33,7 +36,7 @@ class Variant:
 
 @dataclass(frozen=True, kw_only=True)
 class Tiling(Variant):
-    """A product in which an invocation sums `rows` by `runs` of four columns."""
+    """A GEMM's register tile: an invocation sums `rows` by `runs` vectors of four columns."""
 
     template: str
     rows: int
@@ -55,18 +58,19 @@ class Tiling(Variant):
 
 @dataclass(frozen=True, kw_only=True)
 class PackedTiling(Tiling):
-    """A matvec whose step is `quantized_products.wgsl`."""
+    """A quantised matvec, whose inner loop is `quantized_products.wgsl`."""
 
     uses_integers: bool
     """Whether the vector is rounded to Q8_1 and multiplied with `dot4I8Packed`."""
     holds_blocks: bool
+    """Whether an invocation loads a whole block into registers before it decodes any."""
     step: int = 0
-    """The depths in one pass of the loop, once the type of block is known."""
+    """The depths in one iteration, once the type of block is known."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Flash(Variant):
-    """Attention in which an invocation takes `queries` past `keys` at a time."""
+    """Flash attention. An invocation holds `queries` queries, and takes `keys` keys a step."""
 
     queries: int
     keys: int
@@ -76,12 +80,13 @@ class Flash(Variant):
 
 @dataclass(frozen=True, kw_only=True)
 class Decode(Variant):
-    """Attention in which a workgroup takes one query past a `span` of keys."""
+    """Flash decoding. A workgroup attends from one query to a `span` of keys."""
 
     span: int
     keys: int
-    """An invocation takes so many at a time, and `key_lanes` invocations share a run of values."""
+    """The keys that an invocation takes at a time."""
     key_lanes: int
+    """The invocations that share the keys when they sum one `vec4` of the values."""
 
 
 V = TypeVar("V", bound=Variant)
@@ -89,7 +94,7 @@ V = TypeVar("V", bound=Variant)
 
 @dataclass(frozen=True)
 class Family(Generic[V]):
-    """A kernel's variants, and for each class of problem the best that run, on a GPU and a CPU."""
+    """A kernel's variants, and for each class of problem their ranking on a GPU and on a CPU."""
 
     name: str
     variants: tuple[V, ...]
@@ -97,7 +102,7 @@ class Family(Generic[V]):
     on_cpu: dict[str, tuple[str, ...]]
 
     def choose(self, problem: str, target: Target) -> V:
-        """An override that the device cannot run is passed over, as in a stale tuning."""
+        """The first variant that the device can run: any override, and then the defaults."""
         by_name = {variant.name: variant for variant in self.variants}
         usual = (self.on_cpu if target.is_cpu else self.on_gpu)[problem]
         tuned = target.variant(f"{self.name}.{problem}", usual[0], by_name)
@@ -155,7 +160,7 @@ def _matvec(
 def _packed(
     name: str, columns: int, depth_lanes: int, sharing: Sharing = ""
 ) -> Iterator[PackedTiling]:
-    """The variant in floats, and its twin in integers."""
+    """A quantised matvec's variant in floats, and its `_int8` counterpart."""
     fields = asdict(replace(_matvec(name, columns, depth_lanes, sharing, depths=16), rows=1))
     floats = PackedTiling(**fields, uses_integers=False, holds_blocks=not sharing)
     yield floats

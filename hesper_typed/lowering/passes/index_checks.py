@@ -1,4 +1,4 @@
-"""What kernels check as they run, and which outputs a failed check spoils."""
+"""Run-time checks, such as of indices, and the outputs that each one taints if it fails."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +11,7 @@ from hesper_typed.lowering.passes.liveness import is_leaf
 
 
 def has_report(node: Node) -> bool:
-    """Whether its kernel needs a buffer in which to say that something went wrong."""
+    """Whether the node's kernel needs a buffer in which to report a failed check."""
     return isinstance(node.op, CheckIndex) or bool(
         isinstance(node.op, Dispatch) and node.op.failure
     )
@@ -23,9 +23,10 @@ def index_checks(
     copies: Mapping[Node, Node],
     reports: Mapping[Node, Buffer],
 ) -> list[IndexCheck]:
-    """Follows the caller's graph, where a result depends even on indices that it makes no use of.
+    """Each check, with the `kept` nodes that depend on it.
 
-    `reports` has the buffers of the private `copies` of that graph's nodes.
+    Dependence is taken from the original graph, since simplification may drop a use of the indices.
+    `reports` is keyed by the simplified `copies` of that graph's nodes.
     """
     if not reports:
         return []

@@ -1,6 +1,6 @@
-"""Decides which nodes are computed once, and which wherever they are read.
+"""Inlining. It picks the roots, which are computed once; other nodes are inlined at each use.
 
-A pointwise node is inlined into its reader unless that would compute it twice.
+A pointwise node is inlined into its consumer unless that would duplicate work.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -23,13 +23,13 @@ from hesper_typed.lowering.ir.stages import StridedInput
 from hesper_typed.lowering.ir.views import View, unreshaped, viewed
 
 _MOST_FREE_STEPS: Final = 12
-"""A mask or range made from no buffer in so few cheap steps is faster to redo than to load."""
+"""A mask or range that takes no load and so few cheap steps is faster to recompute than to load."""
 
 
 @dataclass(slots=True)
 class Inlining:
-    once: set[Node]
-    """The leaves, and the nodes that head a stage."""
+    roots: set[Node]
+    """The leaves, and the nodes that each become a stage."""
     operands: dict[Node, tuple[StridedInput, ...]]
     """What each hand-tuned kernel reads."""
     needed: list[Node]
@@ -38,11 +38,14 @@ class Inlining:
 
 @dataclass(slots=True)
 class _Demand:
-    """How the stages that inline a node would read it."""
+    """How a node would be evaluated if it were inlined."""
 
     paths: int = 0
+    """The number of separate copies of its expression."""
     evaluations: int = 0
+    """The number of elements evaluated, over all those copies."""
     is_partial: bool = False
+    """Whether a slice or gather may skip some elements, whose index checks would be lost."""
 
 
 def is_given(node: Node) -> bool:
@@ -51,29 +54,32 @@ def is_given(node: Node) -> bool:
 
 
 def base_of(node: Node) -> Node | None:
-    """The stored node that this one is an update of, if it is one."""
+    """The stored node that this one updates, or None if it is not an update."""
     registration = LOWERINGS.get(type(node.op))
     if type(node.op) in WRITES or (registration and registration.updates_first):
         return unreshaped(node.inputs[0])
     return None
 
 
-def choose(
-    order: Sequence[Node], required: Iterable[Node], saved: Collection[Node], fuse: bool
+def choose_inlining(
+    order: Sequence[Node], required: Iterable[Node], hoisted: Collection[Node], fuse: bool
 ) -> Inlining:
-    """The `required` nodes head stages. So do the `saved` ones, and nothing reads past those."""
-    inlining = Inlining({*required, *saved, *filter(is_given, order)}, {}, [])
+    """Picks the roots, consumers first. They include the `required` and `hoisted` nodes.
+
+    A hand-tuned kernel reads a hoisted view's own buffer, never the base beneath it.
+    """
+    inlining = Inlining({*required, *hoisted, *filter(is_given, order)}, {}, [])
     free = _free_nodes(order)
     demands: dict[Node, _Demand] = {}
     for node in reversed(order):
         demand = demands.get(node)
         if demand is not None and not _is_inlined(node, demand, free, fuse):
-            inlining.once.add(node)
-        if node in inlining.once:
-            _pass_on(node, _start(node, inlining, saved), demands)
+            inlining.roots.add(node)
+        if node in inlining.roots:
+            _propagate(node, _begin_stage(node, inlining, hoisted), demands)
         elif demand is not None:
-            _pass_on(node, demand, demands)
-    inlining.needed += (node for node in order if node in demands or node in inlining.once)
+            _propagate(node, demand, demands)
+    inlining.needed += (node for node in order if node in demands or node in inlining.roots)
     return inlining
 
 
@@ -108,30 +114,30 @@ def _is_inlined(node: Node, demand: _Demand, free: dict[Node, int], fuse: bool) 
         return False
     if demand.evaluations <= node.size:
         return True
-    # It is broadcast. One cheap step on what is loaded anyway is not worth a kernel.
+    # It is broadcast, but one cheap operation on leaves is not worth a kernel of its own.
     return _is_cheap(node) and all(x in free or is_given(viewed(x)) for x in node.inputs)
 
 
-def _start(node: Node, inlining: Inlining, saved: Collection[Node]) -> _Demand:
-    """Notes what a stage needs to find stored, and gives its own demand."""
+def _begin_stage(node: Node, inlining: Inlining, hoisted: Collection[Node]) -> _Demand:
+    """Makes roots of the nodes that a stage must find in memory, and returns its own demand."""
     if base := base_of(node):
-        inlining.once.add(base)
+        inlining.roots.add(base)
     if type(node.op) in LOWERINGS:
-        operands = tuple(_strided_operand(x, saved) for x in node.inputs[1 if base else 0 :])
+        operands = tuple(_strided_operand(x, hoisted) for x in node.inputs[1 if base else 0 :])
         if base:
             operands = (StridedInput(base, View.contiguous(node.shape, node.dtype)), *operands)
         inlining.operands[node] = operands
-        inlining.once.update(operand.source for operand in operands)
+        inlining.roots.update(operand.source for operand in operands)
     elif not (is_given(node) or type(node.op) in POINTWISE | REDUCTIONS | WRITES):
         raise NotImplementedError(f"{type(node.op).__name__} has no kernel")
     is_over_operand = type(node.op) in REDUCTIONS | WRITES
     return _Demand(1, node.inputs[-1].size if is_over_operand else node.size)
 
 
-def _strided_operand(node: Node, saved: Collection[Node]) -> StridedInput:
-    """The node as a view of one to be stored, which is a copy only where strides cannot do."""
+def _strided_operand(node: Node, hoisted: Collection[Node]) -> StridedInput:
+    """The node as a strided view of a root. A copy is made only where no strides describe it."""
     chain: list[Node] = []
-    while type(node.op) in VIEWS and node not in saved:
+    while type(node.op) in VIEWS and node not in hoisted:
         chain.append(node)
         node = node.inputs[0]
     view = View.contiguous(node.shape, node.dtype)
@@ -148,7 +154,7 @@ def inlinable_operands(node: Node) -> Iterable[Node]:
     return dict.fromkeys(node.inputs[1:] if type(node.op) in WRITES else node.inputs)
 
 
-def _pass_on(node: Node, demand: _Demand, demands: dict[Node, _Demand]) -> None:
+def _propagate(node: Node, demand: _Demand, demands: dict[Node, _Demand]) -> None:
     is_joining = isinstance(node.op, p.Concat | Pad)
     for operand in inlinable_operands(node):
         passed = demands.get(operand)

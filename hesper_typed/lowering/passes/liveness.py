@@ -1,4 +1,4 @@
-"""What the rest of the program can still see of a graph, once its outputs are computed."""
+"""Liveness analysis: which values the rest of the program can still read after this evaluation."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ from hesper_typed.graph.quantized import Dequantize
 from hesper_typed.lowering.ir.primitives import VIEWS
 
 _NEVER_KEPT: Final = VIEWS | {p.Identity, p.Constant, p.Iota, Dequantize}
-"""Storing these saves no work, and may take far more memory than their operands."""
+"""Materialising these saves no work, and may take far more memory than their operands."""
 
 
 class Liveness(NamedTuple):
     kept: list[Node]
-    """The outputs, and the results on the way that would otherwise be computed again."""
+    """The live-out values: the outputs, and intermediates that something else still refers to."""
     dead: set[Node]
     """The leaves that nothing else can read, whose buffers may be overwritten."""
 
@@ -25,7 +25,7 @@ def is_leaf(node: Node) -> bool:
 
 
 def liveness(order: Sequence[Node], outputs: Sequence[Node]) -> Liveness:
-    """`order` is every node that the outputs need, operands first."""
+    """Compares each node's reference counts with its uses in `order`, the outputs' whole graph."""
     uses = Counter(operand for node in order if not is_leaf(node) for operand in node.inputs)
     kept = dict.fromkeys(outputs)
     seen_through: set[Node] = set()

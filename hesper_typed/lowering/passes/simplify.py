@@ -1,4 +1,7 @@
-"""Makes a private copy of the graph, with nothing in it twice and nothing empty."""
+"""Graph simplification: common subexpression elimination, peephole rules and rewrites.
+
+It works on a private copy of the graph, from which empty arrays are eliminated too.
+"""
 
 from collections.abc import Hashable, Iterable
 from typing import Final
@@ -16,13 +19,13 @@ from hesper_typed.lowering.passes.liveness import is_leaf
 from hesper_typed.shapes.dtypes import DType
 
 _MOST_PARTS: Final = 4
-"""A fused `Concat` takes a binding and a branch for each part. Longer ones are written in turn."""
+"""A fused `Concat` takes a binding and a branch for each part. A longer one becomes writes."""
 
 _ZERO_IF_AN_OPERAND_IS_EMPTY: Final = (p.Matmul, p.Attention, p.Convolution)
 
 
 def simplified(order: Iterable[Node], kept: Iterable[Node], target: Target) -> dict[Node, Node]:
-    """The copy of each node. `Identity` goes, and the registered rewrites are applied."""
+    """Maps each node to its simplified copy."""
     simplifier = _Simplifier(target, kept)
     for node in order:
         if is_leaf(node):
@@ -72,7 +75,7 @@ class _Simplifier:
 
 
 def _identity(node: Node) -> Hashable:
-    """Equal constants count as one operand, but stay two nodes and so two parameters."""
+    """An operand's key for CSE. Equal constants match, but stay two nodes and so two parameters."""
     if isinstance(node.op, p.Constant):
         return repr(node.op.value), node.shape, node.dtype
     return node
@@ -92,6 +95,7 @@ def _constant(value: float, like: Node) -> Node:
 
 
 def _simpler(node: Node, is_kept: bool) -> Node | None:
+    """The result of the first peephole rule that applies, or None."""
     if not node.inputs:
         return None
     op, first = node.op, node.inputs[0]
@@ -113,7 +117,7 @@ def _simpler(node: Node, is_kept: bool) -> Node | None:
             if not is_kept or 4 * node.inputs[1].size >= node.size:
                 return Node(Pad(starts, steps), node.inputs, node.shape, node.dtype)
         case p.Concat(axis) if len(node.inputs) > _MOST_PARTS:
-            return _written_in_turn(node, axis)
+            return _as_writes(node, axis)
     return None
 
 
@@ -133,13 +137,14 @@ def _without_empty_operands(node: Node) -> Node | None:
             table = build.constant(0, build.replaced(first.shape, axis, 1), first.dtype)
             return build.gather(table, node.inputs[1], axis)
         case p.Attention() if node.inputs[2].size:
-            return decompose(node)  # Queries of no elements weigh every key alike.
+            return decompose(node)  # With a head size of 0, every key gets the same weight.
         case op if isinstance(op, _ZERO_IF_AN_OPERAND_IS_EMPTY):
             return build.constant_like(0, node)
     return None
 
 
-def _written_in_turn(node: Node, axis: int) -> Node:
+def _as_writes(node: Node, axis: int) -> Node:
+    """A `Concat` as one in-place write for each part."""
     result, start = _unset(node), 0
     for part in node.inputs:
         starts = build.replaced((0,) * node.ndim, axis, start)

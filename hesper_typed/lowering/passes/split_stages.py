@@ -1,4 +1,8 @@
-"""Makes more stages, where one would be too much for a kernel."""
+"""Stage splitting. An inlined operand becomes a root where its stage would be too large.
+
+That is, where the stage has too many nodes, too deep an index expression or too many bindings, or
+where it reads the array that it overwrites.
+"""
 
 from typing import Final, NamedTuple
 
@@ -11,16 +15,20 @@ from hesper_typed.lowering.ir.views import unreshaped
 from hesper_typed.lowering.passes.inlining import Inlining, base_of, inlinable_operands
 
 _MOST_NODES: Final = 64
-"""It bounds the depth of every recursion in lowering."""
+"""This also bounds the depth of every recursion in lowering."""
 
 _MOST_NESTED: Final = 5
-"""Each of `_NESTING` may make a position a part of the next one, once for every axis."""
+"""Caps the depth of an index expression.
+
+Each reshape, concat, gather or pad may copy the expression once per axis, so its size is
+exponential in the depth.
+"""
 
 _NESTING: Final = (p.Reshape, p.Concat, p.Gather, Pad)
 
 
 class _Tree(NamedTuple):
-    """A node with all that is inlined into it."""
+    """The size of a node's inlined expression tree."""
 
     nodes: int
     nesting: int
@@ -33,21 +41,22 @@ def bindings(node: Node, target: Target) -> int:
     return 1 if nbytes <= target.max_binding_bytes else -(-nbytes // page_bytes(target))
 
 
-def cut(inlining: Inlining, target: Target) -> None:
-    once = inlining.once
+def split_stages(inlining: Inlining, target: Target) -> None:
+    """Adds to `inlining.roots` until every stage is within the limits."""
+    roots = inlining.roots
     before = 0
-    # A cut changes what the earlier readers of a shared view bind, so they are measured again.
-    while len(once) > before:
-        before = len(once)
+    # A split changes what earlier readers of a shared view bind, so iterate to a fixed point.
+    while len(roots) > before:
+        before = len(roots)
         trees: dict[Node, _Tree] = {}
         for node in inlining.needed:
             while True:
-                inlined = {x: trees[x] for x in inlinable_operands(node) if x not in once}
+                inlined = {x: trees[x] for x in inlinable_operands(node) if x not in roots}
                 trees[node] = _measured(node, inlined, target)
-                operand = _in_the_way(node, trees[node], inlined, target)
+                operand = _operand_to_split_off(node, trees[node], inlined, target)
                 if operand is None:
                     break
-                once.add(operand)
+                roots.add(operand)
 
 
 def _measured(node: Node, inlined: dict[Node, _Tree], target: Target) -> _Tree:
@@ -63,14 +72,16 @@ def _measured(node: Node, inlined: dict[Node, _Tree], target: Target) -> _Tree:
     return _Tree(nodes, nesting, bound)
 
 
-def _in_the_way(node: Node, tree: _Tree, inlined: dict[Node, _Tree], target: Target) -> Node | None:
-    """The operand to compute beforehand, if the node's tree is not acceptable."""
+def _operand_to_split_off(
+    node: Node, tree: _Tree, inlined: dict[Node, _Tree], target: Target
+) -> Node | None:
+    """The operand to make a root, or None if the tree is within limits or no split would help."""
     if tree.nodes > _MOST_NODES:
         return max(inlined, key=lambda x: inlined[x].nodes)
     if tree.nesting > _MOST_NESTED:
         return max(inlined, key=lambda x: inlined[x].nesting)
     if type(node.op) in WRITES:
-        # What is made from the base must be complete before the base is overwritten.
+        # Values computed from the base must be stored before the base is overwritten.
         base = base_of(node)
         for operand, part in inlined.items():
             if base in part.bindings and unreshaped(operand) is not base:

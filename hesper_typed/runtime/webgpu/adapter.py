@@ -1,4 +1,4 @@
-"""Finds the adapters, chooses one, and says what it can do."""
+"""Adapter selection, and the `Target` that describes the chosen adapter."""
 
 import logging
 import os
