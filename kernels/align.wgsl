@@ -1,4 +1,4 @@
-// One invocation copies four lines by four depths of an operand, to lines that are whole vectors.
+// Repacks a GEMM operand into lines padded to whole vectors. One invocation copies a 4x4 block.
 
 alias Run = vec4<${SCALAR}>;
 alias Block = array<Run, 4>;

@@ -1,5 +1,5 @@
-// What the attention kernels share. A head counts batches and query heads together, scores are in
-// powers of two, and a run is four neighbours within one query, key or value.
+// Loads and masking for the attention kernels. `head` counts batches and query heads together,
+// scores are base-2 logarithms, and a run is four consecutive elements of a query, key or value.
 
 // The score of a key that the query may not see. It is finite, so that differences are too.
 const HIDDEN = -3e38;

@@ -1,5 +1,5 @@
-// One workgroup attends from one query to a span of SPAN keys. Its invocations first score KEYS
-// keys each at a time, then sum a run of the values each, KEY_LANES of them sharing one run.
+// Flash decoding. One workgroup attends from one query to a span of SPAN keys. Each invocation
+// scores KEYS keys at a time, and then sums a run of the values, KEY_LANES invocations to a run.
 // A masked key costs one load, so the unused part of a preallocated cache is nearly free.
 //
 // With SPLITS there are several spans, and each leaves its sums, peak and total to attention_merge.
@@ -12,14 +12,14 @@
 // In place of the weight of a key that the query may not see.
 const UNSEEN = -1.0;
 
-// By the bits, since a driver may find a NaN equal to anything.
+// Compares bits, since a driver may find a NaN equal to anything.
 fn is_marked(x: f32, mark: f32) -> bool {
     return bitcast<u32>(x) == bitcast<u32>(mark);
 }
 
 // Each key's score, and later its weight.
 var<workgroup> weights: array<f32, ${SPAN}>;
-// What each invocation saw: its greatest score, minus its first key, and one past its last.
+// For each invocation: its greatest score, its first visible key negated, and one past its last.
 var<workgroup> extremes: array<vec3f, ${LANES}>;
 #if KEY_LANES > 1
 var<workgroup> sums: array<vec4f, ${LANES}>;

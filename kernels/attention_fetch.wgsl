@@ -1,4 +1,4 @@
-            // Run ${d} of each of these ${NAME}s.
+            // Fetches run ${d} of each ${NAME} in this step.
 #for j in range(KEYS)
 #if SHARING == "memory"
             let ${NAME}_${j}_${d} = staged_${NAME}s[${j * RUNS + d}];

@@ -1,7 +1,7 @@
-// One invocation keeps QUERIES queries and VALUE_RUNS runs of their results in registers, and passes
-// over the keys, KEYS at a time, with an online softmax. No score is ever stored.
+// Flash attention. One invocation keeps QUERIES queries and VALUE_RUNS runs of their results in
+// registers, and loops over the keys, KEYS at a time, with an online softmax. No score is stored.
 //
-// SHARING is how a workgroup passes round the keys and values that it loads together: "memory" for
+// SHARING is how a workgroup exchanges the keys and values that it loads together: "memory" for
 // a GPU, "shuffle" if it lies in one subgroup, or "" if each invocation loads them all.
 #include attention
 #include attention_result
@@ -13,7 +13,7 @@ var<workgroup> staged_${NAME}s: array<vec4f, ${KEYS * RUNS}>;
 #end
 #end
 
-// A row is a query of one of the heads that share these keys, and those heads alternate.
+// Grouped-query attention: the rows interleave the queries of the heads that share these keys.
 fn head_of(key_head: u32, row: u32) -> u32 {
     return key_head * p.group + row % p.group;
 }
@@ -71,7 +71,7 @@ fn work(group: u32, lane: u32) {
         let sees_any = true;
         #end
 
-        // Not `continue`, after which the invocations need not meet again before the next barrier.
+        // Not `continue`, after which the invocations need not reconverge before the next barrier.
         if ${"subgroupAny(sees_any)" if MASKED and SHARING == "shuffle" else "sees_any"} {
             #let NAME, RUNS, FIRST = PARTS[0]
             #for d in range(RUNS)

@@ -1,4 +1,4 @@
-// One invocation merges one run of one query's result from the spans of attention_decode.
+// The reduction step of flash decoding. One invocation merges one run of a query's partial results.
 // A span's record is its peak and total in one vector, and then its runs of weighted values.
 #include attention_result
 

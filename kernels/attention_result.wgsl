@@ -1,4 +1,4 @@
-// How the attention kernels finish a run of four results.
+// The attention kernels' last step: normalises a run of four results, and stores it.
 
 // The total of the weights is at least one, unless the query may see no key: then all are zero.
 fn normalised(sum: vec4f, total: f32) -> vec4f {

@@ -1,4 +1,4 @@
-// One invocation decodes four neighbours in a packed row.
+// Dequantisation. One invocation decodes four consecutive values of a packed row.
 #include quantized_rows
 
 fn run(task: u32) {

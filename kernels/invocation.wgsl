@@ -1,3 +1,4 @@
+// The entry point of a kernel with one task for each invocation.
 @compute @workgroup_size(${WORKGROUP})
 fn main(
     @builtin(workgroup_id) id: vec3<u32>,

@@ -1,4 +1,4 @@
-// The four elements from position `i`, which may lie in two vectors.
+// An unaligned vector load: the four elements from position `i`, which may straddle two vectors.
 fn load_run_${NAME}(i: u32) -> ${TYPE} {
     var run = ${LOAD}(i / 4u);
     if i % 4u != 0u {

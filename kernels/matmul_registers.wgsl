@@ -1,4 +1,4 @@
-// One invocation sums ROWS rows by RUNS runs of four columns in registers, with no barriers.
+// Register-tiled GEMM with no barriers. One invocation sums ROWS rows by RUNS runs of four columns.
 //
 // If SHARING is "shuffle", the LANES invocations of a workgroup must lie in one subgroup. They share
 // their rows: each loads four, and the others take those by broadcast. On lavapipe a load is a

@@ -1,6 +1,6 @@
-// A workgroup of 16 by 16 invocations stages STAGE depths of both operands in workgroup memory, and
-// each invocation sums ROWS rows by RUNS runs of four columns in registers. Its runs lie 64 apart,
-// so that neighbouring invocations read neighbouring vectors.
+// GEMM tiled through workgroup memory. A workgroup of 16 by 16 invocations stages STAGE depths of
+// both operands, and each invocation sums ROWS rows by RUNS runs of four columns in registers. Its
+// runs lie 64 apart, so that neighbouring invocations read neighbouring vectors.
 //
 // The tile is square and stages 128 blocks of each operand: one for each invocation.
 #include product
@@ -10,8 +10,8 @@
 
 var<workgroup> staged: array<Run, ${2 * STAGE * WIDTH}>;
 
-// The run of lines and the depth of the block that an invocation stages, such that neighbouring
-// invocations read neighbouring memory.
+// The run of lines and the depth of the block that an invocation stages, chosen so that the
+// loads coalesce.
 fn share(turn: u32, along_depth: bool) -> vec2u {
     if along_depth {
         return vec2u(turn / ${STAGE // 4}u, turn % ${STAGE // 4}u * 4u);
@@ -19,8 +19,8 @@ fn share(turn: u32, along_depth: bool) -> vec2u {
     return vec2u(turn % ${WIDTH}u, turn / ${WIDTH}u * 4u);
 }
 
-// Where a run lies among those of its depth. Neighbours that stage the same lines at different
-// depths would otherwise all store to the same banks.
+// An XOR swizzle of a run's place among those of its depth. It avoids bank conflicts between
+// invocations that stage the same lines at different depths.
 fn swizzled(run: u32, depth: u32) -> u32 {
     return run ^ (depth * ${32 // STAGE}u / 4u);
 }

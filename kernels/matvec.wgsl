@@ -1,5 +1,5 @@
-// A few rows times a large matrix, which is read once. An invocation sums ROWS rows by RUNS runs of
-// four columns, and DEPTH_LANES invocations share the depth of the same columns.
+// GEMV: a few rows times a large matrix, which is read once. An invocation sums ROWS rows by RUNS
+// runs of four columns, and DEPTH_LANES invocations share the depth of the same columns.
 //
 // lavapipe wants DEPTH_LANES = 1: no barriers, and the rows at one address for the whole workgroup,
 // which it loads once. With subgroups, the whole workgroup shares one run.
@@ -27,7 +27,7 @@ fn main(
     }
     let tile = tile_at(group);
     let row = tile.row;
-    // Neighbouring invocations read neighbouring memory.
+    // Invocations are laid along the contiguous axis, so that the loads coalesce.
     #if RIGHT_ALONG_DEPTH
     #let TURN_GAP = 1
     let turn = lane % ${DEPTH_LANES}u;
@@ -70,7 +70,7 @@ fn main(
     #if DEPTH_LANES > 1
     #for r in range(ROWS)
     #if SHARING == "subgroup"
-    // Only a barrier is sure to bring a subgroup together after loops of different lengths.
+    // Only a barrier is sure to make a subgroup reconverge after loops of different lengths.
     workgroupBarrier();
     sum_${r}_0 = subgroupAdd(sum_${r}_0);
     if lane == subgroupBroadcastFirst(lane) {

@@ -1,7 +1,7 @@
 // `pack2x16float`, which WGSL defines only for finite values. SwiftShader makes an infinity a NaN.
 fn pack_halves(values: vec2f) -> u32 {
 #if PACKS_NON_FINITE
-    return pack2x16float(values); // It keeps them, and the guard would slow a matmul by 2%.
+    return pack2x16float(values); // The guard is not needed here, and slows a matmul by 2%.
 #else
     let bits = bitcast<vec2u>(values);
     let size = bits & vec2(0x7fffffffu);

@@ -1,4 +1,4 @@
-// The input of a convolution as the right operand of a product, without ever being copied out.
+// Implicit GEMM: a convolution's im2col matrix as the right operand, read straight from the image.
 // A line is an output position (image, y, x), a depth is a tap (channel, y, x), a batch is a group.
 
 struct Patches { start: vec4u, y: vec4i, x: vec4i }

@@ -1,10 +1,11 @@
-// What the matmul and matvec kernels share. They read each operand in blocks of four lines by DEPTHS
-// depths, through NAME_cursor and NAME_block, and so know nothing of how it is stored.
+// Tiles and stores for the GEMM and GEMV kernels. A line is a row of the left operand or a
+// column of the right, depth is the K axis, and a run is a vector of four. The kernels load blocks
+// of four lines by DEPTHS through NAME_cursor and NAME_block, which hide how an operand is stored.
 
 alias Run = vec4<${SCALAR}>;
 alias Block = array<Run, ${DEPTHS}>;
 
-// A piece of one matrix of the result, the depths to sum for it, and where that matrix begins.
+// A tile of one result matrix, its range of depths under split-K, and where that matrix begins.
 struct Tile { batch: u32, row: u32, column: u32, start: u32, end: u32, origin: u32 }
 
 // Neighbouring tiles share their columns, which keeps the right operand in cache.

@@ -4,7 +4,7 @@ fn left_cursor(batch: u32, line: u32) -> vec4u {
     return vec4u(line * (p.depth / 32u * 3u));
 }
 
-// In place of a minimum, it has the sum of its values, which the weights' minimum multiplies.
+// The piece's `minimum` holds the sum of its values, which the weights' minimum multiplies.
 fn left_block(cursor: vec4u, k: u32) -> Piece {
     let group = cursor.x + k / 32u * 3u;
     let header = bitcast<vec4f>(load4_left(group));

@@ -1,5 +1,5 @@
-// One workgroup rounds one row to Q8_1, with NORMALISES after an RMSNorm. Each 32 values become
-// three vectors: their scale and the sums of their halves, and then their signed bytes.
+// Q8_1 quantisation, after an RMSNorm if NORMALISES. One workgroup takes one row. Each 32 values
+// become three vectors: their scale and the sums of their halves, and then their signed bytes.
 
 #if NORMALISES
 var<workgroup> partial: array<f32, ${LANES}>;

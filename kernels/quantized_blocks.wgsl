@@ -1,5 +1,5 @@
-// Decodes GGUF's blocks, whose layouts `hesper_typed/runtime/blocks.py` gives. The includer defines
-// `words(block, byte)`, the sixteen bytes from an even one. Those that go unused are never loaded.
+// Decodes GGUF's blocks, whose layouts `runtime/reference/ggml_blocks.py` gives. The includer
+// defines `words(block, byte)`: sixteen bytes from an even offset. The driver drops unused loads.
 
 // A value is its level times the scale, less the minimum. The levels are signed bytes.
 struct Piece { levels: vec4u, scale: f32, minimum: f32 }
@@ -13,7 +13,7 @@ fn fields(bytes: vec4u, shift: u32, bits: u32) -> vec4u {
     return (bytes >> vec4u(shift)) & vec4u(((1u << bits) - 1u) * 0x01010101u);
 }
 
-// Subtracts from each byte. Its top bit stops the borrow from reaching the next.
+// SWAR subtraction from each byte. Its top bit stops the borrow from reaching the next.
 fn centred(bytes: vec4u, zero: u32) -> vec4u {
     return (bytes + (0x80u - zero) * 0x01010101u) ^ vec4u(0x80808080u);
 }

@@ -1,4 +1,4 @@
-// Packed rows as one operand of a product. They are decoded in registers, as they are loaded.
+// Quantised rows as a GEMM operand. They are decoded in registers, as they are loaded.
 #include quantized_rows
 
 fn ${NAME}_cursor(batch: u32, line: u32) -> vec4u {

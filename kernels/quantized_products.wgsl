@@ -1,7 +1,7 @@
-// The step of a matvec over packed rows: STEP depths of one vector, times four rows. A scale is
+// The inner loop of a quantised GEMV: STEP depths of one vector, times four rows. A scale is
 // applied once for sixteen products, and with INTEGERS those are four dot4I8Packed.
 //
-// With HOLDS_BLOCKS, a step is a whole block, which is first loaded in the widest vectors there are.
+// With HOLDS_BLOCKS, a step is a whole block, which is first loaded into registers in vectors.
 // That suits lavapipe. A GPU does better to give neighbouring pieces to neighbouring invocations.
 #include quantized_operand
 

@@ -1,4 +1,4 @@
-// Reads rows of packed values from anywhere in them. A position counts pairs of bytes, because a
+// Random access into rows of quantised blocks. A position counts pairs of bytes, because a
 // block may start in the middle of a word.
 
 fn row_start(line: u32) -> u32 {

@@ -1,5 +1,5 @@
-// Joins the partial results of the invocations that share a row, and gives the whole to each.
-// They are `p.sharers` in number, a power of two, and lie `p.spacing` apart in the workgroup.
+// An all-reduce among the invocations that share a row, by subgroup shuffles or by a tree.
+// There are `p.sharers` of them, a power of two, and they lie `p.spacing` apart in the workgroup.
 // Every invocation of the workgroup must call it. `${NAME}_of_pair` joins two results.
 
 var<workgroup> ${NAME}_parts: array<${TYPE}, ${SIZE}>;

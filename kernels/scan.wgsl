@@ -1,4 +1,4 @@
-// One invocation scans one chunk of the middle axis of `x`, which is `outer length inner`.
+// Serial scan. One invocation takes one chunk of the middle axis of `x`, `outer length inner`.
 // With CARRIES, `carries` is `chunks outer inner`: the scan of the chunks' totals.
 
 fn run(task: u32) {

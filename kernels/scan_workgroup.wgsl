@@ -1,5 +1,5 @@
-// One workgroup scans one chunk, an element to each invocation, so that its loads and stores
-// coalesce. The operands are those of scan.wgsl, and `inner` is 1.
+// Hillis-Steele scan. One workgroup takes one chunk, an element to each invocation, so that its
+// loads and stores coalesce. The operands are those of scan.wgsl, and `inner` is 1.
 
 var<workgroup> running: array<${TYPE}, ${LANES}>;
 

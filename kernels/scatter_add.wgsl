@@ -1,10 +1,10 @@
-// Adds `values`, which is `outer count inner`, into the rows of `result` that their indices name,
-// always in the same order. `sorted` holds the indices in ascending order, and `order` where each
-// came from, so the values for one row form a run.
+// Scatter-add as a segmented sum. It adds `values`, which is `outer count inner`, into the indexed
+// rows of `result`, always in the same order. `sorted` holds the indices in ascending order, and
+// `order` where each came from, so the values for one row form a segment.
 //
-// One invocation sums ${LANES} of the `inner` columns over a part of a run. A pass has partial sums
-// at the start of each run and at every multiple of `p.step` (the FIRST has the values), and joins
-// those within a multiple of `p.reach`. The LAST reaches over all, and adds to the result.
+// One invocation sums ${LANES} of the `inner` columns over part of a segment. A pass reads partial
+// sums at each segment's start and at every multiple of `p.step` (the FIRST reads the values), and
+// joins them up to the next multiple of `p.reach`. The LAST covers all, and adds to the result.
 #let WIDE = "4" if LANES == 4 else ""
 
 fn term(outer: u32, i: u32, column: u32) -> ${TYPE} {

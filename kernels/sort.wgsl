@@ -1,5 +1,5 @@
-// One pass of a stable merge sort of each row. One invocation moves one element to its place,
-// which it finds by counting the elements that go before it, so nothing waits at a barrier.
+// One pass of a stable merge sort of each row. One invocation moves one element to its rank,
+// which it finds by counting or by binary search, so nothing waits at a barrier.
 // The FIRST pass sorts runs of `p.run` values of `x`. Each later one merges pairs of sorted runs
 // of `p.run` keys, with the positions that they came from. The LAST stores only positions.
 

@@ -1,5 +1,5 @@
-// One operand of a product, as lines (rows on the left, columns on the right) by depth.
-// A cursor stands at four neighbouring lines. Lines past the last give values that nobody stores.
+// A strided GEMM operand, as lines (rows on the left, columns on the right) by depth.
+// A cursor is the offsets of four consecutive lines. Results past the last line are not stored.
 // VECTORS names the axis whose runs start on a `vec4` of the buffer: "lines", "depth" or "".
 
 fn ${NAME}_cursor(batch: u32, line: u32) -> vec4u {
@@ -14,7 +14,7 @@ fn ${NAME}_cursor(batch: u32, line: u32) -> vec4u {
 // Item j has the four lines at depth k + j, or zeros past the end. k is a multiple of four.
 fn ${NAME}_block(cursor: vec4u, k: u32) -> Block {
     #if VECTORS == "depth"
-    // A line at a time: lines that are 4 KiB apart push each other out of a CPU's cache.
+    // A line at a time: lines that are 4 KiB apart evict each other from a CPU's cache.
     #for i in range(4)
     #for j in range(0, DEPTHS, 4)
     let line_${i}_${j // 4} = load4_${NAME}((cursor[${i}] + min(k + ${j}u, p.depth - 1u)) / 4u);

@@ -1,4 +1,4 @@
-// Finds out whether each subgroup is a whole run of neighbouring invocations, in order. That is
+// Checks that each subgroup is a full range of consecutive invocations, in order. That is
 // usual, but WGSL does not promise it. Every invocation must call this before anything else.
 
 var<workgroup> scattered_invocations: atomic<u32>;

@@ -1,3 +1,4 @@
+// The entry point of a kernel with one task for each workgroup.
 @compute @workgroup_size(${LANES})
 fn main(
     @builtin(workgroup_id) id: vec3u,
