@@ -5,6 +5,7 @@ import math
 
 from hesper_typed import runtime
 from hesper_typed.runtime import CompileError, DeviceError, backend
+from hesper_typed.runtime.accelerator.limits import check_limit
 from hesper_typed.shader.program import Program
 
 _compile_once = functools.lru_cache(maxsize=1024)(runtime.compile_check)
@@ -22,35 +23,23 @@ def check_syntax(program: Program, *, ask_device: bool) -> None:
 
 def check_device(program: Program, grid: tuple[int, int, int]) -> None:
     """Raises `DeviceError` now, and not when the result is read, far from the call."""
-    backend.wgpu_executor(f"the kernel {program.name}")
+    backend.accelerator(f"the kernel {program.name}")
     target = runtime.target()
     for feature, is_there in (("shader-f16", target.has_f16), ("subgroup", target.has_subgroups)):
         if feature in program.features and not is_there:
             raise DeviceError(f"{program.name} needs the feature {feature}, which the device lacks")
     invocations = math.prod(program.workgroup or ())
-    buffers = len(program.buffers) + (loop_failure(program) is not None)
+    buffers = len(program.buffers) + (runtime.loop_failure(program.name, program.wgsl) is not None)
     for what, needed, limit in (
         ("workgroups along one axis", max(grid), target.max_workgroups),
         ("storage buffers", buffers, target.max_storage_buffers),
         ("bytes of workgroup memory", program.workgroup_bytes, target.max_workgroup_bytes),
         ("invocations in a workgroup", invocations, target.max_workgroup_invocations),
     ):
-        if needed > limit:
-            raise DeviceError(
-                f"{program.name} needs {needed:,} {what}; the device's limit is {limit:,}"
-            )
+        check_limit(program.name, what, needed, limit)
     try:
         _compile_once(program.name, program.wgsl)
     except CompileError as error:
         if (origin := program.origins.get(error.line or 0)) is None:
             raise
         raise CompileError(f"{error}\nmade by {origin}", error.wgsl, error.line) from None
-
-
-def loop_failure(program: Program) -> str | None:
-    """What to raise if the driver cuts the program's loops short. None if it never does."""
-    from hesper_typed.runtime.webgpu import (
-        loop_limit,  # It imports wgpu, which a trace does without.
-    )
-
-    return loop_limit.failure_of(program.name, program.wgsl)

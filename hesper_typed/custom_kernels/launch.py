@@ -11,8 +11,9 @@ import numpy as np
 
 from hesper_typed.contracts.contract import Contract
 from hesper_typed.contracts.hints import annotation_of, is_array_hint
-from hesper_typed.custom_kernels.device_limits import check_device, check_syntax, loop_failure
+from hesper_typed.custom_kernels.device_limits import check_device, check_syntax
 from hesper_typed.graph.custom import ClearedDispatch, Dispatch, Result, dispatch
+from hesper_typed.runtime import loop_failure
 from hesper_typed.shader.program import (
     ZERO,
     Compute,
@@ -125,7 +126,7 @@ def launch_many(
     failure = None
     if not is_dry_run():
         check_device(program, grid)
-        failure = loop_failure(program)
+        failure = loop_failure(program.name, program.wgsl)
     op = (ClearedDispatch if clear else Dispatch)(
         program.name,
         _guarded(program) if failure else program.wgsl,

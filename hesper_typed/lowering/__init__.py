@@ -1,4 +1,4 @@
-"""Turns a graph into fused kernels, as WGSL text with costs. Needs no device."""
+"""Compiles a graph to an `Executable` of fused WGSL kernels. Needs no device."""
 
 from hesper_typed.lowering.pipeline import lower
 

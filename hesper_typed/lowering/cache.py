@@ -1,4 +1,7 @@
-"""Remembers what was lowered. Eager code lowers on every read, and mostly what it has before."""
+"""Memoises lowering by the structure of a graph, and code generation by that of a fusion group.
+
+Eager code lowers on every read, and mostly graphs that it has lowered before.
+"""
 
 import threading
 from collections import OrderedDict
@@ -8,15 +11,17 @@ from typing import Final, Generic, NamedTuple, TypeVar
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.emitter import BufferMap
-from hesper_typed.lowering.ir.plan import Binding, Buffer, IndexCheck, Launch, Plan
+from hesper_typed.lowering.executable import Executable
+from hesper_typed.lowering.ir.plan import Binding, Buffer, Launch
 from hesper_typed.lowering.ir.stages import Group
 from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.linking import Lowered
 from hesper_typed.lowering.passes.liveness import Liveness, is_leaf
 
 T = TypeVar("T")
 
 
-class _Recent(Generic[T]):
+class _LruCache(Generic[T]):
     """The most recently used values, up to a total weight. Threads may share it."""
 
     def __init__(self, capacity: int) -> None:
@@ -55,18 +60,17 @@ class _Signature:
         return isinstance(other, _Signature) and self._parts == other._parts
 
 
-class _NumberedPlan(NamedTuple):
-    """A plan that names nodes by their place in the graph's order, and so keeps none alive."""
+class _Entry(NamedTuple):
+    """A `Lowered` that names nodes by their positions in the graph, and so keeps none alive."""
 
-    launches: tuple[Launch, ...]
-    inputs: dict[int, Buffer]
-    outputs: dict[int, Buffer]
-    checks: list[tuple[IndexCheck, list[int]]]
+    executable: Executable
+    inputs: list[int]
+    outputs: list[int]
 
 
 # Both capacities are in nodes. Full, they take some tens of megabytes.
-_plans: Final[_Recent[_NumberedPlan]] = _Recent(30_000)
-_kernels: Final[_Recent[tuple[list[Buffer], list[Launch]]]] = _Recent(20_000)
+_executables: Final[_LruCache[_Entry]] = _LruCache(30_000)
+_kernels: Final[_LruCache[tuple[list[Buffer], list[Launch]]]] = _LruCache(20_000)
 
 
 def _operation(node: Node) -> Hashable:
@@ -74,10 +78,10 @@ def _operation(node: Node) -> Hashable:
     return repr(node.op.value) if isinstance(node.op, p.Constant) else node.op
 
 
-def reused_plan(
-    order: Sequence[Node], lives: Liveness, settings: Hashable, make: Callable[[], Plan]
-) -> Plan:
-    """The plan of an earlier graph of the same form, or else a new one."""
+def reused_executable(
+    order: Sequence[Node], lives: Liveness, settings: Hashable, make: Callable[[], Lowered]
+) -> Lowered:
+    """The executable of an earlier graph of the same structure, or else a new one."""
     places = {node: place for place, node in enumerate(order)}
     forms = [
         (node.shape, node.dtype, node in lives.dead)
@@ -86,38 +90,19 @@ def reused_plan(
         for node in order
     ]
     key = _Signature(settings, tuple(places[node] for node in lives.kept), *forms)
-    if (known := _plans.get(key)) is None:
-        plan = make()
-        known = _NumberedPlan(
-            tuple(plan.launches),
-            {places[node]: buffer for node, buffer in plan.inputs.items()},
-            {places[node]: buffer for node, buffer in plan.outputs.items()},
-            [
-                (_affecting(check, frozenset()), [places[node] for node in check.affects])
-                for check in plan.index_checks
-            ],
-        )
-        _plans.put(key, known, len(order))
-        return plan
-    return Plan(
-        list(known.launches),
-        {order[place]: buffer for place, buffer in known.inputs.items()},
-        {order[place]: buffer for place, buffer in known.outputs.items()},
-        [
-            _affecting(check, frozenset(order[i] for i in affects))
-            for check, affects in known.checks
-        ],
-    )
-
-
-def _affecting(check: IndexCheck, affects: frozenset[Node]) -> IndexCheck:
-    return IndexCheck(check.buffer, check.size, check.dtype, affects, check.failure)
+    if (known := _executables.get(key)) is not None:
+        executable, inputs, outputs = known
+        return Lowered(executable, [order[i] for i in inputs], [order[i] for i in outputs])
+    lowered = make()
+    inputs, outputs = [places[x] for x in lowered.inputs], [places[x] for x in lowered.outputs]
+    _executables.put(key, _Entry(lowered.executable, inputs, outputs), len(order))
+    return lowered
 
 
 def reused_launches(
     group: Group, buffer_map: BufferMap, target: Target, make: Callable[[], list[Launch]]
 ) -> list[Launch]:
-    """Those of an earlier group of the same form, on this one's buffers, or else new ones."""
+    """The launches of an earlier group of the same structure, rebound, or else new ones."""
     buffers: dict[Buffer, int] = {}
     forms = tuple(_forms(group, buffer_map, buffers))
     key = _Signature(target, *forms)

@@ -1,7 +1,6 @@
-"""Numbers a plan's buffers, so that scratch buffers whose lives do not overlap share memory."""
+"""Memory planning: virtual buffers whose live ranges do not overlap share one real buffer."""
 
 import bisect
-from dataclasses import dataclass
 from typing import Final
 
 from hesper_typed.lowering.ir.plan import Buffer, Plan
@@ -10,41 +9,39 @@ from hesper_typed.lowering.ir.plan import Buffer, Plan
 _MOST_WASTE: Final = 4
 
 
-@dataclass(frozen=True)
-class Schedule:
-    places: dict[Buffer, int]
-    """The inputs come first, in the plan's order, and then the places that have a size below."""
-    sizes: list[int]
+def assign_buffers(plan: Plan) -> tuple[dict[Buffer, int], list[int]]:
+    """The number of each virtual buffer, and the size of each number. The inputs come first.
 
-
-def schedule(plan: Plan) -> Schedule:
-    places = {buffer: place for place, buffer in enumerate(plan.inputs.values())}
+    This is a linear scan with best fit. Only scratch buffers are shared.
+    """
+    numbers: dict[Buffer, int] = {}
     sizes: list[int] = []
 
     def add(buffer: Buffer) -> None:
-        places[buffer] = len(plan.inputs) + len(sizes)
+        numbers[buffer] = len(sizes)
         sizes.append(buffer.nbytes)
 
-    for buffer in (*plan.outputs.values(), *(check.buffer for check in plan.index_checks)):
-        if buffer not in places:
-            add(buffer)
+    reports = (check.buffer for check in plan.index_checks)
+    for buffer in dict.fromkeys((*plan.inputs.values(), *plan.outputs.values(), *reports)):
+        add(buffer)
 
     uses = [dict.fromkeys(each.buffer for each in launch.bindings) for launch in plan.launches]
-    last_use = {buffer: i for i, used in enumerate(uses) for buffer in used if buffer not in places}
+    last_use = {x: step for step, used in enumerate(uses) for x in used if x not in numbers}
     free: list[tuple[int, int]] = []
     for step, used in enumerate(uses):
         for buffer in used:
-            if buffer not in places:
+            if buffer not in numbers:
                 fit = bisect.bisect_left(free, (buffer.nbytes, 0))
                 if fit < len(free) and free[fit][0] <= buffer.nbytes * _MOST_WASTE:
-                    places[buffer] = free.pop(fit)[1]
+                    numbers[buffer] = free.pop(fit)[1]
                 elif fit:
-                    # Or results that keep growing, as in a loop of `concat`, would share nothing.
-                    places[buffer] = free.pop(fit - 1)[1]
-                    sizes[places[buffer] - len(plan.inputs)] = buffer.nbytes
+                    # Grow a smaller one. Otherwise ever larger results, as in a loop of `concat`,
+                    # would share nothing.
+                    numbers[buffer] = free.pop(fit - 1)[1]
+                    sizes[numbers[buffer]] = buffer.nbytes
                 else:
                     add(buffer)
         for buffer in used:
             if last_use.get(buffer) == step:
-                bisect.insort(free, (sizes[places[buffer] - len(plan.inputs)], places[buffer]))
-    return Schedule(places, sizes)
+                bisect.insort(free, (sizes[numbers[buffer]], numbers[buffer]))
+    return numbers, sizes

@@ -7,7 +7,7 @@ from functools import partial
 import hesper_typed.lowering.ops  # noqa: F401
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node, in_order
-from hesper_typed.lowering.cache import reused_launches, reused_plan
+from hesper_typed.lowering.cache import reused_executable, reused_launches
 from hesper_typed.lowering.codegen.elementwise import copy, lower_elementwise
 from hesper_typed.lowering.codegen.emitter import BufferMap
 from hesper_typed.lowering.codegen.reduction import lower_reduction
@@ -19,6 +19,7 @@ from hesper_typed.lowering.ir.registry import LOWERINGS
 from hesper_typed.lowering.ir.stages import Group
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import View, unreshaped
+from hesper_typed.lowering.linking import Lowered, link
 from hesper_typed.lowering.passes.build_stages import build_stages
 from hesper_typed.lowering.passes.fusion import fuse_stages
 from hesper_typed.lowering.passes.hoist_reads import hoist_reads
@@ -30,7 +31,7 @@ from hesper_typed.lowering.passes.simplify import simplified
 from hesper_typed.lowering.passes.split_stages import split_stages
 
 
-def lower(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Plan:
+def lower(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Lowered:
     """The launches that compute `outputs` from the nodes that have a value or are placeholders.
 
     The plan's outputs also include the intermediate results that are live, because a tensor or
@@ -39,7 +40,9 @@ def lower(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Plan
     """
     order = in_order(outputs)
     live = liveness(order, outputs)
-    return reused_plan(order, live, (target, fuse), lambda: _plan(order, live, target, fuse))
+    return reused_executable(
+        order, live, (target, fuse), lambda: link(_plan(order, live, target, fuse), order)
+    )
 
 
 def _plan(order: Sequence[Node], live: Liveness, target: Target, fuse: bool) -> Plan:

@@ -14,7 +14,7 @@ from hesper_typed.graph.build import from_array
 from hesper_typed.graph.node import Node
 from hesper_typed.profiling.trace import TensorDesc, Trace, TracedKernel, kernel_of, record
 from hesper_typed.runtime import backend
-from hesper_typed.runtime.planning import plan_for
+from hesper_typed.runtime.planning import lower_for
 from hesper_typed.shapes.dtypes import FLOATING
 
 # The sides of the square matrices that measure the roof, on a software device and on a GPU.
@@ -89,14 +89,12 @@ def profile(
 
     A `TensorDesc` stands for ones if it is floating, and otherwise for zeros.
     """
-    executor = backend.wgpu_executor("profile")
-    from hesper_typed.runtime.webgpu.timing import kernel_seconds  # This imports wgpu.
-
+    executor = backend.accelerator("profile")
     graph, operands = record(function, args, kwargs, _filled)
-    plan = plan_for(graph.outputs, executor.target(), fuse=fuse)
+    executable, inputs, _ = lower_for(graph.outputs, executor.target(), fuse=fuse)
     nodes = dict(zip(graph.inputs, operands, strict=True))
-    times = kernel_seconds(executor, plan, [nodes[each] for each in plan.inputs])
-    pairs = zip(map(kernel_of, plan.launches), times, strict=True)
+    times = executor.time(executable, [nodes[each] for each in inputs])
+    pairs = zip(map(kernel_of, executable.launches), times, strict=True)
     kernels = (TimedKernel(**vars(kernel), seconds=seconds) for kernel, seconds in pairs)
     return Profile(kernels=tuple(kernels))
 

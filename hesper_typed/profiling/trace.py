@@ -9,11 +9,10 @@ from typing import Any
 from hesper_typed.graph.build import placeholder
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.ir.plan import Launch
-from hesper_typed.lowering.ir.target import Target
 from hesper_typed.module.base import Module
 from hesper_typed.profiling.units import Bytes, BytesPerElement, Elements, Flops
-from hesper_typed.runtime import backend, nan_check, options
-from hesper_typed.runtime.planning import plan_for
+from hesper_typed.runtime import nan_check, target_if_open
+from hesper_typed.runtime.planning import lower_for
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.tensor import Tensor
@@ -119,11 +118,8 @@ def trace(
         graph, _ = record(function, args, kwargs, lambda desc: placeholder(desc.shape, desc.dtype))
     finally:
         dry_run.reset(token)
-    executor = backend.opened()
-    is_open = executor is not None and executor.device.backend == "wgpu"
-    target = backend.wgpu_executor("trace").connection.target if is_open else Target()
-    plan = plan_for(graph.outputs, options.current().applied_to(target), fuse=fuse)
-    return Trace(kernels=tuple(map(kernel_of, plan.launches)))
+    lowered = lower_for(graph.outputs, target_if_open(), fuse=fuse)
+    return Trace(kernels=tuple(map(kernel_of, lowered.executable.launches)))
 
 
 def record(
@@ -153,7 +149,7 @@ def record(
         return graph, graph.operands(snapshot.objects)
 
 
-def kernel_of(launch: Launch) -> TracedKernel:
+def kernel_of(launch: Launch[int]) -> TracedKernel:
     return TracedKernel(
         name=launch.name,
         wgsl=launch.wgsl,

@@ -9,12 +9,13 @@ from hesper_typed.graph.build import identity
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.quantized import stored
 from hesper_typed.lowering.ir.target import Target
-from hesper_typed.runtime import backend
+from hesper_typed.runtime import backend, options
+from hesper_typed.runtime.accelerator import loop_limit
+from hesper_typed.runtime.accelerator.executor import AcceleratorExecutor
 from hesper_typed.runtime.errors import CompileError, DeviceError, NoRoomError, TracingError
 from hesper_typed.runtime.executor import Array, Device, Stats, is_traced
-from hesper_typed.runtime.garbage import retried_without_garbage
 from hesper_typed.runtime.log import logger
-from hesper_typed.runtime.memory_limit import in_units, memory_limit
+from hesper_typed.runtime.memory_limit import in_units, memory_limit, retried_without_garbage
 from hesper_typed.runtime.options import overridden
 
 __all__ = [
@@ -27,12 +28,14 @@ __all__ = [
     "device",
     "evaluate",
     "is_traced",
+    "loop_failure",
     "overridden",
     "read",
     "require_memory",
     "set_verbose",
     "stats",
     "target",
+    "target_if_open",
 ]
 
 
@@ -80,11 +83,21 @@ def require_memory(nbytes: int, what: str) -> None:
 
 def target() -> Target:
     """What graphs are lowered for, with any overrides."""
-    return backend.wgpu_executor("running WGSL").target()
+    return backend.accelerator("running WGSL").target()
+
+
+def target_if_open() -> Target:
+    """`target()` if a device is open already, and otherwise that of WebGPU's least GPU."""
+    if isinstance(executor := backend.opened(), AcceleratorExecutor):
+        return executor.target()
+    return options.current().applied_to(Target())
 
 
 def compile_check(name: str, wgsl: str) -> None:
     """Raises `CompileError` now, if the device would refuse the source when it came to run."""
-    memory = backend.wgpu_executor(name).memory
-    with memory:
-        memory.pipelines.module(name, wgsl)
+    backend.accelerator(name).validate(name, wgsl)
+
+
+def loop_failure(name: str, wgsl: str) -> str | None:
+    """What to raise if the driver cuts the loops of a user's shader short. None if it cannot."""
+    return loop_limit.failure_of(backend.accelerator(name), name, wgsl)

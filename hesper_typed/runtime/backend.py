@@ -3,16 +3,14 @@
 import os
 import threading
 import warnings
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
+from hesper_typed.runtime.accelerator.executor import AcceleratorExecutor
 from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Executor
 from hesper_typed.runtime.log import logger
 from hesper_typed.runtime.memory_limit import chosen_limit
 from hesper_typed.runtime.reference.executor import NumpyExecutor
-
-if TYPE_CHECKING:
-    from hesper_typed.runtime.webgpu.executor import WgpuExecutor
 
 NO_ADAPTER: Final = (
     "no GPU adapter was found; install the GPU's Vulkan driver, or lavapipe to run kernels on the "
@@ -37,11 +35,9 @@ def opened() -> Executor | None:
     return _executor
 
 
-def wgpu_executor(purpose: str) -> "WgpuExecutor":
-    """The executor, for what has no meaning in NumPy."""
-    from hesper_typed.runtime.webgpu.executor import WgpuExecutor
-
-    if not isinstance(found := executor(), WgpuExecutor):
+def accelerator(purpose: str) -> AcceleratorExecutor:
+    """The executor, for a purpose that has no meaning in NumPy."""
+    if not isinstance(found := executor(), AcceleratorExecutor):
         raise DeviceError(f"{purpose} needs a wgpu adapter, and the backend is NumPy")
     return found
 
@@ -61,12 +57,12 @@ def _open() -> Executor:
         return NumpyExecutor()
     # Importing wgpu is slow, and a program that only traces or checks has no need of it.
     from hesper_typed.runtime.webgpu.adapter import candidates, find_adapters
-    from hesper_typed.runtime.webgpu.executor import WgpuExecutor
+    from hesper_typed.runtime.webgpu.device import WgpuDevice
 
     failures = []
     for adapter in candidates(find_adapters()):
         try:
-            found = WgpuExecutor(adapter)
+            found = AcceleratorExecutor(WgpuDevice(adapter))
         except DeviceError as error:  # A broken driver still lists its adapter.
             failures.append(str(error))
             continue

@@ -1,4 +1,4 @@
-"""All that the rest of the library asks of a backend."""
+"""The `Executor` protocol, through which the rest of the library has graphs computed."""
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class Stats:
     """The most that has been reserved."""
 
 
-class Program(Protocol):
+class CompiledGraph(Protocol):
     """A graph that was prepared once, to run on many inputs."""
 
     def __call__(self, inputs: Sequence[Node], spent: Container[Node]) -> list[object]:
@@ -71,7 +71,7 @@ class Executor(Protocol):
 
     def compile(
         self, inputs: Sequence[Node], outputs: Sequence[Node], returned: Container[Node]
-    ) -> Program:
+    ) -> CompiledGraph:
         """Prepares a graph over placeholders. The `returned` outputs are likely to be read."""
 
 

@@ -1,14 +1,20 @@
-"""How much memory tensors may take."""
+"""How much device memory tensors may take, and the retry after garbage collection."""
 
 import ctypes
+import functools
+import gc
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import Final, ParamSpec, TypeVar
 
-from hesper_typed.runtime.errors import DeviceError
+from hesper_typed.runtime.errors import DeviceError, NoRoomError
 from hesper_typed.runtime.executor import Device
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _CONTAINER_LIMIT: Final = Path("/sys/fs/cgroup/memory.max")
 
@@ -26,6 +32,24 @@ def chosen_limit() -> int | None:
     if text and not text.isdecimal():
         raise DeviceError(f"HESPER_MEMORY_LIMIT={text!r} is not a number of bytes")
     return int(text) if text else None
+
+
+def retried_without_garbage(work: Callable[P, T]) -> Callable[P, T]:
+    """If there is no room for `work`, frees the tensors in reference cycles and runs it once more.
+
+    Python's collector knows nothing of device memory, so a shortage does not trigger it. Wrap a
+    whole batch in this, since the pool takes buffers back only between batches.
+    """
+
+    @functools.wraps(work)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return work(*args, **kwargs)
+        except NoRoomError:
+            gc.collect()
+        return work(*args, **kwargs)
+
+    return run
 
 
 def _machine_bytes() -> int:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering import lower
-from hesper_typed.lowering.ir.plan import LimitError, Plan
+from hesper_typed.lowering.ir.plan import LimitError
 from hesper_typed.lowering.ir.target import Target
+from hesper_typed.lowering.linking import Lowered
 from hesper_typed.runtime import options
 from hesper_typed.runtime.errors import DeviceError
 
 
-def plan_for(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Plan:
+def lower_for(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Lowered:
     try:
         return lower(outputs, target, fuse=fuse and options.current().fuse)
     except LimitError as error:

@@ -15,4 +15,4 @@ def forced(family, name):
 
 
 def kernels(node, target=None):
-    return [launch.name for launch in lower([node], target or runtime.target()).launches]
+    return [launch.name for launch in lower([node], target or runtime.target()).executable.launches]

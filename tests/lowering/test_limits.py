@@ -49,7 +49,9 @@ def test_a_gpu_scans_rows_by_workgroups(dtype, length):
         apply("add", build.scan(build.transpose(terms), Reduction.SUM, 1), signs),
         build.scan(signs, Reduction.PROD, 1),
     ]
-    assert all("workgroupBarrier" in lower([x], Target()).launches[-1].wgsl for x in scans)
+    assert all(
+        "workgroupBarrier" in lower([x], Target()).executable.launches[-1].wgsl for x in scans
+    )
     check(scans, is_cpu=False)
 
 
@@ -292,7 +294,7 @@ def test_every_kernel_takes_arrays_past_one_binding(family, dtype, elements):
 def test_an_affine_launch_is_split_so_that_nothing_is_paged():
     x = build.placeholder((50_257, 768), DType.float32)
     for y in (apply("add", x, x), softmax(x)):
-        launches = lower([y], Target()).launches
+        launches = lower([y], Target()).executable.launches
         assert [len(launch.bindings) for launch in launches] == [2, 2]
         assert max(part.nbytes for launch in launches for part in launch.bindings) <= 128 << 20
 
@@ -338,13 +340,15 @@ def test_fusion_leaves_a_paged_sort_the_bindings_that_it_needs():
 
 def test_columns_that_are_only_broadcast_are_not_cut_for_the_sake_of_pages():
     left, right = (build.placeholder(shape, DType.float32) for shape in [(300, 1), (1, 1 << 23)])
-    assert len(lower([reduce("max", apply("add", left, right), 0)], Target()).launches) == 1
+    assert (
+        len(lower([reduce("max", apply("add", left, right), 0)], Target()).executable.launches) == 1
+    )
 
 
 def test_a_phone_with_small_workgroups_gets_small_workgroups():
     x = normal(3, 5000)
     results = [softmax(x), apply("exp", normal(999)), build.scan(x, Reduction.SUM, 1)]
-    for launch in lower(results, Target(max_workgroup_invocations=128)).launches:
+    for launch in lower(results, Target(max_workgroup_invocations=128)).executable.launches:
         assert int(re.search(r"@workgroup_size\((\d+)", launch.wgsl)[1]) <= 128
     check(results, rtol=1e-4, atol=1e-4, is_cpu=False, max_workgroup_invocations=128)
 

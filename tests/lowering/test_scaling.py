@@ -8,7 +8,6 @@ from hesper_typed import nn
 from hesper_typed.graph import build
 from hesper_typed.lowering import lower
 from hesper_typed.lowering.ir.target import Target
-from hesper_typed.lowering.memory_planning import schedule
 from hesper_typed.tensor.handle import node_of
 from tests.lowering.graphs import check
 
@@ -65,9 +64,10 @@ def given(*shape):
 
 def needs(outputs):
     """The launches, the bytes that they move, and the bytes that they reserve."""
-    plan = lower(outputs, Target())
-    traffic = sum(launch.cost.bytes for launch in plan.launches)
-    return np.array([len(plan.launches), traffic, sum(schedule(plan).sizes)])
+    executable = lower(outputs, Target()).executable
+    traffic = sum(launch.cost.bytes for launch in executable.launches)
+    borrowed = sum(executable.buffers[len(executable.inputs) :])
+    return np.array([len(executable.launches), traffic, borrowed])
 
 
 @each_loop

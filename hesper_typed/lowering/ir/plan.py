@@ -1,6 +1,9 @@
-"""What lowering hands to the runtime: launches over buffers that are not yet allocated."""
+"""Kernel launches over virtual buffers: the last form of a graph before memory planning."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Generic
+
+from typing_extensions import TypeVar
 
 from hesper_typed.graph.node import Node
 from hesper_typed.shapes.dtypes import DType
@@ -17,11 +20,15 @@ class Buffer:
     nbytes: int
 
 
+B = TypeVar("B", default=Buffer)
+"""How a launch names a buffer: as an object in a `Plan`, and by number in an `Executable`."""
+
+
 @dataclass(frozen=True, slots=True)
-class Binding:
+class Binding(Generic[B]):
     """The part of a buffer that a kernel sees. No launch binds one both read-only and writable."""
 
-    buffer: Buffer
+    buffer: B
     offset: int
     nbytes: int
     is_writable: bool
@@ -38,7 +45,7 @@ class Cost:
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(Generic[B]):
     """One dispatch of the entry point `main`.
 
     In group 0, binding 0 is a uniform buffer that holds `parameters`, and the storage `bindings`
@@ -48,7 +55,7 @@ class Launch:
     name: str
     wgsl: str
     parameters: bytes
-    bindings: tuple[Binding, ...]
+    bindings: tuple[Binding[B], ...]
     workgroups: tuple[int, int, int]
     cost: Cost
 
@@ -69,7 +76,7 @@ class IndexCheck:
     """If set, word 0 reports no index but this failure of a user's kernel, a `DeviceError`."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plan:
     """Launches to run in order. A buffer in neither `inputs` nor `outputs` is scratch.
 
@@ -77,7 +84,7 @@ class Plan:
     neither mapping, except for an output that a check affects: its buffer only bears the report.
     """
 
-    launches: list[Launch] = field(default_factory=list)
-    inputs: dict[Node, Buffer] = field(default_factory=dict)
-    outputs: dict[Node, Buffer] = field(default_factory=dict)
-    index_checks: list[IndexCheck] = field(default_factory=list)
+    launches: list[Launch]
+    inputs: dict[Node, Buffer]
+    outputs: dict[Node, Buffer]
+    index_checks: list[IndexCheck]

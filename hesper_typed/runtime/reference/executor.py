@@ -1,7 +1,6 @@
 """Runs a graph one primitive at a time in NumPy: the oracle, and the fallback with no adapter."""
 
 import threading
-import weakref
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,8 @@ import numpy as np
 
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.quantized import stored
-from hesper_typed.runtime.executor import Array, Device, Program, Stats, computable
+from hesper_typed.runtime.executor import Array, CompiledGraph, Device, Stats, computable
+from hesper_typed.runtime.finalizers import ReferenceQueue
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.memory_limit import memory_limit
 from hesper_typed.runtime.reference.primitives import compute
@@ -29,6 +29,8 @@ class NumpyExecutor:
         self.features: frozenset[str] = frozenset()
         self._stats = Stats()
         self._lock = threading.RLock()
+        self._counting = threading.Lock()
+        self._freed: ReferenceQueue[int] = ReferenceQueue()
 
     def evaluate(self, nodes: Sequence[Node]) -> None:
         with self._lock:
@@ -40,11 +42,12 @@ class NumpyExecutor:
                 node.settle(value)
 
     def stats(self) -> Stats:
+        self._count(())
         return replace(self._stats)
 
     def has_room(self, nbytes: int) -> bool:
         limit = memory_limit(self.device)
-        return limit is None or self._stats.live_bytes + nbytes <= limit
+        return limit is None or self.stats().live_bytes + nbytes <= limit
 
     def read(self, node: Node) -> Array:
         self.evaluate([node])
@@ -54,7 +57,7 @@ class NumpyExecutor:
 
     def compile(
         self, inputs: Sequence[Node], outputs: Sequence[Node], returned: Container[Node]
-    ) -> Program:
+    ) -> CompiledGraph:
         placeholders, ordered = inputs, in_order(outputs)
 
         def program(inputs: Sequence[Node], spent: Container[Node]) -> list[object]:
@@ -76,18 +79,19 @@ class NumpyExecutor:
                 uses[operand] -= 1
                 if not uses[operand]:
                     del values[operand]
-        return [self._counted(values[node]) for node in outputs]
+        results = [values[node] for node in outputs]
+        self._count([value for value in results if isinstance(value, np.ndarray)])
+        return results
 
-    def _counted(self, value: object) -> object:
-        if isinstance(value, np.ndarray):
-            self._add_bytes(value.nbytes)
-            weakref.finalize(value, self._add_bytes, -value.nbytes)
-        return value
-
-    def _add_bytes(self, nbytes: int) -> None:
-        self._stats.live_bytes += nbytes
-        self._stats.reserved_bytes = self._stats.live_bytes
-        self._stats.peak_bytes = max(self._stats.peak_bytes, self._stats.live_bytes)
+    def _count(self, arrays: Sequence[Array]) -> None:
+        """Adds these to the live bytes, and takes off the arrays that have been freed."""
+        stats = self._stats
+        with interrupts, self._counting:
+            for array in arrays:
+                self._freed.watch(array, array.nbytes)
+            stats.live_bytes += sum(array.nbytes for array in arrays) - sum(self._freed.drain())
+            stats.reserved_bytes = stats.live_bytes
+            stats.peak_bytes = max(stats.peak_bytes, stats.live_bytes)
 
 
 def _step(node: Node, operands: Sequence[object]) -> object:

@@ -1,1 +1,1 @@
-"""The WebGPU backend, on wgpu."""
+"""The device protocol on wgpu, and the raw buffers and shaders of `hesper_typed.gpu`."""

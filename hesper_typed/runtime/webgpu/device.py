@@ -1,28 +1,33 @@
-"""One open wgpu device: its queue, and what becomes of its failures."""
+"""The device protocol on wgpu: one open device, and what becomes of its failures."""
 
 import ctypes
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Final
 
 import wgpu
 
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.runtime import options
+from hesper_typed.runtime.accelerator.protocol import Dispatch, Prefix, Readback, Slot
 from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Stats
 from hesper_typed.runtime.log import logger, stderr_to_log
 from hesper_typed.runtime.webgpu import ffi
 from hesper_typed.runtime.webgpu.adapter import FEATURES, LIMITS, describe, target_of
+from hesper_typed.runtime.webgpu.errors import MappingFailed, cause_of, is_loss, is_out_of_memory
+from hesper_typed.runtime.webgpu.pipelines import DispatchSequence, Kernel, Pipelines
+from hesper_typed.runtime.webgpu.queue import Queue
+from hesper_typed.runtime.webgpu.readback import ReadbackQueue
+from hesper_typed.runtime.webgpu.timing import time_each
 
-# An upload passes through staging memory. A large one goes in pieces, and waits for the device
-# when this much is staged.
-_PIECE_BYTES: Final = 32 << 20
-_MOST_STAGED_BYTES: Final = 256 << 20
-# wgpu gives the device up if its own staging memory is refused, so it only gets small uploads.
-_LARGE_UPLOAD_BYTES: Final = 1 << 20
-_WRITABLE: Final = wgpu.BufferUsage.MAP_WRITE | wgpu.BufferUsage.COPY_SRC
+_USAGE: Final = (
+    wgpu.BufferUsage.STORAGE
+    | wgpu.BufferUsage.UNIFORM
+    | wgpu.BufferUsage.VERTEX
+    | wgpu.BufferUsage.COPY_SRC
+    | wgpu.BufferUsage.COPY_DST
+)
 
 _OTHER_DEFAULT_LIMITS: Final = {
     "max-compute-workgroup-size-x": 256,
@@ -38,103 +43,143 @@ _FORKED: Final = (
 )
 
 
-class Connection:
-    """Not thread-safe: the executor's lock covers it, and everything built on it."""
+class WgpuDevice:
+    """A `ComputeDevice`, which documents the methods."""
 
-    def __init__(self, adapter: wgpu.GPUAdapter, stats: Stats) -> None:
+    def __init__(self, adapter: wgpu.GPUAdapter) -> None:
         self.description = describe(adapter)
-        self.stats = stats
-        self.device = _request_device(adapter)
-        self.queue = self.device.queue
-        self.target = target_of(self.description, self.device.features, self.device.limits)
+        self.raw = _request_device(adapter)
+        self.target = target_of(self.description, self.raw.features, self.raw.limits)
+        self.features = frozenset(self.raw.features)
+        self.uniform_alignment: int = self.raw.limits["min-uniform-buffer-offset-alignment"]
+        self.stats = Stats()
         self.failure: str | None = None
-        """Why the device can no longer be used."""
-        self.submits_under_way = 0
-        self._commands: list[wgpu.GPUCommandBuffer] = []
-        self._has_writes = False
-        self._staged_bytes = 0
-        """Since the last wait, as a submit holds its staging memory until it is done."""
+        self.queue = Queue(self.raw, self.stats)
+        self.pipelines = Pipelines(self.raw, self.stats)
+        self.readbacks = ReadbackQueue(self.queue)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._abandon)
 
-    def enqueue(self, encoder: wgpu.GPUCommandEncoder) -> None:
-        """Validates the commands, and keeps them for the next submit."""
-        self._commands.append(ffi.finish(encoder))
+    @property
+    def submits_under_way(self) -> int:
+        return self.queue.submits_under_way
+
+    def allocate(self, nbytes: int) -> wgpu.GPUBuffer | None:
+        try:
+            return self.raw.create_buffer(size=nbytes, usage=_USAGE)
+        except wgpu.GPUError as error:
+            if is_loss(error):
+                raise
+            logger.info("could not allocate %d bytes: %s", nbytes, cause_of(error))
+            return None
+
+    def free(self, buffer: wgpu.GPUBuffer) -> None:
+        buffer.destroy()  # A cached bind group may keep the object alive, but not the memory.
 
     def write(self, buffer: wgpu.GPUBuffer, data: memoryview, offset: int = 0) -> None:
-        """For a buffer that no enqueued command uses. The tail is zero-padded to a word."""
-        whole = len(data) - len(data) % 4
-        for start in range(0, whole, _PIECE_BYTES):
-            self._write_piece(buffer, offset + start, data[:whole][start : start + _PIECE_BYTES])
-        if whole < len(data):
-            tail = bytes(data[whole:]).ljust(4, b"\0")
-            self._write_piece(buffer, offset + whole, memoryview(tail))
+        self.queue.write(buffer, data, offset)
+
+    def read(self, buffer: wgpu.GPUBuffer, nbytes: int) -> bytes | bytearray:
+        return self.readbacks.read(buffer, nbytes)
+
+    def validate(self, name: str, wgsl: str) -> None:
+        self.pipelines.module(name, wgsl)
+
+    def compile(self, name: str, wgsl: str, slots: tuple[Slot, ...], entry_point: str) -> Kernel:
+        return self.pipelines.kernel(name, wgsl, slots, entry_point)
+
+    def prepare(self, dispatches: Sequence[Dispatch], cuts: Sequence[int] = ()) -> DispatchSequence:
+        return self.pipelines.sequence(dispatches, cuts)
+
+    def dispatch(
+        self,
+        sequence: DispatchSequence,
+        buffers: Sequence[wgpu.GPUBuffer],
+        *,
+        copies: Sequence[tuple[Prefix, wgpu.GPUBuffer]] = (),
+        clears: Sequence[Prefix] = (),
+        readbacks: Sequence[Prefix] = (),
+    ) -> list[Readback]:
+        # What can run out of memory comes before the first submit, which may write in place.
+        bound = self.pipelines.bind(sequence, buffers)
+        self.readbacks.reserve(sum(nbytes for _, nbytes in readbacks))
+        encoder = self._new_encoder(copies, clears)
+        *earlier, last = sequence.submits
+        for part in earlier:
+            ffi.in_one_pass(encoder, bound[part])
+            self.queue.enqueue(encoder)
+            self.queue.submit()
+            encoder = ffi.new_encoder(self.raw)
+        ffi.in_one_pass(encoder, bound[last])
+        sent = [self.readbacks.request(encoder, *source) for source in readbacks]
+        self.queue.enqueue(encoder)
+        self.stats.dispatches += len(bound)
+        return sent
+
+    def time(
+        self,
+        sequence: DispatchSequence,
+        buffers: Sequence[wgpu.GPUBuffer],
+        *,
+        copies: Sequence[tuple[Prefix, wgpu.GPUBuffer]] = (),
+    ) -> list[float]:
+        if "timestamp-query" not in self.features:
+            name = self.description.name
+            raise DeviceError(f"profile needs timestamp queries, which {name} lacks")
+        if not (bound := self.pipelines.bind(sequence, buffers)):
+            return []
+        self.queue.enqueue(self._new_encoder(copies, ()))
+        self.stats.dispatches += len(bound)
+        return time_each(self.queue, self.readbacks, bound)
 
     def submit(self) -> None:
-        """Starts the commands that were enqueued, if there are any."""
-        if commands := self._commands:
-            self._commands = []
-            self.queue.submit(commands)
-            self.stats.submits += 1
-            self.submits_under_way += 1
-            self._has_writes = False
+        self.queue.submit()
 
     def wait(self) -> None:
-        """Submits what there is, and returns when the device has done it."""
-        if self._has_writes and not self._commands:
-            self.enqueue(ffi.new_encoder(self.device))
-        self.submit()
-        if self.submits_under_way:
-            ffi.wait_for(self.device)
-            self.submits_under_way = self._staged_bytes = 0
+        self.readbacks.flush()
 
-    @contextmanager
-    def mapped(self, buffer: wgpu.GPUBuffer, nbytes: int) -> Iterator[memoryview]:
-        """The start of a `MAP_READ` buffer once all work is done, valid within the block."""
-        self.wait()
-        contents = ffi.map_for_reading(buffer, nbytes)
-        if contents is None:
-            raise self._lose()
-        try:
-            yield contents
-        finally:
-            ffi.unmap(buffer)
+    def require_usable(self, buffer: wgpu.GPUBuffer) -> None:
+        # A submit that uses a mapped or destroyed buffer would abort the process.
+        if buffer.map_state != "unmapped":
+            raise DeviceError("a shared buffer is mapped; unmap it first")
+        self.pipelines.try_binding(buffer)
 
-    def explain(self, error: wgpu.GPUError | DeviceError) -> DeviceError:
-        """`error` as the user is to see it. Notes a loss, after which a submit would abort."""
-        if self.failure is None and self._is_lost():
+    def forget_buffers(self) -> None:
+        self.pipelines.forget_buffers()
+
+    def explain(self, error: BaseException) -> DeviceError | None:
+        if not isinstance(error, wgpu.GPUError | DeviceError):
+            return None
+        # A loss has to be noted now, since the next submit would abort the process.
+        if self.failure is None and (isinstance(error, MappingFailed) or self._is_lost()):
             return self._lose()
         if isinstance(error, DeviceError):
             return error
-        if "Not enough memory" in str(error):  # wgpu reports it as a validation error.
-            return DeviceError(
-                f"out of device memory: {self.description.name} has no room for a transfer"
-            )
+        if is_out_of_memory(error):
+            name = self.description.name
+            return DeviceError(f"out of device memory: {name} has no room for a transfer")
         return DeviceError(f"the device refused the work: {cause_of(error)}")
 
-    def _write_piece(self, buffer: wgpu.GPUBuffer, offset: int, piece: memoryview) -> None:
-        if self._staged_bytes >= _MOST_STAGED_BYTES:
-            self.wait()
-        self._staged_bytes += len(piece)
-        if len(piece) < _LARGE_UPLOAD_BYTES:
-            self.queue.write_buffer(buffer, offset, piece)
-            self._has_writes = True
-            return
-        staging = self.device.create_buffer_with_data(data=piece, usage=_WRITABLE)
-        encoder = ffi.new_encoder(self.device)
-        encoder.copy_buffer_to_buffer(staging, 0, buffer, offset, len(piece))
-        self.enqueue(encoder)
+    def _new_encoder(
+        self, copies: Sequence[tuple[Prefix, wgpu.GPUBuffer]], clears: Sequence[Prefix]
+    ) -> wgpu.GPUCommandEncoder:
+        encoder = ffi.new_encoder(self.raw)
+        for (source, nbytes), destination in copies:
+            encoder.copy_buffer_to_buffer(source, 0, destination, 0, nbytes)
+        for buffer, nbytes in clears:
+            encoder.clear_buffer(buffer, 0, nbytes)
+        return encoder
 
     def _is_lost(self) -> bool:
         """The error that loses a device need not say so, but every call after it does."""
         try:
-            ffi.finish(ffi.new_encoder(self.device))
+            ffi.finish(ffi.new_encoder(self.raw))
         except wgpu.GPUError as error:
             return is_loss(error)
         return False
 
     def _lose(self) -> DeviceError:
-        self._commands = []
+        self.queue.discard()
         self.failure = (
             f"the device {self.description.name} was lost, and the tensors on it with it; the "
             "driver may have been reset or have run out of memory, and only a new process can "
@@ -149,16 +194,6 @@ class Connection:
         # So would the driver's exit handlers. This one runs before them, once Python has finished.
         if hasattr(libc := ctypes.CDLL(None), "on_exit"):
             libc.on_exit(libc._exit, None)
-
-
-def is_loss(error: wgpu.GPUError) -> bool:
-    return "device is lost" in str(error)
-
-
-def cause_of(error: wgpu.GPUError) -> str:
-    """wgpu's message, without the heading that names the C function."""
-    heading, found, rest = str(error).partition("  In wgpu")
-    return (rest.partition("\n")[2] if found else heading).strip()
 
 
 def _request_device(adapter: wgpu.GPUAdapter) -> wgpu.GPUDevice:

@@ -1,4 +1,4 @@
-"""The few things that wgpu-py's public API does slowly or not at all. Check them on an upgrade."""
+"""Every use of wgpu-py's private API, for what its public one does slowly or not at all."""
 
 from collections.abc import Iterable
 from queue import SimpleQueue
@@ -8,7 +8,9 @@ import wgpu
 from wgpu.backends.wgpu_native import GPUBindGroup, GPUCommandBuffer, GPUCommandEncoder, ffi, lib
 from wgpu.backends.wgpu_native._api import libf
 
-Dispatch: TypeAlias = tuple[wgpu.GPUComputePipeline, wgpu.GPUBindGroup, tuple[int, int, int]]
+from hesper_typed.runtime.webgpu.errors import MappingFailed
+
+BoundDispatch: TypeAlias = tuple[wgpu.GPUComputePipeline, wgpu.GPUBindGroup, tuple[int, int, int]]
 
 # The callback runs on whichever thread polls the device, which other code may be doing too.
 _map_statuses: Final[SimpleQueue[int]] = SimpleQueue()
@@ -46,7 +48,7 @@ def new_bind_group(
     return GPUBindGroup("", libf.wgpuDeviceCreateBindGroup(device._internal, descriptor), device)
 
 
-def in_one_pass(encoder: wgpu.GPUCommandEncoder, dispatches: Iterable[Dispatch]) -> None:
+def in_one_pass(encoder: wgpu.GPUCommandEncoder, dispatches: Iterable[BoundDispatch]) -> None:
     """Adds a compute pass, without a Python object for it."""
     handle = libf.wgpuCommandEncoderBeginComputePass(encoder._internal, ffi.NULL)
     try:
@@ -55,12 +57,12 @@ def in_one_pass(encoder: wgpu.GPUCommandEncoder, dispatches: Iterable[Dispatch])
         lib.wgpuComputePassEncoderRelease(handle)
 
 
-def record(compute_pass: wgpu.GPUComputePassEncoder, dispatches: Iterable[Dispatch]) -> None:
+def record(compute_pass: wgpu.GPUComputePassEncoder, dispatches: Iterable[BoundDispatch]) -> None:
     """Fills and ends a pass that the caller began."""
     _fill_pass(compute_pass._internal, dispatches)
 
 
-def _fill_pass(handle: object, dispatches: Iterable[Dispatch]) -> None:
+def _fill_pass(handle: object, dispatches: Iterable[BoundDispatch]) -> None:
     """Unchecked calls take a third of the time. Their errors surface when the encoder ends."""
     no_offsets = ffi.NULL
     set_pipeline = lib.wgpuComputePassEncoderSetPipeline
@@ -81,22 +83,22 @@ def wait_for(device: wgpu.GPUDevice) -> None:
     device._poll_wait()
 
 
-def map_for_reading(buffer: wgpu.GPUBuffer, nbytes: int) -> memoryview | None:
+def map_for_reading(buffer: wgpu.GPUBuffer, nbytes: int) -> memoryview:
     """The start of a buffer whose commands are submitted, until `unmap`. One at a time.
 
-    None means that the device is lost. wgpu-py would submit once more, build a callback and a
-    promise, and wake a thread to poll.
+    wgpu-py would submit once more, build a callback and a promise, and wake a thread to poll.
     """
     while not _map_statuses.empty():  # Left by a mapping that failed.
         _map_statuses.get()
     libf.wgpuBufferMapAsync(buffer._internal, wgpu.MapMode.READ, 0, nbytes, _ON_MAPPED)
     try:
         wait_for(buffer._device)
-        if _map_statuses.get() != lib.WGPUMapAsyncStatus_Success:
-            return None
+        status = _map_statuses.get()
     except BaseException:
         unmap(buffer)  # A submit that uses a mapped buffer would abort.
         raise
+    if status != lib.WGPUMapAsyncStatus_Success:
+        raise MappingFailed
     start = libf.wgpuBufferGetConstMappedRange(buffer._internal, 0, nbytes)
     return memoryview(ffi.buffer(start, nbytes))
 

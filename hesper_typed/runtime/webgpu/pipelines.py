@@ -1,38 +1,34 @@
 """Bounded caches of what is slow to make: compiled pipelines, and bind groups."""
 
 import functools
-import re
+import itertools
 import time
-from collections.abc import Callable, Iterable, Sequence
-from typing import Final, NamedTuple
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Final, NamedTuple, TypeAlias
 
 import wgpu
 
+from hesper_typed.runtime.accelerator.protocol import READ_ONLY, UNIFORM, Dispatch, Slot
 from hesper_typed.runtime.errors import CompileError
+from hesper_typed.runtime.executor import Stats
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.log import logger
-from hesper_typed.runtime.webgpu.allocator import Allocation
-from hesper_typed.runtime.webgpu.device import Connection, cause_of, is_loss
-from hesper_typed.runtime.webgpu.ffi import Dispatch, new_bind_group
+from hesper_typed.runtime.webgpu.errors import compile_error
+from hesper_typed.runtime.webgpu.ffi import BoundDispatch, new_bind_group
 
 MOST_PIPELINES: Final = 1024
 MOST_BIND_GROUPS: Final = 16_384
-MOST_BOUND_PROGRAMS: Final = 64
-
-UNIFORM: Final = "uniform"
-READ_ONLY: Final = "read-only-storage"
-WRITABLE: Final = "storage"
+MOST_BOUND_SEQUENCES: Final = 64
 
 
-class Slot(NamedTuple):
-    """A binding of a kernel. `kind` is `UNIFORM`, `READ_ONLY` or `WRITABLE`."""
-
-    number: int
-    kind: str
+class Kernel(NamedTuple):
+    pipeline: wgpu.GPUComputePipeline
+    slots: tuple[Slot, ...]
 
 
 class Arrangement:
-    """A bind group but for its buffers. Equal ones are shared, and so compare by identity."""
+    """A bind group without its buffers. Equal ones are interned, and so compare by identity."""
 
     __slots__ = ("ranges", "slots")
 
@@ -42,41 +38,47 @@ class Arrangement:
         """The offset and size of each binding."""
 
 
-class Step(NamedTuple):
-    """A dispatch but for its buffers, which `pick` takes from those of the whole program."""
-
-    pipeline: wgpu.GPUComputePipeline
-    arrangement: Arrangement
-    pick: Callable[[Sequence[Allocation]], tuple[Allocation, ...]]
-    workgroups: tuple[int, int, int]
+_Pick: TypeAlias = Callable[[Sequence[wgpu.GPUBuffer]], Sequence[wgpu.GPUBuffer]]
+_Step: TypeAlias = tuple[wgpu.GPUComputePipeline, Arrangement, _Pick, tuple[int, int, int]]
 
 
-class Steps:
-    """All those of one program, hashed by identity."""
+class DispatchSequence:
+    """Dispatches that only lack their buffers. It hashes by identity."""
 
-    def __init__(self, steps: Iterable[Step]) -> None:
-        self.steps = tuple(steps)
+    def __init__(self, steps: Sequence[_Step], cuts: Sequence[int]) -> None:
+        self.steps = steps
+        self.submits = list(itertools.starmap(slice, itertools.pairwise((0, *cuts, None))))
+        self.has_run = False
 
 
 class Pipelines:
-    def __init__(self, connection: Connection) -> None:
-        self._device = connection.device
-        self._stats = connection.stats
-        self.pipeline = functools.lru_cache(MOST_PIPELINES)(self._create_pipeline)
-        self.arrangement = functools.lru_cache(MOST_BIND_GROUPS)(Arrangement)
+    def __init__(self, device: wgpu.GPUDevice, stats: Stats) -> None:
+        self._device = device
+        self._stats = stats
+        self.kernel = functools.lru_cache(MOST_PIPELINES)(self._create_kernel)
         self.bind_group = functools.lru_cache(MOST_BIND_GROUPS)(self._create_bind_group)
+        self._arrangement = functools.lru_cache(MOST_BIND_GROUPS)(Arrangement)
         self._layout = functools.lru_cache(MOST_PIPELINES)(self._create_layout)
-        self.bind_again = functools.lru_cache(MOST_BOUND_PROGRAMS)(self.bind)
+        self._bind_again = functools.lru_cache(MOST_BOUND_SEQUENCES)(self._bind)
 
-    def bind(self, program: Steps, *allocations: Allocation) -> list[Dispatch]:
-        return [
-            (pipeline, self.bind_group(arrangement, *pick(allocations)), workgroups)
-            for pipeline, arrangement, pick, workgroups in program.steps
-        ]
+    def sequence(self, dispatches: Sequence[Dispatch], cuts: Sequence[int]) -> DispatchSequence:
+        steps = []
+        for kernel, buffers, ranges, workgroups in dispatches:
+            arrangement = self._arrangement(kernel.slots, ranges)
+            steps.append((kernel.pipeline, arrangement, _picker(buffers), workgroups))
+        return DispatchSequence(steps, cuts)
+
+    def bind(
+        self, sequence: DispatchSequence, buffers: Sequence[wgpu.GPUBuffer]
+    ) -> list[BoundDispatch]:
+        # A sequence that is never repeated would only crowd the cache.
+        bind = self._bind_again if sequence.has_run else self._bind
+        sequence.has_run = True
+        return bind(sequence, *buffers)
 
     def forget_buffers(self) -> None:
         self.bind_group.cache_clear()
-        self.bind_again.cache_clear()
+        self._bind_again.cache_clear()
 
     def module(self, name: str, wgsl: str) -> wgpu.GPUShaderModule:
         if "\0" in wgsl:  # wgpu would take it for the end.
@@ -84,16 +86,22 @@ class Pipelines:
         try:
             return self._device.create_shader_module(label="wgsl", code=wgsl)
         except wgpu.GPUError as error:
-            raise _compile_error(name, wgsl, error) from None
+            raise compile_error(name, wgsl, error) from None
 
     def try_binding(self, buffer: wgpu.GPUBuffer) -> None:
         """Has wgpu raise if the buffer was destroyed, which there is no other way to ask."""
         slot = Slot(0, READ_ONLY if buffer.usage & wgpu.BufferUsage.STORAGE else UNIFORM)
-        self._create_bind_group(Arrangement((slot,), ((0, 4),)), Allocation(buffer))
+        self._create_bind_group(Arrangement((slot,), ((0, 4),)), buffer)
 
-    def _create_pipeline(
+    def _bind(self, sequence: DispatchSequence, *buffers: wgpu.GPUBuffer) -> list[BoundDispatch]:
+        return [
+            (pipeline, self.bind_group(arrangement, *pick(buffers)), workgroups)
+            for pipeline, arrangement, pick, workgroups in sequence.steps
+        ]
+
+    def _create_kernel(
         self, name: str, wgsl: str, slots: tuple[Slot, ...], entry_point: str
-    ) -> wgpu.GPUComputePipeline:
+    ) -> Kernel:
         interrupts.deliver()
         started = time.perf_counter()
         stage = {"module": self.module(name, wgsl), "entry_point": entry_point}
@@ -101,10 +109,10 @@ class Pipelines:
             layout = self._device.create_pipeline_layout(bind_group_layouts=[self._layout(slots)])
             pipeline = self._device.create_compute_pipeline(layout=layout, compute=stage)
         except wgpu.GPUError as error:
-            raise _compile_error(name, wgsl, error) from None
+            raise compile_error(name, wgsl, error) from None
         self._stats.compiles += 1
         logger.info("compiled %s in %.1f ms", name, (time.perf_counter() - started) * 1e3)
-        return pipeline
+        return Kernel(pipeline, slots)
 
     def _create_layout(self, slots: tuple[Slot, ...]) -> wgpu.GPUBindGroupLayout:
         # Not wgpu's automatic layout, which leaves out the bindings that the source does not use.
@@ -115,19 +123,15 @@ class Pipelines:
         return self._device.create_bind_group_layout(entries=entries)
 
     def _create_bind_group(
-        self, arrangement: Arrangement, *allocations: Allocation
+        self, arrangement: Arrangement, *buffers: wgpu.GPUBuffer
     ) -> wgpu.GPUBindGroup:
-        parts = zip(arrangement.slots, allocations, arrangement.ranges, strict=True)
-        bindings = ((slot.number, allocation.buffer, *span) for slot, allocation, span in parts)
+        parts = zip(arrangement.slots, buffers, arrangement.ranges, strict=True)
+        bindings = ((slot.number, buffer, *span) for slot, buffer, span in parts)
         return new_bind_group(self._layout(arrangement.slots), bindings)
 
 
-def _compile_error(name: str, wgsl: str, error: Exception) -> Exception:
-    if is_loss(error):
-        return error
-    # The compiler's report quotes the source, and then repeats its causes after two blank lines.
-    report = cause_of(error).partition("\n\n\n")[0].removeprefix("Shader 'wgsl' ")
-    # It marks the function and then the expression within it, so the last mark is the nearest.
-    marked = re.findall(r"^ *(\d+) │.*\n[ │╭]*[-^]", report, re.MULTILINE)
-    lines = marked or re.findall(r"wgsl:(\d+):\d+", report)
-    return CompileError(f"cannot compile {name}: {report}", wgsl, int(lines[-1]) if lines else None)
+def _picker(indices: tuple[int, ...]) -> _Pick:
+    """`itemgetter`, which gives a tuple only for two indices or more."""
+    if len(indices) > 1:
+        return itemgetter(*indices)
+    return lambda buffers: [buffers[index] for index in indices]

@@ -13,16 +13,19 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Input
 from hesper_typed.lowering.ir.layout import GRANULE, array_bytes, element_bytes
 from hesper_typed.runtime import backend
-from hesper_typed.runtime.garbage import retried_without_garbage
+from hesper_typed.runtime.accelerator.allocator import Allocation
+from hesper_typed.runtime.accelerator.memory import Memory, Stored
+from hesper_typed.runtime.memory_limit import retried_without_garbage
 from hesper_typed.runtime.webgpu import ffi
-from hesper_typed.runtime.webgpu.allocator import Allocation
-from hesper_typed.runtime.webgpu.memory import Memory, Stored
+from hesper_typed.runtime.webgpu.device import WgpuDevice
 from hesper_typed.shapes.dtypes import DType
 
 
 def device() -> wgpu.GPUDevice:
     """The wgpu device that tensors live on, for other wgpu code to use."""
-    return device_memory().connection.device
+    found = device_memory().device
+    assert isinstance(found, WgpuDevice)
+    return found.raw
 
 
 class Buffer:
@@ -52,14 +55,14 @@ class Buffer:
         memory = device_memory()
         if not isinstance(raw, wgpu.GPUBuffer):
             raise TypeError(f"wrap takes a wgpu.GPUBuffer, not a {type(raw).__name__}")
-        if ffi.device_of(raw) is not memory.connection.device:
+        if ffi.device_of(raw) is not device():
             raise ValueError("the buffer is of another device; create it on `gpu.device()`")
         if not raw.usage & (wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.UNIFORM):
             raise ValueError("a shared buffer must be created with the usage STORAGE or UNIFORM")
         if not raw.size or raw.size % 4:
             raise ValueError(f"a buffer's size must be a positive multiple of 4, not {raw.size}")
         with memory:
-            value = Stored(memory, Allocation(raw, is_pooled=False, is_reserved=False), 0)
+            value = Stored(memory, Allocation(raw, raw.size, is_pooled=False, is_reserved=False), 0)
         return cls.__new__(cls)._hold(value, raw.size)
 
     @property
@@ -96,8 +99,8 @@ class Buffer:
             raise ValueError(f"cannot read {shape} of {kind} from a buffer of {self.nbytes} bytes")
         memory = device_memory()
         with memory:
-            memory.require_usable(self.raw)
-            data = memory.download(self.raw, rounded(max(nbytes, 1), 4))
+            memory.device.require_usable(self.raw)
+            data = memory.device.read(self.raw, rounded(max(nbytes, 1), 4))
         return np.frombuffer(data, kind, count).reshape(count if shape is None else shape).copy()
 
     def __repr__(self) -> str:
@@ -110,7 +113,7 @@ class Buffer:
     def _write(self, contents: memoryview, offset: int) -> None:
         memory = device_memory()
         with memory:
-            memory.connection.write(self.raw, contents, offset)
+            memory.device.write(self.raw, contents, offset)
 
 
 @retried_without_garbage
@@ -118,7 +121,7 @@ def buffer_of_node(node: Node) -> Buffer:
     """Computes `node`, and shares its memory, which is from then on never overwritten or reused."""
     if not node.size:
         raise ValueError(f"an empty tensor, of shape {node.shape}, has no buffer")
-    executor = backend.wgpu_executor("a buffer")
+    executor = backend.accelerator("a buffer")
     memory = executor.memory
     with memory:
         executor.enqueue([node])
@@ -147,7 +150,7 @@ def node_of_buffer(buffer: Buffer, shape: tuple[int, ...], dtype: DType) -> Node
 
 
 def device_memory() -> Memory:
-    return backend.wgpu_executor("`hesper_typed.gpu`").memory
+    return backend.accelerator("`hesper_typed.gpu`").memory
 
 
 def rounded(nbytes: int, step: int) -> int:

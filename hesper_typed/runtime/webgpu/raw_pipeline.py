@@ -1,16 +1,15 @@
-"""Runs WGSL on plain buffers exactly as it is written."""
+"""Runs WGSL on raw buffers exactly as it is written."""
 
 from collections.abc import Mapping
 
 from hesper_typed.lowering.ir.layout import GRANULE
 from hesper_typed.runtime import backend
-from hesper_typed.runtime.webgpu import ffi
-from hesper_typed.runtime.webgpu.executable import check_limits
-from hesper_typed.runtime.webgpu.pipelines import UNIFORM, WRITABLE, Slot
+from hesper_typed.runtime.accelerator.limits import check_limits
+from hesper_typed.runtime.accelerator.protocol import UNIFORM, WRITABLE, Dispatch, Slot
 from hesper_typed.runtime.webgpu.raw_buffer import Buffer, device_memory, rounded
 
 
-class PlainPipeline:
+class RawPipeline:
     def __init__(
         self, name: str, wgsl: str, entry_point: str, bindings: Mapping[str, Slot]
     ) -> None:
@@ -19,7 +18,7 @@ class PlainPipeline:
         self._slots = tuple(self._bindings.values())
         memory = device_memory()
         with memory:
-            self._pipeline = memory.pipelines.pipeline(name, wgsl, self._slots, entry_point)
+            self._kernel = memory.device.compile(name, wgsl, self._slots, entry_point)
 
     def dispatch(self, counts: tuple[int, int, int], buffers: Mapping[str, Buffer]) -> None:
         bound = self._in_order(buffers)
@@ -29,20 +28,15 @@ class PlainPipeline:
             min(rounded(buffer.nbytes, GRANULE if is_uniform else 4), buffer.raw.size)
             for buffer, is_uniform in zip(bound, are_uniform, strict=True)
         ]
-        executor = backend.wgpu_executor(self._name)
+        executor = backend.accelerator(self._name)
         storage_count = are_uniform.count(False)
         check_limits(self._name, counts, storage_count, max(sizes, default=0), executor.target())
-        memory = executor.memory
-        with memory:
+        device, ranges = executor.memory.device, tuple((0, size) for size in sizes)
+        with executor.memory:
             for buffer in bound:
-                memory.require_usable(buffer.raw)
-            pipelines = memory.pipelines
-            arrangement = pipelines.arrangement(self._slots, tuple((0, size) for size in sizes))
-            group = pipelines.bind_group(arrangement, *(each._value.allocation for each in bound))
-            encoder = memory.connection.device.create_command_encoder()
-            ffi.in_one_pass(encoder, [(self._pipeline, group, counts)])
-            memory.connection.enqueue(encoder)
-            memory.connection.stats.dispatches += 1
+                device.require_usable(buffer.raw)
+            dispatch = Dispatch(self._kernel, tuple(range(len(bound))), ranges, counts)
+            device.dispatch(device.prepare([dispatch]), [buffer.raw for buffer in bound])
 
     def _in_order(self, buffers: Mapping[str, Buffer]) -> list[Buffer]:
         first_names: dict[int, str] = {}

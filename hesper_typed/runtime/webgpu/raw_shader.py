@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Final
 
 from hesper_typed import runtime
+from hesper_typed.runtime.accelerator.limits import check_limit
+from hesper_typed.runtime.accelerator.protocol import READ_ONLY, UNIFORM, WRITABLE, Slot
 from hesper_typed.runtime.errors import CompileError, DeviceError
-from hesper_typed.runtime.webgpu import loop_limit
-from hesper_typed.runtime.webgpu.executable import check_limit
-from hesper_typed.runtime.webgpu.pipelines import READ_ONLY, UNIFORM, WRITABLE, Slot
 from hesper_typed.runtime.webgpu.raw_buffer import Buffer
-from hesper_typed.runtime.webgpu.raw_pipeline import PlainPipeline
+from hesper_typed.runtime.webgpu.raw_pipeline import RawPipeline
 from hesper_typed.shader.from_wgsl import conformance_edits, source_text
 from hesper_typed.shader.program import as_extent
 from hesper_typed.shapes.dtypes import DType
@@ -40,12 +39,12 @@ class Shader:
             )
         self._bindings = slots = _slots(name, module)
         wgsl = apply_edits(wgsl, conformance_edits(module, entry, name))
-        self._failure = loop_limit.failure_of(name, self._wgsl)
+        self._failure = runtime.loop_failure(name, self._wgsl)
         if self._failure:
             number = max((slot.number for slot in slots.values()), default=0) + 1
             wgsl = loop_guard.with_loop_guard(wgsl, entry_point, number)
             slots = slots | {loop_guard.REPORT: Slot(number, WRITABLE)}
-        self._pipeline = PlainPipeline(name, wgsl, entry_point, slots)
+        self._pipeline = RawPipeline(name, wgsl, entry_point, slots)
 
     @property
     def wgsl(self) -> str:

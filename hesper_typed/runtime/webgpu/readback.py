@@ -1,6 +1,7 @@
-"""Small values on their way to the host.
+"""Readback: copies from the device to the host.
 
-They ride in the submit that computes them, so that fetching one later needs no other.
+Small values share one staging buffer and ride in the submit that computes them, so that fetching
+one later needs no further submit.
 """
 
 import weakref
@@ -8,49 +9,69 @@ from typing import Final
 
 import wgpu
 
-from hesper_typed.runtime.webgpu.device import Connection
+from hesper_typed.runtime.accelerator.protocol import Readback
+from hesper_typed.runtime.webgpu import ffi
+from hesper_typed.runtime.webgpu.queue import Queue
 
-CAPACITY: Final = 1 << 20
 READABLE: Final = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
+_CAPACITY: Final = 1 << 20
+_PIECE_BYTES: Final = 128 << 20
 
 
-class Letter:
-    """`data` is None until the mailbox has been emptied."""
-
-    __slots__ = ("__weakref__", "data", "nbytes")
-
-    def __init__(self, nbytes: int) -> None:
-        self.nbytes = nbytes
-        self.data: bytes | None = None
-
-
-class Mailbox:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._buffer = connection.device.create_buffer(size=CAPACITY, usage=READABLE)
-        self._posted: list[tuple[int, weakref.ref[Letter]]] = []
+class ReadbackQueue:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._staging = queue.device.create_buffer(size=_CAPACITY, usage=READABLE)
+        self._pending: list[tuple[int, int, weakref.ref[Readback]]] = []
         self._used = 0
 
-    def make_room(self, nbytes: int) -> None:
-        """Comes before encoding the commands that post this much."""
-        if self._used + nbytes > self._buffer.size:
-            self.deliver()
-            if nbytes > self._buffer.size:
-                self._buffer = self._connection.device.create_buffer(size=nbytes, usage=READABLE)
+    def reserve(self, nbytes: int) -> None:
+        """Makes room for the next requests. It may submit, so it comes before any is encoded."""
+        if self._used + nbytes > self._staging.size:
+            self.flush()
+            if nbytes > self._staging.size:
+                self._staging = self._queue.device.create_buffer(size=nbytes, usage=READABLE)
 
-    def post(self, encoder: wgpu.GPUCommandEncoder, source: wgpu.GPUBuffer, nbytes: int) -> Letter:
-        letter = Letter(nbytes)
-        encoder.copy_buffer_to_buffer(source, 0, self._buffer, self._used, nbytes)
-        self._posted.append((self._used, weakref.ref(letter)))
+    def request(
+        self, encoder: wgpu.GPUCommandEncoder, source: wgpu.GPUBuffer, nbytes: int
+    ) -> Readback:
+        readback = Readback()
+        encoder.copy_buffer_to_buffer(source, 0, self._staging, self._used, nbytes)
+        self._pending.append((self._used, self._used + nbytes, weakref.ref(readback)))
         self._used += nbytes
-        return letter
+        return readback
 
-    def deliver(self) -> None:
-        """Waits for the device, and fills in every letter that someone still holds."""
-        self._connection.wait()
-        wanted = [(start, letter) for start, held in self._posted if (letter := held())]
+    def flush(self) -> None:
+        """Waits for the device, and fills in every readback that someone still holds."""
+        self._queue.wait()
+        wanted = [(start, end, x) for start, end, held in self._pending if (x := held())]
         if wanted:
-            with self._connection.mapped(self._buffer, self._used) as contents:
-                for start, letter in wanted:
-                    letter.data = bytes(contents[start : start + letter.nbytes])
-        self._posted, self._used = [], 0
+            with self._queue.mapped(self._staging, self._used) as contents:
+                for start, end, readback in wanted:
+                    readback.data = bytes(contents[start:end])
+        self._pending, self._used = [], 0
+
+    def read(self, source: wgpu.GPUBuffer, nbytes: int) -> bytes | bytearray:
+        if nbytes > _CAPACITY // 2:
+            return self._read_in_pieces(source, nbytes)
+        self.reserve(nbytes)
+        encoder = ffi.new_encoder(self._queue.device)
+        readback = self.request(encoder, source, nbytes)
+        self._queue.enqueue(encoder)
+        self.flush()
+        assert readback.data is not None
+        return readback.data
+
+    def _read_in_pieces(self, source: wgpu.GPUBuffer, nbytes: int) -> bytearray:
+        queue, result = self._queue, bytearray(nbytes)
+        size = min(nbytes, _PIECE_BYTES)
+        staging = queue.device.create_buffer(size=size, usage=READABLE)
+        for start in range(0, nbytes, size):
+            length = min(size, nbytes - start)
+            encoder = ffi.new_encoder(queue.device)
+            encoder.copy_buffer_to_buffer(source, start, staging, 0, length)
+            queue.enqueue(encoder)
+            with queue.mapped(staging, length) as contents:
+                memoryview(result)[start : start + length] = contents
+        staging.destroy()
+        return result

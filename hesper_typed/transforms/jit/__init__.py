@@ -16,7 +16,7 @@ from hesper_typed.contracts.checked import checked
 from hesper_typed.graph.node import is_retaining
 from hesper_typed.module.base import JITTED_CALL, Module
 from hesper_typed.runtime import backend, nan_check, options
-from hesper_typed.runtime.executor import Program
+from hesper_typed.runtime.executor import CompiledGraph
 from hesper_typed.runtime.log import logger
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import is_inlining
@@ -110,7 +110,7 @@ class _Jitted:
             key = self._remember(key, _Entry(traced.captured)), snapshot.add(traced.captured)
         recording = Recording(traced, snapshot)
         graph = recording.graph
-        program: Program = backend.executor().compile(
+        program: CompiledGraph = backend.executor().compile(
             graph.inputs, graph.outputs, recording.returned
         )
         for change in traced.changes:

@@ -12,7 +12,7 @@ from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.primitives import CheckIndex, Input, Reshape
 from hesper_typed.graph.quantized import stored, with_stored
 from hesper_typed.runtime.errors import TracingError
-from hesper_typed.runtime.executor import Program, is_placeholder
+from hesper_typed.runtime.executor import CompiledGraph, is_placeholder
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.reference.primitives import compute
 from hesper_typed.tensor import Tensor
@@ -126,7 +126,7 @@ class Recording:
         self.returned = {graph.copies[node] for node in returned}
         del graph.copies
 
-    def replay(self, program: Program, objects: list[Any]) -> object:
+    def replay(self, program: CompiledGraph, objects: list[Any]) -> object:
         """Does to `objects`, which it extends, what the call did. An error changes none of them."""
         nodes = self.graph.operands(objects)
         if self._writes:  # A bad index would spoil them for good.

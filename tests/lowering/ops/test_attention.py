@@ -134,7 +134,7 @@ def test_heads_too_wide_for_registers_and_no_keys():
 
 def planned(target, t, s):
     q, k, v = (build.placeholder((1, 4, length, 64), DType.float32) for length in (t, s, s))
-    return lower([build.attention(q, k, v, None, scale=1.0, causal=True)], target)
+    return lower([build.attention(q, k, v, None, scale=1.0, causal=True)], target).executable
 
 
 def test_few_queries_of_a_long_cache_fill_a_gpu():

@@ -189,7 +189,7 @@ def test_a_growing_length_does_not_change_the_source(target):
             for shape in [(1, 64), (length, 64), (1, length), (length, 64)]
         )
         nodes = [build.matmul(query, build.transpose(keys)), build.matmul(weights, values)]
-        return tuple(launch.wgsl for launch in lower(nodes, target).launches)
+        return tuple(launch.wgsl for launch in lower(nodes, target).executable.launches)
 
     assert len({sources(length) for length in range(2, 200)}) == 1
 

@@ -66,7 +66,7 @@ def test_rows_are_chosen_before_they_are_decoded(block):
         (build.gather(packed, build.from_array(ids), 0), values[ids]),
         (build.narrow(packed, 0, 200, 4, -3), values[200:188:-3]),
     ]:
-        assert lower([node], runtime.target()).launches[-1].cost.elements == want.size
+        assert lower([node], runtime.target()).executable.launches[-1].cost.elements == want.size
         np.testing.assert_array_equal(runtime.read(node), want)
     np.testing.assert_array_equal(runtime.read(build.narrow(packed, 1, 3, 9)), values[:, 3:12])
 

@@ -14,7 +14,7 @@ from tests.lowering.graphs import apply, check, layer_norm, normal, reduce, soft
 
 @pytest.fixture(params=[Target(), Target(**preset(is_cpu=True))], ids=["gpu", "cpu"])
 def launches(request):
-    return lambda *outputs, **options: lower(outputs, request.param, **options).launches
+    return lambda *outputs, **options: lower(outputs, request.param, **options).executable.launches
 
 
 def given(*shape, dtype="float32"):
@@ -138,14 +138,13 @@ def test_a_projection_goes_straight_into_a_cache(by_index):
         written = build.scatter(cache, position, keys, 2, adds=False)
     else:
         written = build.write_slice(cache, (0, 0, 7, 0), (1, 1, 1, 1), keys)
-    plan = lower([written], Target())
-    assert len(plan.launches) == 1
-    assert plan.outputs[written] is plan.inputs[cache]
+    assert len(lower([written], Target()).executable.launches) == 1
+    assert is_in_place(written, cache)
 
 
 def is_in_place(written, base):
-    plan = lower([written], Target())
-    return plan.outputs[written] is plan.inputs[base]
+    executable, inputs, outputs = lower([written], Target())
+    return executable.outputs[outputs.index(written)].buffer == inputs.index(base)
 
 
 def test_a_base_that_something_can_still_see_is_not_overwritten():

@@ -1,4 +1,4 @@
-"""Cuts a long plan into several submits, since a driver resets a GPU that one keeps busy."""
+"""Splits long work into several submits, since a driver's watchdog resets a GPU that one hogs."""
 
 from collections.abc import Iterator, Sequence
 from typing import Final
@@ -11,13 +11,12 @@ _MOST_FLOPS: Final = 100e9
 _MOST_BYTES: Final = 10e9
 
 
-def short_submits(launches: Sequence[Launch]) -> Iterator[slice]:
-    """The launches of each submit. One launch is never cut, however long it is."""
-    start, load = 0, 0.0
+def submit_cuts(launches: Sequence[Launch[int]]) -> Iterator[int]:
+    """The launches that start a further submit. One launch is never cut, however long it is."""
+    load = 0.0
     for position, launch in enumerate(launches):
         share = max(launch.cost.flops / _MOST_FLOPS, launch.cost.bytes / _MOST_BYTES)
-        if position > start and load + share > 1:
-            yield slice(start, position)
-            start, load = position, 0.0
+        if position and load + share > 1:
+            yield position
+            load = 0.0
         load += share
-    yield slice(start, len(launches))

@@ -1,7 +1,7 @@
-"""Indices that were checked on the device, and the results that depend on them.
+"""Deferred errors: indices that were checked on the device, and the results that they taint.
 
 Waiting for each check would stall the device. So a result carries the reports that it depends on,
-hands them to what is computed from it, and they are looked at when one is read.
+results computed from it inherit them, and a failed one raises when such a result is read.
 """
 
 from collections.abc import Iterable, Mapping
@@ -10,8 +10,8 @@ from typing import Final, TypeAlias
 
 import numpy as np
 
+from hesper_typed.runtime.accelerator.protocol import Readback
 from hesper_typed.runtime.errors import DeviceError
-from hesper_typed.runtime.webgpu.readback import Letter
 from hesper_typed.shapes.dtypes import DType
 
 REPORT_BYTES: Final = 8
@@ -21,7 +21,7 @@ REPORT_BYTES: Final = 8
 class Report:
     """The outcome of one `IndexCheck`."""
 
-    letter: Letter
+    readback: Readback
     size: int
     dtype: DType
     failure: str | None
@@ -29,15 +29,15 @@ class Report:
 
     @property
     def is_pending(self) -> bool:
-        return self.letter.data is None
+        return self.readback.data is None
 
     @property
     def problem(self) -> str | None:
-        if self.letter.data is None or not any(self.letter.data[:4]):
+        if self.readback.data is None or not any(self.readback.data[:4]):
             return None
         if self.failure:
             return self.failure
-        index = np.frombuffer(self.letter.data, self.dtype.value)[1]
+        index = np.frombuffer(self.readback.data, self.dtype.value)[1]
         return f"index {index} is out of range for an axis of size {self.size}"
 
 
@@ -51,9 +51,9 @@ def raise_any(reports: Iterable[Report]) -> None:
             raise DeviceError(problem) if report.failure else IndexError(problem)
 
 
-def hand_on(affected: Mapping[Reports, int], count: int) -> list[Reports]:
+def propagate(affected: Mapping[Reports, int], count: int) -> list[Reports]:
     """The reports of each of `count` outputs, from a bit mask of the outputs that each affects."""
-    sources = [(kept, mask) for reports, mask in affected.items() if (kept := _open(reports))]
+    sources = [(kept, mask) for reports, mask in affected.items() if (kept := _unresolved(reports))]
     if not sources:
         return [NO_REPORTS] * count
     # Outputs share their sets, which keeps the number of different ones small for the next call.
@@ -70,8 +70,8 @@ def hand_on(affected: Mapping[Reports, int], count: int) -> list[Reports]:
     return result
 
 
-def _open(reports: Reports) -> Reports:
-    """Those that may still matter: one that failed, or else the pending ones."""
+def _unresolved(reports: Reports) -> Reports:
+    """The reports that may still matter: one that failed, or else the pending ones."""
     for report in reports:
         if report.problem:
             return frozenset({report})

@@ -1,4 +1,4 @@
-"""The wgpu executor within one process: submits, memory, caches, index checks and threads."""
+"""The executor on wgpu, in one process: submits, memory, caches, index checks and threads."""
 
 import gc
 import itertools
@@ -18,14 +18,15 @@ from numpy.testing import assert_array_equal
 import hesper_typed as ht
 from hesper_typed import gpu, nn, runtime
 from hesper_typed.runtime import backend
-from hesper_typed.runtime.webgpu import device, executor, ffi, memory, readback, watchdog
-from hesper_typed.runtime.webgpu.allocator import Pool
+from hesper_typed.runtime.accelerator import executor, watchdog
+from hesper_typed.runtime.accelerator.allocator import Pool
+from hesper_typed.runtime.webgpu import ffi, queue, readback
 from hesper_typed.tensor.handle import node_of
 
 
 @pytest.fixture
 def device_memory(no_collector):
-    return backend.wgpu_executor("a test").memory
+    return backend.accelerator("a test").memory
 
 
 def empty_the_pool(device_memory):
@@ -60,9 +61,9 @@ def test_an_array_is_uploaded_when_needed_and_then_let_go(device_memory):
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32", "uint32", "bool"])
 @pytest.mark.parametrize("shape", [(), (3,), (2, 0), (700_001,)])
 def test_values_round_trip_in_pieces(dtype, shape, monkeypatch):
-    monkeypatch.setattr(device, "_PIECE_BYTES", 1 << 18)
-    monkeypatch.setattr(device, "_MOST_STAGED_BYTES", 1 << 19)
-    monkeypatch.setattr(memory, "_DOWNLOAD_PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr(queue, "_PIECE_BYTES", 1 << 18)
+    monkeypatch.setattr(queue, "_MOST_STAGED_BYTES", 1 << 19)
+    monkeypatch.setattr(readback, "_PIECE_BYTES", 1 << 20)
     array = np.random.default_rng(0).integers(0, 3, shape).astype(dtype)
     x = ht.asarray(array)
     ht.eval(x)
@@ -105,11 +106,11 @@ def test_a_training_step_is_one_submit_with_flat_memory_and_cached_bind_groups(d
             step()
 
     steps(8)
-    misses = device_memory.pipelines.bind_group.cache_info().misses
+    misses = device_memory.device.pipelines.bind_group.cache_info().misses
     change = change_in_stats(lambda: steps(100))
     assert (change.submits, change.compiles, change.live_bytes) == (100, 0, 0)
     assert change.reserved_bytes <= 0
-    assert device_memory.pipelines.bind_group.cache_info().misses == misses
+    assert device_memory.device.pipelines.bind_group.cache_info().misses == misses
     assert all(len(node_of(x).value.reports) < 100 for x in model.parameters().values())
 
 
@@ -237,11 +238,11 @@ def test_a_bad_index_taints_only_what_depends_on_it():
             tainted.numpy()
 
 
-def test_unread_results_outlast_a_full_mailbox(device_memory, monkeypatch):
+def test_unread_results_outlast_a_full_readback_queue(device_memory, monkeypatch):
     usage = readback.READABLE
-    small = device_memory.connection.device.create_buffer(size=16, usage=usage)
+    small = gpu.device().create_buffer(size=16, usage=usage)
     ht.eval(ht.ones((1,)))
-    monkeypatch.setattr(device_memory.mailbox, "_buffer", small)
+    monkeypatch.setattr(device_memory.device.readbacks, "_staging", small)
     fill = ht.jit(lambda x: ht.broadcast_to(x, (1000,)) + 1)
     results = [fill(ht.asarray(i)) for i in range(6)]
     assert [x.numpy()[-1] for x in results] == [1, 2, 3, 4, 5, 6]
@@ -289,14 +290,14 @@ def test_ctrl_c_during_a_write_in_place_loses_nothing(device_memory, monkeypatch
     x = ht.arange(1000)
     ht.eval(x)
     x[3] = -1
-    handler, enqueue = signal.getsignal(signal.SIGINT), device_memory.connection.enqueue
+    handler, enqueue = signal.getsignal(signal.SIGINT), device_memory.device.queue.enqueue
 
     def interrupted(encoder):
         enqueue(encoder)
         signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch:
-        patch.setattr(device_memory.connection, "enqueue", interrupted)
+        patch.setattr(device_memory.device.queue, "enqueue", interrupted)
         with pytest.raises(KeyboardInterrupt):
             ht.eval(x)
     assert node_of(x).value is not None
@@ -314,7 +315,7 @@ def test_ctrl_c_does_not_wait_for_lowering(monkeypatch):
 
     x = ht.arange(3) + 1
     with monkeypatch.context() as patch:
-        patch.setattr(executor, "plan_for", lowering)
+        patch.setattr(executor, "lower_for", lowering)
         with pytest.raises(KeyboardInterrupt):
             x.numpy()
     assert not reached
@@ -340,7 +341,7 @@ def test_an_upload_with_no_room_to_stage_it_loses_nothing(device_memory, monkeyp
 
     x = ht.asarray(np.arange(1 << 19, dtype=np.int32))
     with monkeypatch.context() as patch:
-        patch.setattr(device_memory.connection.device, "create_buffer_with_data", refuse)
+        patch.setattr(gpu.device(), "create_buffer_with_data", refuse)
         with pytest.raises(ht.DeviceError, match="out of device memory"):
             ht.eval(x)
     assert (x + 1).numpy()[-1] == 1 << 19
@@ -398,7 +399,7 @@ def test_set_verbose_works_at_any_time(caplog):
 
 
 def test_the_pool_frees_the_longest_idle_first_and_whatever_is_long_unused(device_memory):
-    pool = Pool(device_memory.connection)
+    pool = Pool(device_memory.device)
 
     def batch(nbytes):
         pool.collect()

@@ -1,24 +1,15 @@
-"""Device buffers, kept for reuse: a new one costs a clear, and new bind groups."""
+"""A caching allocator. Buffers are pooled, since a new one costs a clear and new bind groups."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from operator import itemgetter
 from typing import Final
 
-import wgpu
-
+from hesper_typed.runtime.accelerator.protocol import ComputeDevice, DeviceBuffer
 from hesper_typed.runtime.errors import DeviceError, NoRoomError
+from hesper_typed.runtime.finalizers import ReferenceQueue
 from hesper_typed.runtime.log import logger
 from hesper_typed.runtime.memory_limit import in_units, memory_limit
-from hesper_typed.runtime.webgpu.device import Connection, cause_of, is_loss
-
-USAGE: Final = (
-    wgpu.BufferUsage.STORAGE
-    | wgpu.BufferUsage.UNIFORM
-    | wgpu.BufferUsage.VERTEX
-    | wgpu.BufferUsage.COPY_SRC
-    | wgpu.BufferUsage.COPY_DST
-)
 
 _SMALLEST_BYTES: Final = 256
 # Idle memory is at most this, or what one of the recent batches needed, so a loop never allocates.
@@ -35,15 +26,15 @@ def size_class(nbytes: int) -> int:
 
 
 class Allocation:
-    """A buffer, and the count of those who need what is in it."""
+    """A buffer, and the number of values that are stored in it."""
 
     __slots__ = ("buffer", "is_pooled", "is_reserved", "live_bytes", "size", "users")
 
     def __init__(
-        self, buffer: wgpu.GPUBuffer, *, is_pooled: bool = True, is_reserved: bool = True
+        self, buffer: DeviceBuffer, size: int, *, is_pooled: bool = True, is_reserved: bool = True
     ) -> None:
         self.buffer = buffer
-        self.size: int = buffer.size
+        self.size = size
         self.is_pooled = is_pooled
         """False once other code has the buffer. We then never overwrite, reuse or destroy it."""
         self.is_reserved = is_reserved
@@ -58,14 +49,14 @@ class Pool:
     Work on the queue runs in order, so a later batch may have a buffer that the device still uses.
     """
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._stats = connection.stats
-        self._largest = connection.target.max_buffer_bytes // 16 * 16
-        self.limit = memory_limit(connection.description)
-        self.released: deque[Allocation] = deque()
-        """One entry for each user that has gone. Any thread may add to it at any moment."""
-        # Or a tensor in a garbage cycle would take its buffer's finalizer along, as it returns it.
+    def __init__(self, device: ComputeDevice) -> None:
+        self._device = device
+        self._stats = device.stats
+        self._largest = device.target.max_buffer_bytes // 16 * 16
+        self.limit = memory_limit(device.description)
+        self._released: ReferenceQueue[Allocation] = ReferenceQueue()
+        # Hold every allocation strongly. Otherwise, collecting a tensor in a reference cycle would
+        # also finalise its buffer, just as that returns to the pool.
         self._all: set[Allocation] = set()
         self._idle: defaultdict[int, dict[Allocation, int]] = defaultdict(dict)
         """By size, the idle buffers and the batch since which each has been, oldest first."""
@@ -82,14 +73,14 @@ class Pool:
             allocation, _ = candidates.popitem()
             self._idle_bytes -= size
         else:
-            allocation = Allocation(self._allocate(size))
+            allocation = Allocation(self._allocate(size), size)
             self._all.add(allocation)
         self._taken.append(allocation)
         return allocation
 
     def take_unshared(self, size: int) -> Allocation:
         """A new buffer of exactly `size`, which is all zeros and which other code may be given."""
-        return Allocation(self._allocate(size), is_pooled=False)
+        return Allocation(self._allocate(size), size, is_pooled=False)
 
     def take_again(
         self, sizes: Sequence[int], histories: Sequence[list[Allocation]]
@@ -103,19 +94,20 @@ class Pool:
         ]
 
     def has_room(self, nbytes: int) -> bool:
-        """Finds out by allocating that much, as WebGPU cannot be asked."""
+        """Finds out by allocating that much, as WebGPU has no query for free memory."""
         self.trim(0)
-        self._connection.wait()
+        self._device.wait()
         piece = min(self._largest, _PROBE_BYTES)
-        held: list[wgpu.GPUBuffer] = []
+        held: list[DeviceBuffer] = []
         while len(held) * piece < nbytes:
             if (buffer := self._create(min(piece, size_class(nbytes - len(held) * piece)))) is None:
                 return False
             held.append(buffer)
         return True
 
-    def use(self, allocation: Allocation, live_bytes: int) -> None:
-        """Adds a user, who must end up in `released`."""
+    def use(self, user: object, allocation: Allocation, live_bytes: int) -> None:
+        """Keeps the allocation from reuse for as long as `user` lives."""
+        self._released.watch(user, allocation)
         if not allocation.users:
             allocation.live_bytes = live_bytes
             self._stats.live_bytes += live_bytes
@@ -131,11 +123,10 @@ class Pool:
             self._recent_demands.append(self._demand)
             self._demand = 0
 
-    def collect(self) -> bool:
-        """Between batches, takes back what was released. True if any of it was not pooled."""
+    def collect(self) -> None:
+        """Between batches, takes back the allocations whose last user has died."""
         has_unpooled = False
-        while self.released:
-            allocation = self.released.popleft()
+        for allocation in self._released.drain():
             allocation.users -= 1
             if not allocation.users:
                 self._stats.live_bytes -= allocation.live_bytes
@@ -146,7 +137,8 @@ class Pool:
                     self._all.discard(allocation)
                     has_unpooled = True
         self.trim(max(_IDLE_BYTES, 2 * max(self._recent_demands)))
-        return has_unpooled
+        if has_unpooled:
+            self._device.forget_buffers()
 
     def trim(self, most_bytes: int) -> None:
         """Frees the longest idle buffers: those past `most_bytes`, and those long unused."""
@@ -164,8 +156,7 @@ class Pool:
     def _free(self, allocation: Allocation) -> None:
         del self._idle[allocation.size][allocation]
         self._idle_bytes -= allocation.size
-        # A cached bind group may keep the object alive, but not the memory.
-        allocation.buffer.destroy()
+        self._device.free(allocation.buffer)
         self._all.remove(allocation)
         self._stats.reserved_bytes -= allocation.size
         logger.debug("freed %d bytes", allocation.size)
@@ -187,19 +178,19 @@ class Pool:
         self._idle[allocation.size][allocation] = self._batch
         self._idle_bytes += allocation.size
 
-    def _allocate(self, size: int) -> wgpu.GPUBuffer:
+    def _allocate(self, size: int) -> DeviceBuffer:
         stats = self._stats
         if size > self._largest:
             raise DeviceError(
                 f"out of device memory: {in_units(size)} is more than the largest buffer of "
-                f"{self._connection.description.name}, {in_units(self._largest)}"
+                f"{self._device.description.name}, {in_units(self._largest)}"
             )
         if (buffer := self._create(size)) is None:
             self.trim(0)
-            self._connection.wait()
+            self._device.wait()
             if (buffer := self._create(size)) is None:
                 raise NoRoomError(
-                    f"out of device memory: {self._connection.description.name} has no room for "
+                    f"out of device memory: {self._device.description.name} has no room for "
                     f"{in_units(size)} beside the {in_units(stats.reserved_bytes)} in use"
                 )
         stats.reserved_bytes += size
@@ -207,13 +198,7 @@ class Pool:
         logger.info("allocated %d bytes; %d are reserved", size, stats.reserved_bytes)
         return buffer
 
-    def _create(self, size: int) -> wgpu.GPUBuffer | None:
+    def _create(self, size: int) -> DeviceBuffer | None:
         if self.limit is not None and self._stats.reserved_bytes + size > self.limit:
             return None
-        try:
-            return self._connection.device.create_buffer(size=size, usage=USAGE)
-        except wgpu.GPUError as error:
-            if is_loss(error):
-                raise
-            logger.info("could not allocate %d bytes: %s", size, cause_of(error))
-            return None
+        return self._device.allocate(size)

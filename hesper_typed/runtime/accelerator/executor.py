@@ -1,45 +1,47 @@
-"""Lowers graphs to WGSL, and runs them on a wgpu device."""
+"""The executor that lowers graphs to kernels, and runs them on a `ComputeDevice`."""
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
+from typing import Final
 
 import numpy as np
-import wgpu
 
 from hesper_typed.graph.node import Node, is_retaining
+from hesper_typed.lowering.executable import Executable
 from hesper_typed.lowering.ir import layout
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.runtime import options
-from hesper_typed.runtime.executor import Array, Program, Stats, computable
-from hesper_typed.runtime.garbage import retried_without_garbage
+from hesper_typed.runtime.accelerator.deferred_errors import raise_any
+from hesper_typed.runtime.accelerator.memory import Memory, Stored
+from hesper_typed.runtime.accelerator.protocol import ComputeDevice
+from hesper_typed.runtime.accelerator.replay import LoadedExecutable
+from hesper_typed.runtime.executor import Array, CompiledGraph, Stats, computable
 from hesper_typed.runtime.interrupts import interrupts
-from hesper_typed.runtime.planning import plan_for
-from hesper_typed.runtime.webgpu.deferred_errors import raise_any
-from hesper_typed.runtime.webgpu.device import Connection
-from hesper_typed.runtime.webgpu.executable import DeviceProgram
-from hesper_typed.runtime.webgpu.memory import Memory, Stored
+from hesper_typed.runtime.memory_limit import retried_without_garbage
+from hesper_typed.runtime.planning import lower_for
+
+_TIMED_RUNS: Final = 4
 
 
-class WgpuExecutor:
-    def __init__(self, adapter: wgpu.GPUAdapter) -> None:
-        self.connection = Connection(adapter, Stats())
-        self.memory = Memory(self.connection)
-        self.device = self.connection.description
-        self.features = frozenset(self.connection.device.features)
+class AcceleratorExecutor:
+    def __init__(self, device: ComputeDevice) -> None:
+        self.memory = Memory(device)
+        self.device = device.description
+        self.features = device.features
 
     def target(self) -> Target:
-        return options.current().applied_to(self.connection.target)
+        return options.current().applied_to(self.memory.device.target)
 
     def stats(self) -> Stats:
         self.memory.collect_if_free()
-        return replace(self.connection.stats)
+        return replace(self.memory.device.stats)
 
     def has_room(self, nbytes: int) -> bool:
         pool = self.memory.pool
         with self.memory:
             if pool.limit is None:
                 return pool.has_room(nbytes)
-            return self.connection.stats.live_bytes + nbytes <= pool.limit
+            return self.memory.device.stats.live_bytes + nbytes <= pool.limit
 
     @retried_without_garbage
     def evaluate(self, nodes: Sequence[Node]) -> None:
@@ -48,7 +50,7 @@ class WgpuExecutor:
             for node in nodes:
                 if node.size:
                     self.memory.resident(node)
-            self.memory.mailbox.deliver()
+            self.memory.device.wait()
 
     @retried_without_garbage
     def read(self, node: Node) -> Array:
@@ -61,10 +63,7 @@ class WgpuExecutor:
             if not node.size:  # Its buffer is only there to carry an index check.
                 self.raise_bad_index(value)
                 return _empty(node)
-            if value.letter and value.allocation.is_pooled:
-                data: bytes | bytearray = memory.receive(value.letter)
-            else:
-                data = memory.download(value.allocation.buffer, layout.device_bytes(node))
+            data = memory.download(value, layout.device_bytes(node))
             self.raise_bad_index(value)
         array = layout.unpack(data, node.shape, node.dtype)
         return array if array.flags.writeable else array.copy()
@@ -72,24 +71,42 @@ class WgpuExecutor:
     @retried_without_garbage
     def compile(
         self, inputs: Sequence[Node], outputs: Sequence[Node], returned: Container[Node]
-    ) -> Program:
+    ) -> CompiledGraph:
         target = self.target()
-        plan = plan_for(outputs, target)
+        executable, used, results = lower_for(outputs, target)
+        likely_read = [position for position, node in enumerate(results) if node in returned]
         with self.memory:
-            prepared = DeviceProgram(self.memory, plan, target, returned)
+            loaded = LoadedExecutable(self.memory, executable, target, likely_read)
         input_positions = {node: position for position, node in enumerate(inputs)}
-        output_positions = {node: position for position, node in enumerate(plan.outputs)}
-        sources = [input_positions[node] for node in plan.inputs]
+        output_positions = {node: position for position, node in enumerate(results)}
+        sources = [input_positions[node] for node in used]
         places = [(node, output_positions.get(node)) for node in outputs]
 
         @retried_without_garbage
         def program(inputs: Sequence[Node], spent: Container[Node]) -> list[object]:
             with self.memory:
                 self.enqueue(inputs)
-                values = prepared.run([inputs[source] for source in sources], spent)
+                values = loaded.run([inputs[source] for source in sources], spent)
             return [_empty(node) if place is None else values[place] for node, place in places]
 
         return program
+
+    @retried_without_garbage
+    def time(self, executable: Executable, inputs: Sequence[Node]) -> list[float]:
+        """The best of a few runs for each launch, since the first may include compiling."""
+        with self.memory:
+            self.enqueue(inputs)
+            loaded = LoadedExecutable(self.memory, executable, self.target())
+        runs = []
+        for _ in range(_TIMED_RUNS):
+            with self.memory:
+                runs.append(loaded.time(inputs))
+        return [min(filter(None, seconds), default=0.0) for seconds in zip(*runs, strict=True)]
+
+    def validate(self, name: str, wgsl: str) -> None:
+        """Raises `CompileError` now, if the device would refuse the source when it came to run."""
+        with self.memory:
+            self.memory.device.validate(name, wgsl)
 
     def enqueue(self, nodes: Sequence[Node]) -> None:
         """Within a batch, settles those of `nodes` that are not yet computed."""
@@ -99,10 +116,10 @@ class WgpuExecutor:
         target = self.target()
         with interrupts.allowed():
             computable(wanted)
-            plan = plan_for(list(dict.fromkeys(wanted)), target)
-        spent = () if is_retaining() else {node for node in plan.inputs if not node.holders}
-        values = DeviceProgram(self.memory, plan, target).run(list(plan.inputs), spent)
-        for node, value in zip(plan.outputs, values, strict=True):
+            executable, inputs, outputs = lower_for(list(dict.fromkeys(wanted)), target)
+        spent = () if is_retaining() else {node for node in inputs if not node.holders}
+        values = LoadedExecutable(self.memory, executable, target).run(inputs, spent)
+        for node, value in zip(outputs, values, strict=True):
             node.settle(value)
         for node in wanted:
             if node.value is None:
@@ -111,7 +128,7 @@ class WgpuExecutor:
     def raise_bad_index(self, value: Stored) -> None:
         """Within a batch, raises `IndexError` if `value` depends on an index out of range."""
         if any(report.is_pending for report in value.reports):
-            self.memory.mailbox.deliver()
+            self.memory.device.wait()
         raise_any(value.reports)
 
 

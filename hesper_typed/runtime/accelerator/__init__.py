@@ -1,0 +1,1 @@
+"""Runs executables on any `ComputeDevice`: pooled memory, replay and deferred errors."""

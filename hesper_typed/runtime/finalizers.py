@@ -1,0 +1,55 @@
+"""Clean-up after objects that die, which never swallows a Ctrl-C.
+
+Python raises `KeyboardInterrupt` in whatever code runs next. If that is a `__del__` or a weak
+reference's callback, the exception is discarded and the clean-up is left half done.
+"""
+
+import _thread
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class ReferenceQueue(Generic[T]):
+    """Hands back a value once its owner has died. No Python code runs at the death itself."""
+
+    def __init__(self) -> None:
+        self._watched: dict[int, tuple[weakref.ref[object], T]] = {}
+        self._dead: deque[weakref.ref[object]] = deque()
+
+    def watch(self, owner: object, value: T) -> None:
+        reference = weakref.ref(owner, self._dead.append)
+        self._watched[id(reference)] = reference, value
+
+    def drain(self) -> Iterator[T]:
+        """The values whose owners have died, each once. For one thread at a time."""
+        while self._dead:
+            yield self._watched.pop(id(self._dead.popleft()))[1]
+
+
+class _PendingInterrupt:
+    """Makes a Ctrl-C pending as it dies. That is all C, so no check for signals follows at once."""
+
+    __del__ = _thread.interrupt_main
+
+
+def on_release(work: Callable[[], None]) -> object:
+    """An object that runs `work` as it dies, and passes on a Ctrl-C that arrives meanwhile.
+
+    It is a suspended generator, which unlike a `__del__` is already inside its `try` when it runs.
+    """
+
+    def suspended() -> Generator[None, None, None]:
+        try:
+            yield
+        finally:
+            try:
+                work()
+            except KeyboardInterrupt:
+                _dies_with_this_frame = _PendingInterrupt()
+
+    next(finalizer := suspended())
+    return finalizer

@@ -1,0 +1,85 @@
+"""A wgpu device's queue: command buffers that wait for a submit, and uploads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Final
+
+import wgpu
+
+from hesper_typed.runtime.executor import Stats
+from hesper_typed.runtime.webgpu import ffi
+
+# An upload passes through staging memory. A large one goes in pieces, and waits for the device
+# when this much is staged.
+_PIECE_BYTES: Final = 32 << 20
+_MOST_STAGED_BYTES: Final = 256 << 20
+# wgpu gives the device up if its own staging memory is refused, so it only gets small uploads.
+_LARGE_UPLOAD_BYTES: Final = 1 << 20
+_WRITABLE: Final = wgpu.BufferUsage.MAP_WRITE | wgpu.BufferUsage.COPY_SRC
+
+
+class Queue:
+    def __init__(self, device: wgpu.GPUDevice, stats: Stats) -> None:
+        self.device = device
+        self.submits_under_way = 0
+        self._queue = device.queue
+        self._stats = stats
+        self._commands: list[wgpu.GPUCommandBuffer] = []
+        self._has_writes = False
+        self._staged_bytes = 0
+        """Since the last wait, as a submit holds its staging memory until it is done."""
+
+    def enqueue(self, encoder: wgpu.GPUCommandEncoder) -> None:
+        """Validates the commands, and keeps them for the next submit."""
+        self._commands.append(ffi.finish(encoder))
+
+    def discard(self) -> None:
+        self._commands = []
+
+    def write(self, buffer: wgpu.GPUBuffer, data: memoryview, offset: int) -> None:
+        whole = len(data) - len(data) % 4
+        for start in range(0, whole, _PIECE_BYTES):
+            self._write_piece(buffer, offset + start, data[:whole][start : start + _PIECE_BYTES])
+        if whole < len(data):
+            tail = bytes(data[whole:]).ljust(4, b"\0")
+            self._write_piece(buffer, offset + whole, memoryview(tail))
+
+    def submit(self) -> None:
+        if commands := self._commands:
+            self._commands = []
+            self._queue.submit(commands)
+            self._stats.submits += 1
+            self.submits_under_way += 1
+            self._has_writes = False
+
+    def wait(self) -> None:
+        """Submits what there is, and returns when the device has done it."""
+        if self._has_writes and not self._commands:
+            self.enqueue(ffi.new_encoder(self.device))
+        self.submit()
+        if self.submits_under_way:
+            ffi.wait_for(self.device)
+            self.submits_under_way = self._staged_bytes = 0
+
+    @contextmanager
+    def mapped(self, buffer: wgpu.GPUBuffer, nbytes: int) -> Iterator[memoryview]:
+        """The start of a `MAP_READ` buffer once all work is done, valid within the block."""
+        self.wait()
+        contents = ffi.map_for_reading(buffer, nbytes)
+        try:
+            yield contents
+        finally:
+            ffi.unmap(buffer)
+
+    def _write_piece(self, buffer: wgpu.GPUBuffer, offset: int, piece: memoryview) -> None:
+        if self._staged_bytes >= _MOST_STAGED_BYTES:
+            self.wait()
+        self._staged_bytes += len(piece)
+        if len(piece) < _LARGE_UPLOAD_BYTES:
+            self._queue.write_buffer(buffer, offset, piece)
+            self._has_writes = True
+            return
+        staging = self.device.create_buffer_with_data(data=piece, usage=_WRITABLE)
+        encoder = ffi.new_encoder(self.device)
+        encoder.copy_buffer_to_buffer(staging, 0, buffer, offset, len(piece))
+        self.enqueue(encoder)
