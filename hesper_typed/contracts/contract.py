@@ -23,7 +23,7 @@ from hesper_typed.contracts.observations import (
     INIT_SIZES,
     Expectation,
     Given,
-    Sighting,
+    Observation,
     WrongTypeError,
     bind_names,
     recorded_sizes,
@@ -47,12 +47,12 @@ class Call(NamedTuple):
     """A call whose arguments have passed. `bindings` is shared, and must not be changed."""
 
     arguments: dict[str, Any]
-    sightings: tuple[Sighting, ...]
+    observations: tuple[Observation, ...]
     given: tuple[Given, ...]
 
     @property
     def bindings(self) -> Bindings:
-        return bind_names(self.sightings, self.given)
+        return bind_names(self.observations, self.given)
 
 
 class Contract:
@@ -103,7 +103,7 @@ class Contract:
 
     def check_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
         arguments = self.bind(args, kwargs)
-        found: list[Sighting] = []
+        found: list[Observation] = []
         try:
             for name, subject, expectation in self._expectations:
                 value = arguments[name]
@@ -111,17 +111,17 @@ class Contract:
                 if value is not self._defaults.get(name, found) or hasattr(value, "shape"):
                     expectation(value, subject, found)
             call = Call(arguments, tuple(found), self._given(arguments, self._names))
-            bind_names(call.sightings, call.given)
+            bind_names(call.observations, call.given)
         except (WrongTypeError, ShapeError, DTypeError) as error:
             raise _as_type_check_error(error, self._as_called(str(error), args)) from None
         return call
 
     def check_result(self, call: Call, result: object) -> None:
-        found: list[Sighting] = []
+        found: list[Observation] = []
         try:
             self._result(result, f"return value of {self.name}", found)
-            for sighting in found:
-                _verify_result(sighting, call.sightings, call.given)
+            for observation in found:
+                _verify_result(observation, call.observations, call.given)
         except (WrongTypeError, ShapeError, DTypeError) as error:
             message = self._as_called(str(error), list(call.arguments.values()))
             raise _as_type_check_error(error, message) from None
@@ -129,7 +129,7 @@ class Contract:
     def bindings_in_body(self, call: Call) -> Bindings:
         """The call's bindings, and the module's sizes that its signature does not mention."""
         names = sorted({*self._names, *self._module_sizes(call.arguments)})
-        return bind_names(call.sightings, self._given(call.arguments, names))
+        return bind_names(call.observations, self._given(call.arguments, names))
 
     def sizes_of(self, arguments: Mapping[str, Any]) -> dict[str, Given]:
         """What an `__init__` called with `arguments` leaves for the module's other methods."""
@@ -222,10 +222,10 @@ def _look_up(name: str, arguments: dict[str, Any], module_sizes: dict[str, Given
 
 @lru_cache(maxsize=4096)
 def _verify_result(
-    result: Sighting, sightings: tuple[Sighting, ...], given: tuple[Given, ...]
+    result: Observation, observations: tuple[Observation, ...], given: tuple[Given, ...]
 ) -> None:
     """Each tensor gets its own copy of the bindings, since a name that is free matches any size."""
-    bind_names(sightings, given).copy().check([result.claim()])
+    bind_names(observations, given).copy().check([result.claim()])
 
 
 def _is_size(value: object) -> typing.TypeGuard[typing.SupportsInt]:

@@ -16,7 +16,7 @@ from hesper_typed.contracts.hints import (
 )
 from hesper_typed.contracts.observations import (
     Expectation,
-    Sighting,
+    Observation,
     WrongTypeError,
     recorded_sizes,
 )
@@ -33,13 +33,13 @@ def sizes_expectation(hint: Any) -> Expectation:
     assert sizes is not None
     count = len(annotation_of(sizes).pattern.shape.axes)
 
-    def check(value: object, subject: str, found: list[Sighting]) -> None:
+    def check(value: object, subject: str, found: list[Observation]) -> None:
         if not isinstance(value, kind):
             raise WrongTypeError(subject, kind, value)
         given = recorded_sizes(value, kind)
         names = [name for name, hint in _hints_of(kind.__init__).items() if may_be_int(hint)]
         values = [given[name].value if name in given else None for name in names] + [None] * count
-        found.append(Sighting(subject, sizes, tuple(values[:count]), None))
+        found.append(Observation(subject, sizes, tuple(values[:count]), None))
 
     return check
 
@@ -48,7 +48,7 @@ def callable_expectation(hint: Any) -> Expectation:
     """Compares ranks and dtypes with the callable's own annotations. It is passed on unwrapped."""
     parameters, result = typing.get_args(hint) or (..., Any)
 
-    def check(value: object, subject: str, found: list[Sighting]) -> None:
+    def check(value: object, subject: str, found: list[Observation]) -> None:
         if not callable(value):
             raise WrongTypeError(subject, hint, value)
         method = value if inspect.isroutine(value) else type(value).__call__

@@ -27,7 +27,7 @@ class Given(NamedTuple):
     origin: str | None = None
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     """An array, and the hint that it came under."""
 
     subject: str
@@ -59,18 +59,18 @@ class WrongTypeError(Exception):
         super().__init__(f"{subject}: expected {wanted}, got {given}")
 
 
-Expectation: TypeAlias = Callable[[Any, str, list[Sighting]], None]
+Expectation: TypeAlias = Callable[[Any, str, list[Observation]], None]
 """Takes a value and the words for it. Adds its arrays to the list, or raises `WrongTypeError`."""
 
 
 @lru_cache(maxsize=4096)
-def bind_names(sightings: tuple[Sighting, ...], given: tuple[Given, ...]) -> Bindings:
+def bind_names(observations: tuple[Observation, ...], given: tuple[Given, ...]) -> Bindings:
     """Checks the arrays together. The result is shared between calls, and must not be changed."""
     bindings = Bindings(
         sizes={size.name: Size.of(size.value) for size in given},
         origins={size.name: size.origin for size in given if size.origin},
     )
-    bindings.check([sighting.claim() for sighting in sightings])
+    bindings.check([observation.claim() for observation in observations])
     return bindings
 
 

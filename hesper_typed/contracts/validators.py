@@ -16,7 +16,7 @@ from beartype.roar import BeartypeException
 
 from hesper_typed.contracts.hints import array_hints, is_array_hint, resolve, sizes_hint
 from hesper_typed.contracts.layer_hints import callable_expectation, sizes_expectation
-from hesper_typed.contracts.observations import Expectation, Sighting, WrongTypeError, bind_names
+from hesper_typed.contracts.observations import Expectation, Observation, WrongTypeError, bind_names
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import RULE_ERRORS
 
@@ -59,12 +59,12 @@ def expectation_of(hint: Any, enclosing: tuple[object, ...] = ()) -> Expectation
     return _by_beartype(hint)
 
 
-def _anything(value: object, subject: str, found: list[Sighting]) -> None:
+def _anything(value: object, subject: str, found: list[Observation]) -> None:
     pass
 
 
 def _instance(hint: object, kinds: Any) -> Expectation:
-    def check(value: object, subject: str, found: list[Sighting]) -> None:
+    def check(value: object, subject: str, found: list[Observation]) -> None:
         if not isinstance(value, kinds):
             raise WrongTypeError(subject, hint, value)
 
@@ -76,12 +76,12 @@ def _array(hint: Any) -> Expectation:
     any_shape = hint.dtype[hint.array_type, "..."]
     kind = object if hint.array_type is Any else hint.array_type
 
-    def check(value: Any, subject: str, found: list[Sighting]) -> None:
+    def check(value: Any, subject: str, found: list[Observation]) -> None:
         dtype = getattr(value, "dtype", None)
         if isinstance(dtype, DType) and issubclass(type(value), kind):
-            found.append(Sighting(subject, hint, value.shape, dtype))
+            found.append(Observation(subject, hint, value.shape, dtype))
         elif isinstance(value, any_shape):
-            found.append(Sighting(subject, hint, tuple(value.shape), None))
+            found.append(Observation(subject, hint, tuple(value.shape), None))
         else:
             raise WrongTypeError(subject, hint, value)
 
@@ -91,12 +91,12 @@ def _array(hint: Any) -> Expectation:
 def _union(hint: object, options: list[Expectation]) -> Expectation:
     allows_none = type(None) in typing.get_args(hint)
 
-    def check(value: object, subject: str, found: list[Sighting]) -> None:
+    def check(value: object, subject: str, found: list[Observation]) -> None:
         if value is None and allows_none:
             return
         readings = []
         for option in options:
-            reading: list[Sighting] = []
+            reading: list[Observation] = []
             try:
                 option(value, subject, reading)
             except WrongTypeError:
@@ -113,9 +113,9 @@ def _union(hint: object, options: list[Expectation]) -> Expectation:
     return check
 
 
-def _is_consistent(sightings: list[Sighting]) -> bool:
+def _is_consistent(observations: list[Observation]) -> bool:
     try:
-        bind_names(tuple(sightings), ())
+        bind_names(tuple(observations), ())
     except RULE_ERRORS:
         return False
     return True
@@ -130,7 +130,7 @@ def _container(hint: Any, parts: list[Expectation]) -> Expectation:
     is_standard = origin.__module__ in ("builtins", "collections", "collections.abc")
     is_uniform = is_standard and (len(parts) == 1 or arguments[-1] is ...)
 
-    def check(value: Any, subject: str, found: list[Sighting]) -> None:
+    def check(value: Any, subject: str, found: list[Observation]) -> None:
         if not isinstance(value, origin) or (is_fixed and len(value) != len(parts)):
             raise WrongTypeError(subject, hint, value)
         if is_mapping:
@@ -155,15 +155,15 @@ def _record(kind: Any) -> Expectation:
     is_dict = typing.is_typeddict(kind)
     is_immutable = issubclass(kind, tuple) or (not is_dict and kind.__dataclass_params__.frozen)
 
-    def check(value: Any, subject: str, found: list[Sighting]) -> None:
+    def check(value: Any, subject: str, found: list[Observation]) -> None:
         if not isinstance(value, dict if is_dict else kind):
             raise WrongTypeError(subject, kind, value)
-        own: list[Sighting] = []
+        own: list[Observation] = []
         for name, expectation in _array_fields(kind).items():
             if name in value if is_dict else hasattr(value, name):
                 field = value[name] if is_dict else getattr(value, name)
                 expectation(field, f'field "{name}" of {subject}', own)
-        for group in [own] if is_immutable else ([sighting] for sighting in own):
+        for group in [own] if is_immutable else ([observation] for observation in own):
             bind_names(tuple(group), ())
 
     return check
@@ -187,7 +187,7 @@ def _by_beartype(hint: Any) -> Expectation:
     except BeartypeException:
         return _anything  # `Self`, or a protocol that is not checkable at run time.
 
-    def check(value: object, subject: str, found: list[Sighting]) -> None:
+    def check(value: object, subject: str, found: list[Observation]) -> None:
         if not is_bearable(value, hint, conf=_BEARTYPE):
             raise WrongTypeError(subject, hint, value)
 
