@@ -6,9 +6,14 @@ The names load on first use, so that the mypy plugin imports neither NumPy nor w
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from hesper_typed._api import *  # noqa: F403
 else:
+    _pickle_names = _import_module("hesper_typed._pickle_names")
+    _pickle_names.accept_released_names()
+
     _SPECIAL = ("__all__", "__array_api_version__", "__array_namespace_info__")
 
     def _is_public(name: str) -> bool:
@@ -19,6 +24,7 @@ else:
         public = {name: value for name, value in api.items() if _is_public(name)}
         # A name that is already here may have been patched by a user's test.
         globals().update(public | globals(), __all__=sorted(public))
+        _pickle_names.publish(__name__)
         return globals()
 
     def __getattr__(name: str) -> object:
@@ -29,4 +35,4 @@ else:
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return _load()["__all__"]
+        return [*_load()["__all__"], "__version__"]

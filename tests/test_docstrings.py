@@ -1,6 +1,7 @@
 """The examples in docstrings give what they show."""
 
 import doctest
+import inspect
 import pkgutil
 from importlib import import_module
 
@@ -27,9 +28,18 @@ NAMES = {
 
 
 def examples():
-    for module in pkgutil.walk_packages(ht.__path__, "hesper_typed."):
-        found = doctest.DocTestFinder().find(import_module(module.name), globs={})
-        yield from (each for each in found if each.examples)
+    """Each definition is searched alone, since a public one's `__module__` is not its file's."""
+    found = {}
+    for info in pkgutil.walk_packages(ht.__path__, "hesper_typed."):
+        module = import_module(info.name)
+        tests = doctest.DocTestFinder(recurse=False).find(module, globs={})
+        for name, value in vars(module).items():
+            is_definition = inspect.isclass(value) or inspect.isroutine(value)
+            if is_definition and (getattr(value, "__module__", "") or "").startswith(ht.__name__):
+                name = f"{value.__module__}.{name}"
+                tests += doctest.DocTestFinder().find(value, name, module=False, globs={})
+        found |= {test.docstring: test for test in tests if test.examples}
+    return found.values()
 
 
 @pytest.mark.parametrize("example", list(examples()), ids=lambda example: example.name)

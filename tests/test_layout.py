@@ -13,7 +13,7 @@ import hesper_typed as ht
 ROOT = Path(__file__).parent.parent
 FOLDERS = (
     "cli models distributed io optim nn profiling custom_kernels transforms module contracts "
-    "tensor runtime lowering graph shader wgsl shapes tree"
+    "tensor runtime lowering graph shader wgsl shapes tree _pickle_names"
 )
 ORDER = FOLDERS.split()
 CORE = {"beartype", "jaxtyping", "numpy", "safetensors", "typing_extensions", "wgpu"}
@@ -37,7 +37,7 @@ def outside_packages(folder):
 
 def test_every_folder_has_its_place_and_is_packaged():
     folders = {path.parent.name for path in ROOT.glob("hesper_typed/*/__init__.py")}
-    assert folders == set(ORDER) - {"tree"}
+    assert folders == set(ORDER) - {"tree", "_pickle_names"}
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     found = {
         ".".join(["hesper_typed", *path.parent.relative_to(ROOT).parts[top == "hesper_typed" :]])

@@ -24,6 +24,7 @@ from hesper_typed.contracts.observations import (
     Expectation,
     Given,
     Observation,
+    RecordedSizes,
     WrongTypeError,
     bind_names,
     recorded_sizes,
@@ -131,19 +132,19 @@ class Contract:
         names = sorted({*self._names, *self._module_sizes(call.arguments)})
         return bind_names(call.observations, self._given(call.arguments, names))
 
-    def sizes_of(self, arguments: Mapping[str, Any]) -> dict[str, Given]:
+    def sizes_of(self, arguments: Mapping[str, Any]) -> RecordedSizes:
         """What an `__init__` called with `arguments` leaves for the module's other methods."""
-        sizes: dict[str, Given] = {}
+        sizes: RecordedSizes = {}
         for config in list(arguments.values())[1:]:
             if dataclasses.is_dataclass(config) and not isinstance(config, type):
                 for field in dataclasses.fields(config):
                     value = getattr(config, field.name, None)
                     if _is_size(value) and field.type not in (float, "float"):
                         origin = f"{type(config).__name__}.{field.name}"
-                        sizes.setdefault(field.name, Given(field.name, int(value), origin))
+                        sizes.setdefault(field.name, (field.name, int(value), origin))
         for name in self._integers:
             if _is_size(arguments[name]):
-                sizes[name] = Given(name, int(arguments[name]))
+                sizes[name] = name, int(arguments[name]), None
         return sizes
 
     def _as_called(self, message: str, args: Sequence[object]) -> str:
@@ -197,7 +198,7 @@ class Contract:
                 given += _look_up(name, arguments, module_sizes)
         return tuple(given)
 
-    def _module_sizes(self, arguments: dict[str, Any]) -> dict[str, Given]:
+    def _module_sizes(self, arguments: dict[str, Any]) -> RecordedSizes:
         receiver = arguments[self._positional[0]] if self._positional else None
         if INIT_SIZES not in getattr(receiver, "__dict__", ()):
             return {}
@@ -206,13 +207,13 @@ class Contract:
         return recorded_sizes(receiver, next(bases, object))
 
 
-def _look_up(name: str, arguments: dict[str, Any], module_sizes: dict[str, Given]) -> list[Given]:
+def _look_up(name: str, arguments: dict[str, Any], module_sizes: RecordedSizes) -> list[Given]:
     """The value of a name in braces, such as `{self.d}`. None stands for any size."""
     root, steps = brace_path(name)
     if root not in arguments and root not in module_sizes:
         raise ShapeError(f"cannot bind {name}: there is no parameter {root!r}")
     try:
-        value = follow(arguments[root] if root in arguments else module_sizes[root].value, steps)
+        value = follow(arguments[root] if root in arguments else module_sizes[root][1], steps)
     except ShapeError as error:
         raise ShapeError(f"cannot bind {name}: {error}") from None
     if value is not None and not isinstance(value, numbers.Integral):

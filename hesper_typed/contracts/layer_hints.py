@@ -38,7 +38,7 @@ def sizes_expectation(hint: Any) -> Expectation:
             raise WrongTypeError(subject, kind, value)
         given = recorded_sizes(value, kind)
         names = [name for name, hint in _hints_of(kind.__init__).items() if may_be_int(hint)]
-        values = [given[name].value if name in given else None for name in names] + [None] * count
+        values = [given[name][1] if name in given else None for name in names] + [None] * count
         found.append(Observation(subject, sizes, tuple(values[:count]), None))
 
     return check

@@ -1,4 +1,7 @@
-"""What a run-time check has seen of a call, in a form that is quick to hash, and its binding."""
+"""The shapes and dtypes that a run-time check observes in a call, and the binding of size names.
+
+Observations are small hashable tuples, so a call with shapes seen before costs a cache lookup.
+"""
 
 import re
 from collections.abc import Callable
@@ -27,8 +30,12 @@ class Given(NamedTuple):
     origin: str | None = None
 
 
+RecordedSizes: TypeAlias = dict[str, tuple[str, int, str | None]]
+"""The fields of each `Given`, by name. They are plain tuples, since they are pickled."""
+
+
 class Observation(NamedTuple):
-    """An array, and the hint that it came under."""
+    """An array's shape and dtype, the hint that it must fit, and its name in an error message."""
 
     subject: str
     hint: Any
@@ -60,7 +67,7 @@ class WrongTypeError(Exception):
 
 
 Expectation: TypeAlias = Callable[[Any, str, list[Observation]], None]
-"""Takes a value and the words for it. Adds its arrays to the list, or raises `WrongTypeError`."""
+"""Given a value and its name in errors, appends its arrays or raises `WrongTypeError`."""
 
 
 @lru_cache(maxsize=4096)
@@ -74,7 +81,7 @@ def bind_names(observations: tuple[Observation, ...], given: tuple[Given, ...]) 
     return bindings
 
 
-def recorded_sizes(module: object, kind: type) -> dict[str, Given]:
+def recorded_sizes(module: object, kind: type) -> RecordedSizes:
     """The sizes that were given to the `__init__` which `kind` defines or inherits."""
-    by_class: dict[type, dict[str, Given]] = getattr(module, "__dict__", {}).get(INIT_SIZES, {})
+    by_class: dict[type, RecordedSizes] = getattr(module, "__dict__", {}).get(INIT_SIZES, {})
     return by_class.get(next(base for base in kind.__mro__ if "__init__" in vars(base)), {})

@@ -1,5 +1,6 @@
 """Layers, activations and losses, with PyTorch's weight names, layouts and initialisation."""
 
+from hesper_typed._pickle_names import publish as _publish
 from hesper_typed.module.base import Module
 from hesper_typed.nn._activations import (
     elu,
@@ -91,3 +92,5 @@ __all__ = [
     "softplus",
     "upsample",
 ]
+
+_publish(__name__)

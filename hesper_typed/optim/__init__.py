@@ -1,5 +1,6 @@
 """Optimisers, learning-rate schedules and gradient clipping."""
 
+from hesper_typed._pickle_names import publish as _publish
 from hesper_typed.optim._clipping import clip_grad_norm, clip_grad_value, global_norm
 from hesper_typed.optim._methods import SGD, Adam, AdamW
 from hesper_typed.optim._optimizer import Optimizer
@@ -17,3 +18,5 @@ __all__ = [
     "clip_grad_value",
     "global_norm",
 ]
+
+_publish(__name__)

@@ -1,5 +1,6 @@
 """The typed language in which users write kernels. Only the names here are public."""
 
+from hesper_typed._pickle_names import publish as _publish
 from hesper_typed.shader.arrays import (
     Array,
     Atomic,
@@ -176,3 +177,5 @@ __all__ = [
     "workgroup_count",
     "workgroup_id",
 ]
+
+_publish(__name__)

@@ -458,8 +458,11 @@ class Tensor(Handle):
     def __deepcopy__(self, memo: object, /) -> Tensor:
         return self.copy()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> interchange.State:
         return interchange.pickled(node_of(self))
+
+    def __setstate__(self, state: interchange.State, /) -> None:
+        Handle.__init__(self, interchange.unpickled(*state))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

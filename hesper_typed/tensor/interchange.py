@@ -1,7 +1,7 @@
-"""A tensor as text, as a pickle, and for other libraries."""
+"""Conversions of a tensor: its `repr`, its pickled state, and NumPy's function protocol."""
 
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,9 @@ from hesper_typed.graph.quantized import Block, Dequantize, stored
 from hesper_typed.runtime import is_traced, read
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.tensor.core import Tensor
+
+State: TypeAlias = tuple[NDArray[Any], str | None, tuple[int, ...]]
+"""The data, the name of the block that it is packed in if it is quantised, and the shape."""
 
 DLPACK_HOST: Final = (1, 0)
 """DLPack's name for host memory, where the copy that a tensor exports lives."""
@@ -50,12 +53,17 @@ def _as_arrays(value: Any) -> Any:
     return value.numpy() if isinstance(value, Tensor) else value
 
 
-def pickled(node: Node) -> tuple[Any, ...]:
-    """What `__reduce__` returns. A quantised tensor stays packed."""
-    block = node.op.block if isinstance(node.op, Dequantize) else None
-    return unpickle, (read(stored(node)), block, node.shape)
+def pickled(node: Node) -> State:
+    """A tensor's state as plain data. A quantised tensor stays packed."""
+    block = node.op.block.value if isinstance(node.op, Dequantize) else None
+    return read(stored(node)), block, node.shape
+
+
+def unpickled(data: NDArray[Any], block: str | None, shape: tuple[int, ...]) -> Node:
+    node = build.from_array(data)
+    return node if block is None else Node(Dequantize(Block(block)), (node,), shape, DType.float32)
 
 
 def unpickle(data: NDArray[Any], block: Block | None, shape: tuple[int, ...]) -> Tensor:
-    node = build.from_array(data)
-    return Tensor(node if block is None else Node(Dequantize(block), (node,), shape, DType.float32))
+    """The pickles of release 0.1.0 call this."""
+    return Tensor(unpickled(data, block, shape))
