@@ -52,9 +52,17 @@ class Profile(Trace):
     ) -> Any:
         """Draws the roofline, with a dot for each kernel, and saves it to `path` if there is one.
 
-        Returns the matplotlib figure.
-        `roof` is the device's FLOPs and bytes per second. By default it is measured, on a large
-        matrix product and a large sum of two tensors.
+        Args:
+            path: A file whose suffix matplotlib knows, such as `.png` or `.svg`.
+            roof: The device's FLOPs and bytes per second. By default it is measured, on a large
+                matrix product and a large sum of two tensors.
+
+        Returns:
+            The matplotlib figure.
+
+        Example:
+            >>> measured = ht.profile(lambda x: x @ x, ht.TensorDesc((8, 8)))
+            >>> figure = measured.plot("roofline.svg", roof=(1e12, 2e11))
         """
         try:
             figures = import_module("matplotlib.figure")
@@ -87,7 +95,19 @@ def profile(
 ) -> Profile:
     """Like `trace`, but also runs the kernels and times each. It changes no tensor or module.
 
-    A `TensorDesc` stands for ones if it is floating, and otherwise for zeros.
+    Args:
+        function: A function, method or module.
+        *args: Its arguments. A `TensorDesc` stands for ones if it is floating, or else for zeros.
+        fuse: Whether to fuse operations. If not, each primitive but a view has its own kernel.
+        **kwargs: Its keyword arguments.
+
+    Raises:
+        DeviceError: The backend is NumPy, or the adapter has no timestamp queries.
+
+    Example:
+        >>> measured = ht.profile(lambda x: ht.exp(x) + 1, ht.TensorDesc((4, 100)))
+        >>> len(measured.kernels), measured.seconds > 0
+        (1, True)
     """
     executor = backend.accelerator("profile")
     graph, operands = record(function, args, kwargs, _filled)

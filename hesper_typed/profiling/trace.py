@@ -25,7 +25,16 @@ from hesper_typed.tree import flatten, rebuild
 
 @dataclass(frozen=True, init=False)
 class TensorDesc:
-    """A shape and a dtype, which stand for a tensor in `trace` and `profile`."""
+    """A shape and a dtype, which stand for a tensor in `trace` and `profile`.
+
+    Args:
+        shape: The sizes, or one size for a vector.
+        dtype: The dtype of the elements.
+
+    Example:
+        >>> ht.TensorDesc((3, 5), ht.float16).nbytes
+        Bytes(30)
+    """
 
     shape: tuple[int, ...]
     dtype: DType
@@ -112,6 +121,19 @@ def trace(
 
     It computes nothing, changes no tensor or module, and opens no device. The kernels are those for
     the device if one is open, and otherwise for a GPU with WebGPU's default limits.
+
+    Args:
+        function: A function, method or module.
+        *args: Its arguments. A `TensorDesc` may stand wherever a tensor would.
+        fuse: Whether to fuse operations. If not, each primitive but a view has its own kernel.
+        **kwargs: Its keyword arguments.
+
+    Example:
+        >>> def f(x):
+        ...     return ht.exp(x) + 1
+        >>> x = ht.TensorDesc((4, 100))
+        >>> len(ht.trace(f, x).kernels), ht.trace(f, x).bytes
+        (1, Bytes(3200))
     """
     token = dry_run.set(True)
     try:

@@ -26,6 +26,11 @@ class _Interrupts:
         self._is_pending = False
         self._is_allowed = False
 
+    @property
+    def is_held(self) -> bool:
+        """Whether this thread is in a section that Ctrl-C must not tear."""
+        return self._depth > 0 and _is_main_thread()
+
     def hold(self) -> None:
         if _is_main_thread():
             if not self._depth and callable(handler := _signal.getsignal(SIGINT)):

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Protocol
 
 from hesper_typed.graph.node import Node
-from hesper_typed.runtime import nan_check
+from hesper_typed.runtime import backlog, nan_check
 
 
 class Observer(Protocol):
@@ -39,6 +39,8 @@ class Handle:
         self._node, self._holder_token = node, node.holder_token
         if (observer := _observer.get()) is not None:
             observer.created(self)
+        else:
+            backlog.note(node)
         if nan_check.is_enabled:
             nan_check.check(node)
 
@@ -55,6 +57,8 @@ def assign(x: Handle, node: Node) -> None:
     if (observer := _observer.get()) is not None:
         node = observer.writing(x, x._node, node)
     x._node, x._holder_token = node, node.holder_token
+    if observer is None:
+        backlog.note(node)
 
 
 @contextmanager
