@@ -31,6 +31,16 @@ def tensor_of(buffer: Buffer, shape: Sequence[int], dtype: DType = DType.float32
     """The start of `buffer` as a tensor, not a copy. The library never writes to that memory.
 
     Operations are lazy: `ht.eval` their results before the buffer is written again.
+
+    Args:
+        buffer: Memory that holds the elements in row-major order, padded to a multiple of 16 bytes.
+        shape: The tensor's sizes.
+        dtype: The tensor's dtype. A `bool` is read from four bytes.
+
+    Example:
+        >>> buffer = gpu.Buffer.from_data(np.arange(4, dtype=np.int32))
+        >>> gpu.tensor_of(buffer, (2, 2), ht.int32).tolist()
+        [[0, 1], [2, 3]]
     """
     if not isinstance(buffer, Buffer):
         raise TypeError(f"tensor_of takes a gpu.Buffer, not a {type(buffer).__name__}")

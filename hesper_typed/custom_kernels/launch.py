@@ -44,6 +44,21 @@ def kernel(function: F) -> F:
 
     Its annotations are enforced on every call, as by `checked`. It returns one tensor or a tuple
     of them, and its parameters have to bind every size in their shapes.
+
+    Args:
+        function: A function with jaxtyping annotations that calls `launch` or `launch_many`.
+
+    Example:
+        >>> @shader.compute(workgroup=64)
+        ... def indices(out: shader.Output[shader.i32]) -> None:
+        ...     i = shader.global_id().x
+        ...     if i < out.size:
+        ...         out[i] = shader.i32(i)
+        >>> @ht.kernel
+        ... def count(n: int) -> Int[Tensor, "n"]:
+        ...     return ht.launch(indices, threads=n)
+        >>> count(3).tolist()
+        [0, 1, 2]
     """
     contract = Contract(function)
 
@@ -90,10 +105,26 @@ def launch(
 ) -> Tensor:
     """Runs a shader in a `kernel`, and gives the output that the kernel's annotation describes.
 
-    `arguments` are the shader's inputs and numbers, in order. Give either `workgroups`, or
-    `threads`, which is rounded up to whole workgroups; both are x, or (x, y), or (x, y, z).
-    The output starts as zeros, which `clear=False` saves a shader that writes every element.
-    `flops` is what `trace` reports.
+    Args:
+        shader: From `shader.compute` or `shader.wgsl`.
+        *arguments: The shader's inputs and numbers, in order.
+        threads: The invocations as `x`, `(x, y)` or `(x, y, z)`, rounded up to whole workgroups.
+        workgroups: The workgroups, in the same forms. Give this or `threads`.
+        clear: Whether outputs start as zeros. A shader that writes every element need not pay that.
+        flops: The arithmetic that `trace` is to report.
+
+    Example:
+        >>> f32 = shader.f32
+        >>> @shader.compute(workgroup=64)
+        ... def scale_shader(x: shader.Input[f32], factor: f32, out: shader.Output[f32]) -> None:
+        ...     i = shader.global_id().x
+        ...     if i < out.size:
+        ...         out[i] = x[i] * factor
+        >>> @ht.kernel
+        ... def scale(x: Float[Tensor, "n"], factor: float) -> Float[Tensor, "n"]:
+        ...     return ht.launch(scale_shader, x, factor, threads=x.size, clear=False)
+        >>> scale(ht.asarray([1.0, 2.0]), 3.0).tolist()
+        [3.0, 6.0]
     """
     output, *others = launch_many(
         shader, *arguments, threads=threads, workgroups=workgroups, clear=clear, flops=flops
@@ -113,7 +144,30 @@ def launch_many(
     clear: bool = True,
     flops: int = 0,
 ) -> tuple[Any, ...]:
-    """`launch` for a shader with several outputs, in a `kernel` that returns a tuple of them."""
+    """`launch` for a shader with several outputs, in a `kernel` that returns a tuple of them.
+
+    Args:
+        shader: From `shader.compute` or `shader.wgsl`.
+        *arguments: The shader's inputs and numbers, in order.
+        threads: The invocations as `x`, `(x, y)` or `(x, y, z)`, rounded up to whole workgroups.
+        workgroups: The workgroups, in the same forms. Give this or `threads`.
+        clear: Whether outputs start as zeros. A shader that writes every element need not pay that.
+        flops: The arithmetic that `trace` is to report.
+
+    Example:
+        >>> Output, i32 = shader.Output, shader.i32
+        >>> @shader.compute(workgroup=64)
+        ... def digits_shader(x: shader.Input[i32], tens: Output[i32], ones: Output[i32]) -> None:
+        ...     i = shader.global_id().x
+        ...     if i < x.size:
+        ...         tens[i] = x[i] // 10
+        ...         ones[i] = x[i] % 10
+        >>> @ht.kernel
+        ... def digits(x: Int[Tensor, "n"]) -> tuple[Int[Tensor, "n"], Int[Tensor, "n"]]:
+        ...     return ht.launch_many(digits_shader, x, threads=x.size)
+        >>> [part.tolist() for part in digits(ht.asarray([42, 7]))]
+        [[4, 0], [2, 7]]
+    """
     program = program_of(shader)
     check_syntax(program, ask_device=not is_dry_run())
     values = _bind(program, arguments)

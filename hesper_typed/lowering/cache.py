@@ -12,7 +12,7 @@ from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.emitter import BufferMap
 from hesper_typed.lowering.executable import Executable
-from hesper_typed.lowering.ir.plan import Binding, Buffer, Launch
+from hesper_typed.lowering.ir.plan import Binding, Launch, VirtualBuffer
 from hesper_typed.lowering.ir.stages import Group
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.linking import Lowered
@@ -70,7 +70,7 @@ class _Entry(NamedTuple):
 
 # Both capacities are in nodes. Full, they take some tens of megabytes.
 _executables: Final[_LruCache[_Entry]] = _LruCache(30_000)
-_kernels: Final[_LruCache[tuple[list[Buffer], list[Launch]]]] = _LruCache(20_000)
+_kernels: Final[_LruCache[tuple[list[VirtualBuffer], list[Launch]]]] = _LruCache(20_000)
 
 
 def _operation(node: Node) -> Hashable:
@@ -103,7 +103,7 @@ def reused_launches(
     group: Group, buffer_map: BufferMap, target: Target, make: Callable[[], list[Launch]]
 ) -> list[Launch]:
     """The launches of an earlier group of the same structure, rebound, or else new ones."""
-    buffers: dict[Buffer, int] = {}
+    buffers: dict[VirtualBuffer, int] = {}
     forms = tuple(_forms(group, buffer_map, buffers))
     key = _Signature(target, *forms)
     if (known := _kernels.get(key)) is None:
@@ -114,7 +114,7 @@ def reused_launches(
 
     def rebound(binding: Binding) -> Binding:
         if binding.buffer not in renamed:
-            renamed[binding.buffer] = Buffer(binding.buffer.nbytes)  # Scratch.
+            renamed[binding.buffer] = VirtualBuffer(binding.buffer.nbytes)  # Scratch.
         return Binding(renamed[binding.buffer], binding.offset, binding.nbytes, binding.is_writable)
 
     return [
@@ -123,11 +123,13 @@ def reused_launches(
     ]
 
 
-def _forms(group: Group, buffer_map: BufferMap, buffers: dict[Buffer, int]) -> Iterator[Hashable]:
+def _forms(
+    group: Group, buffer_map: BufferMap, buffers: dict[VirtualBuffer, int]
+) -> Iterator[Hashable]:
     """All that a group's launches depend on. It numbers their `buffers` as it meets them."""
     numbers: dict[Node, int] = {}
 
-    def number(buffer: Buffer | None) -> int | None:
+    def number(buffer: VirtualBuffer | None) -> int | None:
         return None if buffer is None else buffers.setdefault(buffer, len(buffers))
 
     for stage in group.stages:

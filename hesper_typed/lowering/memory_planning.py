@@ -3,21 +3,21 @@
 import bisect
 from typing import Final
 
-from hesper_typed.lowering.ir.plan import Buffer, Plan
+from hesper_typed.lowering.ir.plan import Plan, VirtualBuffer
 
 # A small, long-lived result in a much larger buffer would make the next large one allocate again.
 _MOST_WASTE: Final = 4
 
 
-def assign_buffers(plan: Plan) -> tuple[dict[Buffer, int], list[int]]:
+def assign_buffers(plan: Plan) -> tuple[dict[VirtualBuffer, int], list[int]]:
     """The number of each virtual buffer, and the size of each number. The inputs come first.
 
     This is a linear scan with best fit. Only scratch buffers are shared.
     """
-    numbers: dict[Buffer, int] = {}
+    numbers: dict[VirtualBuffer, int] = {}
     sizes: list[int] = []
 
-    def add(buffer: Buffer) -> None:
+    def add(buffer: VirtualBuffer) -> None:
         numbers[buffer] = len(sizes)
         sizes.append(buffer.nbytes)
 

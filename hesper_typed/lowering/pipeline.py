@@ -13,7 +13,7 @@ from hesper_typed.lowering.codegen.emitter import BufferMap
 from hesper_typed.lowering.codegen.reduction import lower_reduction
 from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.ir.layout import GRANULE, device_bytes
-from hesper_typed.lowering.ir.plan import Buffer, Launch, Plan
+from hesper_typed.lowering.ir.plan import Launch, Plan, VirtualBuffer
 from hesper_typed.lowering.ir.primitives import Unset
 from hesper_typed.lowering.ir.registry import LOWERINGS
 from hesper_typed.lowering.ir.stages import Group
@@ -59,7 +59,7 @@ def _plan(order: Sequence[Node], live: Liveness, target: Target, fuse: bool) -> 
     groups = _groups(private, required, protected, target, fuse)
     buffer_map = BufferMap(
         {node: _buffer_for(node) for node in private if is_given(node)},
-        {node: Buffer(GRANULE) for node in private if has_report(node)},
+        {node: VirtualBuffer(GRANULE) for node in private if has_report(node)},
     )
     inputs = {leaves[node]: buffer for node, buffer in buffer_map.buffers.items() if node in leaves}
     launches = list(_launches(groups, buffer_map, protected, target))
@@ -91,8 +91,8 @@ def _groups(
     return groups
 
 
-def _buffer_for(node: Node) -> Buffer:
-    return Buffer(device_bytes(node) or GRANULE)
+def _buffer_for(node: Node) -> VirtualBuffer:
+    return VirtualBuffer(device_bytes(node) or GRANULE)
 
 
 def _launches(

@@ -1,4 +1,4 @@
-"""Counts that mypy keeps apart. They compare with integers, and `int()` gives the number."""
+"""Units that mypy keeps apart. They compare with integers, and `int()` gives the number."""
 
 import operator
 from typing import Self, overload

@@ -64,7 +64,14 @@ def stats() -> Stats:
 
 
 def set_verbose(is_verbose: bool = True) -> None:
-    """Logs the adapter, its features, allocations and compiles from now on, or stops."""
+    """Logs the adapter, its features, allocations and compiles from now on, or stops.
+
+    Args:
+        is_verbose: Whether to log, on the logger `hesper_typed`.
+
+    Example:
+        >>> ht.set_verbose(False)
+    """
     logger.setLevel(logging.DEBUG if is_verbose else logging.WARNING)
     backend.announce()
 

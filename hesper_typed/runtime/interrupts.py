@@ -1,4 +1,4 @@
-"""Holds Ctrl-C back while the device, the pool and the tensors are out of step with each other.
+"""Critical sections for Ctrl-C: it is deferred while device, pool and tensors are inconsistent.
 
 Python raises `KeyboardInterrupt` between any two statements, and most often just after a long call
 such as a submit. By then a write in place has begun, and its tensor does not yet point at it.

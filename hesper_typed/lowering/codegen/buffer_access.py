@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 
 from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.layout import element_bytes, page_bytes
-from hesper_typed.lowering.ir.plan import Binding, Buffer, LimitError
+from hesper_typed.lowering.ir.plan import Binding, LimitError, VirtualBuffer
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import window_bytes
 from hesper_typed.shapes.dtypes import DType
@@ -83,7 +83,7 @@ def _vector_layout(dtype: DType, target: Target) -> _Layout:
 class BufferAccess:
     """One buffer as one kernel uses it. Its stores are either all scalars or all vectors."""
 
-    def __init__(self, name: str, buffer: Buffer, dtype: DType, target: Target) -> None:
+    def __init__(self, name: str, buffer: VirtualBuffer, dtype: DType, target: Target) -> None:
         self.name = name
         self.buffer = buffer
         self.dtype = dtype

@@ -11,7 +11,7 @@ from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder, workgrou
 from hesper_typed.lowering.codegen.naming import kernel_name
 from hesper_typed.lowering.codegen.split_launches import split_launch
 from hesper_typed.lowering.ir.index_algebra import Counter, strided
-from hesper_typed.lowering.ir.plan import Buffer, Launch
+from hesper_typed.lowering.ir.plan import Launch, VirtualBuffer
 from hesper_typed.lowering.ir.primitives import function_flops
 from hesper_typed.lowering.ir.stages import FLAT, Group, Kind, Stage, each_of
 from hesper_typed.lowering.ir.target import Target
@@ -76,7 +76,7 @@ def _may_overrun(stage: Stage) -> bool:
     return stage.kind is Kind.MAP and not any(isinstance(x.op, p.CheckIndex) for x in nodes)
 
 
-def copy(view: View, buffer: Buffer, target: Target) -> list[Launch]:
+def copy(view: View, buffer: VirtualBuffer, target: Target) -> list[Launch]:
     """Launches that lay `view` out contiguously in `buffer`."""
     source, result = (build.placeholder(view.shape, view.dtype) for _ in range(2))
     position = each_of(view.size)

@@ -25,7 +25,7 @@ from hesper_typed.lowering.ir.index_algebra import (
     lane_stride,
     varies_by_lane,
 )
-from hesper_typed.lowering.ir.plan import Buffer
+from hesper_typed.lowering.ir.plan import VirtualBuffer
 from hesper_typed.lowering.ir.primitives import SAME_POSITION, VIEWS, Pad
 from hesper_typed.lowering.ir.stages import Stage
 from hesper_typed.shapes.dtypes import DType
@@ -62,8 +62,8 @@ _CANCELLING: Final = frozenset(
 class BufferMap:
     """The buffer of each stored node, and the buffer in which each check reports a failure."""
 
-    buffers: dict[Node, Buffer] = field(default_factory=dict)
-    reports: dict[Node, Buffer] = field(default_factory=dict)
+    buffers: dict[Node, VirtualBuffer] = field(default_factory=dict)
+    reports: dict[Node, VirtualBuffer] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

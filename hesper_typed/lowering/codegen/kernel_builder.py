@@ -8,7 +8,7 @@ from typing import Final, TypeAlias
 
 from hesper_typed.lowering.codegen.buffer_access import BufferAccess
 from hesper_typed.lowering.ir.layout import GRANULE, element_bytes
-from hesper_typed.lowering.ir.plan import Binding, Buffer, Cost, Launch, LimitError
+from hesper_typed.lowering.ir.plan import Binding, Cost, Launch, LimitError, VirtualBuffer
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.wgsl.expression import Expr, name
@@ -48,7 +48,7 @@ class KernelBuilder:
         self.shader = WgslModule()
         self.flops = 0
         self._fields: dict[str, tuple[Type, bytes]] = {}
-        self._accesses: dict[tuple[Buffer, DType, int], BufferAccess] = {}
+        self._accesses: dict[tuple[VirtualBuffer, DType, int], BufferAccess] = {}
         self._numbers: Counter[str] = Counter()
 
     def fresh_name(self, hint: str) -> str:
@@ -75,7 +75,7 @@ class KernelBuilder:
         return self.define(self.fresh_name(hint), value, dtype)
 
     def access(
-        self, buffer: Buffer, dtype: DType, reach: tuple[int, int] | None = None
+        self, buffer: VirtualBuffer, dtype: DType, reach: tuple[int, int] | None = None
     ) -> BufferAccess:
         """The access to a buffer. In a huge one, reads that `reach` far apart each get a window."""
         region = 0

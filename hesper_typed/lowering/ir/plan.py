@@ -14,13 +14,13 @@ class LimitError(RuntimeError):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Buffer:
+class VirtualBuffer:
     """Device memory. `nbytes` is a positive multiple of 16, and new memory holds old data."""
 
     nbytes: int
 
 
-B = TypeVar("B", default=Buffer)
+B = TypeVar("B", default=VirtualBuffer)
 """How a launch names a buffer: as an object in a `Plan`, and by number in an `Executable`."""
 
 
@@ -67,7 +67,7 @@ class IndexCheck:
     Word 0 becomes non-zero, and word 1 holds the bits of such an index.
     """
 
-    buffer: Buffer
+    buffer: VirtualBuffer
     size: int
     dtype: DType
     affects: frozenset[Node]
@@ -85,6 +85,6 @@ class Plan:
     """
 
     launches: list[Launch]
-    inputs: dict[Node, Buffer]
-    outputs: dict[Node, Buffer]
+    inputs: dict[Node, VirtualBuffer]
+    outputs: dict[Node, VirtualBuffer]
     index_checks: list[IndexCheck]

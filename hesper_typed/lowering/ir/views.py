@@ -9,7 +9,7 @@ from hesper_typed.graph.build import Ints, replaced
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.ir.index_algebra import collapsed, row_major
 from hesper_typed.lowering.ir.layout import array_bytes, element_bytes
-from hesper_typed.lowering.ir.plan import Buffer
+from hesper_typed.lowering.ir.plan import VirtualBuffer
 from hesper_typed.lowering.ir.primitives import VIEWS
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.shapes.dtypes import DType
@@ -19,16 +19,16 @@ from hesper_typed.shapes.dtypes import DType
 class View:
     """An array in a buffer. Strides and the offset count elements; a stride may be 0 or less."""
 
-    buffer: Buffer
+    buffer: VirtualBuffer
     dtype: DType
     shape: Ints
     strides: Ints
     offset: int = 0
 
     @staticmethod
-    def contiguous(shape: Ints, dtype: DType, buffer: Buffer | None = None) -> "View":
+    def contiguous(shape: Ints, dtype: DType, buffer: VirtualBuffer | None = None) -> "View":
         """A row-major array at the start of `buffer`, or of a new one."""
-        buffer = buffer or Buffer(array_bytes(max(math.prod(shape), 1), dtype))
+        buffer = buffer or VirtualBuffer(array_bytes(max(math.prod(shape), 1), dtype))
         return View(buffer, dtype, shape, row_major(shape))
 
     @property
@@ -111,7 +111,9 @@ def slice_strides(starts: Ints, steps: Ints, strides: Ints) -> tuple[Ints, int]:
     return tuple(step * stride for step, stride in zip(steps, strides, strict=True)), offset
 
 
-def window_bytes(buffer: Buffer, dtype: DType, lowest: int, highest: int, target: Target) -> range:
+def window_bytes(
+    buffer: VirtualBuffer, dtype: DType, lowest: int, highest: int, target: Target
+) -> range:
     """The bytes of `buffer` to bind so as to reach the elements from `lowest` to `highest`."""
     if buffer.nbytes <= target.max_binding_bytes:
         return range(buffer.nbytes)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from hesper_typed.graph.custom import Dispatch
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import CheckIndex
-from hesper_typed.lowering.ir.plan import Buffer, IndexCheck
+from hesper_typed.lowering.ir.plan import IndexCheck, VirtualBuffer
 from hesper_typed.lowering.passes.liveness import is_leaf
 
 
@@ -21,7 +21,7 @@ def index_checks(
     order: Sequence[Node],
     kept: Collection[Node],
     copies: Mapping[Node, Node],
-    reports: Mapping[Node, Buffer],
+    reports: Mapping[Node, VirtualBuffer],
 ) -> list[IndexCheck]:
     """Each check, with the `kept` nodes that depend on it.
 
@@ -49,7 +49,7 @@ def index_checks(
     ]
 
 
-def _index_check(check: Node, buffer: Buffer, affects: frozenset[Node]) -> IndexCheck:
+def _index_check(check: Node, buffer: VirtualBuffer, affects: frozenset[Node]) -> IndexCheck:
     if isinstance(check.op, Dispatch):
         return IndexCheck(buffer, 0, check.dtype, affects, check.op.failure)
     assert isinstance(check.op, CheckIndex)

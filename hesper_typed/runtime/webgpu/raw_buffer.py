@@ -1,4 +1,4 @@
-"""Buffers with no graph above them. Each call takes effect in the order it is made."""
+"""Raw buffers: device memory with no lazy graph above it, so calls take effect in order."""
 
 import math
 import operator
@@ -29,7 +29,15 @@ def device() -> wgpu.GPUDevice:
 
 
 class Buffer:
-    """`nbytes` of device memory, zero at first."""
+    """`nbytes` of device memory, zero at first.
+
+    Args:
+        nbytes: The size, which has to be positive.
+
+    Example:
+        >>> gpu.Buffer(8).read(ht.float32).tolist()
+        [0.0, 0.0]
+    """
 
     @retried_without_garbage
     def __init__(self, nbytes: int) -> None:
@@ -76,7 +84,18 @@ class Buffer:
         return self._value.allocation.buffer
 
     def write(self, data: NDArray[Any] | np.generic | bytes, offset: int = 0) -> None:
-        """Copies `data` in at a byte `offset`. The device writes whole 4-byte words."""
+        """Copies `data` in at a byte `offset`. The device writes whole 4-byte words.
+
+        Args:
+            data: Bytes, or an array of a dtype that WGSL has.
+            offset: Where to start, a multiple of 4.
+
+        Example:
+            >>> buffer = gpu.Buffer(12)
+            >>> buffer.write(np.int32(7), offset=4)
+            >>> buffer.read(ht.int32).tolist()
+            [0, 7, 0]
+        """
         contents, offset = _bytes_of(data), operator.index(offset)
         end = offset + len(contents)
         if offset < 0 or end > self.nbytes:
@@ -88,7 +107,13 @@ class Buffer:
     def read(self, dtype: DType | DTypeLike, shape: Sequence[int] | None = None) -> NDArray[Any]:
         """The whole buffer as a vector, or its start in `shape`. Waits for the work so far.
 
-        An `ht.bool` takes four bytes, as in a tensor.
+        Args:
+            dtype: One of ours or of NumPy's. An `ht.bool` takes four bytes, as in a tensor.
+            shape: The result's sizes. By default it has as many elements as fit.
+
+        Example:
+            >>> gpu.Buffer.from_data(np.arange(6, dtype=np.int32)).read(ht.int32, (2, 2)).tolist()
+            [[0, 1], [2, 3]]
         """
         if dtype is DType.bool:
             return np.asarray(self.read(DType.uint32, shape) != 0)

@@ -1,4 +1,4 @@
-"""A user's WGSL on plain buffers, with the promises that wgpu and some drivers do not keep."""
+"""A user's WGSL on raw buffers, patched where wgpu or a driver departs from the specification."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -25,7 +25,25 @@ _BINDING_KINDS: Final = {
 
 
 class Shader:
-    """Compiled WGSL, whose buffers are in `@group(0)` and are bound by their names."""
+    """Compiled WGSL, whose buffers are in `@group(0)` and are bound by their names.
+
+    Args:
+        wgsl: The source of a module.
+        entry_point: The name of its `@compute` function to run.
+
+    Raises:
+        CompileError: The source is invalid, or has no such function.
+
+    Example:
+        >>> fill = gpu.Shader('''
+        ... @group(0) @binding(0) var<storage, read_write> out: array<u32>;
+        ... @compute @workgroup_size(1)
+        ... fn main(@builtin(workgroup_id) id: vec3u) { out[id.x] = 10 * id.x; }
+        ... ''')
+        >>> fill.dispatch(3, out=(buffer := gpu.Buffer(12)))
+        >>> buffer.read(ht.uint32).tolist()
+        [0, 10, 20]
+    """
 
     def __init__(self, wgsl: str, entry_point: str = "main") -> None:
         self._wgsl = wgsl = source_text(wgsl)
@@ -56,6 +74,10 @@ class Shader:
 
         On a driver that cuts long loops short, a shader with a loop is waited for, and raises
         `DeviceError` if that happened.
+
+        Args:
+            workgroups: `x`, `(x, y)` or `(x, y, z)`.
+            **buffers: A buffer for each name that the source declares.
         """
         counts = as_extent(workgroups, "workgroups", 0)
         if buffers.keys() != self._bindings.keys():
