@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from hesper_typed.graph.build import identity
 from hesper_typed.graph.quantized import stored
-from hesper_typed.runtime.webgpu import raw_buffer
-from hesper_typed.runtime.webgpu.raw_buffer import Buffer, device
-from hesper_typed.runtime.webgpu.raw_shader import Shader
+from hesper_typed.runtime.raw.buffer import Buffer, buffer_of_node, device, node_of_buffer
+from hesper_typed.runtime.raw.shader import Shader
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.tensor import Tensor
@@ -24,7 +23,7 @@ def buffer_of(x: Tensor) -> Buffer:
     if not isinstance(x, Tensor):
         raise TypeError(f"buffer_of takes a tensor, not a {type(x).__name__}")
     node = node_of(x)
-    return raw_buffer.buffer_of_node(node if stored(node) is node else identity(node))
+    return buffer_of_node(node if stored(node) is node else identity(node))
 
 
 def tensor_of(buffer: Buffer, shape: Sequence[int], dtype: DType = DType.float32) -> Tensor:
@@ -49,4 +48,4 @@ def tensor_of(buffer: Buffer, shape: Sequence[int], dtype: DType = DType.float32
     sizes = tuple(map(operator.index, shape))
     if any(size < 0 for size in sizes):
         raise ShapeError(f"a size cannot be negative, as in {sizes}")
-    return Tensor(raw_buffer.node_of_buffer(buffer, sizes, dtype))
+    return Tensor(node_of_buffer(buffer, sizes, dtype))

@@ -1,1 +1,1 @@
-"""The device protocol on wgpu, and the raw buffers and shaders of `hesper_typed.gpu`."""
+"""The device protocol on wgpu."""

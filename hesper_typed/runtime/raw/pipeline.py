@@ -6,7 +6,7 @@ from hesper_typed.lowering.ir.layout import GRANULE
 from hesper_typed.runtime import backend
 from hesper_typed.runtime.accelerator.limits import check_limits
 from hesper_typed.runtime.accelerator.protocol import UNIFORM, WRITABLE, Dispatch, Slot
-from hesper_typed.runtime.webgpu.raw_buffer import Buffer, device_memory, rounded
+from hesper_typed.runtime.raw.buffer import Buffer, device_memory, rounded
 
 
 class RawPipeline:

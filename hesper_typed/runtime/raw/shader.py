@@ -7,8 +7,8 @@ from hesper_typed import runtime
 from hesper_typed.runtime.accelerator.limits import check_limit
 from hesper_typed.runtime.accelerator.protocol import READ_ONLY, UNIFORM, WRITABLE, Slot
 from hesper_typed.runtime.errors import CompileError, DeviceError
-from hesper_typed.runtime.webgpu.raw_buffer import Buffer
-from hesper_typed.runtime.webgpu.raw_pipeline import RawPipeline
+from hesper_typed.runtime.raw.buffer import Buffer
+from hesper_typed.runtime.raw.pipeline import RawPipeline
 from hesper_typed.shader.from_wgsl import conformance_edits, source_text
 from hesper_typed.shader.program import as_extent
 from hesper_typed.shapes.dtypes import DType
