@@ -9,11 +9,15 @@ from typing import Final
 from hesper_typed.io.files import load, load_metadata, save
 from hesper_typed.module.base import Module
 from hesper_typed.optim import SGD, Adam, AdamW, Optimizer
+from hesper_typed.optim._optimizer import MASTER
+from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.tensor import Tensor, random
 from hesper_typed.tensor.handle import assign, node_of
 
 _VERSION_KEY: Final = "hesper.checkpoint"
 _VERSION: Final = "1"
+_VERSION_WITH_MASTERS: Final = "1.1"
+"""Written only when it is needed, so that an older release still reads the other files."""
 _METHOD_KEY: Final = "hesper.optimizer"
 _METHODS: Final = {SGD: "SGD", Adam: "Adam", AdamW: "AdamW"}
 
@@ -35,11 +39,13 @@ def save_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Opti
         >>> ht.load_metadata("run.safetensors")["hesper.optimizer"]
         'Adam'
     """
-    metadata = {_VERSION_KEY: _VERSION, _METHOD_KEY: _method(optimizer)}
+    method = _method(optimizer)
     tensors = {"random.state": random.state}
     for part, module in (("model", model), ("optimizer", optimizer)):
         tensors |= {f"{part}.{name}": tensor for name, tensor in module.state_dict().items()}
-    save(path, tensors, metadata=metadata)
+    has_masters = any(name.startswith(f"optimizer.{MASTER}.") for name in tensors)
+    version = _VERSION_WITH_MASTERS if has_masters else _VERSION
+    save(path, tensors, metadata={_VERSION_KEY: version, _METHOD_KEY: method})
 
 
 def load_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Optimizer) -> int:
@@ -67,7 +73,7 @@ def load_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Opti
     metadata = load_metadata(path)
     if _VERSION_KEY not in metadata:
         raise ValueError(f"{path} is not a checkpoint; `ht.load` reads plain weights")
-    if (version := metadata[_VERSION_KEY]) != _VERSION:
+    if (version := metadata[_VERSION_KEY]) not in (_VERSION, _VERSION_WITH_MASTERS):
         raise ValueError(f"{path} has checkpoint format {version}: upgrade to read it")
     if (method := metadata.get(_METHOD_KEY)) != _method(optimizer):
         raise ValueError(f"{path} was trained with {method}, not {_method(optimizer)}")
@@ -77,13 +83,14 @@ def load_checkpoint(path: str | os.PathLike[str], model: Module, optimizer: Opti
         raise ValueError(f"{path} has a damaged random state")
 
     before = model.state_dict()
-    model.load_state_dict(_part(tensors, "model."))
-    try:
-        optimizer.load_state_dict(_part(tensors, "optimizer."))
-    except BaseException:
-        model.load_state_dict(before)
-        raise
-    assign(random.state, node_of(state))
+    with interrupts:
+        model.load_state_dict(_part(tensors, "model."))
+        try:
+            optimizer.load_state_dict(_part(tensors, "optimizer."))
+        except BaseException:
+            model.load_state_dict(before)
+            raise
+        assign(random.state, node_of(state))
     return optimizer.steps
 
 

@@ -16,7 +16,7 @@ from hesper_typed.shapes.dtypes import FLOATING, DType
 from hesper_typed.shapes.errors import DTypeError
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import assign, node_of
-from hesper_typed.tree import children
+from hesper_typed.tree import children, flatten
 
 JITTED_CALL: Final = "_jitted_call"
 """The slot in which a module that `jit` returned keeps its recordings."""
@@ -175,6 +175,13 @@ def walk(root: Module) -> Iterator[Entry]:
         ancestors.remove(id(value))
 
     return visit(root, root, "", "", False)
+
+
+def tensors_in(tree: object) -> Iterator[Tensor]:
+    """Every tensor in a tree of tensors and modules, the frozen and the private too."""
+    for leaf in flatten(tree, (Module,))[0]:
+        values = [entry.value for entry in walk(leaf)] if isinstance(leaf, Module) else [leaf]
+        yield from (value for value in values if isinstance(value, Tensor))
 
 
 def _items_of(value: object) -> list[tuple[Any, object]]:

@@ -1,23 +1,27 @@
-"""What all optimisers share: the learning rate, the state of each parameter, and the step."""
+"""`Optimizer`: the learning rate, the state of each parameter, and the atomic step."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from copy import copy
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Final, Self, TypeAlias
 
 from numpy.typing import NDArray
 
-from hesper_typed.module.base import Module, walk
+from hesper_typed.module.base import Module, tensors_in
 from hesper_typed.module.state_dict import load_state
+from hesper_typed.optim import _master_copies
+from hesper_typed.optim._master_copies import Master, full_precision
 from hesper_typed.optim._pairing import Pair, paired
 from hesper_typed.optim._schedules import Schedule
+from hesper_typed.runtime.errors import DeviceError
+from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.shape import Shape
-from hesper_typed.tensor import Tensor, asarray, eval, float32, int32, random, zeros
-from hesper_typed.tensor.handle import assign, node_of
+from hesper_typed.tensor import Tensor, asarray, eval, float16, float32, int32, random, zeros
+from hesper_typed.tensor.handle import assign, node_of, roll_back
 from hesper_typed.transforms.jit.tracer import is_tracing
-from hesper_typed.tree import flatten
 
 Update: TypeAlias = Callable[[Tensor, Tensor, list[Tensor]], tuple[Tensor, list[Tensor]]]
 """From a parameter, its gradient and its moments to the new parameter and moments, in `float32`."""
@@ -25,10 +29,33 @@ Update: TypeAlias = Callable[[Tensor, Tensor, list[Tensor]], tuple[Tensor, list[
 # These keys, and the names of the moments, are part of the checkpoint format.
 _LR: Final = "lr"
 _STEPS: Final = "steps"
+MASTER: Final = "master"
+
+
+@dataclass
+class _Transaction:
+    """What a step will change. It is built and computed first, and only then committed."""
+
+    writes: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    """Each tensor, and its new value."""
+    counts: dict[str, Tensor] = field(default_factory=dict)
+    moments: dict[str, list[Tensor]] = field(default_factory=dict)
+    masters: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Optimizer(Module, ABC):
-    """The base of `SGD`, `Adam` and `AdamW`. One that keeps moments serves only one model."""
+    """The base of `SGD`, `Adam` and `AdamW`. One that keeps moments serves only one model.
+
+    Its state is `float32`, and includes a master copy of each `float16` parameter, so that steps
+    too small to move the parameter still add up.
+
+    Example:
+        >>> x, optimizer = ht.ones((), dtype=ht.float16), optim.SGD(1e-4)
+        >>> for _ in range(20):
+        ...     optimizer.step(x, ht.ones(()))
+        >>> round(x.item(), 3), optimizer.steps
+        (0.998, 20)
+    """
 
     _kinds: tuple[str, ...] = ()
     """The names of the moments that are kept for each parameter."""
@@ -41,8 +68,9 @@ class Optimizer(Module, ABC):
         self._moments: dict[str, dict[str, Tensor]] = {kind: {} for kind in self._kinds}
         # Parameters that have been stepped equally often share a count, and the work done on it.
         self._counts: dict[str, Tensor] = {}
-        # Whose moments they are. Not weakly: `jit` has to see when it is passed another model.
+        # The parameters that the moments belong to. Held strongly, so that `jit` sees a new model.
         self._owners: dict[str, Tensor] = {}
+        self._masters: list[Master] = []
         self.lr = lr
 
     @property
@@ -65,23 +93,32 @@ class Optimizer(Module, ABC):
         return int(self._steps)
 
     def step(self, model: object, grads: object) -> None:
-        """Updates `model` in place. It is whatever was passed to `grad`, and `grads` the result."""
+        """Updates `model` in place: wholly or, on Ctrl-C or any error, not at all.
+
+        If memory runs out, what the forward pass wrote to the model and is not yet computed, such
+        as batch norm's statistics, is dropped too, so the model can go on with a smaller batch.
+
+        Args:
+            model: Whatever was passed to `grad`: a module, a tensor or a container of them.
+            grads: What `grad` gave for it, perhaps clipped.
+
+        Raises:
+            ValueError: The gradients' names are not the parameters', or this optimiser keeps
+                the moments of another model.
+        """
         pairs = paired(model, grads)
-        claim(self, {pair.name: pair.parameter for pair in pairs})
-        cohorts: dict[int, list[Pair]] = {}
-        for pair in pairs:
-            cohorts.setdefault(id(self._counts.get(pair.name)), []).append(pair)
-        rate = self._current_rate()
-        for cohort in cohorts.values():
-            self._step_together(cohort, rate)
-        assign(self._steps, node_of(self._steps + 1))
+        parameters = {pair.name: pair.parameter for pair in pairs}
+        _check_owners(self, parameters)
+        transaction = self._prepare(pairs, _master_copies.find(self._masters, parameters))
         if not is_tracing():
-            # Or else the graph would grow with each step until something was read.
-            eval(random.state, *_tensors_in(model), *_tensors_in(self))
+            self._compute(transaction, model)
+        with interrupts:
+            self._commit(transaction, parameters)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The step counts, the moments, and the learning rate unless a schedule gives it."""
-        state = _by_key(self._steps, self._counts, self._moments)
+        """The step counts, moments and master copies, and the learning rate unless scheduled."""
+        masters = {name: master for name, _, master in self._masters}
+        state = _by_key(self._steps, {_STEPS: self._counts, **self._moments, MASTER: masters})
         if self._schedule is None:
             state[_LR] = self._rate
         return {key: copy(tensor) for key, tensor in state.items()}
@@ -91,25 +128,42 @@ class Optimizer(Module, ABC):
     ) -> Self:
         """Takes the state of another optimiser of this kind, or nothing if it does not fit.
 
-        The moments then belong to the model that is stepped next.
+        The state then belongs to the model that is stepped next.
+
+        Args:
+            state: What `state_dict` gave. A `float16` parameter that has no master copy there
+                starts from its own value.
+            strict: If false, unknown entries and parameters with only some moments are left out.
         """
         shapes = self._shapes_in(state, strict)
         steps, rate = copy(self._steps), copy(self._rate)
         counts = {name: zeros((), dtype=int32) for name in shapes}
         moments = {kind: {name: zeros(shapes[name]) for name in shapes} for kind in self._kinds}
-        wanted = _by_key(steps, counts, moments) | ({_LR: rate} if _LR in state else {})
+        masters = {
+            key.removeprefix(f"{MASTER}."): zeros(tuple(value.shape))
+            for key, value in state.items()
+            if key.startswith(f"{MASTER}.")
+        }
+        wanted = _by_key(steps, {_STEPS: counts, **moments, MASTER: masters})
+        wanted |= {_LR: rate} if _LR in state else {}
         load_state(type(self).__name__, wanted, state, strict=strict)
 
         shared: dict[int, Tensor] = {}
-        self._counts = {name: shared.setdefault(int(x), x) for name, x in counts.items()}
-        self._steps, self._moments, self._owners = steps, moments, {}
-        if _LR in state:
-            self.lr = rate
+        counts = {name: shared.setdefault(int(x), x) for name, x in counts.items()}
+        with interrupts:
+            self._steps, self._counts, self._moments, self._owners = steps, counts, moments, {}
+            self._masters = [(name, None, master) for name, master in masters.items()]
+            if _LR in state:
+                self.lr = rate
         return self
 
     def __getstate__(self) -> dict[str, object]:
         """A copy leaves the model behind, and serves the one that it steps first."""
-        return vars(self) | {"_owners": {}}
+        masters = {name: (name, None, master) for name, _, master in self._masters}
+        return vars(self) | {"_owners": {}, "_masters": list(masters.values())}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"_masters": []} | state)  # Version 0.1.0 kept no master copies.
 
     @abstractmethod
     def _update(self, rate: Tensor, count: Tensor) -> Update:
@@ -119,18 +173,61 @@ class Optimizer(Module, ABC):
         schedule = self._schedule
         return self._rate if schedule is None else schedule.rate(self._steps.astype(float32))
 
-    def _step_together(self, cohort: list[Pair], rate: Tensor) -> None:
-        count = self._counts.get(cohort[0].name, zeros((), dtype=int32)) + 1
-        update = self._update(rate, count.astype(float32))
-        for name, parameter, gradient in cohort:
-            moments = [
-                kind.setdefault(name, zeros(parameter.shape)) for kind in self._moments.values()
-            ]
-            value, new = update(parameter.astype(float32), gradient.astype(float32), moments)
-            for old, result in zip([parameter, *moments], [value, *new], strict=True):
-                assign(old, node_of(result.astype(old.dtype)))
-            if moments:
-                self._counts[name] = count
+    def _prepare(self, pairs: list[Pair], masters: dict[str, Tensor]) -> _Transaction:
+        """Builds the step's graph, and changes nothing."""
+        transaction = _Transaction([(self._steps, self._steps + 1)], masters=masters)
+        cohorts: dict[int, list[Pair]] = {}
+        for pair in pairs:
+            cohorts.setdefault(id(self._counts.get(pair.name)), []).append(pair)
+        rate = self._current_rate()
+        for cohort in cohorts.values():
+            count = self._counts.get(cohort[0].name, zeros((), dtype=int32)) + 1
+            update = self._update(rate, count.astype(float32))
+            for pair in cohort:
+                self._prepare_parameter(pair, update, transaction)
+                if self._kinds:
+                    transaction.counts[pair.name] = count
+        return transaction
+
+    def _prepare_parameter(self, pair: Pair, update: Update, transaction: _Transaction) -> None:
+        name, parameter, gradient = pair
+        moments = transaction.moments[name] = [
+            kind[name] if name in kind else zeros(parameter.shape)
+            for kind in self._moments.values()
+        ]
+        start = full_precision(parameter, transaction.masters.get(name))
+        value, new_moments = update(start, gradient.astype(float32), moments)
+        for old, new in zip([parameter, *moments], [value, *new_moments], strict=True):
+            transaction.writes.append((old, new.astype(old.dtype, copy=False)))
+        if parameter.dtype is float16:
+            transaction.writes.append((transaction.masters.setdefault(name, value), value))
+
+    def _compute(self, transaction: _Transaction, model: object) -> None:
+        """Computes the new values, beside the old. So too the model's other tensors, or else their
+        graphs would grow with each step until something was read."""
+        tensors = list(tensors_in((model, self)))
+        written = {id(old) for old, _ in transaction.writes}
+        others = (x for x in tensors if id(x) not in written)
+        new_values = (new for _, new in transaction.writes)
+        counts = {id(count): count for count in transaction.counts.values()}
+        try:
+            eval(random.state, *new_values, *counts.values(), *others)
+        except (DeviceError, MemoryError):
+            with interrupts:
+                for x in tensors:
+                    roll_back(x)
+            raise
+
+    def _commit(self, transaction: _Transaction, parameters: dict[str, Tensor]) -> None:
+        for old, new in transaction.writes:
+            assign(old, node_of(new))
+        self._counts.update(transaction.counts)
+        for name, moments in transaction.moments.items():
+            for kind, moment in zip(self._moments.values(), moments, strict=True):
+                kind[name] = moment
+        if self._kinds:
+            self._owners.update(parameters)
+        _master_copies.record(self._masters, parameters, transaction.masters)
 
     def _shapes_in(
         self, state: Mapping[str, Tensor | NDArray[Any]], strict: bool
@@ -146,7 +243,13 @@ class Optimizer(Module, ABC):
 
 
 def claim(optimizer: Optimizer, parameters: Mapping[str, Tensor]) -> None:
-    """Makes the moments under these names those of these tensors, unless they are others'."""
+    """Binds the moments under these names to these tensors. Raises if they belong to others."""
+    _check_owners(optimizer, parameters)
+    if optimizer._kinds:
+        optimizer._owners.update(parameters)
+
+
+def _check_owners(optimizer: Optimizer, parameters: Mapping[str, Tensor]) -> None:
     if not optimizer._kinds:
         return
     moments = optimizer._moments[optimizer._kinds[0]]
@@ -164,7 +267,6 @@ def claim(optimizer: Optimizer, parameters: Mapping[str, Tensor]) -> None:
                 "its own optimiser, and change a parameter in place, as in `x[...] = new`; to "
                 "pass the moments on, call `optimizer.load_state_dict(optimizer.state_dict())`"
             )
-    optimizer._owners.update(parameters)
 
 
 def require_at_least_zero(**values: float) -> None:
@@ -175,16 +277,7 @@ def require_at_least_zero(**values: float) -> None:
             raise ValueError(f"{name} must be finite and at least 0, not {value}")
 
 
-def _by_key(
-    steps: Tensor, counts: dict[str, Tensor], moments: dict[str, dict[str, Tensor]]
-) -> dict[str, Tensor]:
-    kinds = {_STEPS: counts, **moments}
+def _by_key(steps: Tensor, kinds: dict[str, dict[str, Tensor]]) -> dict[str, Tensor]:
     return {_STEPS: steps} | {
         f"{kind}.{name}": x for kind, tensors in kinds.items() for name, x in tensors.items()
     }
-
-
-def _tensors_in(tree: object) -> list[Tensor]:
-    leaves, _ = flatten(tree, (Module,))
-    below = [entry.value for leaf in leaves if isinstance(leaf, Module) for entry in walk(leaf)]
-    return [each for each in (*leaves, *below) if isinstance(each, Tensor)]

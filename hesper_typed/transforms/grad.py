@@ -19,12 +19,12 @@ from typing import (
 from hesper_typed.graph.build import identity
 from hesper_typed.graph.gradients import backpropagate
 from hesper_typed.graph.node import Node, in_order, retaining
-from hesper_typed.module.base import Module
+from hesper_typed.module.base import Module, tensors_in
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor
-from hesper_typed.tensor.handle import assign, node_of
+from hesper_typed.tensor.handle import assign, node_of, provisional_writes
 from hesper_typed.tree import flatten, rebuild
 
 P = ParamSpec("P")
@@ -93,7 +93,7 @@ def value_and_grad(function: Callable[..., Any], *, has_aux: bool = False) -> Ca
         leaves = [_own_copy(leaf) for leaf in given]
         groups = [leaf.parameters() if isinstance(leaf, Module) else leaf for leaf in leaves]
         tensors, layout = flatten(groups)
-        with retaining(), _marked(tensors) as sources:
+        with provisional_writes(tensors_in(leaves)), retaining(), _marked(tensors) as sources:
             result = function(rebuild(structure, leaves), *args, **kwargs)
             loss = node_of(_loss_in(result, has_aux))
             if not isinstance(argument, Tensor):
