@@ -1,4 +1,8 @@
-"""What WGSL promises and wgpu leaves out, for WGSL that a user wrote."""
+"""WGSL that a user wrote: reflection, uniformity analysis, zero-initialisation and errors."""
+
+import pickle
+import subprocess
+import sys
 
 import pytest
 from jaxtyping import UInt32
@@ -6,6 +10,7 @@ from jaxtyping import UInt32
 import hesper_typed as ht
 from hesper_typed import Tensor, gpu
 from hesper_typed import shader as sh
+from hesper_typed.shader.program import program_of
 
 GROUPS = 50
 
@@ -146,3 +151,94 @@ def test_a_barrier_that_all_reach_is_accepted():
         if lane > 0u { return; }
     """)
     assert launched(shader)[:2].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "wait(array<u32, 2>(lane, lane)[0]);",
+        "var k = 0u; let p: ptr<function, u32> = &k; *p = lane; wait(k);",
+        "wait(subgroupAdd(1u));",
+        "// A carriage return ends a comment.\rwait(lane);",
+    ],
+)
+def test_divergence_is_found_however_it_is_written(body):
+    with pytest.raises(sh.KernelError, match="non-uniform"):
+        module(body, HELPERS)
+
+
+def test_names_that_look_like_builtins_are_the_users_own():
+    declarations = """
+        struct quadTree { n: u32 } fn subgroupCount() -> u32 { return 2u; } fn storageBarrier() {}
+        fn other() { const N = 99; } const N = 3; var<workgroup> tile: array<u32, N>;"""
+    body = """
+        if lane > 0u { storageBarrier(); }
+        if quadTree(subgroupCount()).n > 0u { workgroupBarrier(); }
+        out[0] = tile[2] + 7u;"""
+    shader = module(body, declarations)
+    assert (program_of(shader).features, program_of(shader).workgroup_bytes) == (set(), 16)
+    assert launched(shader)[0].item() == 7
+
+
+@pytest.mark.parametrize("mistake", ["out[0] = 1u", "let x = a<b>c;", "}", "{" * 200 + "}" * 200])
+def test_a_syntax_error_is_the_compilers_at_the_launch(mistake):
+    shader = pickle.loads(pickle.dumps(module(mistake)))
+    with pytest.raises(ht.CompileError, match=r"cannot compile raw_shader: parsing error"):
+        launched(shader)
+    with pytest.raises(ht.CompileError, match=r"cannot compile raw_shader: line [34]: "):
+        ht.trace(lambda: launched(shader))
+
+
+def test_text_that_is_no_shader_at_all_is_refused_at_once():
+    with pytest.raises(sh.KernelError, match=r"one `@compute` function.*\nline 1: expected a decl"):
+        sh.wgsl("shaders/scale.wgsl")
+
+
+def test_deep_code_is_analysed_without_recursion():
+    chain = " ".join(f"fn f{n}(x: u32) -> u32 {{ return f{n + 1}(x); }}" for n in range(1200))
+    chain += " fn f1200(x: u32) -> u32 { return x; }"
+    condition = "abs(" * 1200 + "f0(lane)" + ")" * 1200 + " + 1u" * 1200
+    body = (
+        "for (;;) { if true {" * 62 + f"if {condition} > 0u {{ workgroupBarrier(); }}" + "}}" * 62
+    )
+    with pytest.raises(sh.KernelError, match="depends on `lane`"):
+        module(body, chain)
+    sizes = " ".join(f"const N{n} = N{n + 1} * N{n + 1};" for n in range(1200))
+    shader = module("", f"{sizes} const N1200 = 1; var<workgroup> tile: array<vec4f, 3 * N0>;")
+    assert program_of(shader).workgroup_bytes == 48
+
+
+def test_nesting_that_would_crash_the_compiler_never_reaches_it():
+    body = f"out[0] = {'(' * 50_000}1u{')' * 50_000};"
+    with pytest.raises(ht.CompileError, match="line 3: an expression is nested over 2,000 deep"):
+        launched(module(body))
+    with pytest.raises(ht.CompileError, match="line 1: an expression is nested over 2,000 deep"):
+        gpu.Shader(f"@compute @workgroup_size(1) fn main() {{ {body} }}")
+
+
+@pytest.mark.parametrize(
+    "declarations",
+    [
+        "alias A = B; alias B = A; var<workgroup> a: A;",
+        "struct S { s: array<S, 2> } var<workgroup> a: S;",
+        "const N = N * 2; var<workgroup> a: array<u32, N>;",
+        "fn f() { f(); workgroupBarrier(); }",
+    ],
+)
+def test_a_cycle_is_left_to_the_compiler(declarations):
+    with pytest.raises(ht.CompileError, match=r"cyclic|recursive"):
+        launched(module("f();" if "fn" in declarations else "", declarations))
+
+
+def test_the_parser_is_not_loaded_for_tensors_or_a_shader_without_barriers(tmp_path):
+    (tmp_path / "user.py").write_text(
+        "import sys, hesper_typed as ht\n"
+        "from hesper_typed.shader import Output, compute, f32\n"
+        "@compute(workgroup=1)\n"
+        "def one(out: Output[f32]): out[0] = 1.0\n"
+        "assert one.wgsl and ht.sin(ht.zeros(())).item() == 0\n"
+        "print(*(name for name in sys.modules if name.startswith('hesper_typed.wgsl.')))"
+    )
+    result = subprocess.run([sys.executable, tmp_path / "user.py"], capture_output=True, text=True)
+    assert "hesper_typed.wgsl.lexer" in result.stdout, result.stderr
+    assert "syntax" not in result.stdout

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import traceback
 
 import numpy as np
 import pytest
@@ -556,3 +557,22 @@ def test_wgsl_needs_no_device_and_is_the_same_in_every_process(shader_of, tmp_pa
     environment = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": path}
     printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
     assert printed == expected
+
+
+def test_a_traceback_has_the_users_frames_and_none_of_the_compilers():
+    def mix(x):
+        return sh.exp(x) + sh.local_index()
+
+    @sh.compute(workgroup=1)
+    def mistaken(out: Output[f32]):
+        if out[0] > 0.0:
+            out[0] = mix(out[0])
+
+    with pytest.raises(ht.DTypeError) as caught:
+        _ = mistaken.wgsl
+    frames = traceback.extract_tb(caught.value.__traceback__)
+    *_, statement, helper = frames
+    assert (statement.line, helper.name) == ("out[0] = mix(out[0])", "mix")
+    # Only the frames that the error passed after it was trimmed are the library's.
+    others = {frame.name for frame in frames if frame.filename != __file__}
+    assert others <= {"wgsl", "__get__", "_program", "_build"}

@@ -1,6 +1,8 @@
 """Every function of scalars, run on the device with no lowering between, against NumPy."""
 
 import itertools
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +15,10 @@ from hesper_typed.lowering.codegen import scalar_ops
 from hesper_typed.runtime.reference.primitives import compute
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.wgsl import expression as e
+from hesper_typed.wgsl import numerics
+from hesper_typed.wgsl.parser import parse
 from hesper_typed.wgsl.statements import WgslModule
+from hesper_typed.wgsl.syntax import walk
 from hesper_typed.wgsl.types import U32, Type
 
 ALL = list(F)
@@ -183,3 +188,20 @@ def test_threefry_matches_the_reference(lanes):
 
 
 OPAQUE = e.Helper("opaque", "fn opaque(x: u32) -> u32 { return x; }")
+
+
+def test_the_library_is_packaged_and_splits_into_the_functions_that_the_parser_finds():
+    (path,) = Path(numerics.__file__).parent.glob("*.wgsl")
+    settings = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+    assert any(
+        map(path.match, settings["tool"]["setuptools"]["package-data"][numerics.__package__])
+    )
+    declarations = parse(path.read_text(encoding="utf-8")).declarations
+    assert [f"np_{name}" for name in numerics._definitions()] == [x.name for x in declarations]
+    for function in declarations:
+        helper = numerics._helper(function.name.removeprefix("np_"), 4)
+        (instance,) = parse(helper.source).declarations
+        called = [f"{name}_x4" for name in function.callees if name.startswith("np_")]
+        assert sorted(need.name for need in helper.needs) == sorted(called)
+        assert (instance.name, instance.span[1]) == (f"{function.name}_x4", len(helper.source))
+        assert set("FUIB").isdisjoint(getattr(node, "name", "") for node in walk(instance))
