@@ -1,8 +1,6 @@
 """`load` and `save` for weight files. The format is detected from magic bytes, not the suffix."""
 
 import os
-import secrets
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from hesper_typed.io import npz_file, safetensors_file
+from hesper_typed.io.atomic_write import replacing
 from hesper_typed.io.stored import Contents
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.ops import evaluation
@@ -80,7 +79,8 @@ def save(
 ) -> None:
     """Writes tensors as safetensors.
 
-    The file is replaced atomically, so a save that fails leaves the old one as it was.
+    The file is replaced atomically, so a save that fails leaves the old one as it was. Drafts that
+    killed saves left in the same folder are removed.
 
     Args:
         path: The file to write. Its folder must exist, and its suffix may not be `.npz` or `.gguf`.
@@ -108,7 +108,7 @@ def save(
     evaluation.eval(*tensors.values())
     # safetensors writes an array's raw memory and ignores its strides.
     arrays = {name: np.asarray(tensor.numpy(), order="C") for name, tensor in tensors.items()}
-    with _replacing(Path(path)) as draft:
+    with replacing(Path(path)) as draft:
         try:
             save_file(arrays, draft, dict(metadata) if metadata else None)
         except SafetensorError as error:
@@ -157,33 +157,3 @@ def _check_entries(what: str, entries: Mapping[str, object], kind: type) -> None
                 f"{what} must map str to {kind.__name__}, but maps {name!r} to "
                 f"{type(value).__name__}"
             )
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A path to write to. On success it takes the place and permissions of `path`."""
-    target = path.resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot save {path}: there is no folder {target.parent}")
-    if target.exists() and not target.is_file():
-        raise OSError(f"cannot save {path}: it is not a regular file")
-    if target.exists() and not os.access(target, os.W_OK):
-        raise PermissionError(f"cannot save {path}: it is read-only")
-    draft = target.with_name(f".hesper-{secrets.token_hex(8)}.tmp")
-    try:
-        draft.touch(exist_ok=False)
-        # The library may swap in a file that only its owner can read.
-        usual_mode = draft.stat().st_mode
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.chmod(usual_mode)
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        if error.filename is None:
-            raise
-        raise OSError(error.errno, error.strerror, str(path)) from None  # Not the draft's name.
-    finally:
-        draft.unlink(missing_ok=True)

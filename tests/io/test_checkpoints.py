@@ -135,3 +135,5 @@ ht.save_checkpoint(sys.argv[1], model, ht.optim.Adam())
     assert subprocess.run([sys.executable, "-B", "-c", program, path]).returncode < 0
     assert len(list(tmp_path.iterdir())) > 1, "the save never began"
     assert path.read_bytes() == VERSION_1.read_bytes()
+    ht.save(path, {})
+    assert list(tmp_path.iterdir()) == [path]
