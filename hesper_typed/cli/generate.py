@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 if TYPE_CHECKING:
-    from hesper_typed.models import Sampler, Tokenizer
+    from hesper_typed.models import Sampler
 
 HELP: Final = "generate text with a pretrained language model"
 
@@ -69,8 +69,13 @@ def run(arguments: argparse.Namespace) -> int:
     loader = Loader(checkpoint, quantize=arguments.quantize, ignore=arguments.ignore_option)
     tokenizer = checkpoint.tokenizer()
     is_chat = arguments.chat or arguments.system is not None
-    prompt = _chat(tokenizer, text, arguments.system) if is_chat else _plain(tokenizer, text)
-    room = max(loader.model.context - len(prompt), 1)
+    context = loader.model.context
+    if is_chat:
+        prompt = tokenizer.encode_chat(_messages(text, arguments.system), context=context)
+    else:
+        start = [] if tokenizer.start_token is None else [tokenizer.start_token]
+        prompt = tokenizer.encode(text, context=context) or start
+    room = max(context - len(prompt), 1)
     count = min(_DEFAULT_TOKENS, room) if arguments.tokens is None else arguments.tokens
     require_fit(loader.model, prompt, count)
     if arguments.seed is not None:
@@ -106,14 +111,9 @@ def _prompt_text(arguments: argparse.Namespace) -> str:
     return decode_text(data, file).removesuffix("\n")
 
 
-def _plain(tokenizer: "Tokenizer", text: str) -> list[int]:
-    start = [] if tokenizer.start_token is None else [tokenizer.start_token]
-    return tokenizer.encode(text) or start
-
-
-def _chat(tokenizer: "Tokenizer", text: str, system: str | None) -> list[int]:
+def _messages(text: str, system: str | None) -> list[dict[str, str]]:
     messages = [] if system is None else [{"role": "system", "content": system}]
-    return tokenizer.encode_chat([*messages, {"role": "user", "content": text}])
+    return [*messages, {"role": "user", "content": text}]
 
 
 class _TokenTimer:

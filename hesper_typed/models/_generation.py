@@ -95,7 +95,8 @@ def generate(
         ```python
         name = "distilbert/distilgpt2"
         model, tokenizer = models.load(name), models.load_tokenizer(name)
-        tokens = models.generate(model, tokenizer.encode("Once upon a time"), 20)
+        prompt = tokenizer.encode("Once upon a time", context=model.context)
+        tokens = models.generate(model, prompt, 20)
         print(tokenizer.decode(tokens))
         ```
     """

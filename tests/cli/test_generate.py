@@ -71,6 +71,9 @@ def test_an_empty_prompt_begins_a_text(generate):
     ("arguments", "message"),
     [
         (["--prompt", "x" * 49], "a prompt of 49 tokens and 8 more exceed .* context length of 48"),
+        (["--prompt", "x" * 9999], "9,999 characters far exceeds .* context length of 48"),
+        (["--chat", "--prompt", "x" * 9999], "far exceeds .* context length of 48"),
+        (["--system", "x" * 9999, "--prompt", "x"], "far exceeds .* context length of 48"),
         (["--prompt", "x", "--tokens", "-1"], "cannot generate -1 tokens"),
         (["--prompt", "x", "--temperature", "-1"], "temperature must be 0 or more"),
         (["--prompt", "x", "--top-k", "5"], "need --temperature"),
