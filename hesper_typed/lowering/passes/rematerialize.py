@@ -33,13 +33,11 @@ def rematerialize(groups: Sequence[Group], required: Collection[Node]) -> None:
                 is_stored = root in required or bool(readers[root])
                 recomputed = _with_inputs(steps, wanted)
                 saved = len(wanted) - (not is_stored)
-                if saved >= _FEWEST_ARRAYS_SAVED and _reads_in_order(
-                    reader, recomputed, group.size
-                ):
+                is_worthwhile = saved >= _FEWEST_ARRAYS_SAVED
+                if is_worthwhile and _reads_in_order(reader, recomputed, group.size):
                     first = int(reader.is_tuned)
-                    reader.stages[first:first] = [
-                        replace(x, is_rematerialized=True) for x in recomputed
-                    ]
+                    copies = [replace(x, is_rematerialized=True) for x in recomputed]
+                    reader.stages[first:first] = copies
                     readers[root].add(reader)
 
 
