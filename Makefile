@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist loadfile
 GENERATE := generate distilbert/distilgpt2 --prompt "Once upon a time, in a small village," --tokens 16
 KERNEL_TESTS := tests/lowering tests/shader
 
-.PHONY: demo test lint test-gpt2 test-full test-adapters test-versions reference bench adapter clean
+.PHONY: demo test lint test-gpt2 test-full test-adapters test-versions reference docs bench adapter clean
 
 demo: $(VENV)/.models adapter
 	@echo '$$ hesper check examples/attention_mistake.py'
@@ -46,6 +46,9 @@ test-versions: $(VENV)/.compare adapter
 reference: $(VENV)/.test
 	$(BIN)/python scripts/write_reference.py
 
+docs: $(VENV)/.docs
+	$(BIN)/python -m mkdocs build
+
 bench: $(VENV)/.bench adapter
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
@@ -60,7 +63,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV) || { rm -rf $(BIN); exit 1; }
 
 # One stamp per extra, so that each target installs only what it needs.
-EXTRAS := models test compare bench
+EXTRAS := models test docs compare bench
 $(EXTRAS:%=$(VENV)/.%): $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(PIP) --editable '.[$*]'
 	@touch $@

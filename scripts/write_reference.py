@@ -21,8 +21,10 @@ HEADER: Final = """\
 These names, arguments and flags are public, and later releases keep them working. Every other name
 and module is private, as is the constructor of a class that is shown without one.
 
-`make reference` generates this page, and a test fails if it is out of date.
+`make reference` generates this page, and a test fails if it is out of date. For arguments and
+examples, see each name's docstring, or the site that `make docs` builds.
 """
+OTHER_TYPES: Final = "Their values are used as shown. Their names are not for importing."
 # Special methods that say nothing of how a class is used.
 PLUMBING: Final = {
     f"__{name}__" for name in ("del", "init", "init_subclass", "new", "post_init", "repr", "slots")
@@ -35,7 +37,12 @@ class Reference:
     def __init__(self) -> None:
         self.package = griffe.load(PACKAGE, search_paths=[ROOT], resolve_aliases=True)
         self.namespaces = {PACKAGE + path: self.exports(path) for path in NAMESPACES}
-        self.public = {item.path for names in self.namespaces.values() for item in names.values()}
+        # Each public name, by the path of its definition.
+        self.public = {
+            item.path: f"{namespace}.{name}"
+            for namespace, names in self.namespaces.items()
+            for name, item in names.items()
+        }
         self.mentioned: dict[str, Any] = {}
 
     def exports(self, path: str) -> dict[str, Any]:
@@ -59,13 +66,22 @@ class Reference:
             for name, item in names.items():
                 yield from self.entry(name, item)
         yield "\n## Other types in signatures\n"
-        yield "Their values are used as shown. Their names are not for importing.\n"
-        entries: dict[tuple[str, str], list[str]] = {}
-        while pending := [item for item in self.mentioned.values() if key(item) not in entries]:
-            entries |= {key(item): list(self.entry(item.name, item)) for item in pending}
-        yield from (line for _, lines in sorted(entries.items()) for line in lines)
+        yield f"{OTHER_TYPES}\n"
+        for item in self.other_types():
+            yield from self.entry(item.name, item)
         yield "\n## The `hesper` command\n"
         yield from (line for name in COMMANDS for line in command(name))
+
+    def other_types(self) -> list[Any]:
+        """The private types that public signatures mention, directly or through one another."""
+        pending = [item for names in self.namespaces.values() for item in names.values()]
+        seen: set[str] = set()
+        while pending:
+            for item in pending:
+                seen.add(item.path)
+                list(self.entry(item.name, item))  # Rendering a signature notes its types.
+            pending = [item for path, item in self.mentioned.items() if path not in seen]
+        return sorted(self.mentioned.values(), key=key)
 
     def entry(self, name: str, item: Any) -> Iterator[str]:
         if item.is_class:
@@ -79,22 +95,32 @@ class Reference:
         if forms:
             yield from bullet([f"**`{name}`**`{self.signature(form)}`" for form in forms], item)
 
-    def class_entry(self, name: str, item: Any) -> Iterator[str]:
+    def constructor(self, item: Any) -> Any:
+        """The method through which users make an instance of a class, or None if they do not."""
         candidates = (item.all_members.get(name) for name in ("__new__", "__init__"))
         # One with no annotations is hidden from mypy, and from users.
-        constructor = next((each for each in candidates if each and each.returns), None)
+        found = next((each for each in candidates if each and each.returns), None)
+        return found if found and item.path in self.public and not is_private(found) else None
+
+    def public_base(self, item: Any) -> Any:
+        return next((base for base in item.mro() if base.path in self.public), None)
+
+    def own_members(self, item: Any) -> dict[str, Any]:
+        """A class's public members, without those that it inherits from a public base."""
+        base = self.public_base(item)
+        listed = {base.path, *(above.path for above in base.mro())} if base else set()
+        owners = [owner for owner in (item, *item.mro()) if owner.path not in listed]
+        members = {name: member for owner in owners[::-1] for name, member in owner.members.items()}
+        return {name: member for name, member in members.items() if is_shown(member)}
+
+    def class_entry(self, name: str, item: Any) -> Iterator[str]:
         heading = f"class **`{name}`**"
-        if item.path in self.public and constructor and not is_private(constructor):
+        if constructor := self.constructor(item):
             heading += f"`{self.signature(constructor, has_result=False)}`"
-        ancestors = item.mro()
-        if base := next((base for base in ancestors if base.path in self.public), None):
+        if base := self.public_base(item):
             heading += f", extends `{base.name}`"
         yield from bullet([heading], item)
-        # What a public base has is listed under that base.
-        listed = {base.path, *(above.path for above in base.mro())} if base else set()
-        owners = [owner for owner in (item, *ancestors) if owner.path not in listed]
-        members = {name: member for owner in owners[::-1] for name, member in owner.members.items()}
-        yield from (f"  {line}" for line in self.members(members))
+        yield from (f"  {line}" for line in self.members(self.own_members(item)))
         # A protocol's overloads have no implementation, and so are not members.
         for name, forms in item.overloads.items():
             yield from (f"  {line}" for line in self.function_entry(name, forms, item))
@@ -102,10 +128,8 @@ class Reference:
     def members(self, members: dict[str, Any]) -> Iterator[str]:
         plain, special = [], []
         for name, member in members.items():
-            if name.startswith("__") and name != "__call__":
-                special += [] if name in PLUMBING else [name.strip("_")]
-            elif (name.startswith("_") and name != "__call__") or is_private(member):
-                continue
+            if is_special(name):
+                special.append(name.strip("_"))
             elif member.is_function or member.docstring or member.annotation:
                 yield from self.entry(name, member)
             else:
@@ -154,6 +178,17 @@ def parts(expression: Any) -> Iterator[Any]:
     for part in expression.iterate(flat=False):
         if part is not expression:
             yield from parts(part)
+
+
+def is_special(name: str) -> bool:
+    """Whether this is an operator or a protocol's method. `__call__` is documented like others."""
+    return name.startswith("__") and name != "__call__"
+
+
+def is_shown(member: Any) -> bool:
+    if member.name.startswith("__"):
+        return member.name not in PLUMBING
+    return not member.name.startswith("_") and not is_private(member)
 
 
 def is_private(member: Any) -> bool:
