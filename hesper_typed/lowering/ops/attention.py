@@ -88,7 +88,7 @@ def _flash(job: Job, variant: Flash) -> None:
     kernel = job.kernel(f"attention_{variant.name}")
     kernel.parameters(groups=groups, rows=_rows(job), row_tiles=row_tiles, value_tiles=value_tiles)
     source = render(
-        "attention_flash",
+        "attention/flash",
         LANES=variant.lanes,
         SHARING=variant.sharing,
         CAUSAL=_attention(job).causal,
@@ -111,7 +111,7 @@ def _decode(job: Job, variant: Decode) -> None:
     if partial:
         kernel.write("partial", partial, vectors=True)
     source = render(
-        "attention_decode",
+        "attention/decode",
         LANES=variant.lanes,
         KEY_LANES=variant.key_lanes,
         SPAN=variant.span,
@@ -126,7 +126,7 @@ def _decode(job: Job, variant: Decode) -> None:
         kernel.read("partial", partial, vectors=True)
         kernel.parameters(spans=spans, value_runs=runs)
         kernel.launch_tasks(
-            "attention_merge",
+            "attention/merge",
             rows * runs,
             flops=3 * partial.size,
             accumulator=DType.float32,
@@ -152,7 +152,7 @@ def _work(job: Job) -> int:
 
 
 def _bind_operands(job: Job, kernel: Kernel) -> dict[str, Hashable]:
-    """Gives `kernel` what `attention.wgsl` reads, and returns that template's constants."""
+    """Gives `kernel` what `attention/common.wgsl` reads, and returns that template's constants."""
     op = _attention(job)
     q, k, v, *mask = job.operands
     (_, heads, queries, key_size), keys = q.shape, k.shape[2]

@@ -132,7 +132,7 @@ def _launch(
         column_tiles=column_tiles,
     )
     # A small product uses scalars, so that a growing length does not keep changing its source.
-    is_large, is_matvec = gemm.work >= _MEDIUM_WORK, tiling.template == "matvec"
+    is_large, is_matvec = gemm.work >= _MEDIUM_WORK, tiling.template == "matmul/matvec"
     stores_vectors = is_large and not is_matvec and gemm.placement.has_whole_vectors
     _bind_result(job, kernel, gemm, range(first_column, first_column + right.lines), stores_vectors)
     accumulator = computed_type(job.node.dtype)

@@ -82,7 +82,7 @@ class StridedOperand:
         vectors = may_use_vectors and self._starts_on_vectors
         kernel.read(name, view, vectors=vectors)
         layout = ("depth" if self.is_along_depth else "lines") if vectors else ""
-        return render("strided_operand", NAME=name, DEPTHS=depths, VECTORS=layout)
+        return render("matmul/strided_operand", NAME=name, DEPTHS=depths, VECTORS=layout)
 
     def aligned(self, job: Job) -> "StridedOperand":
         """The same matrices, repacked into padded rows if that allows vector loads."""
@@ -147,4 +147,4 @@ class PatchOperand:
             dilation_y=self.op.dilations[0],
             dilation_x=self.op.dilations[1],
         )
-        return render("patch_operand", NAME=name, DEPTHS=depths)
+        return render("matmul/patch_operand", NAME=name, DEPTHS=depths)

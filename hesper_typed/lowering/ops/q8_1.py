@@ -22,7 +22,7 @@ _GROUP_WORDS: Final = 12
 class RoundToQ8(p.Primitive):
     """`(x,)`, or `(x, weight)` for `x * rsqrt(sum(x * x) / divisor + epsilon) * weight`.
 
-    The operands are `rows depth`. `quantize_q8_1.wgsl` gives the layout of the result.
+    The operands are `rows depth`. `quantized/quantize_q8_1.wgsl` gives the layout of the result.
     """
 
     divisor: float = 1.0
@@ -75,7 +75,7 @@ def _lower(job: Job) -> None:
     kernel.write("rounded", job.output, vectors=True)
     lanes = 8 if job.target.prefers_small_workgroups else 64
     kernel.launch(
-        render("quantize_q8_1", LANES=lanes, NORMALISES=normalises),
+        render("quantized/quantize_q8_1", LANES=lanes, NORMALISES=normalises),
         workgroup_grid(rows, job.target),
         flops=rows * depth * (8 if normalises else 4),
         accumulator=DType.float32,

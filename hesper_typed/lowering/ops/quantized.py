@@ -120,7 +120,7 @@ def _lower_dequantize(job: Job) -> None:
         kernel.result(vectors=stores_vectors, span=span)
         kernel.parameters(runs=runs, length=length, first_line=first)
         kernel.launch_tasks(
-            "dequantize",
+            "quantized/dequantize",
             rows.lines * runs,
             flops=len(span),
             accumulator=None,

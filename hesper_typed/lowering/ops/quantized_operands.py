@@ -45,9 +45,9 @@ class QuantizedOperand:
     def bind(self, kernel: Kernel, name: str, depths: int, *, may_use_vectors: bool) -> str:
         constants = self.bind_rows(kernel)
         if self.matvec is None:
-            return render("quantized_operand", NAME=name, DEPTHS=depths, **constants)
+            return render("quantized/operand", NAME=name, DEPTHS=depths, **constants)
         return render(
-            "quantized_products",
+            "quantized/products",
             NAME=name,
             DEPTHS=depths,
             STEP=self.matvec.step,
@@ -57,7 +57,7 @@ class QuantizedOperand:
         )
 
     def bind_rows(self, kernel: Kernel) -> dict[str, Hashable]:
-        """Gives `kernel` what `quantized_rows.wgsl` reads, and returns its constants."""
+        """Gives `kernel` what `quantized/rows.wgsl` reads, and returns its constants."""
         if self.words.bounds[1] >= 1 << 31:  # Positions count pairs of bytes, in 32 bits.
             raise LimitError(f"a {self.block.value} tensor can take at most 8 GiB")
         holds_blocks = self.matvec is not None and self.matvec.holds_blocks
@@ -91,4 +91,4 @@ class Q8Operand:
 
     def bind(self, kernel: Kernel, name: str, depths: int, *, may_use_vectors: bool) -> str:
         kernel.read(name, self.words, vectors=True)
-        return render("q8_1_operand")
+        return render("quantized/q8_1_operand")

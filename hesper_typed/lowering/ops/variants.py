@@ -58,7 +58,7 @@ class Tiling(Variant):
 
 @dataclass(frozen=True, kw_only=True)
 class PackedTiling(Tiling):
-    """A quantised matvec, whose inner loop is `quantized_products.wgsl`."""
+    """A quantised matvec, whose inner loop is `quantized/products.wgsl`."""
 
     uses_integers: bool
     """Whether the vector is rounded to Q8_1 and multiplied with `dot4I8Packed`."""
@@ -111,13 +111,13 @@ class Family(Generic[V]):
 
 
 def _registers(name: str, rows: int, runs: int) -> Tiling:
-    return Tiling(name=name, template="matmul_registers", lanes=32, rows=rows, runs=runs)
+    return Tiling(name=name, template="matmul/registers", lanes=32, rows=rows, runs=runs)
 
 
 def _shuffled(name: str, runs: int) -> Tiling:
     return Tiling(
         name=name,
-        template="matmul_registers",
+        template="matmul/registers",
         lanes=8,
         sharing="shuffle",
         rows=32,
@@ -131,7 +131,7 @@ def _shared(name: str, runs: int) -> Tiling:
     """Either size stages 16 KiB, which is all the workgroup memory that WebGPU promises."""
     return Tiling(
         name=name,
-        template="matmul_shared",
+        template="matmul/shared",
         lanes=256,
         sharing="memory",
         rows=4 * runs,
@@ -146,7 +146,7 @@ def _matvec(
 ) -> Tiling:
     return Tiling(
         name=name,
-        template="matvec",
+        template="matmul/matvec",
         lanes=columns * depth_lanes,
         sharing=sharing,
         rows=8 if sharing else 16,

@@ -3,9 +3,9 @@
 // A masked key costs one load, so the unused part of a preallocated cache is nearly free.
 //
 // With SPLITS there are several spans, and each leaves its sums, peak and total to attention_merge.
-#include attention
+#include attention/common
 #if not SPLITS
-#include attention_result
+#include attention/result
 #end
 #let RUN_LANES = LANES // KEY_LANES
 

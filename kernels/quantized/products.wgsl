@@ -3,7 +3,7 @@
 //
 // With HOLDS_BLOCKS, a step is a whole block, which is first loaded into registers in vectors.
 // That suits lavapipe. A GPU does better to give neighbouring pieces to neighbouring invocations.
-#include quantized_operand
+#include quantized/operand
 
 #if HOLDS_BLOCKS
 #let WORDS = -(-BYTES // 4)

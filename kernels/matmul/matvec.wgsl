@@ -3,7 +3,7 @@
 //
 // lavapipe wants DEPTH_LANES = 1: no barriers, and the rows at one address for the whole workgroup,
 // which it loads once. With subgroups, the whole workgroup shares one run.
-#include product
+#include matmul/product
 #let COLUMN_LANES = LANES // DEPTH_LANES
 #let ROW_GAP, COLUMN_GAP = 4, 4 * COLUMN_LANES
 
@@ -96,5 +96,5 @@ fn main(
         return;
     }
     #end
-    #include store_tile
+    #include matmul/store_tile
 }

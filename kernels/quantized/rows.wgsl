@@ -24,7 +24,7 @@ fn words(block: u32, byte: u32) -> vec4u {
 
 #end
 #if ELEMENTS > 1
-#include quantized_blocks
+#include quantized/blocks
 
 #end
 // ${DEPTHS} values of a row from k, which is a multiple of that.

@@ -3,8 +3,8 @@
 //
 // SHARING is how a workgroup exchanges the keys and values that it loads together: "memory" for
 // a GPU, "shuffle" if it lies in one subgroup, or "" if each invocation loads them all.
-#include attention
-#include attention_result
+#include attention/common
+#include attention/result
 #let PARTS = (("key", KEY_RUNS, "0u"), ("value", VALUE_RUNS, "first_run"))
 
 #if SHARING == "memory"
@@ -75,7 +75,7 @@ fn work(group: u32, lane: u32) {
         if ${"subgroupAny(sees_any)" if MASKED and SHARING == "shuffle" else "sees_any"} {
             #let NAME, RUNS, FIRST = PARTS[0]
             #for d in range(RUNS)
-            #include attention_fetch
+            #include attention/fetch
             #for j in range(KEYS)
             #for i in range(QUERIES)
             score_${i}_${j} = add_products(query_${i}_${d}, key_${j}_${d}, score_${i}_${j});
@@ -98,7 +98,7 @@ fn work(group: u32, lane: u32) {
 
             #let NAME, RUNS, FIRST = PARTS[1]
             #for d in range(RUNS)
-            #include attention_fetch
+            #include attention/fetch
             #for i in range(QUERIES)
             sum_${i}_${d} *= keep_${i};
             #for j in range(KEYS)
@@ -118,7 +118,7 @@ fn work(group: u32, lane: u32) {
     #let REGISTERS = [f"sum_{i}_{d}" for i in range(QUERIES) for d in range(VALUE_RUNS)]
     #let ROW = f"first_row + n / {VALUE_RUNS}u * {LANES}u + lane"
     #let STATEMENT = f"store_row(key_head, {ROW}, first_run + n % {VALUE_RUNS}u, run);"
-    #include each_register
+    #include matmul/each_register
 }
 
 #include workgroup

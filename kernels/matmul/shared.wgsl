@@ -3,7 +3,7 @@
 // runs lie 64 apart, so that neighbouring invocations read neighbouring vectors.
 //
 // The tile is square and stages 128 blocks of each operand: one for each invocation.
-#include product
+#include matmul/product
 #let WIDTH = TILE_COLUMNS // 4
 #let STAGE = 4 * 128 // WIDTH
 #let ROW_GAP, COLUMN_GAP = 64, 64
@@ -73,7 +73,7 @@ fn work(group: u32, lane: u32) {
 
     let row = tile.row + y * 4u;
     let column = tile.column + x * 4u;
-    #include store_tile
+    #include matmul/store_tile
 }
 
 #include workgroup

@@ -1,5 +1,5 @@
 // Dequantisation. One invocation decodes four consecutive values of a packed row.
-#include quantized_rows
+#include quantized/rows
 
 fn run(task: u32) {
     let line = task / p.runs;

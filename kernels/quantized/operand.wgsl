@@ -1,5 +1,5 @@
 // Quantised rows as a GEMM operand. They are decoded in registers, as they are loaded.
-#include quantized_rows
+#include quantized/rows
 
 fn ${NAME}_cursor(batch: u32, line: u32) -> vec4u {
     return vec4u(row_start(line), row_start(line + 1u), row_start(line + 2u), row_start(line + 3u));

@@ -3,7 +3,7 @@
 // If SHARING is "shuffle", the LANES invocations of a workgroup must lie in one subgroup. They share
 // their rows: each loads four, and the others take those by broadcast. On lavapipe a load is a
 // gather, many times slower than the one shuffle that a broadcast is.
-#include product
+#include matmul/product
 
 fn work(group: u32, lane: u32) {
     #if SHARING == "shuffle"
@@ -57,7 +57,7 @@ fn work(group: u32, lane: u32) {
         #end
     }
 
-    #include store_tile
+    #include matmul/store_tile
 }
 
 #include workgroup

@@ -1,6 +1,6 @@
 // The reduction step of flash decoding. One invocation merges one run of a query's partial results.
 // A span's record is its peak and total in one vector, and then its runs of weighted values.
-#include attention_result
+#include attention/result
 
 fn run(task: u32) {
     let row = task / p.value_runs;
