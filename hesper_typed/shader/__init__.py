@@ -1,4 +1,4 @@
-"""The typed language in which users write kernels. Only the names here are public."""
+"""A typed language for compute shaders, embedded in Python. Only the names here are public."""
 
 from hesper_typed._pickle_names import publish as _publish
 from hesper_typed.shader.arrays import (

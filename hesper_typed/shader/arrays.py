@@ -1,4 +1,4 @@
-"""A kernel's buffers, and its arrays in workgroup and private memory."""
+"""A shader's storage buffers, and its arrays in workgroup and private memory."""
 
 import functools
 import math
@@ -136,7 +136,7 @@ class Elements(Generic[T]):
         return e.cast(element, self._word_type().dtype)
 
 
-class Buffer(Elements[T]):
+class StorageBuffer(Elements[T]):
     @property
     def shape(self) -> Shape:
         """The sizes of the axes. In a buffer of vectors, the last counts vectors."""
@@ -145,8 +145,25 @@ class Buffer(Elements[T]):
         return Shape(self._name)
 
 
-class Input(Buffer[T]):
-    """A tensor that a shader reads: `x: Input[f32]`."""
+class Input(StorageBuffer[T]):
+    """A tensor that a shader reads: `x: Input[f32]`.
+
+    It takes one index, which counts through all the elements in row-major order, or one for each
+    axis. `Input[vec4[f32]]` reads a `float32` tensor four elements at a time. A read past the end
+    of an axis gives an arbitrary value.
+
+    Example:
+        >>> from hesper_typed.shader import Input, Output, f32
+        >>> @shader.compute(workgroup=(8, 8))
+        ... def transpose(x: Input[f32], out: Output[f32]) -> None:
+        ...     row, column = shader.global_id().x, shader.global_id().y
+        ...     out[column, row] = x[row, column]
+        >>> @ht.kernel
+        ... def run(x: Float[Tensor, "m n"]) -> Float[Tensor, "n m"]:
+        ...     return ht.launch(transpose, x, threads=x.shape)
+        >>> run(ht.asarray([[1.0, 2.0, 3.0]])).tolist()
+        [[1.0], [2.0], [3.0]]
+    """
 
     def __getitem__(self, index: Index) -> T:
         return cast(T, wrap(self._load(index)))
@@ -158,7 +175,7 @@ class Input(Buffer[T]):
 
 
 class Array(Elements[T]):
-    """What `shared` and `local` give. It starts as zeros."""
+    """An array of a fixed shape, from `shared` or `local`. It starts as zeros."""
 
     def __getitem__(self, index: Index) -> T:
         # Read here, since the element may have changed by the time that the value is used.
@@ -171,14 +188,24 @@ class Array(Elements[T]):
         current().block.assign(self._place(offsets), value)
 
 
-class Output(Array[T], Buffer[T]):
+class Output(Array[T], StorageBuffer[T]):
     """A tensor that a shader writes, and may read: `out: Output[f32]`. It starts as zeros.
 
-    A write past the end of any axis is dropped.
+    It is indexed as an `Input` is. A write past the end of any axis is dropped.
+
+    Example:
+        >>> @shader.compute(workgroup=8)
+        ... def odd_places(out: shader.Output[shader.f32]) -> None:
+        ...     out[2 * shader.global_id().x + 1] = 1.0
+        >>> @ht.kernel
+        ... def run() -> Float[Tensor, "5"]:
+        ...     return ht.launch(odd_places, workgroups=1)
+        >>> run().tolist()
+        [0.0, 1.0, 0.0, 1.0, 0.0]
     """
 
     def _store(self, offsets: Sequence[Expr], value: Expr) -> None:
-        """A device might move a write past the end onto the last element."""
+        """Guards the store, since a device may clamp an index onto the last element."""
         block = current().block
         offsets = [block.let(at, "at") if at.operands else at for at in offsets]
         is_inside = self._bounds_test(offsets)
@@ -186,11 +213,24 @@ class Output(Array[T], Buffer[T]):
             super()._store(offsets, value)
 
 
-class Atomic(Buffer[Word]):
+class Atomic(StorageBuffer[Word]):
     """An output that invocations update together: `counts: Atomic[u32]`. It starts as zeros.
 
-    Each update gives the element's earlier value. One past the end of any axis changes nothing,
-    and gives 0.
+    Its elements are `u32` or `i32`. Each update returns the element's earlier value. One past the
+    end of any axis changes nothing, and returns 0.
+
+    Example:
+        >>> from hesper_typed.shader import Atomic, Input, i32
+        >>> @shader.compute(workgroup=64)
+        ... def histogram(labels: Input[i32], counts: Atomic[i32]) -> None:
+        ...     i = shader.global_id().x
+        ...     if i < labels.size:
+        ...         counts.add(labels[i], 1)
+        >>> @ht.kernel
+        ... def run(x: Int[Tensor, "n"]) -> Int[Tensor, "3"]:
+        ...     return ht.launch(histogram, x, threads=x.size)
+        >>> run(ht.asarray([2, 0, 2, 2])).tolist()
+        [1, 0, 3]
     """
 
     def __getitem__(self, index: Index) -> Word:
@@ -271,17 +311,76 @@ class Atomic(Buffer[Word]):
 
 
 def shared(kind: type[T], *shape: int) -> Array[T]:
-    """An array that a workgroup's invocations share: `tile = shared(f32, 16, 16)`."""
+    """An array in workgroup memory, which a workgroup's invocations share. It starts as zeros.
+
+    Call `barrier` between one invocation's write and another's read.
+
+    Args:
+        kind: The type of an element, such as `f32` or `vec4[f32]`.
+        *shape: The size of each axis, as positive Python ints.
+
+    Example:
+        >>> from hesper_typed.shader import Input, Output, f32
+        >>> @shader.compute(workgroup=3)
+        ... def reverse(x: Input[f32], out: Output[f32]) -> None:
+        ...     i = shader.local_index()
+        ...     tile = shader.shared(f32, 3)
+        ...     tile[i] = x[i]
+        ...     shader.barrier()
+        ...     out[i] = tile[2 - i]
+        >>> @ht.kernel
+        ... def run(x: Float[Tensor, "n"]) -> Float[Tensor, "n"]:
+        ...     return ht.launch(reverse, x, threads=x.size)
+        >>> run(ht.asarray([1.0, 2.0, 3.0])).tolist()
+        [3.0, 2.0, 1.0]
+    """
     return _in_workgroup(Array[T](_name("tile"), _element(kind), _fixed(shape)))
 
 
 def shared_atomic(kind: type[Word], *shape: int) -> Atomic[Word]:
-    """An array of atomics that a workgroup's invocations share."""
+    """An array of atomics in workgroup memory. It starts as zeros.
+
+    Args:
+        kind: `u32` or `i32`.
+        *shape: The size of each axis, as positive Python ints.
+
+    Example:
+        >>> @shader.compute(workgroup=8)
+        ... def count(out: shader.Output[shader.i32]) -> None:
+        ...     arrived = shader.shared_atomic(shader.i32, 1)
+        ...     arrived.add(0, 1)
+        ...     shader.barrier()
+        ...     out[shader.workgroup_id().x] = arrived[0]
+        >>> @ht.kernel
+        ... def run() -> Int[Tensor, "2"]:
+        ...     return ht.launch(count, workgroups=2)
+        >>> run().tolist()
+        [8, 8]
+    """
     return _in_workgroup(Atomic[Word](_name("counters"), _element(kind), _fixed(shape)))
 
 
 def local(kind: type[T], *shape: int) -> Array[T]:
-    """An invocation's own array, which unlike a list can be indexed by a `u32`."""
+    """An invocation's private array. It starts as zeros, and unlike a list takes a `u32` index.
+
+    Args:
+        kind: The type of an element, such as `f32` or `vec4[f32]`.
+        *shape: The size of each axis, as positive Python ints.
+
+    Example:
+        >>> from hesper_typed.shader import Input, Output, f32
+        >>> @shader.compute(workgroup=1)
+        ... def alternate_sums(x: Input[f32], out: Output[f32]) -> None:
+        ...     sums = shader.local(f32, 2)
+        ...     for i in shader.range(x.size):
+        ...         sums[i % 2] += x[i]
+        ...     out[0], out[1] = sums[0], sums[1]
+        >>> @ht.kernel
+        ... def run(x: Float[Tensor, "n"]) -> Float[Tensor, "2"]:
+        ...     return ht.launch(alternate_sums, x, threads=1)
+        >>> run(ht.asarray([1.0, 2.0, 3.0])).tolist()
+        [4.0, 2.0]
+    """
     array = Array[T](_name("items"), _element(kind), _fixed(shape))
     # At module scope, so that it can be passed to a `shader.function`.
     current().declare(f"var<private> {array._identifier}: {array._array_type()};")
@@ -290,7 +389,27 @@ def local(kind: type[T], *shape: int) -> Array[T]:
 
 
 def uniform_load(array: Array[T], index: Index, /) -> T:
-    """An element of a `shared` array, between two barriers. A barrier may depend on the result."""
+    """Reads workgroup memory between two barriers, so that a barrier may depend on the result.
+
+    Args:
+        array: An array from `shared`.
+        index: The element, which must be the same in every invocation of the workgroup.
+
+    Example:
+        >>> from hesper_typed.shader import Input, Output, f32
+        >>> @shader.compute(workgroup=3)
+        ... def copy_if_positive(x: Input[f32], out: Output[f32]) -> None:
+        ...     i, tile = shader.local_index(), shader.shared(f32, 3)
+        ...     tile[i] = x[i]
+        ...     if shader.uniform_load(tile, 0) > 0.0:
+        ...         shader.barrier()
+        ...         out[i] = tile[i]
+        >>> @ht.kernel
+        ... def run(x: Float[Tensor, "n"]) -> Float[Tensor, "n"]:
+        ...     return ht.launch(copy_if_positive, x, threads=x.size)
+        >>> run(ht.asarray([1.0, 2.0, 3.0])).tolist()
+        [1.0, 2.0, 3.0]
+    """
     builder = current()
     if not isinstance(array, Array) or array._identifier not in builder.shared:
         raise KernelError("`uniform_load` reads an array from `shader.shared`")
@@ -330,7 +449,9 @@ def _fixed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape
 
 
-def bind(kind: type[Buffer[Any]], name: str, element: object, binding: int) -> Buffer[Any]:
+def bind(
+    kind: type[StorageBuffer[Any]], name: str, element: object, binding: int
+) -> StorageBuffer[Any]:
     """Declares the buffer of a parameter."""
     builder, buffer = current(), kind(name, _element(element))
     if buffer._element.lanes == 3:

@@ -1,4 +1,4 @@
-"""The state of the shader that is being built from a user's function."""
+"""The state of the WGSL module that a user's function is being compiled to."""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -20,7 +20,7 @@ from hesper_typed.wgsl.types import U32, Type
 _current: ContextVar["Builder"] = ContextVar("builder")
 
 _MARK: Final = "\0"
-"""Until the text is complete, each line ends with this and the number of its origin."""
+"""Until the text is complete, each line ends with this and the index of its Python origin."""
 
 
 def current() -> "Builder":
@@ -50,11 +50,11 @@ class Frame:
     depth: int = 0
     """How many of the device's branches and loops are open."""
     conditions: list[Expr] = field(default_factory=list)
-    """Those of the `if`s that are open."""
+    """The path condition: the tests of the enclosing `if`s."""
 
 
 class Builder:
-    """Writes statements, and notes what the shader needs."""
+    """Emits statements, and records the uniforms, built-ins and features that they use."""
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
@@ -104,7 +104,7 @@ class Builder:
         return self._uniforms[uniform]
 
     def opaque(self, x: Expr) -> Expr:
-        """`x`, but the compiler cannot tell that it is 0 or 1.
+        """An optimisation barrier: `x`, but the compiler cannot tell that it is 0 or 1.
 
         It would turn `y * x` into a choice between `y` and 0, even where `y` is NaN.
         """
@@ -138,7 +138,7 @@ class Builder:
         return not value.operands and value.template not in self._variables
 
     def constant(self, value: Expr, hint: str) -> Expr:
-        """`value` as it is now."""
+        """A snapshot of `value`, which later assignments do not change."""
         return value if self.is_constant(value) else self.block.let(value, hint)
 
     def is_known_below(self, value: Expr, bound: Expr) -> bool:
@@ -183,7 +183,7 @@ class Builder:
 
     @contextmanager
     def function(self) -> Iterator[Block]:
-        """Writes another function meanwhile."""
+        """Redirects statements to a new function."""
         outer, self.frame = self.frame, Frame(_MarkedBlock(self))
         yield self.block
         self.shader.functions.append(self.block)

@@ -1,4 +1,4 @@
-"""Where an invocation stands, and how it works with the others of its workgroup and subgroup."""
+"""Built-in values, barriers, device loops and subgroup operations."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,39 +18,42 @@ T = TypeVar("T", bound=Value)
 
 def global_id() -> vec3[u32]:
     """The invocation's position in the launch, which is rounded up to whole workgroups."""
-    return _position("global_invocation_id", "global_id")
+    return _vector_builtin("global_invocation_id", "global_id")
 
 
 def local_id() -> vec3[u32]:
     """The invocation's position in its workgroup."""
-    return _position("local_invocation_id", "local_id")
+    return _vector_builtin("local_invocation_id", "local_id")
 
 
 def local_index() -> u32:
     """`local_id()` as one number, in which x changes fastest."""
-    return _number("local_invocation_index", "local_index")
+    return _scalar_builtin("local_invocation_index", "local_index")
 
 
 def workgroup_id() -> vec3[u32]:
     """The workgroup's position in the launch."""
-    return _position("workgroup_id", "workgroup_id")
+    return _vector_builtin("workgroup_id", "workgroup_id")
 
 
 def workgroup_count() -> vec3[u32]:
     """The number of workgroups along each axis of the launch."""
-    return _position("num_workgroups", "workgroup_count")
+    return _vector_builtin("num_workgroups", "workgroup_count")
 
 
-def _position(builtin: str, name: str) -> vec3[u32]:
+def _vector_builtin(builtin: str, name: str) -> vec3[u32]:
     return cast(vec3[u32], wrap(current().builtin(builtin, name, U32.with_lanes(3))))
 
 
-def _number(builtin: str, name: str) -> u32:
+def _scalar_builtin(builtin: str, name: str) -> u32:
     return cast(u32, wrap(current().builtin(builtin, name, U32)))
 
 
 def barrier() -> None:
-    """Waits for the whole workgroup, whose writes to `shared` arrays can then be read."""
+    """Waits for the whole workgroup, whose writes to `shared` arrays can then be read.
+
+    Every invocation of the workgroup has to reach it, or the shader raises `KernelError`.
+    """
     current().block.line("workgroupBarrier();")
 
 
@@ -85,7 +88,28 @@ def range(  # type: ignore[overload-overlap]  # With only `int`s, it counts in `
 @overload
 def range(start: i32 | int, stop: i32 | int, step: i32 | int = 1, /) -> Iterable[i32]: ...
 def range(first: Any, second: Any = None, step: Any = 1, /) -> Any:
-    """A loop on the device, in `u32` unless a bound is an `i32`. Python's `range` is unrolled."""
+    """A loop on the device, for a `for` statement. A loop over Python's `range` is unrolled.
+
+    It takes `stop`, `start, stop` or `start, stop, step`, as Python's does. The counter is a `u32`
+    unless a bound is an `i32`. It wraps, so `stop + step` has to fit in its type.
+
+    Raises:
+        ValueError: If the step is a Python 0, or a Python bound is negative and none is an `i32`.
+
+    Example:
+        >>> from hesper_typed.shader import Input, Output, f32
+        >>> @shader.compute(workgroup=64)
+        ... def prefix_sums(x: Input[f32], out: Output[f32]) -> None:
+        ...     i, total = shader.global_id().x, f32(0)
+        ...     for j in shader.range(i + 1):
+        ...         total += x[j]
+        ...     out[i] = total
+        >>> @ht.kernel
+        ... def run(x: Float[Tensor, "n"]) -> Float[Tensor, "n"]:
+        ...     return ht.launch(prefix_sums, x, threads=x.size)
+        >>> run(ht.asarray([1.0, 2.0, 3.0])).tolist()
+        [1.0, 3.0, 6.0]
+    """
     if isinstance(step, int) and step == 0:
         raise ValueError("the step of `shader.range` cannot be 0")
     bounds = [0, first, step] if second is None else [first, second, step]
@@ -100,43 +124,43 @@ def range(first: Any, second: Any = None, step: Any = 1, /) -> Any:
 def subgroup_size() -> u32:
     """The number of invocations that run in step. Like all `subgroup_*`, it needs that feature."""
     current().features.add("subgroup")
-    return _number("subgroup_size", "subgroup_size")
+    return _scalar_builtin("subgroup_size", "subgroup_size")
 
 
 def subgroup_lane() -> u32:
     """The invocation's position in its subgroup."""
     current().features.add("subgroup")
-    return _number("subgroup_invocation_id", "subgroup_lane")
+    return _scalar_builtin("subgroup_invocation_id", "subgroup_lane")
 
 
 def subgroup_sum(x: T, /) -> T:
     """The sum over the subgroup's active invocations."""
-    return _of_numbers("Add", x)
+    return _numeric_subgroup_call("Add", x)
 
 
 def subgroup_cumsum(x: T, /) -> T:
     """The sum over the active invocations up to and including this one."""
-    return _of_numbers("InclusiveAdd", x)
+    return _numeric_subgroup_call("InclusiveAdd", x)
 
 
 def subgroup_max(x: T, /) -> T:
     """The largest over the subgroup's active invocations."""
-    return _of_numbers("Max", x)
+    return _numeric_subgroup_call("Max", x)
 
 
 def subgroup_min(x: T, /) -> T:
     """The smallest over the subgroup's active invocations."""
-    return _of_numbers("Min", x)
+    return _numeric_subgroup_call("Min", x)
 
 
 def subgroup_first(x: T, /) -> T:
     """The value in the first active invocation."""
-    return _of_numbers("BroadcastFirst", x)
+    return _numeric_subgroup_call("BroadcastFirst", x)
 
 
 def subgroup_shuffle(x: T, lane: u32 | int, /) -> T:
     """The value in the invocation at `lane`."""
-    return _of_numbers("Shuffle", x, e.of_type(unwrap(lane), U32, "a lane"))
+    return _numeric_subgroup_call("Shuffle", x, e.of_type(unwrap(lane), U32, "a lane"))
 
 
 def subgroup_any(condition: bool_, /) -> bool_:
@@ -155,16 +179,16 @@ def subgroup_ballot(condition: bool_, /) -> vec4[u32]:
 
 
 def _vote(operation: str, type: Type, condition: bool_) -> Value:
-    return _together(operation, type, e.of_type(unwrap(condition), BOOL, "a condition"))
+    return _subgroup_call(operation, type, e.of_type(unwrap(condition), BOOL, "a condition"))
 
 
-def _of_numbers(operation: str, x: T, *others: Expr) -> T:
+def _numeric_subgroup_call(operation: str, x: T, *others: Expr) -> T:
     (value,) = e.unify("a subgroup operation", NUMERIC, unwrap(x))
-    return cast(T, _together(operation, value.type, value, *others))
+    return cast(T, _subgroup_call(operation, value.type, value, *others))
 
 
-def _together(operation: str, type: Type, *arguments: Expr) -> Value:
-    """It is evaluated here, since its result depends on which invocations are active."""
+def _subgroup_call(operation: str, type: Type, *arguments: Expr) -> Value:
+    """Binds the result at once, since it depends on which invocations are active."""
     builder = current()
     builder.features.add("subgroup")
     return wrap(builder.block.let(e.call(f"subgroup{operation}", type, *arguments), "across"))

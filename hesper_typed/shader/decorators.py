@@ -24,11 +24,34 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 def compute(*, workgroup: int | Sequence[int]) -> Callable[[Callable[..., None]], Compute]:
-    """Makes a shader of a function that says what one invocation does.
+    """Makes a compute shader of a function that says what one invocation does.
 
-    Its parameters are buffers (`Input[f32]`, `Output[f32]`, `Atomic[u32]`) and numbers (`f32`,
-    `i32`, `u32`, `bool_`). `workgroup` is the number of invocations in a workgroup, on up to three
-    axes. It is compiled when first used, and its globals are read then.
+    The function's parameters are buffers (`Input[f32]`, `Output[f32]`, `Atomic[u32]`) and numbers
+    (`f32`, `i32`, `u32`, `bool_`). It is compiled from its source when first used, and its globals
+    are read then.
+
+    Args:
+        workgroup: The number of invocations in a workgroup: `x`, `(x, y)` or `(x, y, z)`.
+
+    Returns:
+        A decorator, whose result is for `ht.launch`.
+
+    Raises:
+        KernelError: If Python has no source for the function, or, on first use, if the function
+            does something that a device cannot.
+
+    Example:
+        >>> from hesper_typed.shader import Input, Output, f32
+        >>> @shader.compute(workgroup=64)
+        ... def scale(x: Input[f32], factor: f32, out: Output[f32]) -> None:
+        ...     i = shader.global_id().x
+        ...     if i < out.size:
+        ...         out[i] = x[i] * factor
+        >>> @ht.kernel
+        ... def run(x: Float[Tensor, "n"]) -> Float[Tensor, "n"]:
+        ...     return ht.launch(scale, x, 10.0, threads=x.size)
+        >>> run(ht.asarray([1.0, 2.0, 3.0])).tolist()
+        [10.0, 20.0, 30.0]
     """
     size = as_extent(workgroup, "workgroup", 1)
     return lambda function: Compute(functools.partial(_build, Source(function), size))
@@ -37,9 +60,30 @@ def compute(*, workgroup: int | Sequence[int]) -> Callable[[Callable[..., None]]
 def wgsl(source: str, *, name: str = "raw_shader") -> Compute:
     """Makes a shader of a WGSL module with one `@compute` function.
 
-    `ht.launch` passes a tensor for each `var<storage>` and a number for each field of the
+    `ht.launch` passes a tensor for each `var<storage>` and a number for each member of the
     `var<uniform>`, in the order of their declarations. Each `var<storage, read_write>` is an
-    output. `name` is what traces and errors call it.
+    output. WGSL that does not compile raises `ht.CompileError` at the launch.
+
+    Args:
+        source: The module. Its group and binding numbers do not matter.
+        name: What traces and errors call the shader.
+
+    Raises:
+        KernelError: If there is not exactly one `@compute` function, if there are several uniforms
+            or one that holds anything but `f32`, `i32` and `u32`, or if only some invocations
+            reach a barrier.
+
+    Example:
+        >>> count = shader.wgsl('''
+        ...     @group(0) @binding(0) var<storage, read_write> out: array<i32>;
+        ...     @compute @workgroup_size(4)
+        ...     fn main(@builtin(local_invocation_index) i: u32) { out[i] = i32(i); }
+        ... ''')
+        >>> @ht.kernel
+        ... def run() -> Int[Tensor, "4"]:
+        ...     return ht.launch(count, workgroups=1)
+        >>> run().tolist()
+        [0, 1, 2, 3]
     """
     # Imported here, since most programs never need the parser.
     from hesper_typed.shader.from_wgsl import program_from_wgsl, source_text
@@ -87,6 +131,7 @@ def _declare(builder: Builder, source: Source) -> tuple[tuple[Parameter, ...], d
 
 
 def _users_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """The traceback without the frames of the shader compiler."""
     kept = []
     while traceback is not None:
         module = traceback.tb_frame.f_globals.get("__name__", "")
@@ -104,10 +149,31 @@ class _Function(NamedTuple):
 
 
 def function(body: F) -> F:
-    """Makes a helper that can branch and loop on the device's values. It is a WGSL function.
+    """Compiles a helper to a WGSL function, so that it can branch and loop on device values.
 
-    Its result, and the parameters that take such values, are annotated with their types. It is
-    compiled again for each buffer or Python value that its other parameters are given.
+    A helper that does neither needs no decorator, and is inlined.
+
+    Args:
+        body: Its result, and the parameters that take device values, are annotated with their
+            types. It is compiled again for each buffer or Python value that its other parameters
+            are given. It returns at most one scalar or vector, and cannot call itself.
+
+    Example:
+        >>> from hesper_typed.shader import Input, Output, f32
+        >>> @shader.function
+        ... def below_one(value: f32) -> f32:
+        ...     while value >= 1.0:
+        ...         value /= 2.0
+        ...     return value
+        >>> @shader.compute(workgroup=3)
+        ... def mantissas(x: Input[f32], out: Output[f32]) -> None:
+        ...     i = shader.global_id().x
+        ...     out[i] = below_one(x[i])
+        >>> @ht.kernel
+        ... def run(x: Float[Tensor, "n"]) -> Float[Tensor, "n"]:
+        ...     return ht.launch(mantissas, x, threads=x.size)
+        >>> run(ht.asarray([1.0, 2.0, 3.0])).tolist()
+        [0.5, 0.5, 0.75]
     """
     source, signature = Source(body), inspect.signature(body)
 

@@ -1,4 +1,4 @@
-"""Runs a kernel's Python expressions, with `and`, `or`, `not` and `if`-`else` made to trace."""
+"""Evaluates a shader's Python expressions, overloading `and`, `or`, `not` and `if`-`else`."""
 
 import ast
 import copy
@@ -51,23 +51,23 @@ class _Runtime:
     """What the rewritten expressions call. On Python's own values, each does what Python does."""
 
     @staticmethod
-    def both(left: object, right: Thunk) -> object:
+    def and_(left: object, right: Thunk) -> object:
         if not isinstance(left, Value):
             return left and right()
         return _choose(left, lambda: _truth(right()), lambda: False, lambda c, a, _: c & a)
 
     @staticmethod
-    def either(left: object, right: Thunk) -> object:
+    def or_(left: object, right: Thunk) -> object:
         if not isinstance(left, Value):
             return left or right()
         return _choose(left, lambda: True, lambda: _truth(right()), lambda c, _, b: c | b)
 
     @staticmethod
-    def negated(value: object) -> object:
+    def not_(value: object) -> object:
         return wrap(~as_condition(value)) if isinstance(value, Value) else not value
 
     @staticmethod
-    def chosen(condition: object, if_true: Thunk, if_false: Thunk) -> object:
+    def if_else(condition: object, if_true: Thunk, if_false: Thunk) -> object:
         if not isinstance(condition, Value):
             return if_true() if condition else if_false()
         return _choose(condition, if_true, if_false, current().where)
@@ -90,28 +90,30 @@ def _truth(value: object) -> Value:
 
 
 def _choose(test: Value, if_true: Thunk, if_false: Thunk, merge: Callable[..., Expr]) -> object:
-    """An expression if neither choice makes statements, and otherwise a branch."""
+    """Lowers to `merge` if neither operand emits statements, and otherwise to a branch."""
     builder, condition = current(), as_condition(test)
     before = len(builder.block.lines)
-    merged = _each(lambda a, b: wrap(merge(condition, unwrap(a), unwrap(b))), if_true(), if_false())
+    merged = _map_tuples(
+        lambda a, b: wrap(merge(condition, unwrap(a), unwrap(b))), if_true(), if_false()
+    )
     if len(builder.block.lines) == before:
         return merged
     del builder.block.lines[before:]
-    result = _each(_variable_like, merged)
+    result = _map_tuples(_variable_like, merged)
     with builder.if_(condition):
-        _each(_assign, result, if_true())
+        _map_tuples(_assign, result, if_true())
     with builder.else_():
-        _each(_assign, result, if_false())
+        _map_tuples(_assign, result, if_false())
     return result
 
 
-def _each(function: Callable[..., object], *values: Any) -> object:
-    """Of the values, or of their items if they are tuples, as in `(a, b) if c else (b, a)`."""
+def _map_tuples(function: Callable[..., object], *values: Any) -> object:
+    """Applies `function`, item by item to tuples, as in `(a, b) if c else (b, a)`."""
     if not all(isinstance(value, tuple) for value in values):
         return function(*values)
     if len(set(map(len, values))) > 1:
         raise KernelError("the device cannot choose between tuples of different lengths")
-    return tuple(_each(function, *items) for items in zip(*values, strict=True))
+    return tuple(_map_tuples(function, *items) for items in zip(*values, strict=True))
 
 
 def _variable_like(value: Value) -> Value:
@@ -128,17 +130,17 @@ def _assign(variable: Value, value: Any) -> None:
 
 class _Tracing(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        method = "both" if isinstance(node.op, ast.And) else "either"
+        method = "and_" if isinstance(node.op, ast.And) else "or_"
         values: list[ast.expr] = [self.visit(value) for value in node.values]
         return reduce(lambda left, right: _call(method, node, left, _lambda(right)), values)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
-        return _call("negated", node, node.operand) if isinstance(node.op, ast.Not) else node
+        return _call("not_", node, node.operand) if isinstance(node.op, ast.Not) else node
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         self.generic_visit(node)
-        return _call("chosen", node, node.test, _lambda(node.body), _lambda(node.orelse))
+        return _call("if_else", node, node.test, _lambda(node.body), _lambda(node.orelse))
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
@@ -155,7 +157,7 @@ def _chain(node: ast.Compare, left: ast.expr, link: int) -> ast.expr:
         return ast.copy_location(ast.Compare(left, [op], [right]), node)
     first, second = (ast.Name(f"<{side} {link}>", ast.Load()) for side in ("left", "right"))
     rest = _lambda(_chain(node, second, link + 1))
-    body = _call("both", node, ast.Compare(first, [op], [second]), rest)
+    body = _call("and_", node, ast.Compare(first, [op], [second]), rest)
     return ast.copy_location(ast.Call(_lambda(body, first.id, second.id), [left, right], []), node)
 
 

@@ -1,4 +1,4 @@
-"""Turns Python's names into WGSL identifiers that mean nothing else."""
+"""Name mangling: turns Python's names into unique WGSL identifiers that are not reserved."""
 
 import re
 import unicodedata
@@ -54,13 +54,13 @@ class Names:
 
 def identifier(text: str) -> str:
     """An ASCII identifier like `text`: `größe` is `grosse`, `θ` `theta`, `loop` `loop_`."""
-    stem = "".join(map(_spelt, unicodedata.normalize("NFKD", text))).strip("_")
+    stem = "".join(map(_transliterate, unicodedata.normalize("NFKD", text))).strip("_")
     if not stem[:1].isalpha():
         stem = f"v{stem}"
     return f"{stem}_" if stem in _TAKEN or _MAY_BE_TAKEN.fullmatch(stem) else stem
 
 
-def _spelt(character: str) -> str:
+def _transliterate(character: str) -> str:
     folded = character if character.isascii() else character.casefold()
     if folded.isascii():
         return folded if folded.isalnum() else "_"

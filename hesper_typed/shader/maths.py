@@ -1,4 +1,4 @@
-"""Functions of a scalar, or of each lane. They give the same answers as those of tensors."""
+"""Componentwise mathematical functions, which give the same results as those of tensors."""
 
 from typing import Any, TypeVar, cast, overload
 
@@ -20,143 +20,143 @@ def _apply(function: str, *operands: object) -> Value:
     return wrap(numerics.apply(function, *e.unify(function, ANY_DTYPE, *map(unwrap, operands))))
 
 
-def _of(function: str, x: T) -> T:
+def _unary(function: str, x: T) -> T:
     return cast(T, _apply(function, x))
 
 
 def floor(x: Floating, /) -> Floating:
     """The largest whole number that is not greater."""
-    return _of("floor", x)
+    return _unary("floor", x)
 
 
 def ceil(x: Floating, /) -> Floating:
     """The smallest whole number that is not less."""
-    return _of("ceil", x)
+    return _unary("ceil", x)
 
 
 def round(x: Floating, /) -> Floating:
     """The nearest whole number, with ties to even."""
-    return _of("rint", x)
+    return _unary("rint", x)
 
 
 def trunc(x: Floating, /) -> Floating:
     """The whole part."""
-    return _of("trunc", x)
+    return _unary("trunc", x)
 
 
 def sqrt(x: Floating, /) -> Floating:
     """The square root."""
-    return _of("sqrt", x)
+    return _unary("sqrt", x)
 
 
 def rsqrt(x: Floating, /) -> Floating:
     """One over the square root."""
-    return _of("rsqrt", x)
+    return _unary("rsqrt", x)
 
 
 def exp(x: Floating, /) -> Floating:
     """The exponential."""
-    return _of("exp", x)
+    return _unary("exp", x)
 
 
 def expm1(x: Floating, /) -> Floating:
     """`exp(x) - 1`, accurate near 0."""
-    return _of("expm1", x)
+    return _unary("expm1", x)
 
 
 def log(x: Floating, /) -> Floating:
     """The natural logarithm."""
-    return _of("log", x)
+    return _unary("log", x)
 
 
 def log1p(x: Floating, /) -> Floating:
     """`log(1 + x)`, accurate near 0."""
-    return _of("log1p", x)
+    return _unary("log1p", x)
 
 
 def log2(x: Floating, /) -> Floating:
     """The logarithm to base 2."""
-    return _of("log2", x)
+    return _unary("log2", x)
 
 
 def log10(x: Floating, /) -> Floating:
     """The logarithm to base 10."""
-    return _of("log10", x)
+    return _unary("log10", x)
 
 
 def sin(x: Floating, /) -> Floating:
     """The sine."""
-    return _of("sin", x)
+    return _unary("sin", x)
 
 
 def cos(x: Floating, /) -> Floating:
     """The cosine."""
-    return _of("cos", x)
+    return _unary("cos", x)
 
 
 def tan(x: Floating, /) -> Floating:
     """The tangent."""
-    return _of("tan", x)
+    return _unary("tan", x)
 
 
 def asin(x: Floating, /) -> Floating:
     """The inverse sine."""
-    return _of("asin", x)
+    return _unary("asin", x)
 
 
 def acos(x: Floating, /) -> Floating:
     """The inverse cosine."""
-    return _of("acos", x)
+    return _unary("acos", x)
 
 
 def atan(x: Floating, /) -> Floating:
     """The inverse tangent."""
-    return _of("atan", x)
+    return _unary("atan", x)
 
 
 def sinh(x: Floating, /) -> Floating:
     """The hyperbolic sine."""
-    return _of("sinh", x)
+    return _unary("sinh", x)
 
 
 def cosh(x: Floating, /) -> Floating:
     """The hyperbolic cosine."""
-    return _of("cosh", x)
+    return _unary("cosh", x)
 
 
 def tanh(x: Floating, /) -> Floating:
     """The hyperbolic tangent."""
-    return _of("tanh", x)
+    return _unary("tanh", x)
 
 
 def asinh(x: Floating, /) -> Floating:
     """The inverse hyperbolic sine."""
-    return _of("asinh", x)
+    return _unary("asinh", x)
 
 
 def acosh(x: Floating, /) -> Floating:
     """The inverse hyperbolic cosine."""
-    return _of("acosh", x)
+    return _unary("acosh", x)
 
 
 def atanh(x: Floating, /) -> Floating:
     """The inverse hyperbolic tangent."""
-    return _of("atanh", x)
+    return _unary("atanh", x)
 
 
 def erf(x: Floating, /) -> Floating:
     """The error function."""
-    return _of("erf", x)
+    return _unary("erf", x)
 
 
 def sigmoid(x: Floating, /) -> Floating:
     """`1 / (1 + exp(-x))`, which does not overflow."""
-    return _of("sigmoid", x)
+    return _unary("sigmoid", x)
 
 
 def sign(x: T, /) -> T:
     """-1, 0 or 1. NaN stays NaN."""
-    return _of("sign", x)
+    return _unary("sign", x)
 
 
 def isnan(x: Value[Any, Mask, HasDivision], /) -> Mask:
@@ -261,6 +261,24 @@ def where(condition: bool_, if_true: int, if_false: int, /) -> i32: ...
 @overload
 def where(condition: bool_, if_true: float, if_false: float, /) -> f32: ...
 def where(condition: Any, if_true: Any, if_false: Any, /) -> Any:
-    """Chooses without a branch, lane by lane if the condition is a vector."""
+    """Chooses without a branch, so both values are computed.
+
+    Args:
+        condition: A `bool_`, or a vector of them to choose lane by lane.
+        if_true: A device value, or a Python number, which takes the type of the other value.
+        if_false: The same.
+
+    Example:
+        >>> from hesper_typed.shader import Input, Output, f32
+        >>> @shader.compute(workgroup=3)
+        ... def threshold(x: Input[f32], out: Output[f32]) -> None:
+        ...     i = shader.global_id().x
+        ...     out[i] = shader.where(x[i] > 1.5, x[i], 0.0)
+        >>> @ht.kernel
+        ... def run(x: Float[Tensor, "n"]) -> Float[Tensor, "n"]:
+        ...     return ht.launch(threshold, x, threads=x.size)
+        >>> run(ht.asarray([1.0, 2.0, 3.0])).tolist()
+        [0.0, 2.0, 3.0]
+    """
     (mask,) = e.unify("where", ANY_DTYPE, unwrap(condition))
     return wrap(current().where(mask, unwrap(if_true), unwrap(if_false)))

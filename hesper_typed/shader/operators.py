@@ -1,4 +1,4 @@
-"""What users compute with: an expression behind operators that a type checker understands."""
+"""`Value`: a WGSL expression behind overloaded operators that a type checker understands."""
 
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, cast
 
@@ -8,11 +8,11 @@ from hesper_typed.wgsl.expression import Expr, binary
 from hesper_typed.wgsl.types import Type
 
 Other = TypeVar("Other", default=Any)
-"""What else an operator takes."""
+"""The Python type that an operator also accepts."""
 Mask = TypeVar("Mask", default=Any)
-"""What a comparison gives."""
+"""The type of a comparison's result."""
 Family = TypeVar("Family", default=Any, covariant=True)
-"""Which operators exist."""
+"""The marker class that says which operators exist."""
 
 
 class HasDivision:
@@ -42,94 +42,94 @@ class Value(Generic[Other, Mask, Family]):
     _expression: Expr
 
     def __add__(self, other: Self | Other) -> Self:
-        return self._with("+", other)
+        return self._binary("+", other)
 
     def __radd__(self, other: Other) -> Self:
-        return self._after(other, "+")
+        return self._reflected(other, "+")
 
     def __sub__(self, other: Self | Other) -> Self:
-        return self._with("-", other)
+        return self._binary("-", other)
 
     def __rsub__(self, other: Other) -> Self:
-        return self._after(other, "-")
+        return self._reflected(other, "-")
 
     def __mul__(self, other: Self | Other) -> Self:
-        return self._with("*", other)
+        return self._binary("*", other)
 
     def __rmul__(self, other: Other) -> Self:
-        return self._after(other, "*")
+        return self._reflected(other, "*")
 
     def __truediv__(self: Floating, other: Floating | Other) -> Floating:
-        return self._with("/", other)
+        return self._binary("/", other)
 
     def __rtruediv__(self: Floating, other: Other) -> Floating:
-        return self._after(other, "/")
+        return self._reflected(other, "/")
 
     def __floordiv__(self, other: Self | Other) -> Self:
-        return self._with("//", other)
+        return self._binary("//", other)
 
     def __rfloordiv__(self, other: Other) -> Self:
-        return self._after(other, "//")
+        return self._reflected(other, "//")
 
     def __mod__(self, other: Self | Other) -> Self:
-        return self._with("%", other)
+        return self._binary("%", other)
 
     def __rmod__(self, other: Other) -> Self:
-        return self._after(other, "%")
+        return self._reflected(other, "%")
 
     def __pow__(self, other: Self | Other) -> Self:
-        return self._with("**", other)
+        return self._binary("**", other)
 
     def __rpow__(self, other: Other) -> Self:
-        return self._after(other, "**")
+        return self._reflected(other, "**")
 
     def __and__(self: Bits, other: Bits | Other) -> Bits:
-        return self._with("&", other)
+        return self._binary("&", other)
 
     def __rand__(self: Bits, other: Other) -> Bits:
-        return self._after(other, "&")
+        return self._reflected(other, "&")
 
     def __or__(self: Bits, other: Bits | Other) -> Bits:
-        return self._with("|", other)
+        return self._binary("|", other)
 
     def __ror__(self: Bits, other: Other) -> Bits:
-        return self._after(other, "|")
+        return self._reflected(other, "|")
 
     def __xor__(self: Bits, other: Bits | Other) -> Bits:
-        return self._with("^", other)
+        return self._binary("^", other)
 
     def __rxor__(self: Bits, other: Other) -> Bits:
-        return self._after(other, "^")
+        return self._reflected(other, "^")
 
     def __lshift__(self: Integer, other: Integer | Other) -> Integer:
-        return self._with("<<", other)
+        return self._binary("<<", other)
 
     def __rlshift__(self: Integer, other: Other) -> Integer:
-        return self._after(other, "<<")
+        return self._reflected(other, "<<")
 
     def __rshift__(self: Integer, other: Integer | Other) -> Integer:
-        return self._with(">>", other)
+        return self._binary(">>", other)
 
     def __rrshift__(self: Integer, other: Other) -> Integer:
-        return self._after(other, ">>")
+        return self._reflected(other, ">>")
 
     def __lt__(self, other: Self | Other) -> Mask:
-        return cast(Mask, self._with("<", other))
+        return cast(Mask, self._binary("<", other))
 
     def __le__(self, other: Self | Other) -> Mask:
-        return cast(Mask, self._with("<=", other))
+        return cast(Mask, self._binary("<=", other))
 
     def __gt__(self, other: Self | Other) -> Mask:
-        return cast(Mask, self._with(">", other))
+        return cast(Mask, self._binary(">", other))
 
     def __ge__(self, other: Self | Other) -> Mask:
-        return cast(Mask, self._with(">=", other))
+        return cast(Mask, self._binary(">=", other))
 
     def __eq__(self, other: Self | Other) -> Mask:  # type: ignore[override]
-        return cast(Mask, self._with("==", other))
+        return cast(Mask, self._binary("==", other))
 
     def __ne__(self, other: Self | Other) -> Mask:  # type: ignore[override]
-        return cast(Mask, self._with("!=", other))
+        return cast(Mask, self._binary("!=", other))
 
     def __neg__(self) -> Self:
         return cast(Self, wrap(-self._expression))
@@ -164,10 +164,10 @@ class Value(Generic[Other, Mask, Family]):
     def __repr__(self) -> str:
         return repr(self._expression)
 
-    def _with(self, symbol: str, other: object) -> Self:
+    def _binary(self, symbol: str, other: object) -> Self:
         return cast(Self, wrap(binary(symbol, self._expression, unwrap(other))))
 
-    def _after(self, other: object, symbol: str) -> Self:
+    def _reflected(self, other: object, symbol: str) -> Self:
         return cast(Self, wrap(binary(symbol, unwrap(other), self._expression)))
 
 

@@ -1,4 +1,4 @@
-"""What the rest of the library knows of a user's shader: its WGSL, and what to pass to it."""
+"""A compiled shader, as the rest of the library sees it: its WGSL and its parameters."""
 
 import linecache
 from collections.abc import Callable, Mapping
@@ -75,7 +75,15 @@ class Program:
 
 
 class Compute:
-    """A shader for `ht.launch`, from `shader.compute` or `shader.wgsl`."""
+    """A shader for `ht.launch`, from `shader.compute` or `shader.wgsl`. It can be pickled.
+
+    Example:
+        >>> @shader.compute(workgroup=8)
+        ... def fill(out: shader.Output[shader.f32]) -> None:
+        ...     out[shader.global_id().x] = 1.0
+        >>> "@compute @workgroup_size(8, 1, 1)" in fill.wgsl
+        True
+    """
 
     def __init__(self, build: Callable[[], Program]) -> None:
         """Private: `shader.compute` and `shader.wgsl` make one."""

@@ -1,4 +1,4 @@
-"""A kernel's names. A device's value becomes a `let` or a `var`, and Python's stay in Python."""
+"""A shader's symbol table. Device values become `let` or `var`; Python values stay in Python."""
 
 import ast
 from collections import Counter
@@ -13,16 +13,16 @@ from hesper_typed.shader.operators import Value, expression_of, unwrap, wrap
 from hesper_typed.wgsl import expression as e
 
 
-class Named(tuple[Any, ...]):
-    """A list that a name holds, or an item of one. A copy must not be changed in its place."""
+class BoundList(tuple[Any, ...]):
+    """A list that is bound to a name, or an item of one. Assigning it again would alias it."""
 
 
-class Variables(Named):
-    """A list whose items the kernel assigns to: a `var` for each, or a further list."""
+class VariableList(BoundList):
+    """A list that the shader assigns to: a `var` for each item, or a nested list."""
 
 
-class ChangedInPlace(Variables):
-    """One whose items are assigned singly, which every other reference to the list has to see."""
+class MutableList(VariableList):
+    """A list whose items are assigned singly, which every reference to it has to see."""
 
 
 class Scope:
@@ -42,7 +42,7 @@ class Scope:
     def define(self, name: str, value: object) -> None:
         """Binds a loop's target, which hides whatever had that name."""
         self._variables.discard(name)
-        self.values[name] = named(self.frozen(value, name))
+        self.values[name] = as_bound(self.frozen(value, name))
         self._depths[name] = self._builder.depth
 
     def define_parameter(self, name: str, value: object) -> None:
@@ -53,7 +53,7 @@ class Scope:
 
     def assign(self, name: str, value: object) -> None:
         depth, old = self._builder.depth, self.values.get(name)
-        self._refuse_second_name(name, value)
+        self._refuse_alias(name, value)
         are_values = isinstance(value, Value) and isinstance(old, Value)
         is_retyped = are_values and type(value) is not type(old)
         if name in self._variables and not (is_retyped and depth == 0):
@@ -83,14 +83,16 @@ class Scope:
             raise KernelError(f"`{name}` is a list of {len(old)} variables, and has to stay one")
 
     def frozen(self, value: object, hint: str) -> Any:
-        """`value` as it is now: what it reads of variables is read here, and a list is a tuple."""
+        """A snapshot of `value`: the variables in it are read here, and a list becomes a tuple."""
         if isinstance(value, Value):
             return wrap(self._builder.constant(expression_of(value), hint))
         if isinstance(value, dict):
             return {key: self.frozen(item, hint) for key, item in value.items()}
-        if isinstance(value, list | tuple) and not isinstance(value, ChangedInPlace):
+        if isinstance(value, list | tuple) and not isinstance(value, MutableList):
             items = [self.frozen(item, hint) for item in value]
-            return getattr(value, "_make", Named if isinstance(value, Named) else tuple)(items)
+            return getattr(value, "_make", BoundList if isinstance(value, BoundList) else tuple)(
+                items
+            )
         return value
 
     def has_variable(self, names: Sequence[str]) -> bool:
@@ -98,7 +100,7 @@ class Scope:
 
     @contextmanager
     def freezing(self, names: Sequence[str]) -> Iterator[None]:
-        """Meanwhile, those of the names that are variables mean the values that they have now."""
+        """Temporarily rebinds the variables among `names` to their current values."""
         variables = {name: self.values[name] for name in names if name in self._variables}
         self.values.update({name: self.frozen(value, name) for name, value in variables.items()})
         yield
@@ -106,32 +108,32 @@ class Scope:
 
     @contextmanager
     def block(self) -> Iterator[None]:
-        """Afterwards, forgets the constants that were bound in the device's block that is open."""
+        """The scope of a WGSL block. On exit, it forgets the constants that were bound inside."""
         yield
         for name, depth in list(self._depths.items()):
             if depth >= self._builder.depth:
                 del self._depths[name], self.values[name]
 
-    def _variable(self, value: Any, name: str) -> Value | Variables:
+    def _variable(self, value: Any, name: str) -> Value | VariableList:
         if isinstance(value, Value):
             return wrap(self._builder.var(expression_of(value), name))
-        self._refuse_second_name(name, value)
-        kind = ChangedInPlace if name in self._changed_in_place else Variables
+        self._refuse_alias(name, value)
+        kind = MutableList if name in self._changed_in_place else VariableList
         return kind(self._variable(item, name) for item in value)
 
-    def _refuse_second_name(self, name: str, value: object) -> None:
+    def _refuse_alias(self, name: str, value: object) -> None:
         """Each name gets its own variables, so a write through one would not show in the other."""
-        is_in_place = isinstance(value, ChangedInPlace) or name in self._changed_in_place
-        if isinstance(value, Named) and is_in_place:
+        is_in_place = isinstance(value, MutableList) or name in self._changed_in_place
+        if isinstance(value, BoundList) and is_in_place:
             raise KernelError(
                 f"`{name}` cannot be a second name for a list of variables; "
                 "index the first, or copy it with `list(...)`"
             )
 
 
-def named(value: Any) -> Any:
-    """A frozen value, with its lists marked as held by a name."""
-    return Named(map(named, value)) if type(value) is tuple else value
+def as_bound(value: Any) -> Any:
+    """A frozen value, with its lists marked as bound to a name."""
+    return BoundList(map(as_bound, value)) if type(value) is tuple else value
 
 
 def can_freeze(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""Reads the Python that a shader is compiled from."""
+"""Reads and parses the Python function that a shader is compiled from."""
 
 import ast
 import inspect

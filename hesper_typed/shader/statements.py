@@ -1,4 +1,4 @@
-"""Walks a kernel's statements. What depends on the device's values becomes WGSL; the rest runs."""
+"""Partial evaluation of a shader's statements: those on device values become WGSL, others run."""
 
 import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,14 +15,14 @@ from hesper_typed.shader.errors import KernelError
 from hesper_typed.shader.expressions import OPERATORS, as_condition, evaluate
 from hesper_typed.shader.operators import Value, unwrap, wrap
 from hesper_typed.shader.program import Origin
-from hesper_typed.shader.scope import ChangedInPlace, Scope, can_freeze, named, root_name
+from hesper_typed.shader.scope import MutableList, Scope, as_bound, can_freeze, root_name
 from hesper_typed.shader.source import Source
 from hesper_typed.wgsl import expression as e
 from hesper_typed.wgsl.expression import Expr
 from hesper_typed.wgsl.types import I32, Type
 
-MOST_UNROLLED: Final = 4096
-"""Passes of all Python's loops in one function. A compiler takes seconds over more."""
+MAX_UNROLLED: Final = 4096
+"""Iterations of all the unrolled loops in one function. A compiler takes seconds over more."""
 
 
 class _Jump(Enum):
@@ -40,12 +40,12 @@ class _Loop:
     has_break: bool = False
 
 
-def _continues(counter: str, step: Expr) -> str:
+def _loop_condition(counter: str, step: Expr) -> str:
     """The condition of a loop like Python's `range`, with `{1}` for its stop and `{2}` its step."""
     up, down = f"{counter} < {{1}}", f"{counter} > {{1}}"
     if step.value is not None:
         return up if step.value > 0 else down
-    # A step of 0 makes no passes, where it would hang the device.
+    # A step of 0 makes no iterations, where it would hang the device.
     rising = f"{{2}} > 0 && {up}"
     return f"({rising}) || ({{2}} < 0 && {down})" if step.type == I32 else rising
 
@@ -59,7 +59,7 @@ class Interpreter:
         self._result = result
         self._scope = Scope(builder, source.tree, source.outer_names())
         self._loops: list[_Loop] = []
-        self._passes = count(1)
+        self._iterations = count(1)
 
     def run(self, arguments: Mapping[str, object]) -> None:
         for name, value in arguments.items():
@@ -98,7 +98,7 @@ class Interpreter:
             case ast.While(orelse=[]):
                 return self._while(node)
             case ast.Break() | ast.Continue():
-                return self._leave_pass(node)
+                return self._break_or_continue(node)
             case ast.Return(value):
                 return self._return(value and self._evaluate(value))
             case ast.Assert(test, message):
@@ -125,7 +125,7 @@ class Interpreter:
                 f"the device ends with it, so start it earlier, as in `{error.name} = f32(0)`"
             ) from None
 
-    def _evaluate_to_keep(self, node: ast.expr) -> Any:
+    def _evaluate_frozen(self, node: ast.expr) -> Any:
         """A value that later assignments to the variables in it will not change."""
         before = len(self._builder.block.lines)
         value = self._evaluate(node)
@@ -138,10 +138,10 @@ class Interpreter:
 
     def _assignment(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
         self._builder.assigning = targets[0].id if isinstance(targets[0], ast.Name) else None
-        value = self._evaluate_to_keep(source)
+        value = self._evaluate_frozen(source)
         self._builder.assigning = None
         if len(targets) > 1:
-            value = named(self._scope.frozen(value, "value"))
+            value = as_bound(self._scope.frozen(value, "value"))
         for target in targets:
             self._store(target, value, self._scope.assign)
 
@@ -163,7 +163,7 @@ class Interpreter:
                 raise KernelError(f"a kernel cannot assign to `{ast.unparse(target)}`")
 
     def _store_item(self, target: ast.expr, container: Any, index: Any, value: object) -> None:
-        if isinstance(container, ChangedInPlace):
+        if isinstance(container, MutableList):
             self._scope.update(container[index], value, root_name(target))
         elif isinstance(container, Array | Input):
             container[index] = value  # type: ignore[index]  # An `Input` says why it cannot.
@@ -202,13 +202,13 @@ class Interpreter:
             return self._run(node.orelse) and jump
 
     def _for(self, node: ast.For) -> _Jump | None:
-        items = self._evaluate_to_keep(node.iter)
+        items = self._evaluate_frozen(node.iter)
         if isinstance(items, Range):
             self._for_on_device(node, items)
             return None
         for item in self._scope.frozen(items, root_name(node.target)):
             self._store(node.target, item, self._scope.define)
-            if jump := self._unrolled_pass(node.body):
+            if jump := self._unrolled_iteration(node.body):
                 return None if jump is _Jump.BREAK else jump
         return None
 
@@ -216,13 +216,13 @@ class Interpreter:
         builder = self._builder
         stop, step = builder.constant(bounds.stop, "stop"), builder.constant(bounds.step, "step")
         i = builder.names.fresh(root_name(node.target))
-        header = f"for (var {i} = {{0}}; {_continues(i, step)}; {i} += {{2}})"
+        header = f"for (var {i} = {{0}}; {_loop_condition(i, step)}; {i} += {{2}})"
         with self._device_loop(builder.block.nested(header, bounds.start, stop, step)):
             self._store(node.target, wrap(e.name(i, step.type)), self._scope.define)
             self._run(node.body)
 
     def _while(self, node: ast.While) -> _Jump | None:
-        """Unrolls while Python decides. `while True` and the rest are left to the device."""
+        """Unrolls while the condition is a Python value. `while True` is a device loop."""
         lines = self._builder.block.lines
         while True:
             before = len(lines)
@@ -232,7 +232,7 @@ class Interpreter:
                 return self._while_on_device(node)
             if not holds:
                 return None
-            if jump := self._unrolled_pass(node.body):
+            if jump := self._unrolled_iteration(node.body):
                 return None if jump is _Jump.BREAK else jump
 
     def _while_on_device(self, node: ast.While) -> _Jump | None:
@@ -244,11 +244,11 @@ class Interpreter:
             self._run(node.body)
         return None if loop.has_break else _Jump.ON_DEVICE
 
-    def _unrolled_pass(self, body: Sequence[ast.stmt]) -> _Jump | None:
+    def _unrolled_iteration(self, body: Sequence[ast.stmt]) -> _Jump | None:
         """Gives the jump that ends the loop, if there is one."""
-        if next(self._passes) > MOST_UNROLLED:
+        if next(self._iterations) > MAX_UNROLLED:
             raise KernelError(
-                f"Python's loops are unrolled, and these pass {MOST_UNROLLED} times; "
+                f"Python's loops are unrolled, and these pass {MAX_UNROLLED} times; "
                 "loop on the device with `shader.range`"
             )
         self._loops.append(_Loop(self._builder.depth, is_unrolled=True))
@@ -263,7 +263,7 @@ class Interpreter:
             yield self._loops[-1]
             self._loops.pop()
 
-    def _leave_pass(self, node: ast.Break | ast.Continue) -> _Jump:
+    def _break_or_continue(self, node: ast.Break | ast.Continue) -> _Jump:
         loop, word = self._loops[-1], ast.unparse(node)
         loop.has_break |= isinstance(node, ast.Break)
         if not loop.is_unrolled:

@@ -1,4 +1,4 @@
-"""The classes of a kernel's values. Calling one converts: `f32(i)`, `vec4[f32](0.0)`."""
+"""The scalar and vector types of shaders. Calling one converts: `f32(i)`, `vec4[f32](0.0)`."""
 
 import builtins
 import operator
@@ -46,7 +46,22 @@ class Scalar(Value[Other, "bool_", Family]):
 
 
 class f32(Scalar[float, HasDivision], type=F32):
-    """A 32-bit float."""
+    """A 32-bit float.
+
+    Types never mix: call one to convert, as `astype` does. A Python number takes the type of the
+    other operand.
+
+    Example:
+        >>> @shader.compute(workgroup=3)
+        ... def halves(out: shader.Output[shader.f32]) -> None:
+        ...     i = shader.global_id().x
+        ...     out[i] = shader.f32(i) / 2
+        >>> @ht.kernel
+        ... def run() -> Float[Tensor, "3"]:
+        ...     return ht.launch(halves, threads=3)
+        >>> run().tolist()
+        [0.0, 0.5, 1.0]
+    """
 
     __slots__ = ()
 
@@ -70,7 +85,7 @@ class u32(Scalar[int, HasShifts], type=U32):
 
 
 class bool_(Scalar[builtins.bool, HasBits], type=BOOL):
-    """What a comparison gives."""
+    """A boolean, which comparisons give. It has `&`, `|`, `^` and `~`."""
 
     __slots__ = ()
 
@@ -128,14 +143,14 @@ class Vector(Value[S | float, Mask], Generic[S, Mask]):
 
 
 class vec2(Vector[S, "vec2[bool_]"]):
-    """Two scalars: `vec2[f32]`."""
+    """A vector of two scalars: `vec2[f32]`. See `vec4`."""
 
     __slots__ = ()
     _LANES = 2
 
 
 class vec3(Vector[S, "vec3[bool_]"]):
-    """Three scalars: `vec3[u32]`."""
+    """A vector of three scalars: `vec3[u32]`. See `vec4`. A buffer cannot hold it."""
 
     __slots__ = ()
     _LANES = 3
@@ -147,7 +162,22 @@ class vec3(Vector[S, "vec3[bool_]"]):
 
 
 class vec4(Vector[S, "vec4[bool_]"]):
-    """Four scalars: `vec4[f32]`."""
+    """A vector of four scalars: `vec4[f32]`.
+
+    It is made of a scalar for each lane, of one for all lanes, or of a vector to convert. Operators
+    and mathematical functions work lane by lane.
+
+    Example:
+        >>> from hesper_typed.shader import Input, Output, f32, vec4
+        >>> @shader.compute(workgroup=1)
+        ... def digits(x: Input[vec4[f32]], out: Output[f32]) -> None:
+        ...     out[0] = shader.dot(x[0], vec4[f32](1000.0, 100.0, 10.0, 1.0))
+        >>> @ht.kernel
+        ... def run(x: Float[Tensor, "4"]) -> Float[Tensor, "1"]:
+        ...     return ht.launch(digits, x, threads=1)
+        >>> run(ht.asarray([1.0, 2.0, 3.0, 4.0])).tolist()
+        [1234.0]
+    """
 
     __slots__ = ()
     _LANES = 4

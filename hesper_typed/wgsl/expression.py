@@ -46,19 +46,19 @@ def _method(symbol: str) -> _Method:
     return lambda self, other: binary(symbol, self, other)
 
 
-def _both_ways(symbol: str) -> tuple[_Method, _Method]:
+def _with_reflected(symbol: str) -> tuple[_Method, _Method]:
     return _method(symbol), lambda self, other: binary(symbol, other, self)
 
 
 @dataclass(eq=False, slots=True)
 class Expr:
-    """Its types are checked as it is built. Users see it only inside a `Value`."""
+    """An expression, whose types are checked as it is built. Users see it inside a `Value`."""
 
     type: Type
     template: str
     """The text, with `{}` for each operand."""
     operands: tuple[tuple["Expr", Precedence], ...] = ()
-    """Each with the least precedence at which it needs no brackets."""
+    """Each operand, with the least precedence at which it needs no parentheses."""
     precedence: Precedence = Precedence.ATOM
     helper: Helper | None = None
     value: float | None = None
@@ -67,18 +67,18 @@ class Expr:
     """Set in a choice between Python numbers, which like them takes the other operand's type."""
 
     __array_ufunc__: ClassVar[None] = None  # NumPy's scalars leave the operator to us.
-    __add__, __radd__ = _both_ways("+")
-    __sub__, __rsub__ = _both_ways("-")
-    __mul__, __rmul__ = _both_ways("*")
-    __truediv__, __rtruediv__ = _both_ways("/")
-    __floordiv__, __rfloordiv__ = _both_ways("//")
-    __mod__, __rmod__ = _both_ways("%")
-    __pow__, __rpow__ = _both_ways("**")
-    __and__, __rand__ = _both_ways("&")
-    __or__, __ror__ = _both_ways("|")
-    __xor__, __rxor__ = _both_ways("^")
-    __lshift__, __rlshift__ = _both_ways("<<")
-    __rshift__, __rrshift__ = _both_ways(">>")
+    __add__, __radd__ = _with_reflected("+")
+    __sub__, __rsub__ = _with_reflected("-")
+    __mul__, __rmul__ = _with_reflected("*")
+    __truediv__, __rtruediv__ = _with_reflected("/")
+    __floordiv__, __rfloordiv__ = _with_reflected("//")
+    __mod__, __rmod__ = _with_reflected("%")
+    __pow__, __rpow__ = _with_reflected("**")
+    __and__, __rand__ = _with_reflected("&")
+    __or__, __ror__ = _with_reflected("|")
+    __xor__, __rxor__ = _with_reflected("^")
+    __lshift__, __rlshift__ = _with_reflected("<<")
+    __rshift__, __rrshift__ = _with_reflected(">>")
     __lt__, __le__ = _method("<"), _method("<=")
     __gt__, __ge__ = _method(">"), _method(">=")
 
@@ -298,7 +298,7 @@ def binary(symbol: str, a: object, b: object) -> Expr:
         case "/":
             return _arithmetic(symbol, a, b, FLOATING)
         case "//" | "%" | "**":
-            return _like_python(symbol, a, b)
+            return _python_arithmetic(symbol, a, b)
         case "&" | "|" | "^":
             return _bitwise(symbol, a, b)
         case "<<" | ">>":
@@ -336,7 +336,7 @@ def _simplify(symbol: str, left: Expr, right: Expr) -> Expr | None:
     return None
 
 
-def _like_python(symbol: str, a: object, b: object) -> Expr:
+def _python_arithmetic(symbol: str, a: object, b: object) -> Expr:
     from hesper_typed.wgsl import numerics  # It is built on this module.
 
     left, right = unify(symbol, NUMERIC, a, b)
@@ -355,14 +355,14 @@ def _bitwise(symbol: str, a: object, b: object) -> Expr:
     left, right = unify(symbol, ANY_DTYPE - FLOATING, a, b)
     if symbol == "^" and left.type.dtype is DType.bool:
         symbol = "!="
-    return _loose(symbol, left, right)
+    return _bitwise_expression(symbol, left, right)
 
 
 def _shift(symbol: str, a: object, b: object) -> Expr:
     left, right = unify(symbol, INTEGER, a, b)
-    return _loose(symbol, left, cast(right, DType.uint32))
+    return _bitwise_expression(symbol, left, cast(right, DType.uint32))
 
 
-def _loose(symbol: str, left: Expr, right: Expr) -> Expr:
+def _bitwise_expression(symbol: str, left: Expr, right: Expr) -> Expr:
     operands = ((left, Precedence.UNARY), (right, Precedence.UNARY))
     return Expr(left.type, f"{{}} {symbol} {{}}", operands, Precedence.BITWISE)

@@ -26,11 +26,11 @@ def _builtin(function: str) -> Callable[..., Expr]:
     return lambda *operands: call(function, operands[0].type, *operands)
 
 
-def _unchanged(x: Expr) -> Expr:
+def _identity(x: Expr) -> Expr:
     return x
 
 
-def _never(x: Expr) -> Expr:
+def _always_false(x: Expr) -> Expr:
     return cast(x, DType.bool) & False
 
 
@@ -42,9 +42,9 @@ _ARITHMETIC: Final[dict[str, Callable[..., Expr]]] = {
     "multiply": operator.mul,
 }
 _EXACT: Final[dict[str, Callable[..., Expr]]] = {
-    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), _unchanged),
-    "isnan": _never,
-    "isinf": _never,
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), _identity),
+    "isnan": _always_false,
+    "isinf": _always_false,
     "invert": operator.invert,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
@@ -68,11 +68,11 @@ _BOOLEAN: Final[dict[str, Callable[..., Expr]]] = {
     "maximum": operator.or_,
     "multiply": operator.and_,
     "minimum": operator.and_,
-    "abs": _unchanged,
+    "abs": _identity,
     "less": lambda a, b: ~a & b,
     "less_equal": lambda a, b: ~a | b,
 }
-_PLAIN: Final[dict[DType, dict[str, Callable[..., Expr]]]] = {
+_INLINE: Final[dict[DType, dict[str, Callable[..., Expr]]]] = {
     DType.float32: {
         **_ARITHMETIC,
         **{function: _builtin(function) for function in ("floor", "ceil", "trunc")},
@@ -87,22 +87,22 @@ _PLAIN: Final[dict[DType, dict[str, Callable[..., Expr]]]] = {
 
 
 def apply(function: str, *operands: Expr) -> Expr:
-    """The function that NumPy names so, of operands of one type."""
+    """Applies the function with that NumPy name to operands of one type."""
     type = operands[-1].type
     if function == "where":
         return where(*operands)
     if type.dtype is DType.float16:
         result = apply(function, *(cast(operand, DType.float32) for operand in operands))
         return convert(result, DType.float16) if result.type.is_float else result
-    if plain := _PLAIN[type.dtype].get(function):
-        return plain(*operands)
+    if inline := _INLINE[type.dtype].get(function):
+        return inline(*operands)
     if function + _SUFFIXES[type.dtype] not in _definitions():
         raise DTypeError(f"`{function}` does not take {type}")
     return call_library(function + _SUFFIXES[type.dtype], *operands)
 
 
 def convert(x: Expr, dtype: DType) -> Expr:
-    """As `astype` does."""
+    """Converts `x` as `astype` does."""
     if x.type.dtype is dtype:
         return x
     if x.type.is_integer and x.type.with_dtype(dtype).is_integer:

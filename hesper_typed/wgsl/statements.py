@@ -11,7 +11,7 @@ from hesper_typed.wgsl.expression import Expr, Helper, Operand, Precedence, name
 from hesper_typed.wgsl.types import BOOL, U32
 
 _INDENT: Final = "    "
-_LONGEST_OPERAND: Final = 72
+_MAX_OPERAND_LENGTH: Final = 72
 """Longer text gets a `let`, which keeps lines readable and nesting within a compiler's limit."""
 
 
@@ -145,8 +145,8 @@ class Block:
         return identifier
 
     def _render(self, roots: Sequence[Expr]) -> list[str]:
-        """The text of each root, after a `let` for each part that is used twice or is long."""
-        ordered, uses = _in_order(roots)
+        """The text of each root, after a `let` for each common or long subexpression."""
+        ordered, uses = _postorder(roots)
         texts: dict[int, tuple[str, Precedence]] = {}
         for part in ordered:
             if part.helper is not None:
@@ -157,7 +157,7 @@ class Block:
             if part.operands:
                 text = text.format(*(_bracket(*texts[id(x)], least) for x, least in part.operands))
                 count = uses[id(part)]
-                if count > 1 or (count and len(text) > _LONGEST_OPERAND):
+                if count > 1 or (count and len(text) > _MAX_OPERAND_LENGTH):
                     text, precedence = self._bind("let", text, "t"), Precedence.ATOM
             texts[id(part)] = text, precedence
         return [texts[id(root)][0] for root in roots]
@@ -167,8 +167,8 @@ def _bracket(text: str, precedence: Precedence, least: Precedence) -> str:
     return text if precedence >= least else f"({text})"
 
 
-def _in_order(roots: Sequence[Expr]) -> tuple[list[Expr], dict[int, int]]:
-    """Every part after its operands, and how many times each is an operand, by `id`."""
+def _postorder(roots: Sequence[Expr]) -> tuple[list[Expr], dict[int, int]]:
+    """Each subexpression after its operands, and its use count by `id`."""
     ordered: list[Expr] = []
     uses: dict[int, int] = {}
     stack = [(root, 0, False) for root in reversed(roots)]

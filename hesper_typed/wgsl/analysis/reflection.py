@@ -70,8 +70,6 @@ class Reflection:
             for each in unit.declarations
             if isinstance(each, s.Variable) and each.keyword == "var"
         ]
-        self._integers: dict[s.Variable, int] = {}
-        self._sizes: dict[s.Expression, int] = {}
 
     @property
     def bindings(self) -> list[Global]:
@@ -87,7 +85,8 @@ class Reflection:
     @property
     def workgroup_bytes(self) -> int:
         """A lower bound on the workgroup memory that is declared, which wgpu does not check."""
-        return sum(-(-run(self._size(type)) // 16) * 16 for _, type in self.workgroup_variables)
+        sizes = (run(self._size(type, {})) for _, type in self.workgroup_variables)
+        return sum(-(-size // 16) * 16 for size in sizes)
 
     @property
     def features(self) -> frozenset[str]:
@@ -103,7 +102,7 @@ class Reflection:
     def workgroup_size(self, entry: s.Function) -> tuple[int, int, int] | None:
         """None unless each size is a product of literals and constants."""
         attribute = s.attribute(entry.attributes, "workgroup_size")
-        sizes = [run(self._integer(size)) for size in attribute.arguments] if attribute else []
+        sizes = [run(self._integer(size, {})) for size in attribute.arguments] if attribute else []
         x, y, z, *_ = (*sizes, 1, 1, 1)
         return (x, y, z) if sizes and all(sizes) else None
 
@@ -158,37 +157,38 @@ class Reflection:
             for member in self.members(parameter.type):
                 yield f"{parameter.name}.{member.name}", member
 
-    def _integer(self, expression: s.Expression) -> Recursive[int]:
+    def _integer(self, expression: s.Expression, memo: dict[s.Node, int]) -> Recursive[int]:
         """The value of a product of literals and constants, or 0 for anything else."""
         match expression, self.declarations.get(_name(expression)):
             case s.Literal(value=int(value)), _:
                 return value
             case s.Binary(left, "*", right), _:
-                product: int = (yield self._integer(left)) * (yield self._integer(right))
+                product: int = yield self._integer(left, memo)
+                product *= yield self._integer(right, memo)
                 return product if product < 2**64 else 0
             case _, s.Variable("const" | "override") as constant if constant.initializer:
-                if constant not in self._integers:
-                    self._integers[constant] = 0  # Ends a cycle.
-                    self._integers[constant] = yield self._integer(constant.initializer)
-                return self._integers[constant]
+                if constant not in memo:
+                    memo[constant] = 0  # Ends a cycle.
+                    memo[constant] = yield self._integer(constant.initializer, memo)
+                return memo[constant]
         return 0
 
-    def _size(self, type: s.Expression) -> Recursive[int]:
+    def _size(self, type: s.Expression, memo: dict[s.Node, int]) -> Recursive[int]:
         """A lower bound in bytes: padding, matrices and arrays of unknown length count as 0."""
-        if type not in self._sizes:
-            self._sizes[type] = size = 0  # Ends a cycle.
+        if type not in memo:
+            memo[type] = size = 0  # Ends a cycle.
             match self.resolve(type):
                 case s.Identifier("array", [element, count]):
-                    size = (yield self._size(element)) * (yield self._integer(count))
+                    size = (yield self._size(element, memo)) * (yield self._integer(count, memo))
                 case s.Identifier("atomic", [element]):
-                    size = yield self._size(element)
+                    size = yield self._size(element, memo)
                 case _ if numeric := self.numeric_type(type):
                     size = numeric.dtype.itemsize * (numeric.lanes + (numeric.lanes == 3))
                 case _:
                     for member in self.members(type):
-                        size += yield self._size(member.type)
-            self._sizes[type] = size
-        return self._sizes[type]
+                        size += yield self._size(member.type, memo)
+            memo[type] = size
+        return memo[type]
 
 
 def _global(variable: s.Variable) -> Global:

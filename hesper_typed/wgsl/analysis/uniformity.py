@@ -55,7 +55,7 @@ def find_divergence(module: Reflection, entry: s.Function) -> Divergence | None:
 
 
 def _callees_first(module: Reflection, entry: s.Function) -> list[s.Function]:
-    """The functions that `entry` reaches, and then itself. None if any is recursive."""
+    """The functions that `entry` reaches, and then itself. Empty if any is recursive."""
     calls: dict[s.Function, list[s.Function]] = {}
     pending = [entry]
     for function in pending:
