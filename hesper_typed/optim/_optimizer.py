@@ -15,12 +15,11 @@ from hesper_typed.optim import _master_copies
 from hesper_typed.optim._master_copies import Master, full_precision
 from hesper_typed.optim._pairing import Pair, paired
 from hesper_typed.optim._schedules import Schedule
-from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor, asarray, eval, float16, float32, int32, random, zeros
-from hesper_typed.tensor.handle import assign, node_of, roll_back
+from hesper_typed.tensor.handle import assign, node_of
 from hesper_typed.transforms.jit.tracer import is_tracing
 
 Update: TypeAlias = Callable[[Tensor, Tensor, list[Tensor]], tuple[Tensor, list[Tensor]]]
@@ -203,20 +202,14 @@ class Optimizer(Module, ABC):
             transaction.writes.append((transaction.masters.setdefault(name, value), value))
 
     def _compute(self, transaction: _Transaction, model: object) -> None:
-        """Computes the new values, beside the old. So too the model's other tensors, or else their
-        graphs would grow with each step until something was read."""
-        tensors = list(tensors_in((model, self)))
+        """Computes the new values beside the old.
+
+        The model's other tensors are computed too, or their graphs would grow with each step.
+        """
         written = {id(old) for old, _ in transaction.writes}
-        others = (x for x in tensors if id(x) not in written)
-        new_values = (new for _, new in transaction.writes)
+        others = (x for x in tensors_in((model, self)) if id(x) not in written)
         counts = {id(count): count for count in transaction.counts.values()}
-        try:
-            eval(random.state, *new_values, *counts.values(), *others)
-        except (DeviceError, MemoryError):
-            with interrupts:
-                for x in tensors:
-                    roll_back(x)
-            raise
+        eval(random.state, *(new for _, new in transaction.writes), *counts.values(), *others)
 
     def _commit(self, transaction: _Transaction, parameters: dict[str, Tensor]) -> None:
         for old, new in transaction.writes:

@@ -16,6 +16,7 @@ from hesper_typed.shapes.dtypes import DType
 from hesper_typed.tensor.handle import Handle, assign, node_of
 from hesper_typed.tensor.operands import Scalar, Sizes, as_ints
 from hesper_typed.tensor.operation import operation, trim_traceback
+from hesper_typed.tensor.rollback import OUT_OF_MEMORY, roll_back_after
 
 Operand: TypeAlias = Union["Tensor", Scalar]
 Entry: TypeAlias = Union[
@@ -87,7 +88,12 @@ class Tensor(Handle):
 
     def numpy(self) -> NDArray[Any]:
         """Computes the tensor and copies it into a new array."""
-        return read(node_of(self))
+        node = node_of(self)
+        try:
+            return read(node)
+        except OUT_OF_MEMORY:
+            roll_back_after([node])
+            raise
 
     @operation
     def item(self) -> float:

@@ -1,12 +1,12 @@
 """A tensor's reference-counted handle on its graph node, and the hooks for tracing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
 
 from hesper_typed.graph.node import Node
-from hesper_typed.runtime import backlog, is_traced, nan_check
+from hesper_typed.runtime import backlog, nan_check
 
 
 class Observer(Protocol):
@@ -37,13 +37,17 @@ class Handle:
         if not isinstance(node, Node):
             raise TypeError("a Tensor is not built directly; use `ht.asarray(data)`")
         self._node, self._holder_token = node, node.holder_token
-        self._fallback: Node | None = None  # What `roll_back` restores.
+        self._fallback: Node | None = None  # See `rollback.py`.
         if (observer := _observer.get()) is not None:
             observer.created(self)
         else:
             backlog.note(node)
         if nan_check.is_enabled:
             nan_check.check(node)
+
+
+def is_observed() -> bool:
+    return _observer.get() is not None
 
 
 def node_of(x: Handle) -> Node:
@@ -60,33 +64,6 @@ def assign(x: Handle, node: Node) -> None:
     x._node, x._holder_token, x._fallback = node, node.holder_token, None
     if observer is None:
         backlog.note(node)
-
-
-@contextmanager
-def provisional_writes(tensors: Iterable[Handle]) -> Iterator[None]:
-    """`roll_back` can undo what the block writes to `tensors`, until that has been computed.
-
-    A running statistic is updated lazily. If its batch proves too large for the device, it could
-    otherwise never be read again. The writes of consecutive blocks are undone together.
-    """
-    is_eager = _observer.get() is None
-    before = [(x, x._node, _fallback_of(x)) for x in tensors] if is_eager else []
-    try:
-        yield
-    finally:
-        for x, node, fallback in before:
-            x._fallback = fallback or (None if x._node is node else node)
-
-
-def roll_back(x: Handle) -> None:
-    """Undoes the provisional writes to `x`, if they are its latest and are not yet computed."""
-    # A node whose buffer was since overwritten in place looks like a placeholder.
-    if (fallback := _fallback_of(x)) and not is_traced(fallback):
-        assign(x, fallback)
-
-
-def _fallback_of(x: Handle) -> Node | None:
-    return x._fallback if x._node.value is None else None
 
 
 @contextmanager

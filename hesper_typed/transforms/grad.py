@@ -24,7 +24,8 @@ from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor
-from hesper_typed.tensor.handle import assign, node_of, provisional_writes
+from hesper_typed.tensor.handle import assign, node_of
+from hesper_typed.tensor.rollback import provisional_writes
 from hesper_typed.tree import flatten, rebuild
 
 P = ParamSpec("P")

@@ -128,6 +128,23 @@ def test_accumulated_passes_are_dropped_together_and_other_writes_are_kept():
         assert model[1].num_batches_tracked.item() == 0
 
 
+@pytest.mark.parametrize("read", ["in the loss", "the loss", "the norm"])
+def test_a_read_that_runs_out_of_memory_before_the_step_spoils_nothing(read):
+    def loss(model, x):
+        value = (model(x) ** 2).mean()
+        return value * value.item() if read == "in the loss" else value
+
+    model, bystander = new_model(), new_model()
+    gradients(bystander, 5)
+    with little_memory():
+        with pytest.raises(ht.DeviceError):
+            value, grads = ht.value_and_grad(loss)(model, ht.random.normal((100_000, 2)))
+            (value if read == "the loss" else optim.global_norm(grads)).item()
+        assert everything(model, optim.SGD()) == everything(new_model(), optim.SGD())
+        step(model, optim.SGD(), 5)
+    assert bystander[1].num_batches_tracked.item() == 1
+
+
 def test_a_failed_first_step_does_not_bind_the_optimiser_to_its_model():
     optimizer = optim.Adam(0.01)
     with little_memory(), pytest.raises(ht.DeviceError):

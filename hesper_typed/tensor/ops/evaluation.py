@@ -4,6 +4,7 @@ from hesper_typed.runtime import evaluate, is_traced
 from hesper_typed.tensor.core import Tensor
 from hesper_typed.tensor.handle import node_of
 from hesper_typed.tensor.operation import operation
+from hesper_typed.tensor.rollback import OUT_OF_MEMORY, roll_back_after
 
 
 @operation
@@ -21,4 +22,8 @@ def eval(*tensors: Tensor) -> None:
     """
     nodes = [node_of(x) for x in tensors]
     if nodes and not is_traced(*nodes):
-        evaluate(nodes)
+        try:
+            evaluate(nodes)
+        except OUT_OF_MEMORY:
+            roll_back_after(nodes)
+            raise
