@@ -16,6 +16,7 @@ from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError, OutOfRangeError, ShapeError
 from hesper_typed.wgsl import expression as e
 from hesper_typed.wgsl.expression import Expr
+from hesper_typed.wgsl.library import Helper
 from hesper_typed.wgsl.types import I32, U32, Type
 
 T = TypeVar("T", bound=Value)
@@ -282,7 +283,7 @@ class Atomic(StorageBuffer[Word]):
         key = (self, operation)
         if key not in builder.functions:
             builder.functions[key] = self._helper(operation, len(values))
-        helper = cast(e.Helper, builder.functions[key])
+        helper = cast(Helper, builder.functions[key])
         offsets = self._offsets(index)
         position = self._position(offsets)
         if len(offsets) > 1 and (is_inside := self._bounds_test(offsets)) is not None:
@@ -290,7 +291,7 @@ class Atomic(StorageBuffer[Word]):
         call = e.call(helper, self._element, position, *map(self._value, values))
         return cast(Word, wrap(builder.block.let(call, "earlier")))
 
-    def _helper(self, operation: str, arity: int) -> e.Helper:
+    def _helper(self, operation: str, arity: int) -> Helper:
         names = current().names
         element: Type = self._element
         name = names.fresh(f"{self._name}_{operation.lower()}")
@@ -307,7 +308,7 @@ class Atomic(StorageBuffer[Word]):
         parameters = ", ".join((f"{i}: u32", *(f"{value}: {element}" for value in values)))
         guard = f"if {i} >= {expression_of(self.size).template} {{ return {element}(0); }}"
         source = f"fn {name}({parameters}) -> {element} {{\n    {guard}\n    {action}\n}}"
-        return e.Helper(name, source)
+        return Helper(name, source)
 
 
 def shared(kind: type[T], *shape: int) -> Array[T]:

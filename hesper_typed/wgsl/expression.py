@@ -16,6 +16,8 @@ import numpy as np
 
 from hesper_typed.shapes.dtypes import ANY_DTYPE, FLOATING, INTEGER, NUMERIC, DType, DTypes
 from hesper_typed.shapes.errors import DTypeError
+from hesper_typed.wgsl import library
+from hesper_typed.wgsl.library import Helper
 from hesper_typed.wgsl.types import BOOL, F32, I32, U32, Type
 
 
@@ -28,15 +30,6 @@ class Precedence(IntEnum):
     PRODUCT = 3
     UNARY = 4
     ATOM = 5
-
-
-@dataclass(frozen=True, slots=True)
-class Helper:
-    """A WGSL function, which a shader includes once if any of its expressions calls it."""
-
-    name: str
-    source: str
-    needs: tuple["Helper", ...] = ()
 
 
 _Method: TypeAlias = Callable[["Expr", "Operand"], "Expr"]
@@ -204,6 +197,13 @@ def cast(x: Expr, dtype: DType) -> Expr:
     return x if type == x.type else call(str(type), type, x)
 
 
+def call_library(function: str, *arguments: Expr) -> Expr:
+    """A call of `np_<function>` in `numerics.wgsl`, with as many lanes as its arguments."""
+    lanes = max(argument.type.lanes for argument in arguments)
+    helper = library.instantiate(function, lanes)
+    return call(helper, library.result_type(function, lanes), *arguments)
+
+
 def bitcast(x: Expr, dtype: DType) -> Expr:
     """The bits of one 32-bit type as another."""
     type = x.type.with_dtype(dtype)
@@ -337,14 +337,15 @@ def _simplify(symbol: str, left: Expr, right: Expr) -> Expr | None:
 
 
 def _python_arithmetic(symbol: str, a: object, b: object) -> Expr:
-    from hesper_typed.wgsl import numerics  # It is built on this module.
-
     left, right = unify(symbol, NUMERIC, a, b)
-    if symbol != "**" and left.type.dtype is DType.uint32:
+    dtype = left.type.dtype
+    if symbol != "**" and dtype is DType.uint32:
         return _arithmetic(symbol[0], left, right)
-    return numerics.apply(
-        {"//": "floor_divide", "%": "remainder", "**": "pow"}[symbol], left, right
-    )
+    if dtype is DType.float16:
+        wide = _python_arithmetic(symbol, cast(left, DType.float32), cast(right, DType.float32))
+        return cast(call_library("round_half", wide), dtype)
+    function = {"//": "floor_divide", "%": "remainder", "**": "pow"}[symbol]
+    return call_library(library.overload(function, dtype), left, right)
 
 
 def _prefix(symbol: str, x: Expr) -> Expr:

@@ -2,24 +2,12 @@
 
 import operator
 from collections.abc import Callable
-from functools import cache
-from importlib import resources
 from typing import Final
 
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError
-from hesper_typed.wgsl.expression import Expr, Helper, bitcast, call, cast, where
-from hesper_typed.wgsl.lexer import Tokens, tokenize
-from hesper_typed.wgsl.types import BOOL, F32, I32, U32
-
-_PLACEHOLDERS: Final = {"F": F32, "U": U32, "I": I32, "B": BOOL}
-_SUFFIXES: Final = {
-    DType.float32: "",
-    DType.int32: "_int",
-    DType.uint32: "_uint",
-    DType.bool: "_bool",
-}
-_PREFIX: Final = "np_"
+from hesper_typed.wgsl import library
+from hesper_typed.wgsl.expression import Expr, bitcast, call, call_library, cast, where
 
 
 def _builtin(function: str) -> Callable[..., Expr]:
@@ -96,9 +84,9 @@ def apply(function: str, *operands: Expr) -> Expr:
         return convert(result, DType.float16) if result.type.is_float else result
     if inline := _INLINE[type.dtype].get(function):
         return inline(*operands)
-    if function + _SUFFIXES[type.dtype] not in _definitions():
+    if (overload := library.overload(function, type.dtype)) not in library.definitions():
         raise DTypeError(f"`{function}` does not take {type}")
-    return call_library(function + _SUFFIXES[type.dtype], *operands)
+    return call_library(overload, *operands)
 
 
 def convert(x: Expr, dtype: DType) -> Expr:
@@ -110,49 +98,6 @@ def convert(x: Expr, dtype: DType) -> Expr:
     if dtype is DType.float16:
         return cast(call_library("round_half", cast(x, DType.float32)), dtype)
     if x.type.is_float and dtype is not DType.float32:
-        function = "nonzero" if dtype is DType.bool else "to" + _SUFFIXES[dtype]
+        function = "nonzero" if dtype is DType.bool else library.overload("to", dtype)
         return call_library(function, cast(x, DType.float32))
     return cast(x, dtype)
-
-
-def call_library(function: str, *arguments: Expr) -> Expr:
-    """A call of `np_<function>` in `numerics.wgsl`, with as many lanes as its arguments."""
-    lanes = max(argument.type.lanes for argument in arguments)
-    texts = _tokens(function).texts
-    result = _PLACEHOLDERS[texts[texts.index("->") + 1]]
-    return call(_helper(function, lanes), result.with_lanes(lanes), *arguments)
-
-
-@cache
-def _definitions() -> dict[str, str]:
-    """Each function's text, up to the next function. Every one starts at the start of a line.
-
-    Nearly all programs come here before their first result, so only the functions that they call
-    are tokenised, and none is parsed: instantiating one only replaces identifiers.
-    """
-    library = resources.files(__package__).joinpath("numerics.wgsl").read_text(encoding="utf-8")
-    _, *pieces = library.split(f"\nfn {_PREFIX}")
-    return {piece.partition("(")[0]: f"fn {_PREFIX}{piece}" for piece in pieces}
-
-
-@cache
-def _tokens(function: str) -> Tokens:
-    return tokenize(_definitions()[function])
-
-
-@cache
-def _helper(function: str, lanes: int) -> Helper:
-    """Instantiates a function for vectors of that many lanes, and those that it calls."""
-    source, (texts, starts, ends) = _definitions()[function], _tokens(function)
-    name, *callees = dict.fromkeys(text for text in texts if text.startswith(_PREFIX))
-    renamed = {each: each + ("" if lanes == 1 else f"_x{lanes}") for each in (name, *callees)}
-    renamed |= {letter: str(type.with_lanes(lanes)) for letter, type in _PLACEHOLDERS.items()}
-    pieces: list[str] = []
-    position = 0
-    for text, start, end in zip(texts, starts, ends, strict=True):
-        if text in renamed:
-            pieces += source[position:start], renamed[text]
-            position = end
-    pieces.append(source[position : ends[-2]])  # Up to the closing brace.
-    needs = tuple(_helper(callee.removeprefix(_PREFIX), lanes) for callee in callees)
-    return Helper(renamed[name], "".join(pieces), needs)

@@ -7,7 +7,8 @@ from typing import Final
 
 from hesper_typed.shapes.dtypes import ANY_DTYPE, INTEGER, DType
 from hesper_typed.shapes.errors import DTypeError
-from hesper_typed.wgsl.expression import Expr, Helper, Operand, Precedence, name, unify
+from hesper_typed.wgsl.expression import Expr, Operand, Precedence, name, unify
+from hesper_typed.wgsl.library import Helper
 from hesper_typed.wgsl.types import BOOL, U32
 
 _INDENT: Final = "    "

@@ -15,7 +15,7 @@ from hesper_typed.lowering.codegen import scalar_ops
 from hesper_typed.runtime.reference.primitives import compute
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.wgsl import expression as e
-from hesper_typed.wgsl import numerics
+from hesper_typed.wgsl import library, numerics
 from hesper_typed.wgsl.parser import parse
 from hesper_typed.wgsl.statements import WgslModule
 from hesper_typed.wgsl.syntax import walk
@@ -187,7 +187,7 @@ def test_threefry_matches_the_reference(lanes):
     np.testing.assert_array_equal(run(bits, counters, lanes)[0], expected)
 
 
-OPAQUE = e.Helper("opaque", "fn opaque(x: u32) -> u32 { return x; }")
+OPAQUE = library.Helper("opaque", "fn opaque(x: u32) -> u32 { return x; }")
 
 
 def test_the_library_is_packaged_and_splits_into_the_functions_that_the_parser_finds():
@@ -197,9 +197,9 @@ def test_the_library_is_packaged_and_splits_into_the_functions_that_the_parser_f
         map(path.match, settings["tool"]["setuptools"]["package-data"][numerics.__package__])
     )
     declarations = parse(path.read_text(encoding="utf-8")).declarations
-    assert [f"np_{name}" for name in numerics._definitions()] == [x.name for x in declarations]
+    assert [f"np_{name}" for name in library.definitions()] == [x.name for x in declarations]
     for function in declarations:
-        helper = numerics._helper(function.name.removeprefix("np_"), 4)
+        helper = library.instantiate(function.name.removeprefix("np_"), 4)
         (instance,) = parse(helper.source).declarations
         called = [f"{name}_x4" for name in function.callees if name.startswith("np_")]
         assert sorted(need.name for need in helper.needs) == sorted(called)

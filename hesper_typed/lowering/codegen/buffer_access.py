@@ -13,7 +13,7 @@ from hesper_typed.lowering.ir.plan import Binding, LimitError, VirtualBuffer
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import window_bytes
 from hesper_typed.shapes.dtypes import DType
-from hesper_typed.wgsl.expression import Helper
+from hesper_typed.wgsl.library import Helper
 from hesper_typed.wgsl.types import Type
 
 

@@ -10,7 +10,7 @@ from typing import Final
 from hesper_typed.graph.primitives import PREDICATES, Function
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.wgsl import numerics
-from hesper_typed.wgsl.expression import Expr
+from hesper_typed.wgsl.expression import Expr, call_library
 
 _NEED_NO_ROUNDING: Final = PREDICATES | {
     Function.NEGATIVE,
@@ -32,17 +32,17 @@ def apply(function: Function, dtype: DType, *operands: Expr) -> Expr:
     if dtype is not DType.float16 or function in _NEED_NO_ROUNDING:
         return numerics.apply(function, *operands)
     if function is Function.NEXTAFTER:
-        return numerics.call_library("nextafter_half", *operands)
+        return call_library("nextafter_half", *operands)
     return convert(numerics.apply(function, *operands), dtype)
 
 
 def convert(x: Expr, dtype: DType) -> Expr:
     """Converts `x` as `astype` does."""
     if dtype is DType.float16:
-        return numerics.call_library("round_half", numerics.convert(x, DType.float32))
+        return call_library("round_half", numerics.convert(x, DType.float32))
     return numerics.convert(x, dtype)
 
 
 def threefry(state: Sequence[Expr], counter: Expr) -> Expr:
     """The elements of `RandomBits` at the positions `counter`."""
-    return numerics.call_library("threefry", state[0], state[1] ^ state[3], counter, state[2])
+    return call_library("threefry", state[0], state[1] ^ state[3], counter, state[2])
