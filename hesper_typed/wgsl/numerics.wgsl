@@ -254,9 +254,10 @@ fn np_pow(x: F, y: F) -> F {
     let is_finite = np_isfinite(x) & np_isfinite(y) & np_nonzero(x);
     let extreme = select(F(0.0), np_inf(), (abs(x) > F(1.0)) != np_signbit(y));
     var result = select(extreme, np_power_finite(x, y), is_finite);
-    // Small whole powers are products, which are exact where the result can be.
-    let product = np_power_step(F(1.0), abs(x), U(abs(y)));
-    let is_small = is_finite & is_whole & (abs(y) < F(16.0));
+    // Small whole and half powers are products, which are exact where the result can be.
+    let root = select(sqrt(abs(x)), F(1.0), is_whole);
+    let product = np_power_step(F(1.0), abs(x), U(abs(y))) * root;
+    let is_small = is_finite & (y + y == trunc(y + y)) & (abs(y) < F(16.0));
     result = select(result, select(product, 1.0 / product, np_signbit(y)), is_small);
     result = select(result, F(1.0), abs(x) == F(1.0));
     result = np_negate_if(result, np_signbit(x) & is_whole & (y * 0.5 != trunc(y * 0.5)));

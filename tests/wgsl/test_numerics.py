@@ -175,6 +175,14 @@ def test_powers_and_logarithms_are_exact_where_they_can_be():
 
 
 @pytest.mark.parametrize("lanes", [1, 4])
+def test_half_powers_of_squares_are_exact(lanes):
+    roots = np.concatenate([np.arange(1, 4097), np.arange(1, 233), np.arange(1, 25)]) / 4
+    exponents = np.repeat([0.5, 1.5, 2.5], [4096, 232, 24])
+    (power,) = run(lambda a, b: [a**b], np.float32([roots**2, exponents]), lanes)
+    np.testing.assert_array_equal(power, roots ** (2 * exponents))
+
+
+@pytest.mark.parametrize("lanes", [1, 4])
 def test_threefry_matches_the_reference(lanes):
     state = np.array([0x13198A2E, 0x03707344, 0x85A308D3, 7], np.uint32)
     counters = np.tile(np.arange(256, dtype=np.uint32), (2, 1))
