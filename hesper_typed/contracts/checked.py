@@ -26,8 +26,25 @@ _INTERNAL = tuple(
 def checked(function: F) -> F:
     """Enforces a function's annotations on every call, or a dataclass's when it is built.
 
-    A broken one raises jaxtyping's `TypeCheckError`, with the message that mypy gives. A module's
-    methods are checked without this decorator, and `HESPER_CHECK=0` turns both off.
+    A module's methods are checked without this decorator, and `HESPER_CHECK=0` turns both off.
+
+    Args:
+        function: A function, a dataclass or a `NamedTuple`. A name in its shape strings stands for
+            one size throughout a call, and an `int` parameter of that name gives the size.
+
+    Returns:
+        The function, which raises jaxtyping's `TypeCheckError` with the message that mypy gives.
+        If a shape or a dtype is at fault, the error is also a `ShapeError` or a `DTypeError`.
+
+    Example:
+        >>> @ht.checked
+        ... def dot(x: Float[Tensor, "n"], y: Float[Tensor, "n"]) -> Float[Tensor, ""]:
+        ...     return (x * y).sum()
+        >>> try:
+        ...     dot(ht.ones(3), ht.ones(1))
+        ... except ht.ShapeError as error:
+        ...     print(error)
+        argument "y" of dot: ...n is 3, not 1...
     """
     if not _is_enabled() or getattr(function, "_checked", None) is function:
         return function
@@ -74,7 +91,7 @@ def check_methods(kind: type) -> None:
 
 
 def record_sizes(kind: type) -> None:
-    """Makes the class's own `__init__` checked, and leave its sizes for the other methods."""
+    """Wraps the class's own `__init__`, to check it and record its sizes for the other methods."""
     initialize = vars(kind).get("__init__")
     if not _is_enabled() or initialize is None or hasattr(initialize, "_records_sizes"):
         return

@@ -1,4 +1,4 @@
-"""Holds a call to its function's annotations, by the rules and in the words that mypy uses."""
+"""`Contract`: checks a call against its function's annotations, with the checker's own rules."""
 
 import dataclasses
 import inspect
@@ -21,15 +21,15 @@ from hesper_typed.contracts.hints import (
 )
 from hesper_typed.contracts.observations import (
     INIT_SIZES,
-    Expectation,
     Given,
     Observation,
     RecordedSizes,
+    Validator,
     WrongTypeError,
     bind_names,
     recorded_sizes,
 )
-from hesper_typed.contracts.validators import expectation_of
+from hesper_typed.contracts.validators import validator_of
 from hesper_typed.shapes.binding import Bindings
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.pattern import brace_path
@@ -106,11 +106,11 @@ class Contract:
         arguments = self.bind(args, kwargs)
         found: list[Observation] = []
         try:
-            for name, subject, expectation in self._expectations:
+            for name, subject, validator in self._validators:
                 value = arguments[name]
-                # `x: Tensor = None` and sentinels are the function's own business.
+                # A default that is not an array, as in `x: Tensor = None`, is not checked.
                 if value is not self._defaults.get(name, found) or hasattr(value, "shape"):
-                    expectation(value, subject, found)
+                    validator(value, subject, found)
             call = Call(arguments, tuple(found), self._given(arguments, self._names))
             bind_names(call.observations, call.given)
         except (WrongTypeError, ShapeError, DTypeError) as error:
@@ -133,7 +133,7 @@ class Contract:
         return bind_names(call.observations, self._given(call.arguments, names))
 
     def sizes_of(self, arguments: Mapping[str, Any]) -> RecordedSizes:
-        """What an `__init__` called with `arguments` leaves for the module's other methods."""
+        """The sizes that a call of `__init__` binds for the module's other methods."""
         sizes: RecordedSizes = {}
         for config in list(arguments.values())[1:]:
             if dataclasses.is_dataclass(config) and not isinstance(config, type):
@@ -155,8 +155,8 @@ class Contract:
         return message
 
     @cached_property
-    def _expectations(self) -> list[tuple[str, str, Expectation]]:
-        expectations = []
+    def _validators(self) -> list[tuple[str, str, Validator]]:
+        validators = []
         for name, parameter in self.signature.parameters.items():
             hint = self.hints[name]
             if hint is Any:
@@ -166,13 +166,13 @@ class Contract:
                 if typing.get_origin(hint) is typing.Unpack:
                     continue
                 hint = tuple[hint, ...] if is_tuple else dict[str, hint]  # type: ignore[valid-type]
-            expectations.append((name, f'argument "{name}" of {self.name}', expectation_of(hint)))
-        return expectations
+            validators.append((name, f'argument "{name}" of {self.name}', validator_of(hint)))
+        return validators
 
     @cached_property
-    def _result(self) -> Expectation:
+    def _result(self) -> Validator:
         is_deferred = inspect.iscoroutinefunction(self.function)
-        return expectation_of(Any if is_deferred else self.hints["return"])
+        return validator_of(Any if is_deferred else self.hints["return"])
 
     @cached_property
     def _integers(self) -> frozenset[str]:

@@ -54,7 +54,7 @@ def may_be_int(hint: object) -> bool:
 
 @cache
 def annotation_of(hint: Any) -> Annotation:
-    """One of jaxtyping's hints in our terms. Raises `ShapeError` if the string is malformed."""
+    """A jaxtyping hint as an `Annotation`. Raises `ShapeError` if the string is malformed."""
     names = hint.dtypes
     is_any = not isinstance(names, tuple | list)
     dtypes = ANY_DTYPE if is_any else frozenset(d for d in DType if _is_named(d, names))
@@ -99,7 +99,7 @@ def resolved_hints(
 def enclosing_names(
     function: Callable[..., object], signature: inspect.Signature
 ) -> dict[str, Any]:
-    """What quoted annotations mention of the class bodies and functions that are defining it."""
+    """The locals that quoted annotations name, from the frames that are defining `function`."""
     hints = [parameter.annotation for parameter in signature.parameters.values()]
     mentioned = _quoted_words([*hints, signature.return_annotation])
     qualified_name = getattr(function, "__qualname__", "")

@@ -66,7 +66,7 @@ class WrongTypeError(Exception):
         super().__init__(f"{subject}: expected {wanted}, got {given}")
 
 
-Expectation: TypeAlias = Callable[[Any, str, list[Observation]], None]
+Validator: TypeAlias = Callable[[Any, str, list[Observation]], None]
 """Given a value and its name in errors, appends its arrays or raises `WrongTypeError`."""
 
 

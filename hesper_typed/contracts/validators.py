@@ -1,6 +1,7 @@
-"""What a type hint expects of a value: it finds every tensor, and leaves the rest to beartype."""
+"""Compiles a type hint into a validator, which finds every tensor and asks beartype the rest."""
 
 import dataclasses
+import inspect
 import numbers
 import sys
 import types
@@ -8,17 +9,32 @@ import typing
 from collections import abc
 from functools import cache
 from typing import Annotated, Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from beartype import BeartypeConf
 from beartype.door import is_bearable
 from beartype.roar import BeartypeException
 
-from hesper_typed.contracts.hints import array_hints, is_array_hint, resolve, sizes_hint
-from hesper_typed.contracts.layer_hints import callable_expectation, sizes_expectation
-from hesper_typed.contracts.observations import Expectation, Observation, WrongTypeError, bind_names
-from hesper_typed.shapes.dtypes import DType
-from hesper_typed.shapes.errors import RULE_ERRORS
+from hesper_typed.contracts.hints import (
+    annotation_of,
+    array_hints,
+    is_array_hint,
+    may_be_int,
+    resolve,
+    resolved_hints,
+    signature_of,
+    sizes_hint,
+)
+from hesper_typed.contracts.observations import (
+    Observation,
+    Validator,
+    WrongTypeError,
+    bind_names,
+    recorded_sizes,
+)
+from hesper_typed.shapes.dtypes import DType, describe
+from hesper_typed.shapes.errors import RULE_ERRORS, DTypeError, ShapeError
 
 # Sizes and rates often come out of NumPy, and an `int` is good for a `float`.
 _NUMBERS: dict[object, tuple[type, ...]] = {
@@ -27,9 +43,11 @@ _NUMBERS: dict[object, tuple[type, ...]] = {
     float: (float, int, numbers.Real),
 }
 _BEARTYPE = BeartypeConf(is_pep484_tower=True)
+# Weak, since a closure that is passed once may hold large tensors.
+_known_hints: WeakKeyDictionary[abc.Callable[..., object], dict[str, Any]] = WeakKeyDictionary()
 
 
-def expectation_of(hint: Any, enclosing: tuple[object, ...] = ()) -> Expectation:
+def validator_of(hint: Any, enclosing: tuple[object, ...] = ()) -> Validator:
     """`enclosing` holds the aliases being expanded, since one may contain itself."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hint is Any or hint is object or hint in enclosing:
@@ -37,21 +55,21 @@ def expectation_of(hint: Any, enclosing: tuple[object, ...] = ()) -> Expectation
     if is_array_hint(hint):
         return _array(hint)
     if isinstance(hint, TypeVar):
-        return expectation_of(hint.__bound__ or Any, (*enclosing, hint))
+        return validator_of(hint.__bound__ or Any, (*enclosing, hint))
     if hasattr(hint, "__value__"):
-        return expectation_of(hint.__value__, (*enclosing, hint))
+        return validator_of(hint.__value__, (*enclosing, hint))
     if isinstance(hint, typing.NewType):
-        return expectation_of(hint.__supertype__, enclosing)
+        return validator_of(hint.__supertype__, enclosing)
     if sizes_hint(hint):
-        return sizes_expectation(hint)
+        return _layer(hint)
     if origin in (Annotated, typing.Final, typing.Required, typing.NotRequired):
-        return expectation_of(arguments[0], enclosing)
+        return validator_of(arguments[0], enclosing)
     if origin in (typing.Union, types.UnionType):
-        return _union(hint, [expectation_of(option, enclosing) for option in arguments])
+        return _union(hint, [validator_of(option, enclosing) for option in arguments])
     if origin is abc.Callable:
-        return callable_expectation(hint)
+        return _callable(hint)
     if isinstance(origin, type) and issubclass(origin, abc.Iterable) and arguments:
-        return _container(hint, [expectation_of(item, enclosing) for item in arguments])
+        return _container(hint, [validator_of(item, enclosing) for item in arguments])
     if isinstance(hint, type) and _is_record(hint):
         return _record(hint)
     if isinstance(hint, type) and not getattr(hint, "_is_protocol", False):
@@ -63,7 +81,7 @@ def _anything(value: object, subject: str, found: list[Observation]) -> None:
     pass
 
 
-def _instance(hint: object, kinds: Any) -> Expectation:
+def _instance(hint: object, kinds: Any) -> Validator:
     def check(value: object, subject: str, found: list[Observation]) -> None:
         if not isinstance(value, kinds):
             raise WrongTypeError(subject, hint, value)
@@ -71,7 +89,7 @@ def _instance(hint: object, kinds: Any) -> Expectation:
     return check
 
 
-def _array(hint: Any) -> Expectation:
+def _array(hint: Any) -> Validator:
     # Another library's dtypes are jaxtyping's to judge. It sees no string, since it evaluates them.
     any_shape = hint.dtype[hint.array_type, "..."]
     kind = object if hint.array_type is Any else hint.array_type
@@ -88,7 +106,7 @@ def _array(hint: Any) -> Expectation:
     return check
 
 
-def _union(hint: object, options: list[Expectation]) -> Expectation:
+def _union(hint: object, options: list[Validator]) -> Validator:
     allows_none = type(None) in typing.get_args(hint)
 
     def check(value: object, subject: str, found: list[Observation]) -> None:
@@ -121,7 +139,7 @@ def _is_consistent(observations: list[Observation]) -> bool:
     return True
 
 
-def _container(hint: Any, parts: list[Expectation]) -> Expectation:
+def _container(hint: Any, parts: list[Validator]) -> Validator:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     is_open = any(item is ... or typing.get_origin(item) is typing.Unpack for item in arguments)
     is_open |= any(getattr(item, "__unpacked__", False) for item in arguments)
@@ -150,7 +168,7 @@ def _is_record(kind: type) -> bool:
     return is_named_tuple or dataclasses.is_dataclass(kind) or typing.is_typeddict(kind)
 
 
-def _record(kind: Any) -> Expectation:
+def _record(kind: Any) -> Validator:
     """The names in a record's fields are its own. They need only agree if it cannot change."""
     is_dict = typing.is_typeddict(kind)
     is_immutable = issubclass(kind, tuple) or (not is_dict and kind.__dataclass_params__.frozen)
@@ -159,10 +177,10 @@ def _record(kind: Any) -> Expectation:
         if not isinstance(value, dict if is_dict else kind):
             raise WrongTypeError(subject, kind, value)
         own: list[Observation] = []
-        for name, expectation in _array_fields(kind).items():
+        for name, validator in _array_fields(kind).items():
             if name in value if is_dict else hasattr(value, name):
                 field = value[name] if is_dict else getattr(value, name)
-                expectation(field, f'field "{name}" of {subject}', own)
+                validator(field, f'field "{name}" of {subject}', own)
         for group in [own] if is_immutable else ([observation] for observation in own):
             bind_names(tuple(group), ())
 
@@ -170,16 +188,71 @@ def _record(kind: Any) -> Expectation:
 
 
 @cache
-def _array_fields(kind: type) -> dict[str, Expectation]:
+def _array_fields(kind: type) -> dict[str, Validator]:
     hints = {
         name: resolve(hint, getattr(sys.modules.get(base.__module__), "__dict__", {}), vars(base))
         for base in reversed(kind.__mro__)
         for name, hint in getattr(base, "__annotations__", {}).items()
     }
-    return {name: expectation_of(hint) for name, hint in hints.items() if array_hints(hint)}
+    return {name: validator_of(hint) for name, hint in hints.items() if array_hints(hint)}
 
 
-def _by_beartype(hint: Any) -> Expectation:
+def _layer(hint: Any) -> Validator:
+    """`Annotated[nn.Linear, "d 10"]` gives the first `int` parameters of `__init__`."""
+    kind, sizes = typing.get_args(hint)[0], sizes_hint(hint)
+    assert sizes is not None
+    count = len(annotation_of(sizes).pattern.shape.axes)
+
+    def check(value: object, subject: str, found: list[Observation]) -> None:
+        if not isinstance(value, kind):
+            raise WrongTypeError(subject, kind, value)
+        given = recorded_sizes(value, kind)
+        names = [name for name, hint in _hints_of(kind.__init__).items() if may_be_int(hint)]
+        values = [given[name][1] if name in given else None for name in names] + [None] * count
+        found.append(Observation(subject, sizes, tuple(values[:count]), None))
+
+    return check
+
+
+def _callable(hint: Any) -> Validator:
+    """Compares ranks and dtypes with the callable's own annotations. It is passed on unwrapped."""
+    parameters, result = typing.get_args(hint) or (..., Any)
+
+    def check(value: object, subject: str, found: list[Observation]) -> None:
+        if not callable(value):
+            raise WrongTypeError(subject, hint, value)
+        method = value if inspect.isroutine(value) else type(value).__call__
+        function = getattr(method, "__func__", method)
+        if inspect.isfunction(function):
+            is_bound = not inspect.isfunction(value)
+            *own, own_result = list(_hints_of(function).values())[is_bound:]
+            if isinstance(parameters, list):
+                for index, pair in enumerate(zip(parameters, own, strict=False)):
+                    _compare(f"parameter {index} of {subject}", *pair)
+            _compare(f"the result of {subject}", result, own_result)
+
+    return check
+
+
+def _hints_of(function: abc.Callable[..., object]) -> dict[str, Any]:
+    if function not in _known_hints:
+        _known_hints[function] = resolved_hints(function, signature_of(function), {})
+    return _known_hints[function]
+
+
+def _compare(subject: str, expected: object, own: object) -> None:
+    if not (is_array_hint(expected) and is_array_hint(own)):
+        return
+    wanted, given = annotation_of(expected), annotation_of(own)
+    shapes = wanted.pattern.shape, given.pattern.shape
+    if any(a.rank is not None and a.rank < len(b.sizes) for a, b in (shapes, shapes[::-1])):
+        raise ShapeError(f"{subject}: expected {shapes[0]}, got {shapes[1]}: the ranks differ")
+    if not wanted.dtypes & given.dtypes:
+        expected, own = describe(wanted.dtypes), describe(given.dtypes)
+        raise DTypeError(f"{subject}: expected {expected}, got {own}")
+
+
+def _by_beartype(hint: Any) -> Validator:
     if array_hints(hint):
         return _anything
     try:

@@ -51,7 +51,7 @@ def check_shape(shape: tuple[int, ...], dtype: DType, text: str) -> None:
     record = variables.get(_RECORD)
     if not isinstance(record, _Record) or record.code is not caller.f_code:
         record = variables[_RECORD] = _Record(caller.f_code)
-    # A loop that comes round again binds afresh.
+    # Forget what later lines bound, so that each iteration of a loop binds its names afresh.
     record.after = {at: bound for at, bound in record.after.items() if at < caller.f_lasti}
     earlier = record.after[max(record.after)] if record.after else _bound_on_entry(caller)
     bindings = earlier.copy()
