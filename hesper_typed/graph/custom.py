@@ -1,4 +1,4 @@
-"""The primitives behind users' own kernels and gradients."""
+"""The primitives for users' own kernels and for custom gradients."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -68,7 +68,7 @@ class Part(Primitive):
 
 def dispatch(op: Dispatch, inputs: Sequence[Node]) -> list[Node]:
     """The results of `op`."""
-    # The words are called floats so that a gradient reaches them, and is refused.
+    # The packed words are typed `float32`, so that `grad` reaches the node and refuses it.
     whole = op.results[0] if len(op.results) == 1 else Result((op.offsets[-1],), DType.float32)
     zeros = [build.constant(0, *whole)] if isinstance(op, ClearedDispatch) else []
     node = Node(op, (*zeros, *inputs), *whole)

@@ -20,7 +20,7 @@ class Term:
         return Term(build.elementwise(function, self.node, *(self.like(x).node for x in others)))
 
     def like(self, other: "Term | float") -> "Term":
-        """`other`, stretched to this term's shape."""
+        """`other`, broadcast to this term's shape."""
         if isinstance(other, Term):
             return Term(build.broadcast(other.node, self.node.shape))
         return Term(build.constant_like(other, self.node))
@@ -48,11 +48,13 @@ class Term:
 
 
 def _power(g: Term, out: Term, x: Term, y: Term) -> list[Term]:
+    """The branches that `where` drops are kept finite, or the next derivative would be 0 * inf."""
     zero = x.like(0)
+    varies = y.apply(F.NOT_EQUAL, 0)
     is_flat = x.apply(F.EQUAL, 0).apply(F.BITWISE_AND, zero.apply(F.LESS_EQUAL, y))
     return [
-        (g * y * x.apply(F.POW, y - 1)).where(y.apply(F.NOT_EQUAL, 0)),
-        zero.where(is_flat, g * out * x.apply(F.LOG)),
+        (g * y * x.apply(F.POW, (y - 1).where(varies))).where(varies),
+        zero.where(is_flat, g * out * x.like(1).where(is_flat, x).apply(F.LOG)),
     ]
 
 
@@ -69,13 +71,11 @@ def _angle(g: Term, out: Term, y: Term, x: Term) -> list[Term]:
     return [scale * x, -scale * y]
 
 
-def _flat(g: Term, out: Term, *operands: Term) -> list[None]:
-    return [None] * len(operands)
-
+PIECEWISE_CONSTANT: Final = frozenset({F.SIGN, F.FLOOR, F.CEIL, F.RINT, F.TRUNC, F.FLOOR_DIVIDE})
+"""The functions whose derivative is zero, and which the backward pass never visits."""
 
 # Each takes the result's gradient, the result and the operands, and gives the operands' gradients.
-DERIVATIVES: Final[dict[F, Callable[..., list[Term] | list[None] | list[Term | None]]]] = {
-    **dict.fromkeys([F.SIGN, F.FLOOR, F.CEIL, F.RINT, F.TRUNC, F.FLOOR_DIVIDE], _flat),
+DERIVATIVES: Final[dict[F, Callable[..., list[Term] | list[Term | None]]]] = {
     F.NEGATIVE: lambda g, out, x: [-g],
     F.ABS: lambda g, out, x: [g * x.apply(F.SIGN)],
     F.SQRT: lambda g, out, x: [g * 0.5 / out],

@@ -1,13 +1,13 @@
 """Reverse-mode differentiation. A gradient is a graph too, so it has gradients of its own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import reduce, singledispatch
 from typing import Final, TypeAlias
 
 from hesper_typed.graph import attention, build, convolution
 from hesper_typed.graph import primitives as p
-from hesper_typed.graph.derivatives import DERIVATIVES, Term
+from hesper_typed.graph.derivatives import DERIVATIVES, PIECEWISE_CONSTANT, Term
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.primitives import Function, Reduction
 from hesper_typed.shapes.dtypes import FLOATING
@@ -15,18 +15,13 @@ from hesper_typed.shapes.dtypes import FLOATING
 Gradients: TypeAlias = Sequence[Node | None]
 
 _SPARSE_SHARE: Final = 16
-"""Parts of more than one in so many elements are few, and are faster added in one fused pass."""
+"""A part is sparse if at most one element in so many is set. Denser ones are added faster fused."""
 
 
 def backpropagate(result: Node, sources: Sequence[Node]) -> list[Node]:
     """The gradient of the sum of `result` with respect to each of `sources`."""
-    active = set(sources)
-    order = in_order([result], is_leaf=active.__contains__)
-    steps = []
-    for node in order:
-        if node not in active and _carries_gradient(node) and not active.isdisjoint(node.inputs):
-            active.add(node)
-            steps.append(node)
+    active = depending_on(sources, [result])
+    steps = [node for node, is_source in active.items() if not is_source]
 
     parts = {result: [build.constant_like(1, result)]}
     for node in reversed(steps):
@@ -40,8 +35,25 @@ def backpropagate(result: Node, sources: Sequence[Node]) -> list[Node]:
     return [totals[source] for source in sources]
 
 
+def upstream(results: Iterable[Node], sources: Container[Node]) -> list[Node]:
+    """The nodes that a gradient of `results` can reach, operands first, as far as `sources`."""
+    return in_order(results, is_leaf=lambda node: node in sources or not _passes_gradient(node))
+
+
+def depending_on(sources: Iterable[Node], results: Iterable[Node]) -> dict[Node, bool]:
+    """Activity analysis: the nodes through which a gradient of `results` can reach `sources`.
+
+    They come operands first, each with whether it is a source.
+    """
+    active = dict.fromkeys(sources, True)
+    for node in upstream(results, active):
+        if _passes_gradient(node) and not active.keys().isdisjoint(node.inputs):
+            active.setdefault(node, False)
+    return active
+
+
 def _sum(parts: Sequence[Node]) -> Node:
-    """Sparse parts come last, and are added in place, so that a loop over rows stays linear."""
+    """Adds the sparse parts last and in place, so the gradient of a loop over rows takes O(n)."""
     return reduce(_plus, sorted(parts, key=_is_sparse))
 
 
@@ -63,8 +75,11 @@ def _is_sparse(part: Node) -> bool:
     return False
 
 
-def _carries_gradient(node: Node) -> bool:
-    return node.dtype in FLOATING and node.op != p.Identity(stops_gradient=True)
+def _passes_gradient(node: Node) -> bool:
+    op = node.op
+    if isinstance(op, p.Elementwise):
+        return node.dtype in FLOATING and op.function not in PIECEWISE_CONSTANT
+    return node.dtype in FLOATING and not (isinstance(op, p.Identity) and op.stops_gradient)
 
 
 @singledispatch

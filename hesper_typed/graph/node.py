@@ -1,8 +1,7 @@
 """A node of the lazy graph, and the order in which to visit a graph."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from operator import attrgetter
 from sys import getrefcount
@@ -85,17 +84,22 @@ class Node:
         return f"Node({self.op}, {self.shape}, {self.dtype})"
 
 
-@contextmanager
-def retaining() -> Iterator[None]:
+class retaining:
     """Computed nodes keep their operands meanwhile: a gradient has yet to pass through them."""
-    retained: list[Node] = []
-    token = _retained.set(retained)
-    try:
-        yield
-    finally:
-        _retained.reset(token)
-        for node in retained:
+
+    def __init__(self) -> None:
+        self._outer = _retained.get()
+        self._nodes: list[Node] = []
+
+    def __enter__(self) -> None:
+        _retained.set(self._nodes)
+
+    def __exit__(self, *_: object) -> None:
+        """Harmless to repeat, so a caller can finish an exit that Ctrl-C cut short."""
+        _retained.set(self._outer)
+        for node in self._nodes:
             node.settle(node.value)
+        self._nodes.clear()
 
 
 def is_retaining() -> bool:

@@ -1,1 +1,1 @@
-"""`Module`, its state dict and its summary."""
+"""`Module`: finding its tensors, loading its state dict, and its summary."""

@@ -1,39 +1,59 @@
 """`Module`, the base of every layer and model."""
 
-import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, ClassVar, Final, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, Self, TypeAlias
 
 from numpy.typing import NDArray
 
 from hesper_typed.contracts.checked import check_methods, record_sizes
-from hesper_typed.contracts.observations import INIT_SIZES
-from hesper_typed.module.state_dict import load_state, suggestion
+from hesper_typed.module.hidden_weights import warn_of_hidden_weights
+from hesper_typed.module.state_dict import UnmatchedKeys, load_state, suggestion, unmatched_keys
+from hesper_typed.module.summary import outline, summarize
+from hesper_typed.module.traversal import (
+    Entry,
+    Stateful,
+    contents_of,
+    public_tensors,
+    trainable_tensors,
+    walk,
+)
 from hesper_typed.shapes.dtypes import FLOATING, DType
 from hesper_typed.shapes.errors import DTypeError
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import assign, node_of
-from hesper_typed.tree import children, flatten
 
 JITTED_CALL: Final = "_jitted_call"
 """The slot in which a module that `jit` returned keeps its recordings."""
 
 
-class Module:
-    """Holds tensors and other modules as attributes, alone or in lists, tuples and dicts.
+class Module(Stateful):
+    """The base of layers and models. Its state is the tensors in its attributes.
+
+    Tensors and other modules may be attributes themselves, or lie in lists, tuples, deques, dicts,
+    dataclasses and `SimpleNamespace`s. Two attributes that hold the same tensor are tied. What is
+    under a name that starts with `_` is neither saved nor trained.
 
     A subclass defines `__call__`, and need not call `super().__init__()`. Its annotated methods
-    are checked at run time. Two attributes that hold the same tensor are tied.
+    are checked at run time, as by `ht.checked`.
+
+    Example:
+        >>> class Scaled(nn.Module):
+        ...     def __init__(self, d: int) -> None:
+        ...         self.linear = nn.Linear(d, d, bias=False)
+        ...         self.scale = ht.ones(d)
+        ...
+        ...     def __call__(self, x: Float[Tensor, "b d"]) -> Float[Tensor, "b d"]:
+        ...         return self.linear(x) * self.scale
+        >>> model = Scaled(3)
+        >>> model(ht.ones((2, 3))).shape, list(model.parameters())
+        ((2, 3), ['linear.weight', 'scale'])
     """
 
     training: bool = True
     """Whether dropout and batch norm behave as in training. `train` and `eval` set it."""
-    _frozen_names: frozenset[str] = frozenset()
-    _statistics: ClassVar[tuple[str, ...]] = ()
-    """The attributes that are saved with the weights, but never trained."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -60,40 +80,94 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} does not define `__call__`{hint}")
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The present values of the tensors whose names do not start with `_`, by dotted path."""
-        tensors = _public_tensors(self)
+        """The present values of the tensors whose names do not start with `_`, by dotted path.
+
+        It is a snapshot, which later training does not change, and it copies no data. A
+        `RuntimeWarning` names any layer that is left out because a plain object holds it.
+
+        Example:
+            >>> list(nn.Sequential(nn.Linear(2, 3), nn.RMSNorm(3)).state_dict())
+            ['0.weight', '0.bias', '1.weight']
+        """
+        tensors = public_tensors(self, _checked_walk(self))
         snapshots = {id(tensor): Tensor(node_of(tensor)) for tensor in tensors.values()}
         return {path: snapshots[id(tensor)] for path, tensor in tensors.items()}
 
     def parameters(self) -> dict[str, Tensor]:
-        """The floating, unfrozen tensors themselves. A tied one is listed under its first name."""
-        seen = {id(entry.value) for entry in walk(self) if entry.is_fixed}
-        parameters = {}
-        for path, tensor in _public_tensors(self).items():
-            if tensor.dtype in FLOATING and id(tensor) not in seen:
-                seen.add(id(tensor))
-                parameters[path] = tensor
-        return parameters
+        """The floating, unfrozen tensors themselves. A tied one is listed under its first name.
+
+        These are what `ht.grad` differentiates. Running statistics are left out.
+
+        Example:
+            >>> list(nn.BatchNorm1d(3).parameters())
+            ['weight', 'bias']
+        """
+        return trainable_tensors(self, _checked_walk(self))
 
     def load_state_dict(
         self, state: Mapping[str, Tensor | NDArray[Any]], strict: bool = True
     ) -> Self:
         """Takes the values in `state`: all of them, or none if any does not fit.
 
-        Floating values are converted to the module's dtype, and one name of a tied tensor is
-        enough. Missing and unexpected names are errors unless `strict` is false.
+        Args:
+            state: Tensors or NumPy arrays by dotted path. Floating values are converted to the
+                module's dtype, and one name of a tied tensor is enough.
+            strict: Whether missing and unexpected names are errors. If not, they are passed over,
+                with a `RuntimeWarning` if no name matches. `unmatched_keys` lists them.
+
+        Raises:
+            ValueError: A name is missing or unexpected, or two names of a tied tensor differ.
+            ShapeError: A value has the wrong shape.
+            DTypeError: A value has another dtype, and the two are not both floating.
+
+        Example:
+            >>> layer = nn.Linear(2, 1).load_state_dict({"bias": np.ones(1)}, strict=False)
+            >>> layer.bias.tolist()
+            [1.0]
         """
-        load_state(type(self).__name__, _public_tensors(self), state, strict=strict)
+        load_state(type(self).__name__, public_tensors(self, walk(self)), state, strict=strict)
         return self
 
+    def unmatched_keys(self, state: Mapping[str, object]) -> UnmatchedKeys:
+        """The names in `state_dict()` that `state` lacks, and those in `state` that it lacks.
+
+        Args:
+            state: What is to be loaded, or was. Only its names are read.
+
+        Example:
+            >>> nn.Linear(2, 1).unmatched_keys({"bias": np.ones(1), "scale": np.ones(1)})
+            UnmatchedKeys(missing=['weight'], unexpected=['scale'])
+        """
+        return unmatched_keys(self.state_dict(), state)
+
     def freeze(self, *names: str) -> Self:
-        """Leaves tensors out of `parameters()`: those at or under the dotted `names`, or all."""
+        """Leaves tensors out of `parameters()`, and so out of training. They are still saved.
+
+        Args:
+            *names: The dotted paths of tensors or layers. With none, every tensor is frozen.
+
+        Raises:
+            ValueError: There is no tensor or layer of such a name.
+
+        Example:
+            >>> model = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 1))
+            >>> list(model.freeze("0", "1.bias").parameters())
+            ['1.weight']
+        """
         for entry in _select(self, names):
             vars(entry.owner)["_frozen_names"] = entry.owner._frozen_names | {entry.name}
         return self
 
     def unfreeze(self, *names: str) -> Self:
-        """Undoes `freeze`."""
+        """Undoes `freeze`.
+
+        Args:
+            *names: The dotted paths of tensors or layers. With none, every tensor is unfrozen.
+
+        Example:
+            >>> list(nn.Linear(2, 3).freeze().unfreeze("bias").parameters())
+            ['bias']
+        """
         thawed = {id(entry.value) for entry in _select(self, names)}
         for entry in walk(self):
             if id(entry.value) in thawed:
@@ -101,18 +175,39 @@ class Module:
         return self
 
     def train(self, mode: bool = True) -> Self:
-        """Sets `training`, here and in every module below. Modules start out training."""
+        """Sets `training`, here and in every module below. Modules start out training.
+
+        Args:
+            mode: The value to set. `False` is the same as `eval()`.
+
+        Example:
+            >>> nn.Sequential(nn.Dropout()).train(False)[0].training
+            False
+        """
         for module in (self, *(entry.value for entry in walk(self))):
             if isinstance(module, Module):
                 object.__setattr__(module, "training", mode)
         return self
 
     def eval(self) -> Self:
-        """Turns dropout off, and has batch norm use its running statistics."""
+        """Turns dropout off, and has batch norm use its running statistics.
+
+        Example:
+            >>> nn.Dropout(0.9).eval()(ht.ones(3)).tolist()
+            [1.0, 1.0, 1.0]
+        """
         return self.train(False)
 
     def astype(self, dtype: DType) -> Self:
-        """Converts every floating tensor, private ones too."""
+        """Converts every floating tensor in place, private ones too.
+
+        Args:
+            dtype: `ht.float32` or `ht.float16`.
+
+        Example:
+            >>> print(nn.Linear(2, 3).astype(ht.float16).weight.dtype)
+            float16
+        """
         if dtype not in FLOATING:
             raise DTypeError(f"a module converts to float32 or float16, not to {dtype!r}")
         for entry in walk(self):
@@ -124,85 +219,34 @@ class Module:
         """A table of the layers, with their parameter counts and their outputs for these inputs.
 
         It computes nothing and leaves the module as it was.
-        """
-        from hesper_typed.module.summary import summarize
 
+        Args:
+            *args: The arguments of a call of the module.
+            **kwargs: Its keyword arguments.
+
+        Example:
+            >>> nn.Sequential(nn.Linear(4, 3), nn.Linear(3, 1)).summary(ht.ones((8, 4)))
+            Layer        Output         Parameters
+            Sequential   float32 "8 1"          19
+              0: Linear  float32 "8 3"          15
+              1: Linear  float32 "8 1"           4
+            19 parameters, 19 trainable
+        """
         return summarize(self, args, kwargs)
 
     def __repr__(self) -> str:
-        from hesper_typed.module.summary import outline
-
         return outline(self)
 
 
-class Entry(NamedTuple):
-    """A tensor or module: at `path` from the root, and at `name` in the nearest module above."""
-
-    path: str
-    owner: Module
-    name: str
-    value: Tensor | Module
-    is_private: bool
-
-    @property
-    def is_fixed(self) -> bool:
-        return self.name in self.owner._frozen_names or self.name in self.owner._statistics
-
-
-def walk(root: Module) -> Iterator[Entry]:
-    """Everything below `root`, parents first, once for each path that has no cycle in it."""
-    ancestors: set[int] = set()
-
-    def visit(
-        value: object, owner: Module, path: str, name: str, is_private: bool
-    ) -> Iterator[Entry]:
-        if isinstance(value, Module):
-            owner, name = value, ""
-            items = [item for item in vars(value).items() if item[0] != INIT_SIZES]
-        else:
-            items = _items_of(value)
-        ancestors.add(id(value))
-        for key, child in items:
-            if callable(child) and not isinstance(child, Module):
-                child = inspect.unwrap(child)  # A module under a decorator.
-            if child is None or isinstance(child, int | float | str) or id(child) in ancestors:
-                continue
-            hides = is_private or (str(key).startswith("_") and not isinstance(value, dict))
-            if isinstance(child, Tensor | Module):
-                yield Entry(f"{path}{key}", owner, f"{name}{key}", child, hides)
-            if not isinstance(child, Tensor):
-                yield from visit(child, owner, f"{path}{key}.", f"{name}{key}.", hides)
-        ancestors.remove(id(value))
-
-    return visit(root, root, "", "", False)
-
-
-def tensors_in(tree: object) -> Iterator[Tensor]:
-    """Every tensor in a tree of tensors and modules, the frozen and the private too."""
-    for leaf in flatten(tree, (Module,))[0]:
-        values = [entry.value for entry in walk(leaf)] if isinstance(leaf, Module) else [leaf]
-        yield from (value for value in values if isinstance(value, Tensor))
-
-
-def _items_of(value: object) -> list[tuple[Any, object]]:
-    if isinstance(value, set | frozenset) and any(isinstance(each, Module) for each in value):
-        raise TypeError("a set has no order to name its layers by; keep them in a list or a dict")
-    return children(value) or []
-
-
-def _public_tensors(module: Module) -> dict[str, Tensor]:
-    tensors: dict[str, Tensor] = {}
-    for path, _, _, value, is_private in walk(module):
-        if is_private or isinstance(value, Module):
-            continue
-        if tensors.setdefault(path, value) is not value:
-            raise ValueError(f"two tensors of {type(module).__name__} are both named {path!r}")
-    return tensors
+def _checked_walk(module: Module) -> list[Entry]:
+    contents = contents_of(module)
+    warn_of_hidden_weights(module, contents)
+    return contents.entries
 
 
 def _select(module: Module, names: tuple[str, ...]) -> list[Entry]:
     """The tensors at or under `names`, or all of them if there are none."""
-    entries = list(walk(module))
+    entries = walk(module)
     selected = [] if names else entries
     for name in names:
         found = [entry for entry in entries if f"{entry.path}.".startswith(f"{name}.")]

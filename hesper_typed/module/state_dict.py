@@ -1,18 +1,29 @@
-"""Loads values into named tensors: all of them, or none."""
+"""Loading a state dict: matching its names, checking its values, and assigning all or none."""
 
 import difflib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Final, NamedTuple
 
 from numpy.typing import NDArray
 
+from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor, asarray
+from hesper_typed.tensor.call_site import CallSite
 from hesper_typed.tensor.handle import assign, node_of
 
-_NAMES_SHOWN = 5
+_NAMES_SHOWN: Final = 5
+
+
+class UnmatchedKeys(NamedTuple):
+    """The names by which a state dict and a module differ."""
+
+    missing: list[str]
+    """The module's tensors that have no value in the state dict, under any of their names."""
+    unexpected: list[str]
+    """The state dict's names that the module does not have."""
 
 
 def load_state(
@@ -23,10 +34,15 @@ def load_state(
     strict: bool,
 ) -> None:
     """Points `tensors` at the values in `state`, once everything has been checked."""
-    if not isinstance(state, Mapping):
-        raise TypeError(f"expected a dict of tensors to load, got {type(state).__name__}")
-    if strict:
-        _check_names(owner, tensors, state)
+    unmatched = unmatched_keys(tensors, state)
+    groups = unmatched._asdict().items()
+    if problems := "; ".join(f"{word} {_listed(names)}" for word, names in groups if names):
+        if strict:
+            raise ValueError(f"cannot load into {owner}: {problems}")
+        if len(unmatched.unexpected) == len(state):
+            CallSite.current().warn(
+                f"nothing was loaded into {owner}, as no name matches: {problems}"
+            )
     loaded: dict[int, tuple[str, Tensor]] = {}
     for name, tensor in tensors.items():
         if name in state:
@@ -35,8 +51,9 @@ def load_state(
             if state[first] is not state[name] and not _are_equal(earlier, value):
                 raise ValueError(f"{owner} ties {first!r} to {name!r}, but their values differ")
     nodes = {name: node_of(value) for name, value in loaded.values()}
-    for name, node in nodes.items():
-        assign(tensors[name], node)
+    with interrupts:
+        for name, node in nodes.items():
+            assign(tensors[name], node)
 
 
 def suggestion(name: str, known: Sequence[str]) -> str:
@@ -45,13 +62,14 @@ def suggestion(name: str, known: Sequence[str]) -> str:
     )
 
 
-def _check_names(owner: str, tensors: Mapping[str, Tensor], state: Mapping[str, object]) -> None:
+def unmatched_keys(tensors: Mapping[str, Tensor], state: Mapping[str, object]) -> UnmatchedKeys:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"expected a dict of tensors to load, got {type(state).__name__}")
     supplied = {id(tensor) for name, tensor in tensors.items() if name in state}
-    missing = [name for name, tensor in tensors.items() if id(tensor) not in supplied]
-    unexpected = [name for name in state if name not in tensors]
-    groups = {"missing": missing, "unexpected": unexpected}
-    if problems := [f"{word} {_listed(names)}" for word, names in groups.items() if names]:
-        raise ValueError(f"cannot load into {owner}: {'; '.join(problems)}")
+    return UnmatchedKeys(
+        missing=[name for name, tensor in tensors.items() if id(tensor) not in supplied],
+        unexpected=[name for name in state if name not in tensors],
+    )
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -9,8 +9,9 @@ from typing import Any, Final, Self, TypeAlias
 
 from numpy.typing import NDArray
 
-from hesper_typed.module.base import Module, tensors_in
+from hesper_typed.module.base import Module
 from hesper_typed.module.state_dict import load_state
+from hesper_typed.module.traversal import tensors_in
 from hesper_typed.optim import _master_copies
 from hesper_typed.optim._master_copies import Master, full_precision
 from hesper_typed.optim._pairing import Pair, paired

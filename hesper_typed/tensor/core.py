@@ -462,7 +462,7 @@ class Tensor(Handle):
         return self.copy()
 
     def __deepcopy__(self, memo: object, /) -> Tensor:
-        return self.copy()
+        return interchange.deep_copy(self)
 
     def __getstate__(self) -> interchange.State:
         return interchange.pickled(node_of(self))
@@ -473,7 +473,12 @@ class Tensor(Handle):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a tensor lives on the device, and cannot be read without a copy")
-        return np.asarray(self.numpy(), dtype)
+        return np.asarray(interchange.export(self, "NumPy"), dtype)
+
+    def __array_wrap__(
+        self, array: NDArray[Any], context: object = None, return_scalar: bool = False, /
+    ) -> Any:
+        return interchange.finish_ufunc(array, context, return_scalar)
 
     def __array_function__(
         self, function: Any, types: object, arguments: Sequence[Any], keywords: dict[str, Any]
@@ -494,7 +499,8 @@ class Tensor(Handle):
     ) -> Any:
         if copy is False:
             raise BufferError("a tensor lives on the device, and cannot be shared without a copy")
-        return self.numpy().__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+        array = interchange.export(self, "another library")
+        return array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return interchange.DLPACK_HOST

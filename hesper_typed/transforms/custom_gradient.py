@@ -15,6 +15,7 @@ from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import node_of
+from hesper_typed.tensor.lost_gradients import Audit
 from hesper_typed.tree import Structure, flatten, rebuild
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -24,15 +25,28 @@ _OPAQUE: Final = (deque, SimpleNamespace)
 
 
 def custom_gradient(rule: Callable[..., Tensor | Sequence[Tensor | None]]) -> Callable[[F], F]:
-    """Makes `grad` call `rule(gradient, result, *arguments)` and not look inside the function.
+    """A decorator that gives a function a gradient of your own, in place of the derived one.
 
-    `gradient` is that of `result`, and both are tuples if the function returns one. `rule` returns
-    the gradient of each tensor among the arguments, in order, with None for one that has none. Any
-    other tensor that the function uses, such as a module's, counts as a constant.
+    `grad` calls `rule` and does not look inside the function, which may therefore launch a kernel
+    or use NumPy. Only the tensors among the arguments get a gradient. If the function uses another
+    that is being differentiated, such as a module's weight, `grad` warns.
+
+    Args:
+        rule: Called as `rule(gradient, result, *arguments)`, where `gradient` is that of `result`,
+            and both are tuples if the function returns one. It returns the gradient of each tensor
+            among the arguments, in order, with `None` for one that has none. A rule that is
+            written with tensors has derivatives of its own.
+
+    Example:
+        >>> @ht.custom_gradient(lambda gradient, result, x: gradient)
+        ... def straight_through_round(x):
+        ...     return ht.round(x)
+        >>> ht.grad(lambda x: straight_through_round(x) ** 2)(ht.asarray(2.7)).item()
+        6.0
     """
 
     def decorate(function: F) -> F:
-        signature = signature_of(function)
+        signature, name = signature_of(function), getattr(function, "__name__", "a function")
 
         @functools.wraps(function)
         def run(*args: Any, **kwargs: Any) -> object:
@@ -41,8 +55,10 @@ def custom_gradient(rule: Callable[..., Tensor | Sequence[Tensor | None]]) -> Ca
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             arguments, operands = _Outline.of((bound.args, bound.kwargs))
-            result, results = _Outline.of(function(*args, **kwargs))
+            with Audit() as audit:
+                result, results = _Outline.of(function(*args, **kwargs))
             backward = functools.partial(_backward, rule, arguments, result)
+            audit.report_custom_call(name, backward, operands, results)
             return result.filled(differentiated(backward, results, operands))
 
         return cast(F, run)
@@ -52,7 +68,7 @@ def custom_gradient(rule: Callable[..., Tensor | Sequence[Tensor | None]]) -> Ca
 
 @dataclass(frozen=True)
 class _Outline:
-    """A value without its tensors, which a graph may keep without keeping their memory."""
+    """A tree with its tensors taken out, so that a graph can keep it and not their memory."""
 
     structure: Structure
     leaves: list[object]

@@ -1,11 +1,11 @@
-"""`grad` and `value_and_grad`."""
+"""`grad` and `value_and_grad`: reverse-mode differentiation of a Python function."""
 
 import threading
-import warnings
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Collection
 from typing import (
     Any,
+    ClassVar,
     Concatenate,
     Final,
     Literal,
@@ -19,12 +19,15 @@ from typing import (
 from hesper_typed.graph.build import identity
 from hesper_typed.graph.gradients import backpropagate
 from hesper_typed.graph.node import Node, in_order, retaining
-from hesper_typed.module.base import Module, tensors_in
+from hesper_typed.module.base import Module
+from hesper_typed.module.traversal import tensors_in
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor
+from hesper_typed.tensor.call_site import CallSite
 from hesper_typed.tensor.handle import assign, node_of
+from hesper_typed.tensor.lost_gradients import Audit
 from hesper_typed.tensor.rollback import provisional_writes
 from hesper_typed.tree import flatten, rebuild
 
@@ -33,9 +36,8 @@ Aux = TypeVar("Aux")
 Other = TypeVar("Other", covariant=True)
 _Named: TypeAlias = dict[str, Tensor]
 
-_turns: Final = threading.Condition()
-_marking_threads: Final[dict[int, int]] = {}
-"""By the `id` of each tensor that is being differentiated, the thread that is doing it."""
+_TURN_SECONDS: Final = 1e-3
+"""How often a thread looks whether another has finished with a tensor."""
 
 # The gradient's type follows from the argument of the call, since a lambda declares none. For a
 # container it is `Any`, as each module in it turns into a dict.
@@ -79,13 +81,26 @@ def value_and_grad(
 def value_and_grad(function: Callable[..., Any], *, has_aux: bool = False) -> Callable[..., Any]:
     """Makes `function` also give the gradient of its result with respect to its first argument.
 
-    The result is a floating scalar or, with `has_aux`, a pair of that and anything else. The
-    gradient of a tensor is a tensor, that of a module is a dict keyed like `parameters()`, and
-    that of a tuple, list, dict or dataclass of these has the same structure.
+    The gradient of a tensor is a tensor, that of a module is a dict keyed like `parameters()`, and
+    that of a container of these has the same structure.
 
     A tensor counts only as `function` receives it, and is a constant if reached another way. So to
-    train a module, pass the module: its `parameters()` beside a captured module give zeros, and
-    a warning.
+    train a module, pass the module and not its `parameters()`. Where a gradient is lost in that
+    way, through NumPy or behind a `custom_gradient`, a `RuntimeWarning` gives the line.
+
+    Args:
+        function: It returns a floating scalar. Outside `jit`, it may read values and branch.
+        has_aux: Whether it returns a pair instead, of that scalar and anything else.
+
+    Returns:
+        A function of the same arguments, which gives `(result, gradient)`.
+
+    Example:
+        >>> def loss(layer, x):
+        ...     return layer(x).sum()
+        >>> value, gradients = ht.value_and_grad(loss)(nn.Linear(2, 1), ht.ones((3, 2)))
+        >>> value.shape, gradients["weight"].tolist(), gradients["bias"].tolist()
+        ((), [[3.0, 3.0]], [3.0])
     """
 
     @_named_after(function)
@@ -94,12 +109,21 @@ def value_and_grad(function: Callable[..., Any], *, has_aux: bool = False) -> Ca
         leaves = [_own_copy(leaf) for leaf in given]
         groups = [leaf.parameters() if isinstance(leaf, Module) else leaf for leaf in leaves]
         tensors, layout = flatten(groups)
-        with provisional_writes(tensors_in(leaves)), retaining(), _marked(tensors) as sources:
-            result = function(rebuild(structure, leaves), *args, **kwargs)
-            loss = node_of(_loss_in(result, has_aux))
-            if not isinstance(argument, Tensor):
-                _warn_if_bypassed(loss, sources.values(), given)
-            nodes = backpropagate(loss, list(sources.values()))
+        retention, marks, audit = retaining(), _Marks(tensors), Audit()
+        try:
+            with provisional_writes(tensors_in(leaves)), retention, marks as sources:
+                audit.sources = frozenset(sources.values())
+                with audit:
+                    result = function(rebuild(structure, leaves), *args, **kwargs)
+                loss = node_of(_loss_in(result, has_aux))
+                audit.report(loss)
+                if not isinstance(argument, Tensor):
+                    _warn_if_bypassed(loss, sources.values(), given)
+                nodes = backpropagate(loss, list(sources.values()))
+        finally:
+            # Ctrl-C can cut an `__enter__` or an `__exit__` short, but then not this as well.
+            for manager in (audit, marks, retention):
+                manager.__exit__()
         by_tensor = dict(zip(sources, nodes, strict=True))
         gradients = [None if x is None else Tensor(by_tensor[id(x)]) for x in tensors]
         return result, rebuild(structure, rebuild(layout, gradients))
@@ -116,7 +140,21 @@ def grad(
     function: Callable[Concatenate[Any, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
 ) -> _GradientFirst[P, Aux]: ...
 def grad(function: Callable[..., Any], *, has_aux: bool = False) -> Callable[..., Any]:
-    """`value_and_grad` without the value. With `has_aux`, it gives the gradient and the rest."""
+    """Makes a function that gives the gradient of `function` with respect to its first argument.
+
+    It is `value_and_grad` without the value, and can be applied again for higher derivatives.
+
+    Args:
+        function: It returns a floating scalar.
+        has_aux: Whether it returns a pair `(scalar, aux)` instead. The new function then gives
+            `(gradient, aux)`.
+
+    Example:
+        >>> ht.grad(lambda x: (x**2).sum())(ht.asarray([1.0, 2.0])).tolist()
+        [2.0, 4.0]
+        >>> ht.grad(ht.grad(lambda x: x**3))(ht.asarray(2.0)).item()
+        12.0
+    """
     both = value_and_grad(function, has_aux=True) if has_aux else value_and_grad(function)
 
     @_named_after(function)
@@ -138,7 +176,7 @@ def _named_after(function: object) -> Callable[[Callable[..., object]], Callable
 
 
 def _own_copy(leaf: object) -> object:
-    """So that a tensor which is also passed or captured elsewhere counts as a constant there."""
+    """A new handle, so that the same tensor is a constant where it is also passed or captured."""
     if leaf is None or isinstance(leaf, Module):
         return leaf
     if not isinstance(leaf, Tensor):
@@ -151,54 +189,52 @@ def _own_copy(leaf: object) -> object:
     return Tensor(node_of(leaf))
 
 
-@contextmanager
-def _marked(leaves: list[object]) -> Iterator[dict[int, Node]]:
-    """Points each tensor at a node of its own meanwhile, and gives those by the tensor's `id`."""
-    tensors = {id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}
-    with _in_turn(tensors):
-        originals = {key: node_of(tensor) for key, tensor in tensors.items()}
-        marks = {key: identity(node) for key, node in originals.items()}
-        try:
-            for key, tensor in tensors.items():
-                assign(tensor, marks[key])
-            yield marks
-        finally:
-            for key, tensor in tensors.items():
-                if node_of(tensor) is marks[key]:
-                    assign(tensor, originals[key])
+class _Marks:
+    """Points each tensor at a node of its own meanwhile, and gives those by the tensor's `id`.
 
+    Threads that differentiate one module take turns, or each would undo the other's marks. They
+    claim its tensors in one order with the atomic `setdefault`, so there is no lock to leave held.
+    """
 
-@contextmanager
-def _in_turn(keys: Collection[int]) -> Iterator[None]:
-    """Threads that differentiate one module take turns, or each would undo the other's marks."""
-    thread = threading.get_ident()
-    claimed: list[int] = []
-    try:
-        with _turns:
-            while any(_marking_threads.get(key, thread) != thread for key in keys):
-                _turns.wait()
-            claimed = [key for key in keys if key not in _marking_threads]
-            _marking_threads.update(dict.fromkeys(claimed, thread))
-        yield
-    finally:
-        with _turns:
-            for key in claimed:
-                _marking_threads.pop(key, None)
-            _turns.notify_all()
+    _claims: ClassVar[dict[int, "_Marks"]] = {}
+
+    def __init__(self, leaves: list[object]) -> None:
+        self._tensors = {id(leaf): leaf for leaf in leaves if isinstance(leaf, Tensor)}
+        self._thread = threading.get_ident()
+        self._marks: dict[int, Node] = {}
+        self._originals: dict[int, Node] = {}
+
+    def __enter__(self) -> dict[int, Node]:
+        for key in sorted(self._tensors):
+            while self._claims.setdefault(key, self)._thread != self._thread:
+                time.sleep(_TURN_SECONDS)
+        for key, tensor in self._tensors.items():
+            self._originals[key] = node_of(tensor)
+            self._marks[key] = identity(self._originals[key])
+            assign(tensor, self._marks[key])
+        return self._marks
+
+    def __exit__(self, *_: object) -> None:
+        """Harmless to repeat, and after an `__enter__` that did not finish."""
+        for key, mark in self._marks.items():
+            if node_of(self._tensors[key]) is mark:
+                assign(self._tensors[key], self._originals[key])
+        for key in self._tensors:
+            if self._claims.get(key) is self:
+                del self._claims[key]
+        self._tensors, self._marks, self._originals = {}, {}, {}
 
 
 def _warn_if_bypassed(loss: Node, sources: Collection[Node], given: list[object]) -> None:
-    """Zeros are then the right answer, but a model would silently not train."""
+    """For a function that ignores its argument and captures the same tensors: nothing trains."""
     if any(source.consumers or source is loss for source in sources):
         return
     originals = {node_of(leaf) for leaf in given if isinstance(leaf, Tensor)}
     if not originals.isdisjoint(in_order([loss], is_leaf=originals.__contains__)):
-        warnings.warn(
+        CallSite.current().warn(
             "grad: every gradient is zero, since the function ignores its first argument and "
             "reaches those tensors another way; pass the module, not its `parameters()`, and "
-            "call the one that the function receives",
-            RuntimeWarning,
-            stacklevel=3,
+            "call the one that the function receives"
         )
 
 

@@ -45,8 +45,18 @@ def map(
 def map(function: Callable[..., Tensor], /, *operands: Tensor) -> Tensor:
     """`function` at each position of the operands, which broadcast: one kernel, with a gradient.
 
-    It is called once, with a 0-d tensor for each operand. It may use the elementwise operations,
-    other 0-d tensors, and a vector as a table to look up in.
+    Args:
+        function: Called once, with a 0-d tensor for each operand. It may use the elementwise
+            operations, other 0-d tensors, and a vector as a lookup table.
+        *operands: One tensor or more.
+
+    Raises:
+        TracingError: The function reads a value, as Python's `if` does. Use `ht.where`.
+        ShapeError: It makes something other than a scalar.
+
+    Example:
+        >>> ht.map(lambda v: ht.where(v > 0, v, 0.5 * v), ht.asarray([-2.0, 3.0])).tolist()
+        [-1.0, 3.0]
     """
     for operand in operands:
         if not isinstance(operand, Tensor):
@@ -70,7 +80,7 @@ def map(function: Callable[..., Tensor], /, *operands: Tensor) -> Tensor:
 
 
 def _widened(root: Node, wide: dict[Node, Node], shape: tuple[int, ...]) -> Node:
-    """`root` at every position of `shape`, given that for the scalars that it is made from."""
+    """Vectorises the scalar graph of `root` to `shape`. `wide` maps its inputs to whole arrays."""
 
     def of(node: Node) -> Node:
         if isinstance(node.op, p.Constant):

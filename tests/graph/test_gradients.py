@@ -9,7 +9,7 @@ import pytest
 import hesper_typed as ht
 from hesper_typed import nn
 from hesper_typed.graph import convolution
-from hesper_typed.graph.derivatives import DERIVATIVES
+from hesper_typed.graph.derivatives import DERIVATIVES, PIECEWISE_CONSTANT
 from hesper_typed.graph.primitives import PREDICATES, Function
 
 ROWS = np.array([2, 0, 2, 1, 2])
@@ -209,4 +209,4 @@ def test_ties_share_the_gradient_and_zeros_do_not_hide_it():
 
 def test_every_floating_function_has_a_derivative():
     on_bits = {f for f in Function if f.startswith("bitwise") or f.endswith(("shift", "invert"))}
-    assert set(DERIVATIVES) == set(Function) - PREDICATES - on_bits
+    assert {*DERIVATIVES, *PIECEWISE_CONSTANT} == set(Function) - PREDICATES - on_bits

@@ -100,6 +100,27 @@ def test_a_lenient_load_takes_what_is_there_in_the_modules_dtype():
     assert (layer.bias.tolist(), layer.bias.dtype) == ([0.5], ht.float32)
 
 
+def test_a_lenient_load_warns_only_if_nothing_matches(recwarn):
+    layer = nn.Linear(2, 1)
+    layer.load_state_dict({"bias": np.ones(1), "other": np.ones(1)}, strict=False)
+    nn.Dropout().load_state_dict({}, strict=False)
+    assert not recwarn
+    for state in ({"module.bias": np.zeros(1)}, {}):
+        with pytest.warns(RuntimeWarning, match="nothing was loaded .* missing 'weight'") as caught:
+            layer.load_state_dict(state, strict=False)
+        assert caught[0].filename == __file__
+    assert layer.bias.tolist() == [1]
+
+
+def test_unmatched_keys_take_one_name_of_a_tied_tensor_for_both():
+    model = Model()
+    state = {"extra": np.ones(1), **model.state_dict()}
+    del state["embed.weight"], state["steps"]
+    assert model.unmatched_keys(state) == (["steps"], ["extra"])
+    del state["head.weight"]
+    assert model.unmatched_keys(state).missing == ["embed.weight", "head.weight", "steps"]
+
+
 def test_freezing():
     model = Model()
     assert list(model.freeze("head", "blocks.0.bias").parameters()) == [TRAINED[1], *TRAINED[3:]]

@@ -1,3 +1,7 @@
+import itertools
+import math
+import sys
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -5,9 +9,11 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed import nn
-from hesper_typed.graph.node import Node
+from hesper_typed.graph.node import Node, is_retaining
 from hesper_typed.graph.primitives import Primitive
+from hesper_typed.tensor import lost_gradients
 from hesper_typed.tensor.handle import node_of
+from hesper_typed.transforms.grad import _Marks
 
 
 class Pair(NamedTuple):
@@ -157,3 +163,74 @@ def test_parameters_beside_a_captured_module_draw_a_warning(recwarn):
 def test_the_angle_of_the_origin_has_no_slope():
     gradient = ht.grad(lambda point: ht.atan2(point[0], point[1]))(ht.zeros((2,)))
     assert gradient.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("as_exponent", [int, float, lambda k: ht.asarray(float(k))])
+@pytest.mark.parametrize("k", [0, 1, 2, 4])
+def test_every_derivative_of_a_power_is_finite_at_and_near_zero(k, as_exponent):
+    x = np.array([0, 1e-30, -2, 3], np.float32)
+    derivative = lambda x: x ** as_exponent(k)  # noqa: E731
+    for order in range(1, k + 3):
+        derivative = ht.grad(lambda x, f=derivative: f(x).sum())
+        if order >= k:
+            assert derivative(ht.asarray(x)).tolist() == [math.factorial(k) * (order == k)] * 4
+
+
+def test_the_derivatives_of_a_power_of_zero_by_its_exponent_are_zero():
+    assert ht.grad(ht.grad(lambda y: 0.0**y))(ht.asarray(2.0)).item() == 0
+
+
+def test_ctrl_c_at_any_line_leaves_no_mark_claim_or_retention():
+    layer = nn.Linear(1, 1)
+    before = node_of(layer.weight), node_of(layer.bias)
+    gradient = ht.grad(lambda m: ht.custom_gradient(lambda g, y, x: g)(ht.exp)(m.bias[0]))
+    watched = ("grad.py", "lost_gradients.py", "handle.py", "node.py", "contextlib.py")
+
+    def interrupt(frame, event, _):
+        if not frame.f_code.co_filename.endswith(watched):
+            return None
+        if event == "line" and next(countdown) == 0:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for chosen in itertools.count():
+        countdown, tracer = itertools.count(chosen, -1), sys.gettrace()
+        sys.settrace(interrupt)
+        try:
+            gradient(layer)
+            break
+        except KeyboardInterrupt:
+            # A prompt keeps the traceback, so nothing may count on its frames being freed.
+            assert (node_of(layer.weight), node_of(layer.bias)) == before
+            assert not is_retaining()
+            assert lost_gradients._audit.get() is None
+            assert not _Marks._claims
+        finally:
+            sys.settrace(tracer)
+    assert chosen > 100
+
+
+def test_threads_that_differentiate_one_module_take_turns():
+    layer, results = nn.Linear(1, 1), {}
+    is_inside, may_finish = threading.Event(), threading.Event()
+
+    def slow(layer):
+        value = 2 * layer.bias.sum()
+        is_inside.set()
+        may_finish.wait()
+        return value + layer.bias.sum()
+
+    def run(name, loss):
+        results[name] = ht.grad(loss)(layer)["bias"].item()
+
+    first = threading.Thread(target=run, args=("slow", slow))
+    second = threading.Thread(target=run, args=("quick", lambda m: 5 * m.bias.sum()))
+    first.start()
+    is_inside.wait()
+    second.start()
+    second.join(0.05)
+    waited = second.is_alive()
+    may_finish.set()
+    first.join()
+    second.join()
+    assert (waited, results) == (True, {"slow": 3, "quick": 5})

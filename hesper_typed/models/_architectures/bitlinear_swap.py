@@ -12,7 +12,7 @@ from hesper_typed.graph.quantized import Block
 from hesper_typed.io.stored import Array, StoredTensor
 from hesper_typed.models._architectures.bitnet import SMALLEST_SCALE, BitLinear
 from hesper_typed.models._core.config import Options
-from hesper_typed.module.base import walk
+from hesper_typed.module.traversal import walk
 from hesper_typed.runtime.reference.ggml_blocks import pack_tq2_0
 
 
