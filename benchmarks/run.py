@@ -19,6 +19,7 @@ SECTIONS: Final = {
     "training": "benchmarks.training:small_gpt",
     "fusion": "benchmarks.fusion:kernels_per_block",
     "host": "benchmarks.host_time:jitted_calls",
+    "registers": "benchmarks.registers:main_kernels",
 }
 CLOCKS: Final = {"wall": time.perf_counter, "cpu": time.process_time}
 

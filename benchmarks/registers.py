@@ -1,0 +1,102 @@
+"""What AMD's shader compiler makes of the main GPU kernels: registers, spills and instructions.
+
+A child process compiles them on the idle device, whose driver prints its statistics to stderr.
+"""
+
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Final
+
+import numpy as np
+
+import hesper_typed as ht
+from benchmarks import idle_gpu
+from benchmarks.race import Settings
+from benchmarks.report import Report
+from hesper_typed import Tensor, nn
+from hesper_typed.graph.quantized import Block, from_blocks
+
+COLUMNS: Final = {
+    "VGPRs": "registers",
+    "Spilled VGPRs": "spilled",
+    "LDS size": "workgroup bytes",
+    "Instructions": "instructions",
+}
+"""The driver's name of each statistic, and ours."""
+_CASE: Final = "Compiling: "
+_SHADER: Final = "*** SHADER STATS ***"
+
+
+def _array(*shape: int) -> Tensor:
+    return ht.asarray(np.zeros(shape, np.float32))
+
+
+def _linear(rows: int) -> Tensor:
+    return _array(rows, 2048) @ _array(2048, 2048).mT
+
+
+def _quantized(block: Block) -> Tensor:
+    rows = np.zeros((2048, 2048 // block.elements * block.nbytes), np.uint8)
+    return _array(1, 2048) @ Tensor(from_blocks(rows, block)).mT
+
+
+def _attention(head: int, queries: int = 1024) -> Tensor:
+    q, k, v = (_array(1, 4, length, head) for length in (queries, 1024, 1024))
+    return nn.attention(q, k, v, causal=True)
+
+
+CASES: Final[dict[str, Callable[[], Tensor]]] = {
+    "Matmul": partial(_linear, 2048),
+    "Matvec": partial(_linear, 1),
+    **{
+        f"{block.value} matvec": partial(_quantized, block)
+        for block in (Block.Q8_0, Block.Q4_0, Block.Q4_K, Block.Q6_K)
+    },
+    **{f"Attention, head {head}": partial(_attention, head) for head in (64, 128, 256, 512)},
+    "Decoding attention, head 128": partial(_attention, 128, queries=1),
+}
+
+
+def statistics(cases: Sequence[str]) -> dict[str, dict[str, int]]:
+    """For each case, the driver's statistics of its longest kernel."""
+    with idle_gpu.environment() as variables:
+        child = subprocess.run(
+            [sys.executable, "-m", __name__, *cases],
+            env={**variables, "RADV_DEBUG": "shaderstats,nocache"},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    if child.returncode:
+        raise RuntimeError(f"the kernels did not compile:\n{child.stderr[-2000:]}")
+    return dict(_parsed(child.stderr))
+
+
+def _parsed(log: str) -> Iterator[tuple[str, dict[str, int]]]:
+    for section in log.split(_CASE)[1:]:
+        shaders = (
+            {name: int(value) for name, value in re.findall(r"^(.+): (\d+)$", text, re.MULTILINE)}
+            for text in section.split(_SHADER)[1:]
+        )
+        yield section.partition("\n")[0], max(shaders, key=lambda shader: shader["Instructions"])
+
+
+def main_kernels(settings: Settings) -> Report:
+    report = Report("Kernels, as compiled for an AMD GPU", ["", *COLUMNS.values()])
+    try:
+        measured = statistics(list(CASES))
+    except idle_gpu.UnavailableError as error:
+        report.notes.append(f"This section is skipped: {error}.")
+        return report
+    report.rows = [[case, *(f"{row[key]:,}" for key in COLUMNS)] for case, row in measured.items()]
+    report.notes.append(f"Compiled by {idle_gpu.DESCRIPTION}, and not run.")
+    return report
+
+
+if __name__ == "__main__":
+    for case in sys.argv[1:]:
+        print(_CASE + case, file=sys.stderr, flush=True)
+        ht.eval(CASES[case]())
