@@ -54,8 +54,10 @@ theme:
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default
+      toggle: {icon: material/weather-night, name: Use the dark theme}
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+      toggle: {icon: material/weather-sunny, name: Use the light theme}
   features:
     - content.code.copy
     - navigation.footer
@@ -84,7 +86,6 @@ plugins:
             docstring_section_style: list
             docstring_options:
               warn_missing_types: false
-            inherited_members: true
             members_order: source
             separate_signature: true
             show_bases: false

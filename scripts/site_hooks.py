@@ -28,6 +28,7 @@ TOPICS: Final = {
     "Profiling": ["profiling"],
 }
 OTHER_TOPIC: Final = "Runtime and errors"
+CODE: Final = re.compile(r"`[^`\n]*`")
 CODE_OR_LINK: Final = re.compile(
     r"^(```|~{6}).*?^\1|`[^`\n]*`|\]\((?![a-z]+:)(?P<target>[^)#\s]+)", re.DOTALL | re.MULTILINE
 )
@@ -104,7 +105,8 @@ def entry(reference: Reference, path: str, item: Any) -> Iterator[str]:
             for name, member in reference.own_members(item).items()
             if member.docstring or (member.is_function and not is_special(name))
         ]
-        yield f"      members: {members or False}"
+        yield f"      members: {members}"
+        yield f"      inherited_members: {members}"
         yield f"      merge_init_into_class: {reference.constructor(item) is not None}"
         if base := reference.public_base(item):
             yield f"\nExtends [`{base.name}`][{reference.public[base.path]}]."
@@ -163,5 +165,10 @@ def as_markdown(path: str) -> str:
         # Python-Markdown nests lists by four spaces, and the API pages answer searches better.
         return unsearched + re.sub(r"(?m)^ +", r"\g<0>\g<0>", text)
     if source.suffix == ".md":
-        return text
+        # GitHub needs `|` escaped in a table's code, where Python-Markdown shows the backslash.
+        return re.sub(r"(?m)^\|.*", lambda row: CODE.sub(unescaped, row[0]), text)
     return f"{unsearched}# `{path}`\n\n~~~~~~{source.suffix[1:]}\n{text}~~~~~~\n"
+
+
+def unescaped(code: re.Match[str]) -> str:
+    return code[0].replace(r"\|", "|")
