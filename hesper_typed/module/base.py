@@ -1,10 +1,7 @@
 """`Module`, the base of every layer and model."""
 
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Final, Self, TypeAlias
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Final, Self
 
 from numpy.typing import NDArray
 
@@ -255,51 +252,3 @@ def _select(module: Module, names: tuple[str, ...]) -> list[Entry]:
             raise ValueError(f"{type(module).__name__} has no tensor or layer {name!r}{hint}")
         selected += found
     return [entry for entry in selected if isinstance(entry.value, Tensor)]
-
-
-Watcher: TypeAlias = Callable[[Module, str], None]
-
-_watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
-_ACCESSORS: Final = ("__getattribute__", "__setattr__", "__delattr__")
-_watch_lock: Final = threading.Lock()
-_watch_count = 0
-
-
-@contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
-    """Calls `watcher` before each read, write or deletion of a module's attribute in this context.
-
-    The hooks exist only meanwhile, since they make every access several times slower.
-    """
-    _count_watchers(+1)
-    token = _watchers.set((*_watchers.get(), watcher))
-    try:
-        yield
-    finally:
-        _watchers.reset(token)
-        _count_watchers(-1)
-
-
-def _count_watchers(change: int) -> None:
-    global _watch_count
-    with _watch_lock:
-        _watch_count += change
-        for accessor in _ACCESSORS:
-            if not _watch_count:
-                delattr(Module, accessor)
-            elif accessor not in vars(Module):
-                setattr(Module, accessor, _reporting(getattr(object, accessor)))
-
-
-def _reporting(access: Callable[..., object]) -> Callable[..., object]:
-    def report(module: Module, name: str, *value: object) -> object:
-        if watchers := _watchers.get():
-            token = _watchers.set(())
-            try:
-                for watcher in watchers:
-                    watcher(module, name)
-            finally:
-                _watchers.reset(token)
-        return access(module, name, *value)
-
-    return report

@@ -17,7 +17,6 @@ from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import observing
-from hesper_typed.transforms.jit.cache_key import Snapshot
 from hesper_typed.transforms.jit.replay import Graph, Recording
 from hesper_typed.transforms.jit.tracer import dry_run, trace_call
 from hesper_typed.tree import flatten, rebuild
@@ -161,14 +160,12 @@ def record(
 
     args = [with_tensors(argument) for argument in args]
     kwargs = {name: with_tensors(argument) for name, argument in kwargs.items()}
-    known = [*args, *kwargs.values()]
     # None of this is part of an enclosing trace, and none of it is to run yet.
     with observing(None), nan_check.suspended():
-        traced = trace_call(function, args, kwargs, known)
-        snapshot = Snapshot()
-        snapshot.add([*known, *traced.captured])
-        graph = Recording(traced, snapshot).graph
-        return graph, graph.operands(snapshot.objects)
+        traced = trace_call(function, args, kwargs)
+        graph = Recording(traced).graph
+        traced.undo_bookkeeping()
+        return graph, graph.operands(traced.values)
 
 
 def kernel_of(launch: Launch[int]) -> TracedKernel:

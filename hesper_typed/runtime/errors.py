@@ -12,9 +12,10 @@ class NoRoomError(DeviceError):
 class TracingError(RuntimeError):
     """A value was wanted of a tensor that only stands for one, in `ht.jit` or `ht.trace`."""
 
-    def __init__(self) -> None:
+    def __init__(self, message: str | None = None) -> None:
         super().__init__(
-            "cannot read a tensor that is being traced by `ht.jit` or `ht.trace`, as it has a "
+            message
+            or "cannot read a tensor that is being traced by `ht.jit` or `ht.trace`, as it has a "
             "shape and a dtype but no value; return it and read it after the call, choose with "
             "`ht.where` in place of `if`, and write `x[i + ht.arange(n)]` for `x[i : i + n]`. (A "
             "traced tensor that was put aside where `ht.jit` cannot follow it never gets a value.)"

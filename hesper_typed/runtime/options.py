@@ -74,14 +74,14 @@ def overridden(**changes: Any) -> Iterator[None]:
         _overridden.reset(token)
 
 
-def checks() -> Literal["none", "annotations", "finite"]:
-    """What `HESPER_CHECK` asks for. The check for finite numbers includes the annotations."""
+def checks() -> Literal["none", "annotations", "finite", "jit"]:
+    """What `HESPER_CHECK` asks for. The last two include the annotations."""
     text = os.environ.get("HESPER_CHECK", "").strip().lower()
     if text in ("0", "off", "false"):
         return "none"
-    if text not in ("", "1", "on", "true", "finite"):
-        warnings.warn(f"HESPER_CHECK={text!r} is not 0, 1 or finite", stacklevel=1)
-    return "finite" if text == "finite" else "annotations"
+    if text not in ("", "1", "on", "true", "finite", "jit"):
+        warnings.warn(f"HESPER_CHECK={text!r} is not 0, 1, finite or jit", stacklevel=1)
+    return "finite" if text == "finite" else "jit" if text == "jit" else "annotations"
 
 
 @functools.cache

@@ -1,9 +1,10 @@
 """A tensor's reference-counted handle on its graph node, and the hooks for tracing."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Final, Protocol
 
 from hesper_typed.graph.node import Node
 from hesper_typed.runtime import backlog, nan_check
@@ -53,6 +54,10 @@ def is_observed() -> bool:
 def node_of(x: Handle) -> Node:
     observer = _observer.get()
     return x._node if observer is None else observer.reading(x, x._node)
+
+
+own_node: Final[Callable[[Handle], Node]] = operator.attrgetter("_node")
+"""The node that a tensor points at, unseen by the observer. It runs in C, for `jit`'s guards."""
 
 
 def assign(x: Handle, node: Node) -> None:

@@ -1,6 +1,5 @@
 import copy
 import pickle
-import threading
 from collections import deque
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -11,7 +10,6 @@ from jaxtyping import TypeCheckError
 
 import hesper_typed as ht
 from hesper_typed import Tensor, nn
-from hesper_typed.module.base import watching
 
 
 @dataclass
@@ -209,17 +207,6 @@ def test_a_summary_computes_and_changes_nothing():
     assert ht.stats().dispatches == dispatches
     assert values(model) == before
     assert model.training
-
-
-def test_watching_reports_accesses_before_they_happen_and_only_in_its_own_thread():
-    model, seen = nn.Dropout(0.25), []
-    with watching(lambda module, name: seen.append((name, module.p))):
-        model.p = model.p * 2
-        thread = threading.Thread(target=lambda: model.training)
-        thread.start()
-        thread.join()
-    assert (model.p, seen) == (0.5, [("p", 0.25), ("p", 0.25)])
-    assert "__getattribute__" not in vars(nn.Module)
 
 
 def test_slots_are_refused_since_their_tensors_would_be_missed():

@@ -65,7 +65,7 @@ def test_limits_that_drivers_report_are_brought_down_to_what_works():
 
 def test_a_misspelt_check_is_not_silently_ignored(monkeypatch):
     monkeypatch.setenv("HESPER_CHECK", "nan")
-    with pytest.warns(UserWarning, match="is not 0, 1 or finite"):
+    with pytest.warns(UserWarning, match="is not 0, 1, finite or jit"):
         assert options.checks() == "annotations"
 
 

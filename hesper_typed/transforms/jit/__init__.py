@@ -10,17 +10,18 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any, ClassVar, Final, SupportsIndex, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, Final, SupportsIndex, TypeVar, cast
 
 from hesper_typed.contracts.checked import checked
 from hesper_typed.graph.node import is_retaining
 from hesper_typed.module.base import JITTED_CALL, Module
 from hesper_typed.runtime import backend, nan_check, options
-from hesper_typed.runtime.executor import CompiledGraph
+from hesper_typed.runtime.errors import TracingError
 from hesper_typed.runtime.log import logger
 from hesper_typed.tensor import Tensor
-from hesper_typed.tensor.handle import is_inlining
-from hesper_typed.transforms.jit.cache_key import Snapshot
+from hesper_typed.tensor.handle import is_inlining, own_node
+from hesper_typed.transforms.jit.fingerprint import Fingerprint
+from hesper_typed.transforms.jit.guards import Guard
 from hesper_typed.transforms.jit.replay import Recording
 from hesper_typed.transforms.jit.tracer import is_tracing, trace_call
 
@@ -59,22 +60,21 @@ def jit(function: F) -> F:
 
 @dataclass(eq=False, slots=True)
 class _Entry:
-    """What follows from a signature: a replay, or else more objects that decide which one."""
+    """A recording, and when it applies."""
 
-    captured: Sequence[object] = ()
-    replay: Callable[[list[Any]], object] | None = None
-    last_use: int = 0
-
-
-_Key: TypeAlias = tuple[object, Hashable]
-"""The entry before, or at first the options of lowering, and the next part of the signature."""
+    guard: Guard
+    replay: Callable[[list[Any]], object]
+    last_use: int
+    fingerprint: Fingerprint | None
+    """What `HESPER_CHECK=jit` compares with each later trace."""
 
 
 class _Jitted:
     def __init__(self, function: Callable[..., object]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
-        self._entries: dict[_Key, _Entry] = {}
+        self._entries: dict[Hashable, tuple[_Entry, ...]] = {}
+        """By the options and an outline of the arguments, with the most recently used first."""
         self._clock = itertools.count()
         self._lock = threading.Lock()
         self._trace_count = 0
@@ -84,53 +84,82 @@ class _Jitted:
         # An enclosing transformation, or the check of each operation, has to see inside.
         if is_tracing() or is_retaining() or is_inlining() or nan_check.is_enabled:
             return self.__wrapped__(*args, **kwargs)
-        snapshot = Snapshot()
-        known = [args, tuple(kwargs), *kwargs.values()]
-        key: _Key = options.current(), snapshot.add(known)
-        while entry := self._entries.get(key):
-            entry.last_use = next(self._clock)
-            if entry.replay:
-                return entry.replay(snapshot.objects)
-            known += entry.captured
-            key = entry, snapshot.add(entry.captured)
+        arguments = (*args, *kwargs.values()) if kwargs else args
+        key = options.current(), *map(_outline, arguments), tuple(kwargs)
+        entries = self._entries.get(key, ())
+        for entry in entries:
+            if (values := entry.guard.match(arguments)) is not None:
+                entry.last_use = next(self._clock)
+                if entry is not entries[0]:
+                    self._put_first(key, entry)
+                if entry.fingerprint is not None:
+                    with self._lock:
+                        self._check(entry.fingerprint, values, args, kwargs)
+                return entry.replay(values)
         with self._lock:
-            replay = self._record(args, kwargs, known, snapshot, key)
-        return replay(snapshot.objects)
+            replay, values = self._record(key, args, kwargs)
+        return replay(values)
 
     def _record(
+        self, key: Hashable, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[Callable[[list[Any]], object], list[Any]]:
+        traced = trace_call(self.__wrapped__, args, kwargs)
+        is_checked = options.checks() == "jit"
+        fingerprint = Fingerprint.of(traced, traced.values) if is_checked else None
+        recording = Recording(traced)
+        graph = recording.graph
+        program = backend.executor().compile(graph.inputs, graph.outputs, recording.returned)
+        self._note_trace(args, kwargs, traced.obstacle)
+        replay = functools.partial(recording.replay, program)
+        # A later trace reads a cached tensor where this one computed it, which is no difference.
+        if traced.obstacle is None and not (is_checked and traced.has_cached):
+            entry = _Entry(traced.guard, replay, next(self._clock), fingerprint)
+            self._entries[key] = entry, *self._entries.get(key, ())
+            self._evict()
+        return replay, traced.values
+
+    def _put_first(self, key: Hashable, entry: _Entry) -> None:
+        if self._lock.acquire(blocking=False):  # The order only saves time, so it waits for no one.
+            try:
+                if entry in (entries := self._entries.get(key, ())):
+                    self._entries[key] = entry, *(each for each in entries if each is not entry)
+            finally:
+                self._lock.release()
+
+    def _evict(self) -> None:
+        table = self._entries
+        if sum(map(len, table.values())) > MOST_ENTRIES:
+            key = min(table, key=lambda key: table[key][-1].last_use)
+            table[key] = table[key][:-1]
+            if not table[key]:
+                del table[key]
+
+    def _check(
         self,
+        recorded: Fingerprint,
+        values: list[Any],
         args: Sequence[object],
         kwargs: Mapping[str, object],
-        known: Sequence[object],
-        snapshot: Snapshot,
-        key: _Key,
-    ) -> Callable[[list[Any]], object]:
-        traced = trace_call(self.__wrapped__, args, kwargs, known)
-        if traced.captured:
-            key = self._remember(key, _Entry(traced.captured)), snapshot.add(traced.captured)
-        recording = Recording(traced, snapshot)
-        graph = recording.graph
-        program: CompiledGraph = backend.executor().compile(
-            graph.inputs, graph.outputs, recording.returned
-        )
-        for change in traced.changes:
-            if id(change.container) not in snapshot.positions:
-                change.restore()  # The program's own bookkeeping happens once, as it traces.
-        self._note_trace(args, kwargs)
-        replay = functools.partial(recording.replay, program)
-        if traced.is_repeatable:
-            self._remember(key, _Entry(replay=replay))
-        return replay
+    ) -> None:
+        traced = trace_call(self.__wrapped__, args, kwargs)
+        try:
+            now = Fingerprint.of(traced, values)
+        finally:
+            traced.undo_bookkeeping()
+        if difference := traced.obstacle or recorded.difference(now):
+            raise TracingError(
+                f"`{self._name}` would not do now what jit recorded: {difference}. It depends on "
+                "something that jit cannot see, such as the clock, a file or NumPy's random "
+                "numbers; pass that as an argument (HESPER_CHECK=jit)"
+            )
 
-    def _remember(self, key: _Key, entry: _Entry) -> _Entry:
-        entries = self._entries
-        entry.last_use = next(self._clock)
-        entries[key] = entry
-        if len(entries) > MOST_ENTRIES:
-            del entries[min(entries, key=lambda key: entries[key].last_use)]
-        return entry
+    @property
+    def _name(self) -> str:
+        return getattr(self, "__qualname__", type(self.__wrapped__).__name__)
 
-    def _note_trace(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+    def _note_trace(
+        self, args: Sequence[object], kwargs: Mapping[str, object], obstacle: str | None
+    ) -> None:
         before, now = self._last_arguments, _describe_arguments(self.__wrapped__, args, kwargs)
         self._last_arguments = now
         self._trace_count += 1
@@ -139,13 +168,18 @@ class _Jitted:
             for name, text in now.items()
             if before.get(name, text) != text
         )
-        cause = next(causes, "something in a container, a module or a captured variable changed")
-        name = getattr(self, "__qualname__", type(self.__wrapped__).__name__)
+        unknown = "something in a container, a module or a captured variable changed"
+        name, cause = self._name, obstacle or next(causes, unknown)
         logger.info("traced %s%s", name, f" again: {cause}" if self._trace_count > 1 else "")
         if self._trace_count == MANY_TRACES:
+            advice = (
+                "do that outside the function"
+                if obstacle
+                else "pass a number that changes as a tensor, and pad tensors to a few shapes"
+            )
             message = (
                 f"jit has traced `{name}` {MANY_TRACES} times, this time because {cause}; to avoid "
-                "a retrace, pass a number that changes as a tensor, and pad tensors to a few shapes"
+                f"a retrace, {advice}"
             )
             warnings.warn(message, RetraceWarning, stacklevel=4)
 
@@ -173,6 +207,16 @@ class _Jitted:
 
     def __repr__(self) -> str:
         return f"jit({self.__wrapped__!r})"
+
+
+def _outline(argument: Any) -> Hashable:
+    """Tells most calls apart at a glance, so that few guards have to be tried."""
+    kind = type(argument)
+    if kind is int or kind is str:
+        return cast(Hashable, argument)
+    if kind is tuple or kind is list or kind is dict:
+        argument = next(iter(argument.values() if kind is dict else argument), None)
+    return own_node(argument).shape if type(argument) is Tensor else None
 
 
 class _JittedModule:

@@ -2,24 +2,27 @@
 
 import copy
 import functools
-from collections.abc import Callable, Coroutine, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from hesper_typed.graph.build import identity, placeholder
 from hesper_typed.graph.node import Node, in_order
-from hesper_typed.graph.primitives import CheckIndex, Input, Reshape
+from hesper_typed.graph.primitives import CheckIndex, Input
 from hesper_typed.graph.quantized import stored, with_stored
+from hesper_typed.lowering.ir.views import unreshaped
 from hesper_typed.runtime.errors import TracingError
 from hesper_typed.runtime.executor import CompiledGraph, is_placeholder
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.reference.primitives import compute
 from hesper_typed.tensor import Tensor
-from hesper_typed.tensor.handle import assign, node_of
-from hesper_typed.transforms.jit.cache_key import Snapshot
-from hesper_typed.transforms.jit.containers import Form, form_of, is_tuple
+from hesper_typed.tensor.handle import assign, own_node
+from hesper_typed.transforms.jit.kinds import Role, is_constant, kind_of
 from hesper_typed.transforms.jit.tracer import Traced
+from hesper_typed.tree import MutableForm, attributes_of, form_of
+
+_Writer: TypeAlias = Callable[[Any, Sequence[object]], None]
 
 _INPUT = Input()
 
@@ -28,16 +31,16 @@ class Graph:
     """A private copy of the traced graph. It keeps no tensor alive, and lowering can trust its
     counts of holders and consumers.
 
-    Its inputs are the data of some of the snapshot's tensors, and then constants.
+    Its inputs are the data of some of the guard's tensors, and then constants.
     """
 
-    def __init__(self, traced: Traced, snapshot: Snapshot, results: Sequence[Node]) -> None:
+    def __init__(self, traced: Traced, results: Sequence[Node]) -> None:
         ordered = in_order(results)
         needed = set(ordered)
         stand_ins = [(tensor, node) for tensor, node in traced.stand_ins if node in needed]
-        self._sources = [snapshot.positions[id(tensor)] for tensor, _ in stand_ins]
+        self._sources = [traced.positions[id(tensor)] for tensor, _ in stand_ins]
         self._has_packed = any(
-            stored(node) is not node for node in (node_of(tensor) for tensor, _ in stand_ins)
+            stored(node) is not node for node in (own_node(tensor) for tensor, _ in stand_ins)
         )
         self._constants = [node for node in ordered if node.value is not None]
         # A constant may be handed out and then written. With a consumer, that is never in place.
@@ -59,7 +62,7 @@ class Graph:
         self._index_checks = [
             (positions[indices], check)
             for check in checks
-            if (indices := _unreshaped(check.inputs[0])) in positions
+            if (indices := unreshaped(check.inputs[0])) in positions
         ]
         ends = dict.fromkeys(self.copies[node] for node in results)
         self.outputs = [node for node in ends if not is_placeholder(node)]
@@ -69,7 +72,7 @@ class Graph:
 
     def operands(self, objects: Sequence[Any]) -> list[Node]:
         """The nodes that the inputs stand for, in a call that has these objects."""
-        nodes = list(map(node_of, map(objects.__getitem__, self._sources)))
+        nodes = list(map(own_node, map(objects.__getitem__, self._sources)))
         return (list(map(stored, nodes)) if self._has_packed else nodes) + self._constants
 
     def check_indices(self, operands: Sequence[Node]) -> None:
@@ -84,12 +87,6 @@ class Graph:
         return {node for node in nodes if node.holders == 1 and not node.consumers}
 
 
-def _unreshaped(node: Node) -> Node:
-    while isinstance(node.op, Reshape):
-        (node,) = node.inputs
-    return node
-
-
 class _Pointer(NamedTuple):
     """A tensor that the call makes or writes, and its node among the inputs and outputs."""
 
@@ -99,21 +96,22 @@ class _Pointer(NamedTuple):
 
 
 class Recording:
-    """Objects are named by position: first the snapshot's, and then those that the call makes."""
+    """Objects are named by position: first the guard's, and then those that the call makes."""
 
-    def __init__(self, traced: Traced, snapshot: Snapshot) -> None:
-        outcome = _Outcome(snapshot)
+    def __init__(self, traced: Traced) -> None:
+        outcome = _Outcome(traced)
         self._result = outcome.position_of(traced.result)
         returned = [stored(node) for _, node in outcome.tensors]
-        for container, form, keys, values in traced.changes:
-            if (position := snapshot.positions.get(id(container))) is not None:
-                outcome.add_filling(position, form, keys, values)
+        for place, after in traced.changes:
+            if (write := place.writer) is not None:
+                outcome.add_filling(traced.positions[id(place.holder)], write, after)
+        writes = [(traced.positions[id(tensor)], node) for tensor, node in traced.writes]
+        writes += [(outcome.position_of(tensor), own_node(tensor)) for tensor in traced.made]
         self._literals, self._blanks = outcome.literals, outcome.blanks
         self._tuples, self._fillings = outcome.tuples, outcome.fillings
 
-        writes = [(snapshot.positions[id(tensor)], node) for tensor, node in traced.writes]
         results = [stored(node) for _, node in (*outcome.tensors, *writes)]
-        self.graph = graph = Graph(traced, snapshot, results)
+        self.graph = graph = Graph(traced, results)
         numbers = {node: number for number, node in enumerate((*graph.inputs, *graph.outputs))}
 
         def pointer(position: int, node: Node) -> _Pointer:
@@ -148,25 +146,28 @@ class Recording:
             objects[position] = make()
         for position, kind, parts in self._tuples:
             objects[position] = tuple.__new__(kind, [objects[part] for part in parts])
-        for position, form, keys, parts in self._fillings:
-            form.fill(objects[position], keys, [objects[part] for part in parts])
+        for position, write, parts in self._fillings:
+            write(objects[position], list(map(objects.__getitem__, parts)))
         return objects[self._result]
 
 
 class _Outcome:
-    """Takes apart the objects that a call made, into the steps that make them again."""
+    """Takes apart the objects that a call made, into the steps that make them again.
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._positions = dict(snapshot.positions)
-        self._earlier = set(map(id, snapshot.others))
-        self._first = len(snapshot.objects)
+    A trace that will be replayed only once hands on the very objects that it made.
+    """
+
+    def __init__(self, traced: Traced) -> None:
+        self._positions = dict(traced.positions)
+        self._first = len(traced.values)
+        self._is_reused = traced.obstacle is None
         self._alive: list[object] = []
         self.literals: list[object] = []
-        """A place for each new object, which already holds any that is not looked inside."""
+        """A place for each new object, which already holds any that is not made anew."""
         self.tensors: list[tuple[int, Node]] = []
         self.blanks: list[tuple[int, Callable[[], object]]] = []
         self.tuples: list[tuple[int, type[Any], list[int]]] = []
-        self.fillings: list[tuple[int, Form, Hashable, list[int]]] = []
+        self.fillings: list[tuple[int, _Writer, list[int]]] = []
 
     def position_of(self, value: Any) -> int:
         if id(value) in self._positions:
@@ -174,26 +175,31 @@ class _Outcome:
         position = self._positions[id(value)] = self._first + len(self.literals)
         self._alive.append(value)
         self.literals.append(None)
-        if isinstance(value, Tensor):
-            self.tensors.append((position, node_of(value)))
-        elif form := form_of(type(value)):
-            self.blanks.append((position, form.factory(value)))
-            keys, values = form.read(value)
-            self.add_filling(position, form, keys, list(values))
-        elif is_tuple(type(value)):
-            self.tuples.append((position, type(value), [self.position_of(x) for x in value]))
-        elif isinstance(value, Iterator | Coroutine) and id(value) not in self._earlier:
-            raise TypeError(
-                f"a traced function cannot hand back a {type(value).__name__}, whose items are "
-                "made after the trace and only once; return a list"
-            )
-        elif isinstance(value, np.ndarray | set | bytearray) and id(value) not in self._earlier:
-            self.blanks.append((position, functools.partial(copy.copy, value)))
-        else:
+        role = kind_of(type(value)).role
+        if not self._is_reused or role is Role.OPAQUE or is_constant(value):
             self.literals[-1] = value
+        elif role is Role.TENSOR:
+            self.tensors.append((position, own_node(value)))
+        elif role is Role.BUFFER:
+            self.blanks.append((position, functools.partial(copy.copy, copy.copy(value))))
+        elif role is Role.TUPLE:
+            self.tuples.append((position, type(value), [self.position_of(x) for x in value]))
+        else:
+            self._add_object(position, value)
         return position
 
-    def add_filling(
-        self, position: int, form: Form, keys: Hashable, values: Sequence[object]
-    ) -> None:
-        self.fillings.append((position, form, keys, [self.position_of(value) for value in values]))
+    def add_filling(self, position: int, write: _Writer, parts: Iterable[object]) -> None:
+        self.fillings.append((position, write, [self.position_of(part) for part in parts]))
+
+    def _add_object(self, position: int, value: Any) -> None:
+        kind = type(value)
+        _, read, fill, attributes = kind_of(kind)
+        form = attributes_of(kind) if read is None else form_of(kind)
+        make = form.factory(value) if isinstance(form, MutableForm) else None
+        self.blanks.append((position, make or functools.partial(set.__new__, kind)))
+        if attributes != "none":
+            own = attributes_of(kind)
+            names, values = own.read(value)
+            self.add_filling(position, lambda new, parts: own.fill(new, names, parts), list(values))
+        if read and fill:
+            self.add_filling(position, fill, read(value))

@@ -1,34 +1,24 @@
 """Runs a function on placeholders, notes all that it read and changed, and undoes the changes."""
 
-import inspect
-import operator
-from collections import deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+import gc
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from contextvars import ContextVar
+from itertools import filterfalse
 from types import CellType
-from typing import Any, Final, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from hesper_typed.graph.build import placeholder
-from hesper_typed.graph.node import Node
+from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.quantized import stored, with_stored
-from hesper_typed.module.base import Module, watching
-from hesper_typed.tensor import Tensor
-from hesper_typed.tensor.handle import Handle, observing
-from hesper_typed.transforms.jit.cache_key import Snapshot, token_of
-from hesper_typed.transforms.jit.captures import (
-    attribute_names,
-    calls_next,
-    captured_by,
-    class_variables,
-    methods,
-)
-from hesper_typed.transforms.jit.containers import Form, Global, form_of, is_users
-
-_PLAIN: Final = (CellType, Global, list, deque, dict)
-_OPERATORS: Final = ("__call__", "__getitem__", "__setitem__", "__iter__")
-"""The usual methods that are called without being named."""
+from hesper_typed.runtime.executor import is_placeholder
+from hesper_typed.runtime.interrupts import interrupts
+from hesper_typed.tensor.handle import Handle, observing, own_node
+from hesper_typed.transforms.jit.escapes import can_remake, reachable
+from hesper_typed.transforms.jit.guards import Guard, GuardBuilder
+from hesper_typed.transforms.jit.kinds import Role, kind_of
+from hesper_typed.transforms.jit.observer import Observer
+from hesper_typed.transforms.jit.variables import Change, Variable
 
 _is_tracing: ContextVar[bool] = ContextVar("is_tracing", default=False)
 is_tracing = _is_tracing.get
@@ -38,205 +28,230 @@ dry_run: ContextVar[bool] = ContextVar("dry_run", default=False)
 is_dry_run = dry_run.get
 
 
-class Filling(NamedTuple):
-    """What a container held at one moment."""
-
-    container: object
-    form: Form
-    keys: Hashable
-    values: Sequence[object]
-
-    @staticmethod
-    def of(container: object) -> "Filling":
-        form = form_of(type(container))
-        assert form is not None
-        keys, values = form.read(container)
-        return Filling(container, form, keys, list(values))
-
-    def is_same(self, other: "Filling") -> bool:
-        return self.keys == other.keys and all(map(operator.is_, self.values, other.values))
-
-    def restore(self) -> None:
-        self.form.fill(self.container, self.keys, self.values)
-
-
 class Traced(NamedTuple):
-    """What a call would do. Nothing of it has happened yet."""
+    """What a call would do. Nothing of it has happened yet, except for its bookkeeping."""
 
     result: object
-    captured: list[object]
-    """The variables, modules and tensors that it used and that `known` does not reach."""
+    guard: Guard
+    values: list[Any]
+    """What the guard gives for this call."""
+    positions: dict[int, int]
+    """By `id`, where each tensor, container and instance is among those."""
     stand_ins: list[tuple[Handle, Node]]
     """Each earlier tensor that it read, and the placeholder for that tensor's data."""
     writes: list[tuple[Handle, Node]]
-    changes: list[Filling]
-    is_repeatable: bool
-    """False if it did what is neither undone nor done again: see `_Tracer.is_repeatable`."""
+    changes: list[Change]
+    bookkeeping: list[Change]
+    """Its changes to counters and logs, which no replay repeats."""
+    obstacle: str | None
+    """Why it cannot stand for later calls, if it cannot."""
+    made: list[Handle]
+    """If there is an obstacle, the new tensors that outlive the call, wherever they are."""
+    has_cached: bool
+    """Whether it left a new tensor in an `lru_cache`."""
+
+    def undo_bookkeeping(self) -> None:
+        _undo(self.bookkeeping)
 
 
 def trace_call(
+    function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+) -> Traced:
+    """The guard takes `args` and then the values of `kwargs`."""
+    with closing(Observer()) as observer:
+        return _trace(observer, function, args, kwargs)
+
+
+def _trace(
+    observer: Observer,
     function: Callable[..., object],
     args: Sequence[object],
     kwargs: Mapping[str, object],
-    known: Iterable[object],
 ) -> Traced:
-    """`known` are the roots that the caller already watches: the arguments, and perhaps more."""
-    tracer = _Tracer()
-    tracer.take_in(known)
-    tracer.capture(function)
-    tracer.follow(_innermost(function), is_traced=True)
+    arguments, tensors = [*args, *kwargs.values()], _Tensors()
     token = _is_tracing.set(True)
     try:
-        with observing(tracer), watching(tracer.touch):
+        with observer.watching(function, arguments), observing(tensors):
             result = function(*args, **kwargs)
-        tracer.capture_strays(result)
-        changes = [now for _, now in tracer.changes()]
-        after = [tracer.log_signature(root) for root in tracer.captured]
+        logs = observer.footprint.bookkeeping()
     finally:
-        _is_tracing.reset(token)
-        for before, _ in tracer.changes():
-            before.restore()
-    # A counter or a log that the call itself advances would otherwise force a trace on each call.
-    captured = [
-        root
-        for root, signature in zip(tracer.captured, after, strict=True)
-        if signature is None or tracer.log_signature(root) in (None, signature)
-    ]
-    stand_ins = list(tracer.stand_ins.values())
-    return Traced(result, captured, stand_ins, tracer.writes(), changes, tracer.is_repeatable())
+        with interrupts:
+            _is_tracing.reset(token)
+            observer.namespaces.conclude()
+            changes = observer.footprint.changes()
+            _undo(changes)
+    is_lazy = isinstance(result, Iterator | Coroutine) and not can_remake(result)
+    if is_lazy and id(result) not in observer.footprint.reached:
+        raise TypeError(
+            f"a traced function cannot hand back a {type(result).__name__}, whose items are made "
+            "after the trace and only once; return a list"
+        )
+    # A log has to be free of tensors both before the call and after it.
+    logs &= observer.footprint.bookkeeping()
+    return _Conclusion(observer, tensors, arguments, result, changes, logs).traced()
 
 
-class _Tracer:
+def _undo(changes: Sequence[Change]) -> None:
+    for change in reversed(changes):
+        change.undo()
+
+
+class _Tensors:
     """Tensors from before the trace never change: their stand-ins and writes are kept here."""
 
     def __init__(self) -> None:
-        self.captured: list[object] = []
+        # These are keyed by `id`, and hold their tensors so that no `id` is used twice.
+        self.new: dict[int, Handle] = {}
         self.stand_ins: dict[int, tuple[Handle, Node]] = {}
-        self._arrays: list[tuple[object, Hashable]] = []
-        self._calls_next = False
-        self._seen = Snapshot()
-        self._operands: set[Hashable] = set()
-        self._before: list[Filling] = []
-        # A module reports which methods are used. Of other objects, any that is named may be.
-        self._classes: set[type] = set()
-        self._attribute_names: set[str] = set()
-        # These hold their objects, so that no `id` is used twice.
-        self._new: dict[int, object] = {}
-        self._nodes: dict[int, tuple[Handle, Node]] = {}
-        self._followed: dict[Hashable, object] = {}
+        self.earlier: dict[int, tuple[Handle, Node]] = {}
+        self._rewritten: set[int] = set()
 
     def created(self, tensor: Handle) -> None:
-        self._new[id(tensor)] = tensor
+        self.new[id(tensor)] = tensor
 
     def reading(self, tensor: Handle, node: Node) -> Node:
-        if id(tensor) in self._new:
+        if id(tensor) in self.new:
             return node
-        if id(tensor) not in self._nodes:
-            self.capture(tensor)
+        if id(tensor) not in self.earlier:
             data = placeholder(stored(node).shape, stored(node).dtype)
             self.stand_ins[id(tensor)] = tensor, data
-            self._nodes[id(tensor)] = tensor, with_stored(node, data)
-        return self._nodes[id(tensor)][1]
+            self.earlier[id(tensor)] = tensor, with_stored(node, data)
+        return self.earlier[id(tensor)][1]
 
     def writing(self, tensor: Handle, old: Node, new: Node) -> Node:
-        if id(tensor) in self._new:
+        if id(tensor) in self.new:
+            self._rewritten.add(id(tensor))
             return new
-        self.capture(tensor)
-        self._nodes[id(tensor)] = tensor, new
+        self.earlier[id(tensor)] = tensor, new
         return old
-
-    def touch(self, module: Module, name: str) -> None:
-        if id(module) not in self._seen.positions and not vars(module):
-            self._new[id(module)] = module  # It is first touched by its `__init__`.
-        if id(module) not in self._new:
-            self.capture(module)
-            self._follow_members([type(module)], [name])
-
-    def capture(self, root: object) -> None:
-        """Watches `root` from now on, if nothing that is watched reaches it."""
-        key = _key_of(root)
-        if key not in self._seen.positions and key not in self._followed:
-            self._followed[key] = root
-            # A function never changes, but the variables that it uses may.
-            if isinstance(root, Tensor | tuple) or form_of(type(root)):
-                self.captured.append(root)
-            self.take_in([root])
-
-    def follow(self, function: object, *, is_traced: bool = False) -> None:
-        for value, is_operand in captured_by(function, is_traced=is_traced):
-            self.capture(value)
-            if is_operand:
-                self._operands.add(_key_of(value))
-        self._calls_next |= calls_next(function)
-        if names := set(attribute_names(function)) - self._attribute_names:
-            self._attribute_names |= names
-            self._follow_members(self._classes, names)
-
-    def log_signature(self, root: object) -> Hashable | None:
-        """The signature of what may be a mere counter or log, and None for anything else."""
-        snapshot = Snapshot()
-        signature = snapshot.add([root])
-        is_plain = all(isinstance(each, _PLAIN) for each in snapshot.objects)
-        return signature if is_plain and _key_of(root) not in self._operands else None
-
-    def take_in(self, roots: Iterable[object]) -> None:
-        seen = self._seen
-        object_count, other_count = len(seen.objects), len(seen.others)
-        with observing(None):
-            seen.add(roots)
-        containers = [each for each in seen.objects[object_count:] if not isinstance(each, Tensor)]
-        self._before += map(Filling.of, containers)
-        self._followed |= {_key_of(each): each for each in containers if isinstance(each, Global)}
-        for other in seen.others[other_count:]:
-            self.follow(other)
-            if isinstance(other, np.ndarray):
-                self._arrays.append((other, token_of(other)))
-        for kind in dict.fromkeys(map(type, containers)):
-            self._follow_members([kind], _OPERATORS)
-            if is_users(kind.__module__) and not issubclass(kind, Module):
-                self._classes.add(kind)
-                self._follow_members([kind], self._attribute_names)
-
-    def capture_strays(self, result: object) -> None:
-        """Earlier tensors that the call returned or stored, and got from where we do not look."""
-        reached = Snapshot()
-        reached.add([result, *(now.container for _, now in self.changes())])
-        for each in reached.objects:
-            if isinstance(each, Tensor) and id(each) not in self._new:
-                self.capture(each)
-
-    def changes(self) -> list[tuple[Filling, Filling]]:
-        pairs = ((before, Filling.of(before.container)) for before in self._before)
-        return [(before, now) for before, now in pairs if not before.is_same(now)]
-
-    def is_repeatable(self) -> bool:
-        """Not if the call wrote to a NumPy array, or may have advanced an iterator."""
-        if self._calls_next and any(isinstance(each, Iterator) for each in self._seen.others):
-            return False
-        return all(token_of(array) == before for array, before in self._arrays)
 
     def writes(self) -> list[tuple[Handle, Node]]:
         """Leaves out a tensor that was put back as it was, as `grad` does with parameters."""
         return [
             (tensor, node)
-            for key, (tensor, node) in self._nodes.items()
+            for key, (tensor, node) in self.earlier.items()
             if key not in self.stand_ins or stored(node) is not self.stand_ins[key][1]
         ]
 
-    def _follow_members(self, kinds: Iterable[type], names: Collection[str]) -> None:
-        """An instance's methods, and the values that it may read from its class."""
-        plain = [name for name in names if not name.startswith("__")]
-        for kind in list(kinds):
-            for member in [*methods(kind, names), *class_variables(kind, plain)]:
-                self.capture(member)
-                if isinstance(member, Global):
-                    self._operands.add(_key_of(member))
+    def is_fixed(self, tensor: Handle) -> bool:
+        """Whether a new tensor has had one value, which depends on no earlier tensor."""
+        nodes = in_order([own_node(tensor)])
+        return id(tensor) not in self._rewritten and not any(map(is_placeholder, nodes))
 
 
-def _innermost(function: Any) -> object:
-    function = inspect.unwrap(function)
-    return inspect.unwrap(function.__func__) if inspect.ismethod(function) else function
+class _Conclusion:
+    """Decides what of a finished and undone call is guarded, replayed, or done only this once."""
+
+    def __init__(
+        self,
+        observer: Observer,
+        tensors: _Tensors,
+        arguments: Sequence[object],
+        result: object,
+        changes: list[Change],
+        logs: set[Variable],
+    ) -> None:
+        self._observer, self._footprint, self._tensors = observer, observer.footprint, tensors
+        self._arguments, self._result, self._changes, self._logs = arguments, result, changes, logs
+        self._positions: dict[int, int] = {}
+        self._obstacle = observer.obstacle()
+
+    def traced(self) -> Traced:
+        footprint, tensors = self._footprint, self._tensors
+        cached = self._take_cached()
+        needed: list[object] = [tensor for tensor, _ in tensors.earlier.values()]
+        footprint.roots |= {id(x): x for x in needed if id(x) not in footprint.reached}
+        while True:
+            builder = self._guard(needed)
+            bookkeeping = list(filterfalse(self._is_guarded, self._changes))
+            changes = list(filter(self._is_guarded, self._changes))
+            for change in bookkeeping:
+                change.redo()
+            outcome = self._reachable([self._result, *_values_in(changes)])
+            made = list(filterfalse(self._is_earlier, outcome))
+            self._find_obstacle(made, changes)
+            strays = [x for x in made if isinstance(x, Handle) and id(x) not in tensors.new]
+            if self._obstacle or not strays:
+                break
+            needed += strays  # It handed on earlier tensors that it got from out of sight.
+            _undo(bookkeeping)
+
+        builder.require_names(
+            self._observer.namespaces.views(), self._observer.namespaces.relevance()
+        )
+        constants = [each for each in cached if id(each) in tensors.new]
+        builder.require_nodes(constants)
+        if self._observer.uses_id:
+            builder.require_addresses(outcome)
+        return Traced(
+            self._result,
+            builder.build(),
+            builder.values,
+            self._positions,
+            list(tensors.stand_ins.values()),
+            tensors.writes(),
+            changes,
+            bookkeeping,
+            self._obstacle,
+            self._survivors(cached) if self._obstacle else [],
+            bool(constants),
+        )
+
+    def _guard(self, needed: Sequence[object]) -> GuardBuilder:
+        """One that reaches all of `needed`, and leaves out the logs that nothing else reaches."""
+        while True:
+            builder = GuardBuilder(self._footprint, self._arguments, self._logs)
+            positions = self._positions = builder.positions
+            exposed = {log for log in self._logs if id(log.before[0]) in positions}
+            missing = {id(each): each for each in needed if id(each) not in positions}
+            if not exposed and not missing:
+                return builder
+            self._logs -= exposed
+            self._footprint.roots |= missing
+
+    def _is_guarded(self, change: Change) -> bool:
+        return id(change.place.holder) in self._positions and change.place not in self._logs
+
+    def _is_earlier(self, value: object) -> bool:
+        if id(value) in self._positions:
+            return True
+        return kind_of(type(value)).role is Role.OPAQUE and id(value) in self._footprint.reached
+
+    def _reachable(self, roots: Iterable[object]) -> list[Any]:
+        return reachable(roots, self._is_earlier)
+
+    def _take_cached(self) -> list[Any]:
+        """What the call put in `lru_cache`s. The next call will find it, and not make it again."""
+        footprint = self._footprint
+        cached = reachable(self._observer.newly_cached(), lambda x: id(x) in footprint.reached)
+        for value in cached:
+            role = kind_of(type(value)).role
+            if id(value) in self._tensors.new:
+                is_settled = self._tensors.is_fixed(value)
+            else:
+                is_mutable = role in (Role.OBJECT, Role.BUFFER) or type(value) is CellType
+                is_settled = id(value) in footprint.reached or not is_mutable
+            if not is_settled:
+                self._obstacle = f"it puts a new {type(value).__name__} in an `lru_cache`"
+            elif role is Role.TENSOR or id(value) in footprint.reached:
+                footprint.roots[id(value)] = value  # As a key, no other object would do.
+        self._observer.guard_caches()
+        return cached
+
+    def _find_obstacle(self, made: Iterable[object], changes: Iterable[Change]) -> None:
+        for value in filterfalse(can_remake, made):
+            self._obstacle = f"it hands on a {type(value).__name__} that a replay cannot make anew"
+            break
+        for change in changes:
+            if change.place.writer is None:
+                self._obstacle = f"it changes a {type(change.place.holder).__name__}"
+
+    def _survivors(self, cached: Iterable[object]) -> list[Handle]:
+        insides = gc.get_referents(*self._observer.advanced)
+        roots = [self._result, *_values_in(self._changes), *insides]
+        found = {id(each): each for each in (*self._reachable(roots), *cached)}
+        return [each for key, each in found.items() if key in self._tensors.new]
 
 
-def _key_of(root: object) -> Hashable:
-    return (id(root.namespace), root.name) if isinstance(root, Global) else id(root)
+def _values_in(changes: Iterable[Change]) -> list[object]:
+    return [part for change in changes for part in change.after]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import gc
 import pickle
+import queue
 import signal
 import sys
 import types
@@ -370,11 +371,12 @@ def test_printing_evaluating_and_reading_constants_work_while_tracing():
 
 
 def test_a_tensor_that_escapes_has_no_value():
-    holder = type("Holder", (), {})
-    ht.jit(lambda x: setattr(holder, "x", x + 1))(vector(1))
+    out_of_sight = queue.SimpleQueue()
+    ht.jit(lambda x: out_of_sight.put(x + 1))(vector(1))
+    escaped = out_of_sight.get()
     for use in (Tensor.numpy, doubled):
         with pytest.raises(runtime.TracingError, match="put aside"):
-            use(holder.x)
+            use(escaped)
 
 
 def test_a_bad_index_raises_when_what_depends_on_it_is_read():
@@ -669,7 +671,7 @@ def test_ctrl_c_waits_until_every_write_has_happened(moment, monkeypatch):
         if moment == "assign":
             patch.setattr(replay, "assign", interrupted(replay.assign))
         else:
-            *_, entry = step._entries.values()
+            ((entry,),) = step._entries.values()
             bound = entry.replay
             patch.setattr(entry, "replay", functools.partial(bound.func, interrupted(*bound.args)))
         with pytest.raises(KeyboardInterrupt):

@@ -1,0 +1,104 @@
+"""The attributes of classes and functions, whose use Python has no way to report.
+
+One counts as soon as any function that runs uses its name as an attribute, on whatever object. All
+count once the call can compute a name, as with `getattr` or `vars`.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import NamedTuple
+
+from hesper_typed.transforms.jit.attributes import ACCESSORS
+from hesper_typed.transforms.jit.bytecode import Use
+from hesper_typed.transforms.jit.footprint import Footprint
+from hesper_typed.transforms.jit.kinds import MISSING
+from hesper_typed.transforms.jit.packages import Trust, trust_in
+from hesper_typed.transforms.jit.variables import CLASS_VARIABLE, ITEM, Access
+
+
+class _Namespace(NamedTuple):
+    access: Access
+    holder: object
+    view: Mapping[str, object]
+    names: frozenset[str]
+    """Those that it had when it came into sight."""
+    is_observed: bool
+
+
+class Namespaces:
+    """Adds the attributes that count to a footprint."""
+
+    def __init__(self, footprint: Footprint) -> None:
+        self._footprint = footprint
+        self._uses: dict[str, Use] = {}
+        self._uses_all = False
+        self._namespaces: list[_Namespace] = []
+        self._by_name: dict[str, list[_Namespace]] = defaultdict(list)
+
+    def add_class(self, kind: type, *, is_observed: bool) -> None:
+        self._namespaces.append(self._add(CLASS_VARIABLE, kind, vars(kind), is_observed))
+
+    def add_function(self, function: object) -> None:
+        namespace = vars(function)
+        is_observed = trust_in(getattr(function, "__module__", None)) is Trust.NONE
+        self._namespaces.append(self._add(ITEM, namespace, namespace, is_observed))
+
+    def add_library(self, module: ModuleType) -> None:
+        """It is not hooked, since the names that a library gains are only those that it loads."""
+        self._add(ITEM, vars(module), vars(module), False)
+
+    def use(self, uses: Mapping[str, Use]) -> None:
+        for name, use in uses.items():
+            if use not in (known := self._uses.get(name, Use(0))):
+                self._uses[name] = known | use
+                for namespace in list(self._by_name.get(name, ())):
+                    self._count(namespace, name)
+
+    def use_all(self) -> None:
+        if not self._uses_all:
+            self._uses_all = True
+            for namespace in list(self._namespaces):
+                for name in namespace.names:
+                    self._count(namespace, name)
+
+    def conclude(self) -> None:
+        """Counts the attributes that the call made, and the methods that operators call."""
+        for access, holder, view, names, is_observed in self._namespaces:
+            for name, value in list(view.items()):
+                if _is_special(name):
+                    if access is CLASS_VARIABLE and callable(value) and name not in ACCESSORS:
+                        self._footprint.add_unreached(access, holder, name, value)
+                elif name not in names and (name in self._uses or (self._uses_all and is_observed)):
+                    self._footprint.add_unreached(access, holder, name, MISSING)
+
+    def views(self) -> list[Mapping[str, object]]:
+        """The namespaces, which must gain no name that `relevance` accepts."""
+        return [namespace.view for namespace in self._namespaces]
+
+    def relevance(self) -> Callable[[str], bool]:
+        """Whether an attribute of some name could change the call. It keeps no object alive."""
+        methods = {name for view in self.views() for name, x in view.items() if callable(x)}
+        special = set(filter(_is_special, methods)).difference(ACCESSORS)
+        used, uses_all = frozenset(self._uses), self._uses_all
+        return lambda name: name in special if _is_special(name) else uses_all or name in used
+
+    def _add(
+        self, access: Access, holder: object, view: Mapping[str, object], is_observed: bool
+    ) -> _Namespace:
+        names = frozenset(name for name in list(view) if not _is_special(name))
+        namespace = _Namespace(access, holder, view, names, is_observed)
+        for name in names:
+            self._by_name[name].append(namespace)
+        for name in names if self._uses_all and is_observed else names & self._uses.keys():
+            self._count(namespace, name)
+        return namespace
+
+    def _count(self, namespace: _Namespace, name: str) -> None:
+        is_reflected = self._uses_all and namespace.is_observed
+        if use := Use.READ if is_reflected else self._uses.get(name):
+            self._footprint.add_variable(namespace.access, namespace.holder, name, use)
+
+
+def _is_special(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
