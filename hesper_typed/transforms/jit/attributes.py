@@ -90,8 +90,9 @@ class _HookedModule(ModuleType):
             for watcher in _watchers.get():
                 watcher(self, name, sys._getframe(1))
 
-    __setattr__ = _hook(ModuleType, "__setattr__", ModuleType.__setattr__)  # type: ignore[assignment]
-    __delattr__ = _hook(ModuleType, "__delattr__", ModuleType.__delattr__)  # type: ignore[assignment]
+
+for _accessor in ACCESSORS[1:]:
+    setattr(_HookedModule, _accessor, _hook(_HookedModule, _accessor, None))
 
 
 def _remove_hooks() -> None:
@@ -102,5 +103,6 @@ def _remove_hooks() -> None:
         elif accessor in vars(kind):
             type.__delattr__(kind, accessor)
     while _modules:
-        if type(module := _modules.pop()) is _HookedModule:
+        module: Any = _modules.pop()
+        if issubclass(type(module), _HookedModule):
             module.__class__ = ModuleType

@@ -1,7 +1,7 @@
 """Reports each Python frame that this thread starts or resumes, beside debuggers and profilers."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
@@ -17,13 +17,17 @@ class Watch:
 
 
 @contextmanager
-def watching_calls(on_call: Callable[[FrameType], None]) -> Iterator[Watch]:
-    """Uses the thread's trace function or its profile function, whichever is free.
+def watching_calls(
+    on_call: Callable[[FrameType], None], ignored: Container[int]
+) -> Iterator[Watch]:
+    """Calls `on_call` with each frame, unless the `id` of its code is among the `ignored`.
 
-    The first is cheaper, since it hears of no returns and of no calls into C. If both are taken,
-    it stands in front of the trace function.
+    It uses the thread's trace function or its profile function, whichever is free. The first is
+    cheaper, since it hears of no returns and of no calls into C. If both are taken, it stands in
+    front of the trace function.
     """
-    watch, earlier = Watch(), sys.gettrace()
+    watch = Watch()
+    earlier: Any = sys.gettrace()
     probe, is_heard = _probe.__code__, False
 
     def probed(frame: FrameType, event: str, argument: object) -> None:
@@ -31,21 +35,21 @@ def watching_calls(on_call: Callable[[FrameType], None]) -> Iterator[Watch]:
         is_heard |= frame.f_code is probe
 
     def trace(frame: FrameType, event: str, argument: object) -> None:
-        on_call(frame)
+        if id(frame.f_code) not in ignored:
+            on_call(frame)
 
     def profile(frame: FrameType, event: str, argument: object) -> None:
         if event == "call":
-            on_call(frame)
+            trace(frame, event, argument)
 
     def chained(frame: FrameType, event: str, argument: object) -> Any:
-        on_call(frame)
-        assert earlier is not None
+        trace(frame, event, argument)
         local = earlier(frame, event, argument)
         if sys.gettrace() is earlier:  # Coverage.py puts itself back whenever it is called.
             sys.settrace(chained)
         return local
 
-    hook: Any
+    hook: Callable[[FrameType, str, object], Any]
     if earlier is not None and sys.getprofile() is None:
         install, installed, hook, before = sys.setprofile, sys.getprofile, profile, None
     else:

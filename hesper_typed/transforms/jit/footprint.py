@@ -18,7 +18,7 @@ from hesper_typed.transforms.jit.variables import ITEM, SLOT, Access, Change, Co
 
 _WHOLE: Final = ("__dict__", "__reduce_ex__", "__reduce__", "__getstate__")
 """The attributes that give away all the others."""
-_BOOKKEEPING: Final = {
+_BOOKKEEPING: Final[dict[type, Use]] = {
     **dict.fromkeys((int, float, str), Use.COUNT),
     **dict.fromkeys((list, deque), Use.APPEND | Use.COUNT_ITEM),
     **dict.fromkeys((dict, defaultdict), Use.COUNT_ITEM),
@@ -127,7 +127,7 @@ class Footprint:
         if isinstance(container, dict | set | frozenset):
             # A lookup compares hashes, which were taken of a key's attributes long ago.
             for key in parts[: len(container)]:
-                if type(key) not in ATOMS and type(key).__hash__ is not object.__hash__:
+                if type(key) not in ATOMS:
                     self._take_key(key)
         if type(container) is not dict:
             return parts
@@ -136,13 +136,13 @@ class Footprint:
         return [*container, *(value for key, value in container.items() if key not in settled)]
 
     def _take_key(self, key: object) -> None:
-        self.reach([key])
-        if kind_of(type(key)).attributes == "hooked":
-            self.add_all_attributes(key)
-        elif isinstance(key, tuple):
+        hashed_by = next(base for base in type(key).__mro__ if "__hash__" in vars(base))
+        if isinstance(key, tuple):
             for part in key:
-                if type(part).__hash__ is not object.__hash__:
-                    self._take_key(part)
+                self._take_key(part)
+        elif hashed_by is not object and kind_of(type(key)).attributes == "hooked":
+            self.reach([key])
+            self.add_all_attributes(key)
 
     def _namespace_of(self, instance: object) -> dict[str, object] | None:
         if not type(instance).__dictoffset__ and kind_of(type(instance)).attributes != "whole":

@@ -30,7 +30,12 @@ from hesper_typed.tensor import Tensor
 from hesper_typed.transforms.jit.packages import Trust, trust_in
 from hesper_typed.tree import MutableForm, form_of
 
-MISSING: Final = enum.Enum("Missing", "MISSING").MISSING
+
+class _Missing(enum.Enum):
+    MISSING = enum.auto()
+
+
+MISSING: Final = _Missing.MISSING
 """The value of a variable that is not set."""
 
 
@@ -62,11 +67,14 @@ class Kind(NamedTuple):
     """Whether they count one by one as they are used, or all at once."""
 
 
-ATOMS: Final = frozenset({type(None), bool, int, float, complex, str, bytes, type(MISSING)})
+ATOMS: Final = frozenset({type(None), bool, int, float, complex, str, bytes, _Missing})
 _VALUES: Final = (enum.Enum, np.generic, np.dtype, type(...), type(NotImplemented))
 _BUFFERS: Final = (np.ndarray, bytearray, memoryview, array.array)
 _SEALED: Final = (type, ModuleType, FunctionType, BuiltinFunctionType, io.IOBase)
-_VIEWS: Final = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: Final[tuple[type, ...]] = (
+    MappingProxyType,
+    *map(type, ({}.keys(), {}.values(), {}.items())),
+)
 _HEAP_TYPE: Final = 1 << 9
 _IMMUTABLE_TYPE: Final = 1 << 8
 

@@ -93,7 +93,7 @@ class Observer:
                     hook_instances(Module)
                     self.footprint.reach(arguments)
                     self.footprint.add_root(function)
-                with watching_calls(self._on_call) as watch:
+                with watching_calls(self._on_call, self._settled) as watch:
                     yield
                 if not watch.is_complete:
                     self._blind_spot = "a debugger or a profiler kept its calls from being observed"
@@ -142,7 +142,7 @@ class Observer:
         return False
 
     def _on_call(self, frame: FrameType) -> None:
-        if id(frame.f_code) not in self._settled and not self._is_busy:
+        if not self._is_busy:
             with self._unobserved():
                 self._enter(frame)
 
@@ -213,7 +213,7 @@ class Observer:
             add(SLOT, function, "__kwdefaults__", Use.READ)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             add(CELL, cell, "cell_contents", names.cells.get(name, Use.READ))
-        self._add_globals(function.__globals__, function.__builtins__, names)
+        self._add_globals(function.__globals__, None, names)
 
     def _open_operands(self, frame: FrameType, names: Names) -> None:
         """`object.__setattr__` and its like go round the hooks, so all attributes count."""

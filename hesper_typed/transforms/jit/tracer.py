@@ -249,8 +249,8 @@ class _Conclusion:
     def _survivors(self, cached: Iterable[object]) -> list[Handle]:
         insides = gc.get_referents(*self._observer.advanced)
         roots = [self._result, *_values_in(self._changes), *insides]
-        found = {id(each): each for each in (*self._reachable(roots), *cached)}
-        return [each for key, each in found.items() if key in self._tensors.new]
+        found = set(map(id, (*self._reachable(roots), *cached)))
+        return [tensor for key, tensor in self._tensors.new.items() if key in found]
 
 
 def _values_in(changes: Iterable[Change]) -> list[object]:
