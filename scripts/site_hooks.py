@@ -77,7 +77,8 @@ def on_config(config: MkDocsConfig) -> None:
             pages.setdefault(title, []).extend(entry(reference, f"{namespace}.{name}", item))
     pages["Types in signatures"] = [f"{OTHER_TYPES}\n"]
     for item in reference.other_types():
-        pages["Types in signatures"] += entry(reference, item.path, item)
+        if item.docstring or not item.is_class:
+            pages["Types in signatures"] += entry(reference, item.path, item)
     links = []
     for title, lines in pages.items():
         uri = f"api/{title.removeprefix(f'{PACKAGE}.').lower().replace(' ', '-')}.md"
