@@ -104,7 +104,7 @@ def entry(reference: Reference, path: str, item: Any) -> Iterator[str]:
         members = [
             name
             for name, member in reference.own_members(item).items()
-            if member.docstring or (member.is_function and not is_special(name))
+            if (member.docstring or member.is_function) and not is_special(name)
         ]
         yield f"      members: {members}"
         yield f"      inherited_members: {members}"
