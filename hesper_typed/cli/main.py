@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 from typing import Final
 
-COMMANDS: Final = ("check", "shapes", "generate", "devices", "tune")
+COMMANDS: Final = ("check", "shapes", "generate", "devices", "doctor", "tune")
 EXAMPLES: Final = """\
 examples:
   hesper check model.py      find shape and dtype mistakes
   hesper shapes model.py     print the source with each line's shape
   hesper generate distilbert/distilgpt2 --prompt "Once upon a time" --tokens 40
   hesper devices             list the adapters
+  hesper doctor              test the kernels on this adapter
 """
 BROKEN_PIPE: Final = 141  # What a shell reports for SIGPIPE, which Windows does not have.
 

@@ -51,12 +51,7 @@ class Trial:
 
     def time_variants(self, target: Target) -> dict[str, float | None]:
         """Each variant's best seconds, or None if it does not give the usual variant's result."""
-        rng = np.random.default_rng(0)
-        shapes = self.on_cpu if target.is_cpu else self.on_gpu
-        operands = [ht.asarray(rng.standard_normal(shape, np.float32)) for shape in shapes]
-        if self.is_quantized:
-            operands[-1] = ht.quantize(operands[-1])
-        ht.eval(*operands)
+        operands = self._operands(target)
         runs = {name: self._runner(name, operands) for name in self.candidates(target)}
         expected = runs[self.usual(target)]().numpy()
         tolerance = (2e-2 if self.is_quantized else 1e-4) * np.abs(expected).max()
@@ -68,6 +63,21 @@ class Trial:
                 if seconds < _HOPELESS * min(best.values()):
                     best[name] = min(seconds, _seconds(runs[name]))
         return {name: best.get(name) for name in runs}
+
+    def time_in_use(self, target: Target) -> tuple[float, ht.Trace]:
+        """The best seconds of the variant that programs get, and its kernels."""
+        operands = self._operands(target)
+        run = self._runner(self.family.choose(self.problem, target).name, operands)
+        return min(_seconds(run) for _ in range(_ROUNDS)), ht.trace(self.function, *operands)
+
+    def _operands(self, target: Target) -> list[Tensor]:
+        rng = np.random.default_rng(0)
+        shapes = self.on_cpu if target.is_cpu else self.on_gpu
+        operands = [ht.asarray(rng.standard_normal(shape, np.float32)) for shape in shapes]
+        if self.is_quantized:
+            operands[-1] = ht.quantize(operands[-1])
+        ht.eval(*operands)
+        return operands
 
     def _runner(self, variant: str, operands: Sequence[Tensor]) -> Callable[[], Tensor]:
         function = ht.jit(self.function)

@@ -1,6 +1,5 @@
 """Every function of scalars, run on the device with no lowering between, against NumPy."""
 
-import itertools
 import tomllib
 from pathlib import Path
 
@@ -8,8 +7,8 @@ import numpy as np
 import pytest
 from wgpu.utils.compute import compute_with_buffers
 
+from hesper_typed.cli._edge_values import FUNCTIONS, arity, error_in, operands_of
 from hesper_typed.graph import build
-from hesper_typed.graph.primitives import PREDICATES
 from hesper_typed.graph.primitives import Function as F
 from hesper_typed.lowering.codegen import scalar_ops
 from hesper_typed.runtime.reference.primitives import compute
@@ -20,46 +19,6 @@ from hesper_typed.wgsl.parser import parse
 from hesper_typed.wgsl.statements import WgslModule
 from hesper_typed.wgsl.syntax import walk
 from hesper_typed.wgsl.types import U32, Type
-
-ALL = list(F)
-UNARY = ALL[: ALL.index(F.ADD)]
-BITWISE = [F.INVERT, F.BITWISE_AND, F.BITWISE_OR, F.BITWISE_XOR]
-SHIFTS = [F.LEFT_SHIFT, F.RIGHT_SHIFT]
-ORDER = [F.MAXIMUM, F.MINIMUM, F.EQUAL, F.NOT_EQUAL, F.LESS, F.LESS_EQUAL]
-ARITHMETIC = [F.NEGATIVE, F.ABS, F.SIGN, F.ADD, F.SUBTRACT, F.MULTIPLY, F.REMAINDER]
-ROUNDING = [F.FLOOR, F.CEIL, F.RINT, F.TRUNC]
-FLOAT_FUNCTIONS = [f for f in ALL if f not in (*BITWISE, *SHIFTS, F.WHERE)]
-INTEGER_FUNCTIONS = [*ARITHMETIC, *ORDER, *BITWISE, *SHIFTS, F.FLOOR_DIVIDE, F.POW, F.ISNAN]
-FUNCTIONS = {
-    DType.float32: FLOAT_FUNCTIONS,
-    DType.float16: FLOAT_FUNCTIONS,
-    DType.int32: INTEGER_FUNCTIONS,
-    DType.uint32: INTEGER_FUNCTIONS,
-    DType.bool: [*ORDER, *BITWISE, F.ADD, F.MULTIPLY],
-}
-EXACT = {*ARITHMETIC, *ROUNDING, *ORDER, *PREDICATES, F.COPYSIGN, F.NEXTAFTER}
-# The built-in `exp` loses a bit for each doubling of its argument.
-TOLERANCE = dict.fromkeys([F.EXP, F.EXPM1, F.SINH, F.COSH, F.SIGMOID, F.POW, F.LOGADDEXP], 1e-5)
-
-SPECIAL = [0, 1e-30, 1e-8, 1e-5, 0.1, 0.5, 0.999, 1, 1.001, 1.5, 2, 2.5, 3, 5.5, 8, 13.24, 88.5]
-SPECIAL += [np.pi / 2, np.pi, 1000, 65504, 65519, 65520, 2**24, 2**31, 1e10, 1e30, 3.4e38, np.inf]
-INTEGERS = [0, 1, 2, 3, 7, 31, 32, 33, 768, 2**24 + 1, 2**31 - 1, 2**31]
-
-
-def operands_of(dtype):
-    """All pairs of special values, and random ones of every size."""
-    random = np.random.default_rng(0)
-    if dtype in (DType.float32, DType.float16):
-        values = [*SPECIAL, *(-float(value) for value in SPECIAL), np.nan]
-        scales = 10.0 ** random.uniform([[-2], [-2]], [[1.5], [1.5]], (2, 4000))
-        wide = 10.0 ** random.uniform(-30, 37, (2, 2000))
-        drawn = random.normal(size=(2, 6000)) * np.hstack([scales, wide])
-    else:
-        values = [*INTEGERS, *(-value for value in INTEGERS)]
-        drawn = random.integers(-(2**31), 2**31, (2, 2000)) >> random.integers(0, 32, (2, 2000))
-    pairs = np.hstack([np.transpose(list(itertools.product(values, values))), drawn])
-    with np.errstate(over="ignore"):
-        return pairs[:, : pairs.shape[1] // 256 * 256].astype(dtype.value)
 
 
 def held_as(dtype):
@@ -95,50 +54,17 @@ def run(build_results, operands, lanes):
     ]
 
 
-def reference(function, operands):
-    nodes = [build.from_array(operand) for operand in operands]
-    return compute(build.elementwise(function, *nodes), operands)
-
-
-def mismatches(function, dtype, actual, operands):
-    expected = reference(function, operands)
-    if expected.dtype.kind != "f":
-        return actual != expected
-    rtol = 0 if function in EXACT else 1e-3 if dtype is DType.float16 else 6e-7
-    rtol = max(rtol, TOLERANCE.get(function, 0))
-    # A device may flush what is below the least normal float32.
-    atol = 6e-8 if dtype is DType.float16 and rtol else 1.2e-38
-    atol = 2e-7 if function is F.LOGADDEXP else atol
-    wrong = ~np.isclose(actual, expected.astype("float64"), rtol, atol, equal_nan=True)
-    if function not in (F.MAXIMUM, F.MINIMUM, F.LOGADDEXP):
-        wrong |= (expected == 0) & (np.signbit(actual) != np.signbit(expected))
-    if dtype is DType.float16:
-        wrong |= np.isfinite(actual) & (actual != actual.astype("float16"))
-    return wrong
-
-
 @pytest.mark.parametrize(
     ("dtype", "lanes"),
     [(dtype, lanes) for dtype in DType for lanes in (1, 4) if (dtype, lanes) != (DType.float16, 4)],
 )
 def test_functions_give_numpys_answers(dtype, lanes):
-    def arguments(function, a, b):
-        return (a,) if function in UNARY else (a, b)
-
-    operands = operands_of(dtype)
-    chosen = FUNCTIONS[dtype]
+    operands, chosen = operands_of(dtype), FUNCTIONS[dtype]
     results = run(
-        lambda a, b: [scalar_ops.apply(f, dtype, *arguments(f, a, b)) for f in chosen],
-        operands,
-        lanes,
+        lambda *xs: [scalar_ops.apply(f, dtype, *xs[: arity(f)]) for f in chosen], operands, lanes
     )
-    failures = []
-    for function, actual in zip(chosen, results, strict=True):
-        given = arguments(function, *operands)
-        for i in np.flatnonzero(mismatches(function, dtype, actual, given))[:3]:
-            expected = reference(function, given)[i]
-            failures.append(f"{function}{[x[i].item() for x in given]}: {actual[i]} != {expected}")
-    assert not failures, "\n".join(failures)
+    errors = (error_in(f, actual, operands) for f, actual in zip(chosen, results, strict=True))
+    assert list(filter(None, errors)) == []
 
 
 @pytest.mark.parametrize("source", DType)
