@@ -220,14 +220,6 @@ def _flatten(
     return Structure(type(value), tuple(key for key, _ in items), branches, maxlen)
 
 
-def paths(structure: Structure) -> Iterator[tuple[Hashable, ...]]:
-    """For each leaf in order, the keys that lead to it."""
-    if structure.kind is None:
-        yield ()
-    for key, branch in zip(structure.keys, structure.branches, strict=True):
-        yield from ((key, *path) for path in paths(branch))
-
-
 def rebuild(structure: Structure, leaves: Iterable[object]) -> Any:
     """The tree of that structure with these leaves."""
     return _rebuild(structure, iter(leaves))

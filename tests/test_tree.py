@@ -8,7 +8,7 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed import nn, optim
-from hesper_typed.tree import attributes_of, children, flatten, form_of, paths, rebuild
+from hesper_typed.tree import attributes_of, children, flatten, form_of, rebuild
 
 
 class Point(NamedTuple):
@@ -93,11 +93,6 @@ def test_every_container_is_saved_differentiated_clipped_and_stepped(make):
     assert flatten(gradient)[1] == flatten(tree)[1]
     optim.SGD(0.1).step(tree, gradient)
     np.testing.assert_allclose(ht.concat(flatten(tree)[0]).numpy(), [0.8, 1.6, 2.5], rtol=1e-6)
-
-
-def test_paths_lead_to_the_leaves():
-    structure = flatten({"a": [1, Point(2, [])], "b": SimpleNamespace(c=3)})[1]
-    assert list(paths(structure)) == [("a", 0), ("a", 1, "x"), ("b", "c")]
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def depending_on(sources: Iterable[Node], results: Iterable[Node]) -> dict[Node,
     They come operands first, each with whether it is a source.
     """
     active = dict.fromkeys(sources, True)
-    for node in upstream(results, active):
+    for node in in_order(results, is_leaf=active.__contains__):
         if _passes_gradient(node) and not active.keys().isdisjoint(node.inputs):
             active.setdefault(node, False)
     return active

@@ -13,7 +13,7 @@ from itertools import chain, islice
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Final
 
-from hesper_typed.module.traversal import Contents, Stateful, walk
+from hesper_typed.module.traversal import Contents, Entry, Stateful, walk
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.call_site import CallSite
@@ -25,20 +25,34 @@ _NOT_ENTERED: Final = (type, ModuleType, FrameType, CodeType)
 
 
 def warn_of_hidden_weights(root: Stateful, contents: Contents) -> None:
-    if not contents.opaque:
+    holders = _class_attributes(root, contents.entries) | contents.opaque
+    if not holders:
         return
     seen = {id(root), *(id(entry.value) for entry in contents.entries)}
-    for path, holder in contents.opaque.items():
+    for path, holder in holders.items():
         for found in _search(holder, seen):
             if _has_weights(found, root, seen):
                 what = f"a {type(found).__name__}"
                 what = what if found is holder else f"a {type(holder).__name__} that holds {what}"
                 CallSite.current().warn(
                     f"{type(root).__name__}.{path} is {what}, which is neither saved nor trained; "
-                    "keep layers and weights in the attributes of an `nn.Module`, in lists, dicts "
-                    "or a dataclass's fields, or start the name with `_` if this is meant"
+                    "keep layers and weights in a module's instance attributes, or in lists, dicts "
+                    "or dataclass fields there, or start the name with `_` if this is meant"
                 )
                 break
+
+
+def _class_attributes(root: Stateful, entries: list[Entry]) -> dict[str, object]:
+    """The layers that are public attributes of a class, and not of its instances."""
+    paths = {type(entry.value): f"{entry.path}." for entry in entries if not entry.is_private}
+    return {
+        path + name: value
+        for kind, path in (paths | {type(root): ""}).items()
+        for base in kind.__mro__[:-1]
+        if base.__module__.partition(".")[0] != "hesper_typed"
+        for name, value in vars(base).items()
+        if issubclass(type(value), Stateful) and not name.startswith("_")
+    }
 
 
 def _search(holder: object, seen: set[int]) -> Iterator[Stateful | Tensor]:

@@ -10,7 +10,7 @@ from typing import Any, Final, Self, TypeAlias
 from numpy.typing import NDArray
 
 from hesper_typed.module.base import Module
-from hesper_typed.module.state_dict import load_state
+from hesper_typed.module.state_dict import UnmatchedKeys, load_state
 from hesper_typed.module.traversal import tensors_in
 from hesper_typed.optim import _master_copies
 from hesper_typed.optim._master_copies import Master, full_precision
@@ -156,6 +156,15 @@ class Optimizer(Module, ABC):
             if _LR in state:
                 self.lr = rate
         return self
+
+    def unmatched_keys(self, state: Mapping[str, object]) -> UnmatchedKeys:
+        """The entries that `state` lacks for its parameters, and those that this method ignores."""
+        parts = [key.partition(".") for key in state]
+        names = dict.fromkeys(name for kind, _, name in parts if kind in self._kinds)
+        needed = [_STEPS, *(f"{kind}.{name}" for kind in (_STEPS, *self._kinds) for name in names)]
+        known = {_LR, *needed, *(key for key in state if key.startswith(f"{MASTER}."))}
+        missing = [key for key in needed if key not in state]
+        return UnmatchedKeys(missing, [key for key in state if key not in known])
 
     def __getstate__(self) -> dict[str, object]:
         """A copy leaves the model behind, and serves the one that it steps first."""

@@ -18,7 +18,7 @@ class CallSite(NamedTuple):
     @classmethod
     def current(cls) -> Self:
         """The innermost caller of the library, passing over installed packages such as NumPy."""
-        stack = [frame for frame, _ in walk_stack(sys._getframe())]
+        stack = [frame for frame, _ in walk_stack(sys._getframe(1))]
         callers = [*takewhile(_is_outside, dropwhile(_is_inside, stack))] or stack
         frame = next((each for each in callers if not _is_installed(each)), callers[-1])
         return cls(frame.f_code.co_filename, frame.f_lineno, frame.f_globals)

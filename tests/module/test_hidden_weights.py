@@ -63,6 +63,7 @@ HIDDEN = [
     lambda _: nn.Sequential(closure(nn.Linear(2, 2))),
     lambda _: Slotted(nn.Linear(2, 2)),
     lambda _: Built(2),
+    lambda _: type("Shared", (nn.Module,), {"layer": nn.Linear(2, 2)})(),
     lambda _: UserDict(a=nn.Linear(2, 2)),
     lambda _: MappingProxyType({"a": nn.Linear(2, 2)}),
     lambda _: partial(nn.Linear(2, 2)),

@@ -9,7 +9,7 @@ import pytest
 from jaxtyping import TypeCheckError
 
 import hesper_typed as ht
-from hesper_typed import Tensor, nn
+from hesper_typed import Tensor, nn, optim
 
 
 @dataclass
@@ -117,6 +117,16 @@ def test_unmatched_keys_take_one_name_of_a_tied_tensor_for_both():
     assert model.unmatched_keys(state) == (["steps"], ["extra"])
     del state["head.weight"]
     assert model.unmatched_keys(state).missing == ["embed.weight", "head.weight", "steps"]
+
+
+def test_a_new_optimiser_matches_the_state_that_it_would_load():
+    layer, trained = nn.Linear(1, 1, bias=False), optim.Adam()
+    trained.step(layer, layer.state_dict())
+    state = trained.state_dict()
+    assert optim.Adam().unmatched_keys(state) == ([], [])
+    assert len(optim.SGD().unmatched_keys(state).unexpected) == 3
+    del state["steps.weight"]
+    assert optim.Adam().unmatched_keys(state) == (["steps.weight"], [])
 
 
 def test_freezing():

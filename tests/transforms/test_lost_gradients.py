@@ -3,6 +3,7 @@
 import copy
 import math
 import warnings
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -170,3 +171,14 @@ def test_a_warning_that_is_an_error_leaves_the_module_usable():
     with warnings.catch_warnings(action="error"):
         np.sum(layer.bias)
     assert ht.grad(lambda m: m.bias.sum())(layer)["bias"].tolist() == [1]
+
+
+def test_noting_a_line_keeps_no_tensor_alive(no_collector):
+    kept = []
+
+    def loss(x):
+        kept.append(weakref.ref(hidden := 2 * x))
+        return passing(ht.round)(hidden).sum()
+
+    ht.grad(loss)(ht.ones(2))
+    assert kept[0]() is None
