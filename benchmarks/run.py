@@ -20,6 +20,7 @@ SECTIONS: Final = {
     "fusion": "benchmarks.fusion:kernels_per_block",
     "host": "benchmarks.host_time:jitted_calls",
     "registers": "benchmarks.registers:main_kernels",
+    "cpu": "benchmarks.cpu_backend:whole_models",
 }
 CLOCKS: Final = {"wall": time.perf_counter, "cpu": time.process_time}
 
