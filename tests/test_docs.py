@@ -1,5 +1,6 @@
 """The manual's examples run, its mistakes are caught, and its links lead somewhere."""
 
+import functools
 import re
 import runpy
 from pathlib import Path
@@ -57,3 +58,27 @@ def test_the_reference_records_every_public_name_and_signature():
     script = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))
     recorded = script["PAGE"].read_text(encoding="utf-8")
     assert script["render"]().splitlines() == recorded.splitlines(), "run `make reference`"
+
+
+@functools.cache
+def source_files():
+    tops = ("benchmarks", "examples", "hesper_typed", "kernels", "mypy_plugin", "scripts", "tests")
+    tops += ("typecheck_cases",)
+    return [path for top in tops for path in (ROOT / top).rglob("*") if path.is_file()]
+
+
+@functools.cache
+def names_of_tests():
+    sources = (path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    return {name for source in sources for name in re.findall(r"^def (test_\w+)", source, re.M)}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_files_and_tests_that_a_page_names_exist(page):
+    text = page.read_text(encoding="utf-8")
+    named = re.findall(r"`((?:\w+/)+\w+\.(?:py|wgsl))`", text)
+    folders = {path.parent.name for path in source_files()}
+    ours = [name for name in named if name.partition("/")[0] in folders]
+    paths = [path.as_posix() for path in source_files()]
+    assert [name for name in ours if not any(x.endswith(f"/{name}") for x in paths)] == []
+    assert set(re.findall(r"`(test_\w+)`", text)) <= names_of_tests()
