@@ -5,9 +5,9 @@ matmuls that sum over a query's keys, or over a key's queries, are given only fi
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, Protocol, TypeVar
 
 from hesper_typed.graph import build
 from hesper_typed.graph.derivatives import Term
@@ -15,9 +15,23 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Attention, Function, Reduction
 from hesper_typed.shapes.dtypes import DType
 
+_LOWEST: Final = -float.fromhex("0x1.fffffep127")
 _MOST_SCORES: Final = 1 << 24
 _FEWEST_QUERIES: Final = 256
 """A block of queries has `_MOST_SCORES` scores or so many queries a head, whichever is more."""
+
+
+class _Typed(Protocol):
+    @property
+    def dtype(self) -> DType: ...
+
+
+T = TypeVar("T", bound=_Typed)
+
+
+def extra_operands(operands: Sequence[T]) -> dict[str, T]:
+    """The `"mask"` and the `"bias"` among an attention's operands, where it has them."""
+    return {"mask" if x.dtype is DType.bool else "bias": x for x in operands[3:]}
 
 
 @dataclass(frozen=True)
@@ -33,6 +47,7 @@ class _Block:
     keys: int
     masks: list[Term]
     """A query may see a key where all of these are true."""
+    bias: Term | None
 
     def of_queries(self, x: Node) -> Node:
         rows = build.narrow(x, 2, self.queries.start, len(self.queries))
@@ -58,7 +73,7 @@ def decompose(op: Attention, node: Node) -> Node:
     results = []
     for block in _blocks(op, node):
         values = block.of_keys(node.inputs[2])
-        weights = _weights(op, block)
+        weights = _weights(block, _scores(op, block))
         result = Term(build.matmul(weights.node, block.safe(values)))
         if block.masks:
             result += _seen_infinities(block.if_allowed(weights.like(1), 0), Term(values))
@@ -70,10 +85,16 @@ def gradients(op: Attention, node: Node, gradient: Node) -> list[Node | None]:
     """The backward pass. It recomputes the weights, so the forward pass need not store them."""
     if node.inputs[1].shape[2] == 0:
         return [None] * len(node.inputs)
+    blocks, of_bias = zip(
+        *(_block_gradients(op, block, gradient) for block in _blocks(op, node)), strict=True
+    )
     # The last block has the most keys, so the others can use its memory after it.
-    blocks = [_block_gradients(op, block, gradient) for block in _blocks(op, node)][::-1]
-    totals = blocks[0] if len(blocks) == 1 else _summed_in_turn(blocks)
-    return [*(build.cast(total, node.dtype) for total in totals), *(None for _ in node.inputs[3:])]
+    totals = blocks[0] if len(blocks) == 1 else _summed_in_turn(blocks[::-1])
+    extras = (
+        build.cast(build.concat(of_bias, 2), x.dtype) if role == "bias" else None
+        for role, x in extra_operands(node.inputs).items()
+    )
+    return [*(build.cast(total, node.dtype) for total in totals), *extras]
 
 
 def _blocks(op: Attention, node: Node) -> Iterator[_Block]:
@@ -84,31 +105,46 @@ def _blocks(op: Attention, node: Node) -> Iterator[_Block]:
     for start in range(0, queries, most):
         rows = range(start, min(start + most, queries))
         seen = min(max(rows.stop + keys - queries, 1), keys) if op.causal else keys
-        yield _Block(node, rows, seen, _masks(op, node, rows, seen))
+        yield _block(op, node, rows, seen)
 
 
-def _masks(op: Attention, node: Node, rows: range, keys: int) -> list[Term]:
-    q, k, _, *masks = node.inputs
-    shape = (*q.shape[:2], len(rows), keys)
-    masks = [build.strided_slice(mask, (0, 0, rows.start, 0), (1,) * 4, shape) for mask in masks]
+def _block(op: Attention, node: Node, rows: range, keys: int) -> _Block:
+    q, k = node.inputs[:2]
+    starts, shape = (0, 0, rows.start, 0), (*q.shape[:2], len(rows), keys)
+    extras = {
+        role: Term(_by_key_head(build.strided_slice(x, starts, (1,) * 4, shape), node))
+        for role, x in extra_operands(node.inputs).items()
+    }
+    masks = [extras["mask"]] if "mask" in extras else []
+    bias = Term(_wide(extras["bias"].node)) if "bias" in extras else None
+    if bias is not None:
+        masks.append(bias.apply(Function.NOT_EQUAL, -math.inf))
     if op.causal:
         last = Term(build.reshape(build.iota(len(rows)), (len(rows), 1)))
         last += rows.start + k.shape[2] - q.shape[2]
         positions = Term(build.broadcast(build.iota(keys), shape[2:]))
-        masks.append(build.broadcast(positions.apply(Function.LESS_EQUAL, last).node, shape))
-    return [Term(_by_key_head(mask, node)) for mask in masks]
+        is_past = build.broadcast(positions.apply(Function.LESS_EQUAL, last).node, shape)
+        masks.append(Term(_by_key_head(is_past, node)))
+    return _Block(node, rows, keys, masks, bias)
 
 
-def _weights(op: Attention, block: _Block) -> Term:
-    """The softmax of the scores. A NaN that a query sees spreads even to its hidden keys."""
+def _scores(op: Attention, block: _Block) -> Term:
+    """The scaled and soft-capped products, before the bias."""
     q, k = block.node.inputs[:2]
     products = Term(build.matmul(block.of_queries(q), build.transpose(block.of_keys(k))))
+    if op.softcap is None:
+        return products * op.scale
+    return (products * (op.scale / op.softcap)).apply(Function.TANH) * op.softcap
+
+
+def _weights(block: _Block, scores: Term) -> Term:
+    """The softmax of the biased scores. A NaN that a query sees spreads even to its hidden keys."""
     if block.keys == 0:
-        return products
-    scores = block.if_allowed(products * op.scale, -math.inf)
+        return scores
+    scores = block.if_allowed(scores if block.bias is None else scores + block.bias, -math.inf)
     # Both bounds act only on a row with no key, and turn its 0/0 into 0.
     peak = build.identity(build.reduce(scores.node, Reduction.MAX, [3]), stops_gradient=True)
-    weights = (scores - Term(peak).apply(Function.MAXIMUM, -3.4e38)).apply(Function.EXP)
+    weights = (scores - Term(peak).apply(Function.MAXIMUM, _LOWEST)).apply(Function.EXP)
     total = Term(build.reduce(weights.node, Reduction.SUM, [3]))
     return weights / total.apply(Function.MAXIMUM, 1e-30)
 
@@ -126,24 +162,31 @@ def _seen_infinities(allowed: Term, values: Term) -> Term:
     return where_seen(math.inf) + where_seen(-math.inf)
 
 
-def _block_gradients(op: Attention, block: _Block, gradient: Node) -> list[Node]:
-    """What the block adds to the gradients of the queries, the keys and the values."""
+def _block_gradients(op: Attention, block: _Block, gradient: Node) -> tuple[list[Node], Node]:
+    """What the block adds to the gradients of `q`, `k` and `v`, and its rows of the bias's."""
     q, k, v = block.node.inputs[:3]
-    weights, of_result = _weights(op, block), block.of_queries(gradient)
+    scores = _scores(op, block)
+    weights, of_result = _weights(block, scores), block.of_queries(gradient)
     of_weights = Term(build.matmul(of_result, build.transpose(block.of_keys(v))))
     products = Term(of_result) * Term(block.of_queries(block.node))
     expected = Term(build.reduce(products.node, Reduction.SUM, [3]))
     if block.masks:
         # `safe` drops a query's non-finite values, so NaN weights carry them to its visible keys.
         weights = block.if_allowed(weights.where(_is_finite(expected), math.nan), 0)
-    of_scores = block.if_allowed((of_weights - expected) * weights * op.scale, 0).node
-    of_q = block.by_query_head(build.matmul(of_scores, block.safe(block.of_keys(k))))
-    of_k = build.matmul(build.transpose(of_scores), block.safe(block.of_queries(q)))
+    of_scores = (of_weights - expected) * weights
+    of_bias = block.by_query_head(block.if_allowed(of_scores, 0).node)
+    if op.softcap is not None:
+        tanh = scores / op.softcap
+        of_scores *= 1 - tanh * tanh
+    of_products = block.if_allowed(of_scores * op.scale, 0).node
+    of_q = block.by_query_head(build.matmul(of_products, block.safe(block.of_keys(k))))
+    of_k = build.matmul(build.transpose(of_products), block.safe(block.of_queries(q)))
     of_v = build.matmul(build.transpose(weights.node), block.safe(of_result))
-    return [_placed(of_q, q, block.queries.start), _placed(of_k, k, 0), _placed(of_v, v, 0)]
+    parts = [_placed(of_q, q, block.queries.start), _placed(of_k, k, 0), _placed(of_v, v, 0)]
+    return parts, build.pad(of_bias, [(0, 0), (0, 0), (0, 0), (0, k.shape[2] - block.keys)])
 
 
-def _summed_in_turn(blocks: list[list[Node]]) -> list[Node]:
+def _summed_in_turn(blocks: Sequence[list[Node]]) -> list[Node]:
     """Sums the three gradients as one array, so that each block's scores die before the next.
 
     With three separate sums, every block's scores would stay live from the first sum to the second.

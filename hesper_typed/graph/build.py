@@ -149,9 +149,20 @@ def matmul(left: Node, right: Node) -> Node:
     return Node(p.Matmul(), (left, right), (*left.shape[:-1], right.shape[-1]), left.dtype)
 
 
-def attention(q: Node, k: Node, v: Node, mask: Node | None, *, scale: float, causal: bool) -> Node:
-    operands = (q, k, v) if mask is None else (q, k, v, mask)
-    return Node(p.Attention(scale, causal), operands, (*q.shape[:-1], v.shape[-1]), q.dtype)
+def attention(
+    q: Node,
+    k: Node,
+    v: Node,
+    mask: Node | None,
+    *,
+    scale: float,
+    causal: bool,
+    bias: Node | None = None,
+    softcap: float | None = None,
+) -> Node:
+    operands = tuple(x for x in (q, k, v, mask, bias) if x is not None)
+    op = p.Attention(scale, causal, softcap)
+    return Node(op, operands, (*q.shape[:-1], v.shape[-1]), q.dtype)
 
 
 def convolution(x: Node, weight: Node, op: p.Convolution) -> Node:

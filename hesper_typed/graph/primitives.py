@@ -255,14 +255,17 @@ class Matmul(Primitive):
 
 @dataclass(frozen=True, slots=True)
 class Attention(Primitive):
-    """`(q, k, v)` or `(q, k, v, mask)`: `softmax(q @ k.mT * scale) @ v`. A composite.
+    """`(q, k, v, [mask], [bias])`: `softmax(cap(q @ k.mT * scale) + bias) @ v`. A composite.
 
-    The shapes are `b heads t e`, `b kv_heads s e`, `b kv_heads s f` and a `bool` `b heads t s`.
-    `causal` aligns the last query with the last key. A query that may see no key gives zeros.
+    The shapes are `b heads t e`, `b kv_heads s e`, `b kv_heads s f`, and `b heads t s` for the
+    `bool` mask and the floating bias. `cap(x)` is `softcap * tanh(x / softcap)`, if there is one.
+    `causal` aligns the last query with the last key. A bias of `-inf` hides a key as the mask does,
+    and a query that may see no key gives zeros.
     """
 
     scale: float
     causal: bool
+    softcap: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

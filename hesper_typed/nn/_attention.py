@@ -27,8 +27,10 @@ def attention(
     mask: Tensor | None = None,
     causal: bool = False,
     scale: float | None = None,
+    bias: Tensor | None = None,
+    softcap: float | None = None,
 ) -> Tensor:
-    """Scaled dot-product attention, `softmax(q @ k.mT * scale) @ v`.
+    """Scaled dot-product attention, `softmax(q @ k.mT * scale + bias) @ v`.
 
     Its memory is linear in the sequence length. A query that may see no key gives zeros. There is
     no dropout.
@@ -44,6 +46,11 @@ def attention(
             aligned with the last key, as a key-value cache needs; PyTorch's `is_causal` aligns the
             first ones.
         scale: The factor of the scores, `e ** -0.5` by default. It cannot be a tensor.
+        bias: A floating tensor that broadcasts to `*b heads t s` and is added to the scores, such
+            as ALiBi's or T5's relative positions. An entry of `-inf` hides a key as `mask` does.
+            Its gradient takes as much memory as the scores.
+        softcap: If given, the scaled scores `x` become `softcap * tanh(x / softcap)` before `bias`
+            is added, as in Gemma 2. It is a positive number.
 
     Returns:
         A tensor of shape `*b heads t f`.
@@ -53,14 +60,30 @@ def attention(
         >>> v = ht.asarray([[[2.0], [4.0]]])
         >>> nn.attention(q, k, v, causal=True).numpy().round(3).tolist()
         [[[2.0], [3.0]]]
+        >>> nn.attention(q, k, v, bias=ht.log(ht.asarray([1.0, 3.0]))).numpy().round(3).tolist()
+        [[[3.5], [3.5]]]
     """
     if isinstance(scale, Tensor):
         raise TypeError("attention's `scale` is a number; multiply `q` by a learned one")
+    if isinstance(softcap, Tensor):
+        raise TypeError("attention's `softcap` is a number, not a tensor")
+    if softcap is not None and not 0 < softcap < 1e38:
+        raise ValueError(f"attention's `softcap` is a finite positive number, got {softcap}")
     scores = (*q.shape[:-1], k.shape[-2])
-    allowed = None if mask is None else _one_batch_axis(ht.broadcast_to(mask, scores))
-    scale = 1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale)
+    allowed, added = (
+        None if x is None else _one_batch_axis(ht.broadcast_to(x, scores)) for x in (mask, bias)
+    )
     queries, keys, values = map(_one_batch_axis, (q, k, v))
-    result = build.attention(queries, keys, values, allowed, scale=scale, causal=bool(causal))
+    result = build.attention(
+        queries,
+        keys,
+        values,
+        allowed,
+        scale=1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else float(scale),
+        causal=bool(causal),
+        bias=added,
+        softcap=None if softcap is None else float(softcap),
+    )
     return Tensor(build.reshape(result, (*q.shape[:-1], v.shape[-1])))
 
 

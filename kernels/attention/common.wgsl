@@ -3,6 +3,13 @@
 
 // The score of a key that the query may not see. It is finite, so that differences are too.
 const HIDDEN = -3e38;
+// In place of such a key's weight.
+const UNSEEN = -1.0;
+
+// Compares bits, since a driver may find a NaN equal to anything.
+fn is_marked(x: f32, mark: f32) -> bool {
+    return bitcast<u32>(x) == bitcast<u32>(mark);
+}
 
 #for NAME, VECTORS in (("query", QUERY_VECTORS), ("key", KEY_VECTORS), ("value", VALUE_VECTORS))
 #let SIZE = "value_size" if NAME == "value" else "key_size"
@@ -33,20 +40,41 @@ fn horizon(query: u32) -> u32 {
     return u32(clamp(i32(query + p.lead) + 1, 0, i32(p.keys)));
 }
 
-fn mask_start(head: u32, query: u32) -> u32 {
-    #if MASKED
-    return p.mask_offset + head / p.heads * p.mask_batch_stride
-        + head % p.heads * p.mask_head_stride + query * p.mask_row_stride;
+#for NAME, IS_GIVEN in (("mask", MASKED), ("bias", BIASED))
+fn ${NAME}_start(head: u32, query: u32) -> u32 {
+    #if IS_GIVEN
+    return p.${NAME}_offset + head / p.heads * p.${NAME}_batch_stride
+        + head % p.heads * p.${NAME}_head_stride + query * p.${NAME}_row_stride;
     #else
     return 0u;
     #end
 }
 
-fn is_allowed(start: u32, key: u32) -> bool {
-    #if MASKED
-    return load_mask(start + min(key, p.keys - 1u) * p.mask_item_stride);
+#if IS_GIVEN
+fn ${NAME}_at(start: u32, key: u32) -> ${"bool" if NAME == "mask" else "f32"} {
+    return load_${NAME}(start + min(key, p.keys - 1u) * p.${NAME}_item_stride);
+}
+
+#end
+#end
+fn is_allowed(mask: u32, bias: u32, key: u32) -> bool {
+    var allowed = ${"mask_at(mask, key)" if MASKED else "true"};
+    #if BIASED
+    allowed &= bitcast<u32>(bias_at(bias, key)) != 0xff800000u; // Minus infinity hides a key.
+    #end
+    return allowed;
+}
+
+// The score of a product that has been multiplied by `p.scale`: soft-capped, and then biased.
+fn adjusted(product: f32, bias: u32, key: u32) -> f32 {
+    let score = ${"p.cap * capped(product)" if CAPPED else "product"};
+    #if BIASED
+    // The lowest float is a common bias. Raised to -2**127, it stays above HIDDEN in base 2.
+    let added = bias_at(bias, key);
+    let is_lowest = bitcast<u32>(added) - 0xff000000u <= 0x800000u;
+    return fma(select(added, -0x1p127, is_lowest), 1.44269504089, score);
     #else
-    return true;
+    return score;
     #end
 }
 

@@ -9,14 +9,6 @@
 #end
 #let RUN_LANES = LANES // KEY_LANES
 
-// In place of the weight of a key that the query may not see.
-const UNSEEN = -1.0;
-
-// Compares bits, since a driver may find a NaN equal to anything.
-fn is_marked(x: f32, mark: f32) -> bool {
-    return bitcast<u32>(x) == bitcast<u32>(mark);
-}
-
 // Each key's score, and later its weight.
 var<workgroup> weights: array<f32, ${SPAN}>;
 // For each invocation: its greatest score, its first visible key negated, and one past its last.
@@ -36,12 +28,13 @@ fn work(group: u32, lane: u32) {
     let keys = key_start(head);
     let values = value_start(head);
     let mask = mask_start(head, query);
+    let bias = bias_start(head, query);
 
     var seen = vec3f(HIDDEN, -${SPAN}.0, 0.0);
     for (var base = lane; base < count; base += ${KEYS * LANES}u) {
         #for n in range(KEYS)
         let j${n} = min(base + ${n * LANES}u, count - 1u);
-        let sees_${n} = is_allowed(mask, first + j${n});
+        let sees_${n} = is_allowed(mask, bias, first + j${n});
         var products_${n} = vec4f();
         #end
         if ${" | ".join(f"sees_{n}" for n in range(KEYS))} {
@@ -58,7 +51,8 @@ fn work(group: u32, lane: u32) {
             }
         }
         #for n in range(KEYS)
-        let score_${n} = select(HIDDEN, dot(products_${n}, vec4f(1.0)) * p.scale, sees_${n});
+        let product_${n} = dot(products_${n}, vec4f(1.0)) * p.scale;
+        let score_${n} = select(HIDDEN, adjusted(product_${n}, bias, first + j${n}), sees_${n});
         seen = select(seen, max(seen, vec3f(score_${n}, -f32(j${n}), f32(j${n} + 1u))), sees_${n});
         weights[base + ${n * LANES}u] = score_${n};
         #end

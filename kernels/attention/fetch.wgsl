@@ -1,8 +1,6 @@
             // Fetches run ${d} of each ${NAME} in this step.
 #for j in range(KEYS)
-#if SHARING == "memory"
-            let ${NAME}_${j}_${d} = staged_${NAME}s[${j * RUNS + d}];
-#elif SHARING == "shuffle"
+#if SHARING == "shuffle"
 #let n = d * KEYS + j
 #if n % LANES == 0
             let ${NAME}s_${n // LANES} = ${NAME}_run(

@@ -1,28 +1,13 @@
-// Flash attention. One invocation keeps QUERIES queries and VALUE_RUNS runs of their results in
-// registers, and loops over the keys, KEYS at a time, with an online softmax. No score is stored.
+// Flash attention for lavapipe. One invocation keeps QUERIES queries and VALUE_RUNS runs of their
+// results in registers, and loops over the keys, KEYS at a time, with an online softmax.
 //
-// SHARING is how a workgroup exchanges the keys and values that it loads together: "memory" for
-// a GPU, "shuffle" if it lies in one subgroup, or "" if each invocation loads them all.
+// SHARING is "shuffle" if the workgroup lies in one subgroup and passes round the keys and values
+// that it loads, or "" if each invocation loads them all.
 #include attention/common
 #include attention/result
+#include attention/grouped_rows
 #let PARTS = (("key", KEY_RUNS, "0u"), ("value", VALUE_RUNS, "first_run"))
-
-#if SHARING == "memory"
-#for NAME, RUNS, _ in PARTS
-var<workgroup> staged_${NAME}s: array<vec4f, ${KEYS * RUNS}>;
-#end
-#end
-
-// Grouped-query attention: the rows interleave the queries of the heads that share these keys.
-fn head_of(key_head: u32, row: u32) -> u32 {
-    return key_head * p.group + row % p.group;
-}
-
-fn store_row(key_head: u32, row: u32, run: u32, values: vec4f) {
-    if row < p.rows {
-        store_run(head_of(key_head, row) * p.queries + row / p.group, run, values);
-    }
-}
+#let MAY_HIDE = MASKED or BIASED
 
 fn work(group: u32, lane: u32) {
     let first_row = group % p.row_tiles * ${QUERIES * LANES}u;
@@ -36,6 +21,7 @@ fn work(group: u32, lane: u32) {
     let position_${i} = row_${i} / p.group;
     let horizon_${i} = horizon(position_${i});
     let mask_${i} = mask_start(head_of(key_head, row_${i}), position_${i});
+    let bias_${i} = bias_start(head_of(key_head, row_${i}), position_${i});
     let queries_${i} = query_start(head_of(key_head, row_${i}));
     #for d in range(KEY_RUNS)
     let query_${i}_${d} = query_run(queries_${i}, position_${i}, ${d}u) * p.scale;
@@ -49,30 +35,20 @@ fn work(group: u32, lane: u32) {
 
     let end = horizon((min(first_row + ${QUERIES * LANES}u, p.rows) - 1u) / p.group);
     for (var first = 0u; first < end; first += ${KEYS}u) {
-        #if SHARING == "memory"
-        workgroupBarrier();
-        #for NAME, RUNS, FIRST in PARTS
-        for (var n = lane; n < ${KEYS * RUNS}u; n += ${LANES}u) {
-            staged_${NAME}s[n] = ${NAME}_run(${NAME}s, first + n / ${RUNS}u, ${FIRST} + n % ${RUNS}u);
-        }
-        #end
-        workgroupBarrier();
-        #end
-
         #for i in range(QUERIES)
         #for j in range(KEYS)
-        let sees_${i}_${j} = (first + ${j}u < horizon_${i}) & is_allowed(mask_${i}, first + ${j}u);
+        let sees_${i}_${j} = (first + ${j}u < horizon_${i}) & is_allowed(mask_${i}, bias_${i}, first + ${j}u);
         var score_${i}_${j} = 0.0;
         #end
         #end
-        #if MASKED
+        #if MAY_HIDE
         let sees_any = ${" | ".join(f"sees_{i}_{j}" for i in range(QUERIES) for j in range(KEYS))};
         #else
         let sees_any = true;
         #end
 
-        // Not `continue`, after which the invocations need not reconverge before the next barrier.
-        if ${"subgroupAny(sees_any)" if MASKED and SHARING == "shuffle" else "sees_any"} {
+        // Not `continue`, after which the invocations need not reconverge before the next shuffle.
+        if ${"subgroupAny(sees_any)" if MAY_HIDE and SHARING == "shuffle" else "sees_any"} {
             #let NAME, RUNS, FIRST = PARTS[0]
             #for d in range(RUNS)
             #include attention/fetch
@@ -86,6 +62,9 @@ fn work(group: u32, lane: u32) {
             #for i in range(QUERIES)
             var next_${i} = peak_${i};
             #for j in range(KEYS)
+            #if BIASED or CAPPED
+            score_${i}_${j} = adjusted(score_${i}_${j}, bias_${i}, first + ${j}u);
+            #end
             next_${i} = max(next_${i}, select(HIDDEN, score_${i}_${j}, sees_${i}_${j}));
             #end
             let keep_${i} = exp2(peak_${i} - next_${i});
@@ -102,7 +81,7 @@ fn work(group: u32, lane: u32) {
             #for i in range(QUERIES)
             sum_${i}_${d} *= keep_${i};
             #for j in range(KEYS)
-            #let IS_SEEN = f"sees_{i}_{j}" if MASKED or CAUSAL else "true"
+            #let IS_SEEN = f"sees_{i}_{j}" if MAY_HIDE or CAUSAL else "true"
             sum_${i}_${d} = add_if_seen(${IS_SEEN}, weight_${i}_${j}, value_${j}_${d}, sum_${i}_${d});
             #end
             #end

@@ -94,3 +94,43 @@ def test_no_keys_give_no_gradient():
     of_q, of_k, _ = on_device(gradients(*operands(1, 2, 1, 3, 0, 4, 2), None, True))
     np.testing.assert_array_equal(of_q, np.zeros((1, 2, 3, 4)))
     assert of_k.shape == (1, 1, 0, 4)
+
+
+@each_executor
+@pytest.mark.parametrize("most_queries", [4, 256])
+@pytest.mark.parametrize(("bias_shape", "softcap"), [((4, 11, 14), 0.8), ((2, 1, 1, 14), None)])
+def test_a_bias_and_a_softcap_have_pytorchs_gradients(
+    monkeypatch, run, most_queries, bias_shape, softcap
+):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(attention, "_MOST_SCORES", 1)
+    monkeypatch.setattr(attention, "_FEWEST_QUERIES", most_queries)
+    bias = np.random.default_rng(1).standard_normal(bias_shape, np.float32)
+    bias[..., [2, 9]] = -np.inf
+    arrays = [*operands(2, 4, 2, 11, 14, 3, 2), bias]
+    mask = np.arange(14) != 5
+
+    q, k, v, b = leaves = [torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in arrays]
+    scores = q @ k.repeat_interleave(2, 1).mT * 0.3
+    scores = (softcap * (scores / softcap).tanh() if softcap else scores) + b
+    scores = scores.masked_fill(torch.tensor(~(np.tri(11, 14, 3, bool) & mask)), -np.inf)
+    want = scores.softmax(-1) @ v.repeat_interleave(2, 1)
+    wanted = [want.detach(), *torch.autograd.grad((want * want).sum(), leaves)]
+
+    arrays[1][:, :, 2] = arrays[2][:, :, 9] = np.nan  # The bias hides these.
+    nodes = [array(x) for x in arrays]
+    allowed, added = (build.broadcast(x, scores.shape) for x in (array(mask, "bool"), nodes[3]))
+    result = build.attention(
+        *nodes[:3], allowed, scale=0.3, causal=True, bias=added, softcap=softcap
+    )
+    results = run([decompose(result), *backpropagate(apply("multiply", result, result), nodes)])
+    for got, expected_value in zip(results, wanted, strict=True):
+        np.testing.assert_allclose(got, expected_value, atol=2e-5)
+
+
+@each_executor
+def test_a_row_of_the_lowest_bias_weighs_every_key_alike(run):
+    q, k, v = operands(1, 1, 1, 2, 5, 3, 2)
+    bias = array(np.full((1, 1, 2, 5), np.finfo(np.float32).min))
+    node = build.attention(*map(array, (q, k, v)), None, scale=1.0, causal=False, bias=bias)
+    np.testing.assert_allclose(run([decompose(node)])[0][0, 0], [v.mean(2)[0, 0]] * 2, atol=1e-6)

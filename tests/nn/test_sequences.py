@@ -31,6 +31,27 @@ def test_attention_with_shared_key_heads_and_both_masks(batch):
     close(both, attend(q, k, v, mask & np.tri(3, 5, 2, dtype=bool)))
 
 
+@pytest.mark.parametrize("batch", [(), (2, 3)])
+def test_attention_with_a_bias_and_a_softcap(batch):
+    q, k, v = (RNG.normal(size=(*batch, *shape)) for shape in [(4, 3, 6), (4, 5, 6), (4, 5, 7)])
+    bias = RNG.normal(size=(*batch[1:], 4, 1, 5))
+    weights = np.exp(2 * np.tanh(q @ k.mT * 6**-0.5 / 2) + bias)
+    weights /= weights.sum(-1, keepdims=True)
+    tensors = [ht.asarray(x) for x in (q, k, v)]
+    close(nn.attention(*tensors, bias=ht.asarray(bias), softcap=2), weights @ v)
+
+    of_scores = weights * (v.sum(-1)[..., None, :] - (weights @ v).sum(-1, keepdims=True))
+    of_bias = ht.grad(lambda b: nn.attention(*tensors, bias=b, softcap=2).sum())(ht.asarray(bias))
+    close(of_bias, of_scores.sum(-2).reshape(-1, *bias.shape).sum(0))
+
+
+@pytest.mark.parametrize("softcap", [0, -1.0, np.inf, np.nan])
+def test_a_softcap_is_a_positive_number(softcap):
+    x = ht.ones((1, 2, 4))
+    with pytest.raises(ValueError, match="finite positive number"):
+        nn.attention(x, x, x, softcap=softcap)
+
+
 @pytest.mark.parametrize("is_cross", [False, True])
 def test_multi_head_attention(is_cross):
     layer = nn.MultiHeadAttention(6, 2)

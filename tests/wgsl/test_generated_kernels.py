@@ -83,5 +83,6 @@ def test_each_variant_of_the_templates(family, name):
     with forced(family, name):
         if family is variants.ATTENTION:
             check(nn.attention, queries, keys, keys)
+            check(lambda q, k: nn.attention(q, k, k, bias=k[0, 0, :, 0]), queries, keys)
         else:
             check(lambda x, weight: x @ weight.mT, x[0, 0], weight)

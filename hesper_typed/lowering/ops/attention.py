@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable
 from typing import Final
 
+from hesper_typed.graph.attention import extra_operands
 from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Attention
@@ -13,11 +14,15 @@ from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ops.oversized import in_halves
-from hesper_typed.lowering.ops.variants import ATTENTION, Decode, Flash
+from hesper_typed.lowering.ops.variants import ATTENTION, Decode, Flash, TiledFlash, Variant
 from hesper_typed.shapes.dtypes import DType
+from hesper_typed.wgsl import numerics
+from hesper_typed.wgsl.expression import name
+from hesper_typed.wgsl.types import F32
 
+_LOG2_E: Final = math.log2(math.e)
 _WIDEST_HEAD: Final = 512
-"""A flash kernel keeps a whole query in registers."""
+"""A flash kernel keeps a whole query, or a whole result, in registers."""
 _MOST_ITERATIONS: Final = 60_000
 """Mesa 22 ends an invocation's loops after 65,535 iterations in all."""
 _MOST_KEYS: Final = _MOST_ITERATIONS * min(
@@ -28,7 +33,7 @@ _LONG_WORK: Final = 1 << 25
 """Below so many multiplications, a large tile takes longer to compile than it saves (lavapipe)."""
 _FEW_QUERIES: Final = 1024
 _MANY_KEYS: Final = 512
-"""Flash has an invocation for each query, so few queries over many keys leave a GPU idle."""
+"""Flash attention does not split the keys, so few queries over many keys leave a GPU idle."""
 
 
 @rewrites(Attention)
@@ -45,10 +50,12 @@ rewrites(Attention)(in_halves)
 def _lower(job: Job) -> None:
     variant = ATTENTION.choose(_problem(job), job.target)
     limit = job.target.max_attention_iterations
-    if isinstance(variant, Flash) and 0 < limit < _iterations(job, variant):
+    if not isinstance(variant, Decode) and 0 < limit < _iterations(job, variant):
         variant = next(v for v in ATTENTION.variants if isinstance(v, Decode))
     if isinstance(variant, Flash):
         _flash(job, variant)
+    elif isinstance(variant, TiledFlash):
+        _tiled(job, variant)
     else:
         assert isinstance(variant, Decode)
         _decode(job, variant)
@@ -65,11 +72,13 @@ def _problem(job: Job) -> str:
     return "long" if rows >= 32 and _work(job) >= _LONG_WORK else "short"
 
 
-def _iterations(job: Job, variant: Flash) -> int:
+def _iterations(job: Job, variant: Variant) -> int:
     """An upper bound on the loop iterations of one invocation."""
-    keys = job.operands[1].shape[2]
-    # Staging the widest heads takes up to three iterations for each key.
-    return 4 * keys if variant.sharing == "memory" else keys // variant.keys
+    _, _, keys, key_size = job.operands[1].shape
+    if isinstance(variant, Flash):
+        return keys // variant.keys
+    # A key takes one for its values, up to two for staging and softmax, and its share of a score's.
+    return keys * (3 + -(-key_size // 64))
 
 
 def _flash(job: Job, variant: Flash) -> None:
@@ -77,10 +86,9 @@ def _flash(job: Job, variant: Flash) -> None:
     # Heads are padded to 16, so that a few kernels serve all their sizes.
     key_runs = -(-job.operands[0].shape[3] // 16) * 4
     value_runs = -(-min(value_size, variant.values) // 16) * 4
-    # The tiles are for heads of 64, and shrink so as to keep their registers and workgroup memory.
+    # The tiles are for heads of 64, and shrink so as to keep their registers.
     runs = key_runs + value_runs
     own_queries = max(variant.queries * 32 // max(runs, 32), 1)
-    step = min(variant.keys, job.target.max_workgroup_bytes // (16 * runs))
     row_tiles = -(-_rows(job) // (own_queries * variant.lanes))
     value_tiles = -(-value_size // (4 * value_runs))
     groups = batch * key_heads * row_tiles * value_tiles
@@ -93,9 +101,28 @@ def _flash(job: Job, variant: Flash) -> None:
         SHARING=variant.sharing,
         CAUSAL=_attention(job).causal,
         QUERIES=own_queries,
-        KEYS=step,
+        KEYS=variant.keys,
         KEY_RUNS=key_runs,
         VALUE_RUNS=value_runs,
+        STORES_VECTORS=_bind_result(job, kernel),
+        **_bind_operands(job, kernel),
+    )
+    _launch(job, kernel, source, groups)
+
+
+def _tiled(job: Job, variant: TiledFlash) -> None:
+    batch, key_heads, _, value_size = job.operands[2].shape
+    key_lanes = variant.key_lanes(value_size)
+    row_tiles = -(-_rows(job) // (4 * variant.lanes // key_lanes))
+    groups = batch * key_heads * row_tiles
+
+    kernel = job.kernel(f"attention_{variant.name}")
+    kernel.parameters(groups=groups, rows=_rows(job), row_tiles=row_tiles)
+    source = render(
+        "attention/tiled",
+        LANES=variant.lanes,
+        KEY_LANES=key_lanes,
+        VALUE_RUNS=-(-value_size // (4 * key_lanes)),
         STORES_VECTORS=_bind_result(job, kernel),
         **_bind_operands(job, kernel),
     )
@@ -154,7 +181,7 @@ def _work(job: Job) -> int:
 def _bind_operands(job: Job, kernel: Kernel) -> dict[str, Hashable]:
     """Gives `kernel` what `attention/common.wgsl` reads, and returns that template's constants."""
     op = _attention(job)
-    q, k, v, *mask = job.operands
+    q, k, v = job.operands[:3]
     (_, heads, queries, key_size), keys = q.shape, k.shape[2]
     kernel.parameters(
         heads=heads,
@@ -164,16 +191,26 @@ def _bind_operands(job: Job, kernel: Kernel) -> dict[str, Hashable]:
         key_size=key_size,
         value_size=v.shape[3],
         lead=keys - queries if op.causal else keys,
-        scale=op.scale * math.log2(math.e),
+        scale=op.scale * _LOG2_E if op.softcap is None else op.scale / op.softcap,
     )
-    constants: dict[str, Hashable] = {"MASKED": bool(mask)}
-    for name, view in zip(("query", "key", "value", "mask"), job.operands, strict=False):
-        vectors = name != "mask" and view.is_aligned(3)
-        constants[f"{name.upper()}_VECTORS"] = vectors
-        kernel.read(name, view, vectors=vectors)
+    if op.softcap is not None:
+        kernel.parameters(cap=op.softcap * _LOG2_E)
+        capped = kernel.builder.shader.function("fn capped(x: f32) -> f32")
+        capped.return_(numerics.apply("tanh", name("x", F32)))
+    views = {"query": q, "key": k, "value": v}
+    extras = extra_operands(job.operands)
+    constants: dict[str, Hashable] = {
+        "MASKED": "mask" in extras,
+        "BIASED": "bias" in extras,
+        "CAPPED": op.softcap is not None,
+    }
+    for role, view in (views | extras).items():
+        vectors = role in views and view.is_aligned(3)
+        constants[f"{role.upper()}_VECTORS"] = vectors
+        kernel.read(role, view, vectors=vectors)
         strides = zip(("batch", "head", "row", "item"), view.strides, strict=True)
-        kernel.parameters(**{f"{name}_{axis}_stride": stride for axis, stride in strides})
-        kernel.parameters(**{f"{name}_offset": view.offset})
+        kernel.parameters(**{f"{role}_{axis}_stride": stride for axis, stride in strides})
+        kernel.parameters(**{f"{role}_offset": view.offset})
     return constants
 
 

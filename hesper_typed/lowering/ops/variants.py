@@ -70,12 +70,24 @@ class PackedTiling(Tiling):
 
 @dataclass(frozen=True, kw_only=True)
 class Flash(Variant):
-    """Flash attention. An invocation holds `queries` queries, and takes `keys` keys a step."""
+    """Flash attention in which an invocation holds `queries` queries, and takes `keys` a step."""
 
     queries: int
     keys: int
     values: int = 128
     """Wider values are divided between workgroups, each of which computes the scores again."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TiledFlash(Variant):
+    """Flash attention as two tiled GEMMs, with a head spread over 8, 16 or 32 invocations."""
+
+    value_runs: int
+    """The most `vec4`s of a query's result that one invocation holds."""
+
+    def key_lanes(self, value_size: int) -> int:
+        """The invocations that share a query."""
+        return next((n for n in (8, 16) if value_size <= 4 * self.value_runs * n), 32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,8 +238,7 @@ ATTENTION: Final = Family(
         Flash(name="registers", lanes=8, queries=1, keys=2),
         Flash(name="shuffled_1", lanes=8, sharing="shuffle", queries=1, keys=4),
         Flash(name="shuffled_4", lanes=8, sharing="shuffle", queries=4, keys=2),
-        # A query of 128 and 64 values fit a GPU's 255 registers.
-        Flash(name="shared", lanes=64, sharing="memory", queries=1, keys=8, values=64),
+        TiledFlash(name="shared", lanes=128, sharing="memory", value_runs=4),
         Decode(name="decode_narrow", lanes=8, sharing="memory", span=1024, keys=4, key_lanes=1),
         Decode(name="decode_wide", lanes=128, sharing="memory", span=256, keys=1, key_lanes=8),
     ),

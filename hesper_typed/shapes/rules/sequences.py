@@ -30,6 +30,8 @@ from hesper_typed.shapes.values import OPAQUE, TensorType, Value
     mask=optional(read_tensor),
     causal=unread,
     scale=unread,
+    bias=optional(read_tensor),
+    softcap=unread,
 )
 def attention(
     q: TensorType,
@@ -39,6 +41,8 @@ def attention(
     mask: TensorType | None = None,
     causal: object = None,
     scale: object = None,
+    bias: TensorType | None = None,
+    softcap: object = None,
 ) -> TensorType:
     bindings = match(q=(q, "*b heads t e"), k=(k, "*b kv_heads s e"), v=(v, "*b kv_heads s f"))
     dtypes = floating(q, k, v)
@@ -48,7 +52,9 @@ def attention(
             f"attention of queries {q.shape} over keys {k.shape}: "
             f"{kv_heads} key heads do not divide {heads} query heads"
         )
-    _check_mask(mask, result(bindings, "*b heads t s", BOOLEAN).shape)
+    scores = result(bindings, "*b heads t s", BOOLEAN).shape
+    _check_mask(mask, scores)
+    _check_bias(bias, scores)
     return result(bindings, "*b heads t f", dtypes)
 
 
@@ -65,10 +71,22 @@ def _check_mask(mask: TensorType | None, scores: Shape) -> None:
         if mask.dtypes <= FLOATING:
             # The usual advice, `astype`, would turn a mask of 0 and -inf inside out.
             hint = (
-                "it is true where attention is allowed, so for one that is added write `mask == 0`"
+                "it is true where attention is allowed. Give one that is added to `nn.attention` "
+                "as `bias=`, or if it is only 0 and -inf write `mask == 0`"
             )
             raise DTypeError(f"expected bool, got {mask}", hint)
         stretch(require(mask, BOOLEAN).shape, scores)
+
+
+def _check_bias(bias: TensorType | None, scores: Shape) -> None:
+    if bias is None:
+        return
+    with about("bias"):
+        if bias.dtypes <= BOOLEAN:
+            # The usual advice, `astype`, would add 1 where attention is allowed, and hide nothing.
+            hint = "give one that is true where attention is allowed as `mask=`"
+            raise DTypeError(f"expected a float, got {bias}", hint)
+        stretch(require(bias, FLOATING).shape, scores)
 
 
 def _sizes(layer: Mapping[str, Value], *names: str) -> dict[str, Size]:

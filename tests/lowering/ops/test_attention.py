@@ -20,11 +20,13 @@ def operands(b, heads, kv_heads, t, s, e, f, dtype=np.float32):
     return [rng.standard_normal(shape).astype(dtype) for shape in shapes]
 
 
-def attended(q, k, v, mask, causal, scale):
+def attended(q, k, v, mask, causal, scale, bias=0.0, softcap=None):
     k, v = (np.repeat(x.astype(np.float64), q.shape[1] // x.shape[1], 1) for x in (k, v))
     t, s = q.shape[2], k.shape[2]
     allowed = np.tri(t, s, s - t if causal else s, bool) & (True if mask is None else mask)
-    scores = np.where(allowed, q @ k.mT * scale, -np.inf)
+    scores = q @ k.mT * scale
+    scores = softcap * np.tanh(scores / softcap) if softcap else scores
+    scores = np.where(allowed, scores + bias, -np.inf)
     weights = np.exp(scores - np.maximum(scores.max(-1, keepdims=True), -1e300))
     return weights @ v / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
 
@@ -34,18 +36,21 @@ def heads_inside(array):
     return build.permute(build.from_array(array.swapaxes(1, 2).copy()), (0, 2, 1, 3))
 
 
-def attention(q, k, v, mask=None, *, causal=False, scale=0.3):
+def attention(q, k, v, mask=None, *, causal=False, scale=0.3, bias=None, softcap=None):
     shape = (*q.shape[:3], k.shape[2])
-    allowed = None if mask is None else build.broadcast(build.from_array(mask), shape)
-    return build.attention(*map(heads_inside, (q, k, v)), allowed, scale=scale, causal=causal)
+    mask, bias = (
+        None if x is None else build.broadcast(build.from_array(x), shape) for x in (mask, bias)
+    )
+    nodes = map(heads_inside, (q, k, v))
+    return build.attention(*nodes, mask, scale=scale, causal=causal, bias=bias, softcap=softcap)
 
 
-def check(q, k, v, mask=None, *, causal=False, scale=0.3, kernel="attention"):
-    node = attention(q, k, v, mask, causal=causal, scale=scale)
+def check(q, k, v, mask=None, *, causal=False, scale=0.3, kernel="attention", **options):
+    node = attention(q, k, v, mask, causal=causal, scale=scale, **options)
     assert kernels(node)[0].startswith(kernel)
     tolerance = 3e-3 if q.dtype == np.float16 else 3e-5
     with np.errstate(invalid="ignore"):
-        want = attended(q, k, v, mask, causal, scale)
+        want = attended(q, k, v, mask, causal, scale, **options)
     np.testing.assert_allclose(runtime.read(node), want, rtol=0, atol=tolerance)
 
 
@@ -103,12 +108,54 @@ def test_masks_with_odd_head_sizes(kernel):
     check(q, k, v, rng.random((1, 2, 34, 45)) < 0.1, kernel=kernel)
 
 
+def test_a_bias_broadcasts_and_may_hide_keys(kernel):
+    rng = np.random.default_rng(1)
+    q, k, v = operands(2, 4, 2, 34, 77, 7, 5)
+    for shape in [(1, 4, 34, 77), (2, 1, 1, 77), (34, 1)]:
+        bias = 3 * rng.standard_normal(shape, np.float32)
+        check(q, k, v, bias=bias, causal=True, kernel=kernel)
+        bias[rng.random(shape) < 0.3] = -np.inf
+        check(q, k, v, bias=bias, kernel=kernel)
+
+
+def test_extreme_biases(kernel):
+    q, k, v = operands(2, 4, 2, 34, 77, 7, 5)
+    bias = np.zeros((34, 77), np.float32)
+    bias[0] = bias[:, 70] = -np.inf
+    bias[1, :70] = bias[2, :40] = np.finfo(np.float32).min
+    bias[1, 70:] = -np.inf
+    bias[3, 50], bias[4, 5] = 1e30, np.nan
+    want = attended(q, k, v, None, False, 0.3, bias)
+    k[:, :, 70] = v[:, :, 70] = np.nan
+    np.testing.assert_allclose(runtime.read(attention(q, k, v, bias=bias)), want, atol=3e-5)
+
+
+def test_a_softcap_comes_before_the_bias_and_the_mask(kernel):
+    rng = np.random.default_rng(1)
+    q, k, v = operands(1, 4, 2, 34, 45, 7, 5)
+    mask, bias = rng.random((34, 45)) < 0.7, rng.standard_normal((4, 1, 45)).astype(np.float16)
+    q[0, 0, 3], q[0, 1, 5, 0] = 1e6 * q[0, 0, 3], np.nan
+    for softcap in (0.5, 5.0):
+        check(q, k, v, mask, bias=bias, softcap=softcap, kernel=kernel)
+
+
+@pytest.mark.parametrize(("e", "f"), [(64, 64), (80, 96), (130, 127), (200, 256), (512, 509)])
+def test_tiles_that_are_hidden_mixed_and_seen_with_no_features(e, f):
+    q, k, v = operands(1, 2, 1, 75, 391, e, f)
+    window = np.arange(391) > np.arange(75)[:, None] + 130
+    with runtime.overridden(is_cpu=False, has_subgroups=False, has_int64=False):
+        check(q, k, v, window, causal=True, scale=e**-0.5, kernel="attention_shared")
+        check(q, k, v, causal=True, scale=e**-0.5, kernel="attention_shared")
+
+
 @pytest.mark.parametrize("is_cpu", [True, False])
 @pytest.mark.parametrize("filled", [1, 700, 2500])
 def test_decoding_from_a_preallocated_cache_splits_the_keys(is_cpu, filled):
     with runtime.overridden(is_cpu=is_cpu):
         mask = np.arange(2500) < filled
         check(*operands(2, 4, 2, 1, 2500, 64, 70), mask, kernel="attention_decode")
+        bias = np.where(mask, np.arange(2500) / 100, -np.inf).astype(np.float32)
+        check(*operands(2, 4, 2, 1, 2500, 64, 70), bias=bias, kernel="attention_decode")
 
 
 @pytest.mark.parametrize("is_cpu", [True, False])

@@ -146,6 +146,21 @@ def additive_mask(q: Float[Tensor, "b h t e"]) -> object:
     return nn.attention(q, q, q, mask=q @ q.mT)
 
 
+def bias_rank(q: Float[Tensor, "b h t e"], bias: Float[Tensor, "b t t"]) -> object:
+    # error: on axis -3, b is not h [shape]
+    return nn.attention(q, q, q, bias=bias)
+
+
+def boolean_bias(q: Float[Tensor, "b h t e"], mask: Bool[Tensor, "t t"]) -> object:
+    # error: as `mask=` [dtype]
+    return nn.attention(q, q, q, bias=mask)
+
+
+def integer_bias(q: Float[Tensor, "b h t e"]) -> object:
+    # error: argument "bias" [dtype]
+    return nn.attention(q, q, q, bias=ht.arange(q.shape[2]))
+
+
 def odd_rope(x: Float[Tensor, "b t 5"]) -> object:
     # error: odd [shape]
     return nn.rope(x)

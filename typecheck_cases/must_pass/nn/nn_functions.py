@@ -52,6 +52,11 @@ def grouped_attention(
     return nn.attention(q, k, v, mask=mask, causal=True)  # shape: b 2*heads t f
 
 
+def biased_attention(q: Float16[Tensor, "b h t e"], slopes: Float32[Tensor, " h"]) -> Tensor:
+    alibi = slopes[:, None, None] * ht.arange(q.shape[2], dtype=ht.float32)
+    return nn.attention(q, q, q, bias=alibi, softcap=50.0)  # shape: float16 b h t e
+
+
 def rotated(x: Float[Tensor, "b heads t 8"], starts: Int[Tensor, " b"]) -> Tensor:
     return nn.rope(nn.rope(x, offset=3), offset=starts[:, None])  # shape: b heads t 8
 
