@@ -78,7 +78,12 @@ class Checker:
         }
         command = [sys.executable, "-m", module, *map(str, arguments)]
         done = subprocess.run(
-            command, cwd=self.base, env=environment, capture_output=True, encoding="utf-8"
+            command,
+            cwd=self.base,
+            env=environment,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=900,
         )
         assert done.returncode in (0, 1) and not done.stderr, done.stdout[-3000:] + done.stderr
         return done.stdout

@@ -2,6 +2,8 @@
 
 import ast
 import inspect
+import sys
+import traceback
 import types
 import typing
 from collections import abc
@@ -11,12 +13,14 @@ from hesper_typed.contracts.hints import annotation_of, is_array_hint
 from hesper_typed.shapes.shape import Batch
 from hesper_typed.shapes.size import Size
 
-# Names get these sizes in turn. A case may assume that one name divides another, in either order.
+# Names get these sizes in turn. A case asserts what it needs of them, such as that one divides
+# another, and some row has to allow that.
 SIZES = [
     [4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26],
     [48, 24, 12, 6, 2, 4, 8, 16, 10, 14, 18, 20],
     [2, 4, 8, 16, 32, 64, 6, 12, 24, 10, 14, 18],
     [6, 10, 16, 4, 2, 8, 12, 14, 18, 20, 22, 24],
+    [15, 9, 21, 7, 11, 13, 17, 19, 23, 25, 27, 29],
 ]
 DTYPES = [ht.float32, ht.int32, ht.float16, ht.uint32, ht.bool]
 
@@ -34,17 +38,57 @@ def entry_points(module, source):
 
 def outcomes(function):
     """For each choice of sizes, the exception that the function raises, or None."""
-    parameters = inspect.signature(function).parameters
-    for sizes in SIZES if parameters else SIZES[:1]:
-        arguments = _Maker(sizes).arguments(function)
+    for call in _calls(function):
+        yield _outcome(call)
+
+
+def failures(function, path):
+    """For each choice of sizes, the exception or None, and the lines of `path` that raised it.
+
+    Those are the lines in its traceback. A result is held to its annotation once its function has
+    returned, so there the `return` statement is among them too.
+    """
+    returns = {}
+
+    def trace(frame, event, _):
+        if event == "return":
+            returns[frame.f_code.co_qualname.removesuffix(".__call__")] = frame.f_lineno
+        return trace if frame.f_code.co_filename == str(path) else None
+
+    for call in _calls(function):
+        outer = sys.gettrace()
+        sys.settrace(trace)
         try:
-            result = ht.checked(function)(**arguments)
-            if inspect.isgenerator(result):
-                list(result)
-        except Exception as error:
-            yield error
-        else:
-            yield None
+            error = _outcome(call)
+        finally:
+            sys.settrace(outer)
+        frames = traceback.extract_tb(error.__traceback__) if error else ()
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        lines += (
+            line for name, line in returns.items() if f"return value of {name}:" in str(error)
+        )
+        yield error, lines
+
+
+def is_refusal(error, path):
+    """Whether one of the case's own asserts does not allow these sizes."""
+    is_assert = type(error) is AssertionError
+    return is_assert and traceback.extract_tb(error.__traceback__)[-1].filename == str(path)
+
+
+def _calls(function):
+    for sizes in SIZES if inspect.signature(function).parameters else SIZES[:1]:
+        arguments = _Maker(sizes).arguments(function)
+        yield lambda arguments=arguments: ht.checked(function)(**arguments)
+
+
+def _outcome(call):
+    try:
+        if inspect.isgenerator(result := call()):
+            list(result)
+    except Exception as error:
+        return error
+    return None
 
 
 class _Maker(dict):

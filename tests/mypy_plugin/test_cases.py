@@ -8,9 +8,9 @@ from importlib import import_module
 import pytest
 from jaxtyping import AnnotationError, TypeCheckError
 
-from hesper_typed.shapes.errors import RULE_ERRORS
-from tests.mypy_plugin.harness import ROOT, Checker, differences, expected_errors
-from tests.mypy_plugin.running import entry_points, outcomes
+from hesper_typed.shapes.errors import RULE_ERRORS, DTypeError
+from tests.mypy_plugin.harness import ROOT, Checker, comments, differences, expected_errors
+from tests.mypy_plugin.running import entry_points, failures, is_refusal, outcomes
 
 FOLDER = ROOT / "typecheck_cases"
 MUST_PASS = sorted((FOLDER / "must_pass").rglob("*.py"))
@@ -93,26 +93,31 @@ def test_right_code_is_right_under_pyright():
 
 
 @each(MUST_PASS)
-def test_right_code_runs(case):
+def test_right_code_runs_at_all_sizes_that_its_asserts_allow(case):
     for function, _ in functions_of(case):
-        errors = []
-        for outcome in outcomes(function):
-            if outcome is None:
-                break
-            errors.append(outcome)
-        else:
-            raise errors[0]
+        errors = list(outcomes(function))
+        for error in filter(None, errors):
+            if None not in errors or not is_refusal(error, case):
+                raise error
 
 
 @each(MUST_FAIL)
-def test_wrong_code_raises(case):
-    """A mistake in a class or a helper belongs to the next public function, which uses it."""
-    errors = expected_errors(case.read_text(encoding="utf-8"))
-    lines = [error.line for error in errors if error.code in ("shape", "dtype")]
+def test_wrong_code_raises_on_its_marked_line(case):
+    """A mistake in a class or a helper belongs to the next public function, which uses it.
+
+    Where the checker sees a mistake before the runtime can, `# raises` marks the later line.
+    """
+    source = case.read_text(encoding="utf-8")
+    mistakes = [error for error in expected_errors(source) if error.code in ("shape", "dtype")]
+    later = [line for line, comment in comments(source) if comment == "# raises"]
     for function, span in functions_of(case):
-        if any(line < span.stop for line in lines):
-            raised = list(outcomes(function))
-            assert all(raised), f"{function.__name__} runs"
-            assert any(isinstance(error, RAISED) for error in raised), raised
-        lines = [line for line in lines if line >= span.stop]
-    assert lines == [], "nothing runs these lines"
+        own = [mistake for mistake in mistakes if mistake.line < span.stop]
+        marks = [line for line in later if line < span.stop]
+        mistakes, later = mistakes[len(own) :], later[len(marks) :]
+        assert len(marks) <= len(own) <= 1, f"{function.__name__} can raise only once"
+        for mistake in own:
+            for error, lines in failures(function, case):
+                assert isinstance(error, RAISED), f"{function.__name__} gives {error!r}"
+                assert (marks[0] if marks else mistake.line) in lines, repr(error)
+                assert isinstance(error, DTypeError) == (mistake.code == "dtype"), repr(error)
+    assert mistakes == later == [], "nothing runs these lines"

@@ -100,15 +100,50 @@ def test_with_parallel_workers(tmp_path):
     project.follow_edits(lambda files: project.checker.check(files, "-n", "2"), EDITS[1:5])
 
 
-@pytest.mark.full
-def test_with_the_daemon(tmp_path):
-    project = Project(tmp_path)
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("daemon"))
     # The daemon cannot follow imports silently.
     configuration = project.checker.folder / "mypy.ini"
     configuration.write_text(
         configuration.read_text().replace("follow_imports = silent", "ignore_errors = True")
     )
-    try:
-        project.follow_edits(project.checker.check_with_daemon)
-    finally:
-        project.checker.stop_daemon()
+    yield project
+    project.checker.stop_daemon()
+
+
+def test_with_the_daemon(daemon):
+    daemon.follow_edits(daemon.checker.check_with_daemon)
+
+
+def test_the_daemon_follows_a_file_that_comes_changes_and_goes(daemon):
+    def errors():
+        main = daemon.folder / "main.py"
+        return [(e.line, e.code) for e in daemon.checker.check_with_daemon([main]).errors[main]]
+
+    assert errors() == []
+    daemon.write("widths.py", "def outputs() -> int:\n    return 4\n")
+    daemon.write(
+        "layers.py", "import widths\n" + FILES["layers.py"].replace("3", "widths.outputs()")
+    )
+    assert errors() == [(8, "shape")]
+    daemon.write("widths.py", "def outputs() -> int:\n    return 3\n")
+    assert errors() == []
+    daemon.write("widths.py", "def outputs() -> int:\n    return 5\n")
+    assert errors() == [(8, "shape")]
+    (daemon.folder / "widths.py").unlink()
+    daemon.write("layers.py", FILES["layers.py"])
+    assert errors() == []
+
+
+def test_the_daemon_checks_a_file_once_it_imports_tensors(daemon):
+    """`main.py` stays in the build, since the daemon takes minutes to add NumPy to one."""
+    script, main = daemon.folder / "script.py", daemon.folder / "main.py"
+    for source, codes in [
+        ("x = 1\n", []),
+        ("import hesper_typed as ht\nx = ht.ones((2,)) + ht.ones((3,))\n", ["shape"]),
+        ("import hesper_typed as ht\nx = ht.ones((3,)) + ht.ones((3,))\n", []),
+    ]:
+        daemon.write(script.name, source)
+        found = daemon.checker.check_with_daemon([main, script]).errors[script]
+        assert [error.code for error in found] == codes

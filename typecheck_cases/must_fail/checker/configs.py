@@ -159,7 +159,7 @@ def rounded_width() -> None:
 def embedding_of_another_width() -> None:
     table = nn.Embedding(5, 3)
     table.weight = ht.zeros((5, 4))  # error: 3, not 4 [shape]
-    table(ht.arange(2))
+    table(ht.arange(2))  # raises
 
 
 class Either(nn.Module):

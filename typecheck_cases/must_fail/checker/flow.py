@@ -127,7 +127,7 @@ def an_assert_that_cannot_pass(x: Float[Tensor, "n 3"]) -> None:
 def an_item_for_an_annotated_list(x: Float[Tensor, "n d"]) -> list[Float[Tensor, " d"]]:
     rows: list[Float[Tensor, " d"]] = []
     rows.append(x[:, 0])  # error: item 0 of variable "rows": expected "d", got "n" [shape]
-    return rows
+    return rows  # raises
 
 
 def a_handler_for_something_else(x: Float[Tensor, "n d"]) -> Tensor:

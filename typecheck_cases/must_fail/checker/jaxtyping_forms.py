@@ -38,11 +38,11 @@ def a_key() -> None:
     @ht.checked
     def f(x: Key[Tensor, ""]) -> None: ...  # error: no tensor is Key [dtype]
 
-    f(ht.ones(()))
+    f(ht.ones(()))  # raises
 
 
 def a_small_float() -> None:
     @ht.checked
     def f(x: Float8e5m2[Tensor, " n"]) -> None: ...  # error: no tensor is Float8e5m2 [dtype]
 
-    f(ht.ones((4,)))
+    f(ht.ones((4,)))  # raises

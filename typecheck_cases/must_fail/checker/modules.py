@@ -86,7 +86,7 @@ class Gate(nn.Module):
     def __init__(self, d: int, hidden: int) -> None:
         # error: attribute "weight": expected "hidden d", got "d hidden": d is not hidden [shape]
         self.weight: Float[Tensor, "hidden d"] = ht.ones((d, hidden))
-        self.weight.expect(f"{hidden} {d}")
+        self.weight.expect(f"{hidden} {d}")  # raises
 
 
 def an_annotated_attribute() -> None:
@@ -116,7 +116,7 @@ def _conv(c_in: int, c_out: int) -> nn.Conv2d:
 def a_factory() -> nn.Sequential:
     # error: in_channels is Conv2d.in_channels, 4, not 8 [shape]
     net = nn.Sequential(_conv(3, 8), nn.relu, _conv(4, 8))
-    net(ht.ones((1, 3, 4, 4)))
+    net(ht.ones((1, 3, 4, 4)))  # raises
     return net
 
 
@@ -161,4 +161,4 @@ class BadlyTied(nn.Module):
 
 
 def tied_weights() -> None:
-    BadlyTied(5, 3).head(ht.ones((5,)))
+    BadlyTied(5, 3).head(ht.ones((5,)))  # raises

@@ -95,12 +95,12 @@ def items_of_a_list(x: Float[Tensor, "n d"]) -> None:
 def a_local(x: Float[Tensor, "n d"]) -> Float[Tensor, "n d"]:
     y: Float[Tensor, "n d"] = x
     y = y.T  # error: variable "y": expected "n d", got "d n": d is not n [shape]
-    return y
+    return y  # raises
 
 
 def a_yield(x: Float[Tensor, "n d"]) -> Iterator[Float[Tensor, " d"]]:
     yield x[:, 0]  # error: yielded value of a_yield: expected "d", got "n": n is not d [shape]
-    x[:, 0].expect(str(x.shape[1]))
+    x[:, 0].expect(str(x.shape[1]))  # raises
 
 
 def _apply(

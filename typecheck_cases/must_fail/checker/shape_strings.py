@@ -24,13 +24,13 @@ def two_batches() -> None:
 
 
 def python_is_not_evaluated() -> None:
-    @ht.checked
+    @ht.checked  # raises
     # error: invalid shape string 'n exit(1)+1': unexpected '(' in 'exit(1)+1' [shape]
     def f(x: Float[Tensor, "n exit(1)+1"]) -> None: ...
 
 
 def deep_nesting() -> None:
-    @ht.checked
+    @ht.checked  # raises
     # error: it nests more than 16 deep [shape]
     def f(x: Float[Tensor, "n ((((((((((((((((((n))))))))))))))))))"]) -> None: ...
 
@@ -39,7 +39,7 @@ def in_an_alias() -> None:
     # error: invalid shape string 'n n+': 'n+' ends too early [shape]
     Broken = Float[Tensor, "n n+"]
 
-    @ht.checked
+    @ht.checked  # raises
     def f(x: Broken) -> None: ...
 
 
@@ -51,7 +51,7 @@ def an_unbound_name_in_arithmetic() -> None:
     @jaxtyped(typechecker=beartype)
     def f(x: Float[Tensor, "2*n"]) -> None: ...  # error: cannot bind n in "2*n" [shape]
 
-    f(ht.ones((4,)))
+    f(ht.ones((4,)))  # raises
 
 
 def braces_around_no_parameter() -> None:
@@ -59,7 +59,7 @@ def braces_around_no_parameter() -> None:
     # error: cannot bind {size} in "{size}": there is no parameter 'size' [shape]
     def f(x: Float[Tensor, "{size}"]) -> None: ...
 
-    f(ht.ones((4,)))
+    f(ht.ones((4,)))  # raises
 
 
 def a_dtype_that_no_tensor_has() -> None:
@@ -67,7 +67,7 @@ def a_dtype_that_no_tensor_has() -> None:
     # error: no tensor is Float64: the dtypes are float32, float16, int32, uint32, bool [dtype]
     def f(x: Float64[Tensor, " n"]) -> None: ...
 
-    f(ht.ones((4,)))
+    f(ht.ones((4,)))  # raises
 
 
 def a_default() -> None:
@@ -77,4 +77,4 @@ def a_default() -> None:
     # error: the default of "x": expected "3", got "4": 4 is not 3 [shape]
     def f(x: Float[Tensor, "3"] = zeros) -> None: ...
 
-    f()
+    f()  # raises

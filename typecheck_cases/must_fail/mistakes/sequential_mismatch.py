@@ -13,7 +13,7 @@ class Perceptron(nn.Module):
         self.net = nn.Sequential(nn.Linear(12, 32), nn.relu, nn.Linear(16, 3))
 
     def __call__(self, x: Float[Tensor, "batch 12"]) -> Float[Tensor, "batch 3"]:
-        return self.net(x)
+        return self.net(x)  # raises
 
 
 def main() -> None:

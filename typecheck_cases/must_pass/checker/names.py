@@ -24,6 +24,7 @@ def _halves(half: Float[Tensor, "e//2"], whole: Float[Tensor, " e"]) -> Float[Te
 
 
 def whatever_the_order_of_parameters(x: Float[Tensor, " n"]) -> None:
+    assert len(x) % 2 == 0
     y = _halves(x[::2], x)  # shape: n
     assert y.ndim == 1
 
@@ -77,12 +78,14 @@ def constants() -> Tensor:
 
 def even_division(x: Float[Tensor, "b h d"], heads: int) -> Float[Tensor, "b h//2 d"]:
     b, h, d = x.shape
+    assert d % heads == 0 and h % 2 == 0
     y = x.reshape(b, h, heads, d // heads).reshape(b, h, heads * (d // heads))
     return y[:, : (h - 1) // 2 + 1] + y[:, : (h + 1) // 2]
 
 
 def a_window(x: Float[Tensor, " n"], t: int) -> Float[Tensor, " t"]:
     start = int(x[0].item()) - 1
+    assert start + t <= len(x)
     return x[start : start + t]  # shape: t
 
 

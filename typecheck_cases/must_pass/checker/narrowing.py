@@ -127,6 +127,7 @@ def by_rank(x: Float[Tensor, "*batch d"]) -> Float[Tensor, "*batch d"]:
 
 def a_starred_batch(x: Float[Tensor, "*batch d"]) -> Float[Tensor, "*batch 2 d//2"]:
     *lead, d = x.shape
+    assert d % 2 == 0
     x.reshape(*x.shape[:-1], 2, -1)  # shape: *batch 2 d//2
     return x.reshape(*lead, 2, d // 2)  # shape: *batch 2 d//2
 

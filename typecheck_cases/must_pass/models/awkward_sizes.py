@@ -52,6 +52,7 @@ def grown_from_empty(x: Float[Tensor, "b t d"]) -> Float[Tensor, "b t d"]:
 
 
 def heads_into_batch(x: Float[Tensor, "b t d"], heads: int) -> Float[Tensor, "b*heads t d//heads"]:
+    assert x.shape[2] % heads == 0
     b, t, _ = x.shape
     return x.reshape(b, t, heads, -1).swapaxes(1, 2).reshape(b * heads, t, -1)
 
@@ -60,6 +61,7 @@ def heads_from_time_major(
     x: Float[Tensor, "t b d"], heads: int
 ) -> Float[Tensor, "b*heads t d//heads"]:
     t, b, d = x.shape
+    assert d % heads == 0
     return x.reshape(t, b * heads, d // heads).swapaxes(0, 1)
 
 
@@ -73,11 +75,13 @@ def tiled_rows(x: Float[Tensor, "n d"], k: int) -> Float[Tensor, "k n d"]:
 
 def space_to_depth(x: Float[Tensor, "b c t"], f: int) -> Float[Tensor, "b c*f t//f"]:
     b, c, t = x.shape
+    assert t % f == 0
     return x.reshape(b, c, t // f, f).mT.reshape(b, c * f, t // f)
 
 
 def merged_pairs(x: Float[Tensor, "b t d"]) -> Float[Tensor, "b t//2 2*d"]:
     b, t, d = x.shape
+    assert t % 2 == 0
     return x.reshape(b, t // 2, 2 * d)
 
 
@@ -95,6 +99,7 @@ def padded_to_even(x: Float[Tensor, "b t d"]) -> Float[Tensor, "b (t+1)//2 d"]:
 
 
 def whole_chunks(x: Float[Tensor, "n d"], size: int) -> Float[Tensor, "m size d"]:
+    assert len(x) >= size
     count = len(x) // size
     return x[: count * size].reshape(count, size, -1)
 
@@ -107,6 +112,7 @@ def padded_chunks(x: Float[Tensor, "n d"], size: int) -> Float[Tensor, "m size d
 
 def center_crop(x: Float[Tensor, "b h w"], size: int) -> Float[Tensor, "b size size"]:
     _, h, w = x.shape
+    assert size <= min(h, w)
     top, left = (h - size) // 2, (w - size) // 2
     return x[:, top : top + size, left : left + size]
 
@@ -178,6 +184,7 @@ def transposed_under_a_flag(x: Float[Tensor, "b t d"], batch_first: bool) -> Flo
 
 
 def at_most_k(x: Float[Tensor, "b t d"], k: int) -> Float[Tensor, "b t k"]:
+    assert k <= x.shape[-1]
     return ht.topk(x, min(k, x.shape[-1]))[0]
 
 
@@ -196,13 +203,15 @@ def diagonal(x: Float[Tensor, "n n"]) -> Float[Tensor, " n"]:
 
 
 def thirds(x: Float[Tensor, "b t d"]) -> Float[Tensor, "b t d"]:
+    assert x.shape[-1] % 3 == 0
     third = x.shape[-1] // 3
     a, b, c = x[..., :third], x[..., third : 2 * third], x[..., 2 * third :]
     return ht.concat([a * b, b * c, c], axis=-1)
 
 
 def windows_and_back(x: Float[Tensor, "b c h w"], p: int) -> Float[Tensor, "b c h w"]:
-    b, _, h, _ = x.shape
+    b, _, h, w = x.shape
+    assert h % p == 0 and w % p == 0
     y = ht.rearrange(x, "b c (h p) (w q) -> (b h w) (p q) c", p=p, q=p)
     return ht.rearrange(y, "(b h w) (p q) c -> b c (h p) (w q)", b=b, h=h // p, p=p)
 
@@ -224,6 +233,7 @@ def halved_recursively(x: Float[Tensor, "n d"], depth: int) -> Float[Tensor, "n 
 
 
 def edited_shape(x: Float[Tensor, "b t d"]) -> Float[Tensor, "b t d"]:
+    assert x.shape[-1] % 2 == 0
     shape = list(x.shape)
     shape[-1] //= 2
     shape.append(2)
@@ -243,6 +253,7 @@ def transposed_twice(x: Float[Tensor, "h w"]) -> Float[Tensor, "h w"]:
 
 
 def pooled_three_times(x: Float[Tensor, "b c h w"]) -> Float[Tensor, "b c h//8 w//8"]:
+    assert min(x.shape[2:]) >= 8
     for _ in range(3):
         x = nn.avg_pool2d(x, 2)
     return x
