@@ -4,7 +4,7 @@ Values are immutable, so that a branch or a call costs nothing for the objects t
 An assignment is a `Change` under the object's identity, and so is seen through every alias.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Final, NamedTuple, TypeAlias
@@ -12,8 +12,8 @@ from typing import Final, NamedTuple, TypeAlias
 from hesper_typed.shapes.values import OPAQUE
 
 from .join import join, join_all
-from .traversal import erased, identities_in, map_children
-from .values import Identity, Instance, Series, Table, Value, now
+from .traversal import bounded, erased, identities_in, map_children
+from .values import Instance, Series, Table, Value, now
 
 ANY_ATTRIBUTE: Final = "*"
 """Stands for the attribute whose name is computed, as that of a `setattr` is."""
@@ -80,37 +80,16 @@ class Heap:
         }
         return Heap(changes, {**self.clobbered, name: now()})
 
-    def refreshed(self, value: Value, around: Identity = frozenset()) -> Value:
+    def refreshed(self, value: Value) -> Value:
         """The value with the present contents of its lists and dicts, outside objects."""
         if not self.changes or isinstance(value, Instance):
             return value
-        if self.owners.isdisjoint(identities_in(value)):
-            return value
-        own = value.identity if isinstance(value, Series | Table) else frozenset()
-        if own & around:  # It holds itself.
-            return OPAQUE
-        return map_children(self._contents(value), lambda item: self.refreshed(item, around | own))
+        return self._updated(value, self.owners, enters_objects=False)
 
     def committed(self, value: Value, since: int = 0) -> Value:
         """The value with the changes to objects made after `since` written into it."""
         owners = {owner for owner in self.owners if isinstance(owner, int) and owner >= since}
-        active: set[int] = set()
-
-        def commit(value: Value) -> Value:
-            if owners.isdisjoint(identities_in(value)):
-                return value
-            if not isinstance(value, Instance | Series | Table) or owners.isdisjoint(
-                value.identity
-            ):
-                return map_children(value, commit)
-            if value.identity & active:  # It refers to itself.
-                return replace(value, attributes=None) if isinstance(value, Instance) else OPAQUE
-            active.update(value.identity)
-            result = map_children(self._whole(value), commit)
-            active.difference_update(value.identity)
-            return result
-
-        return commit(value) if owners else value
+        return self._updated(value, owners, enters_objects=True)
 
     def latest(self, place: Place, later: Change) -> tuple[Value, ...]:
         """What is in a place here, given a later change to it."""
@@ -146,6 +125,32 @@ class Heap:
         last = {n: max(self.clobbered.get(n, 0), other.clobbered.get(n, 0)) for n in names}
         return Heap(changes, last)
 
+    def _updated(self, root: Value, owners: Set[int | str], *, enters_objects: bool) -> Value:
+        """Applies the changes to `owners`. It visits a shared value once, and cuts each cycle."""
+        if not owners or owners.isdisjoint(identities_in(root)):
+            return root
+        active: set[int] = set()
+        visited: dict[int, tuple[Value, Value]] = {}  # Holding the original keeps its `id` unique.
+
+        def update(value: Value) -> Value:
+            is_skipped = isinstance(value, Instance) and not enters_objects
+            if is_skipped or owners.isdisjoint(identities_in(value)):
+                return value
+            own = value.identity if isinstance(value, Instance | Series | Table) else frozenset()
+            if own & active:
+                return replace(value, attributes=None) if isinstance(value, Instance) else OPAQUE
+            if id(value) not in visited:
+                own = frozenset() if enters_objects and owners.isdisjoint(own) else own
+                active.update(own)
+                visited[id(value)] = (
+                    value,
+                    map_children(self._whole(value) if own else value, update),
+                )
+                active.difference_update(own)
+            return visited[id(value)][1]
+
+        return bounded(update(root))
+
     def _contents(self, value: Value) -> Value:
         if not isinstance(value, Series | Table) or self.owners.isdisjoint(value.identity):
             return value
@@ -153,7 +158,7 @@ class Heap:
         latest = [change.after for change in changes if change]
         return latest[0] if len(changes) == 1 else join(value, join_all(latest))
 
-    def _whole(self, value: Instance | Series | Table) -> Value:
+    def _whole(self, value: Value) -> Value:
         if not isinstance(value, Instance):
             return self._contents(value)
         names = (name for owner, name in self.changes if owner in value.identity)

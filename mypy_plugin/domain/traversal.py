@@ -14,6 +14,7 @@ from .values import (
     FLOAT,
     Array,
     Closure,
+    Compound,
     Condition,
     Identity,
     Instance,
@@ -35,6 +36,13 @@ from .values import (
 )
 
 K = TypeVar("K")
+
+# Sharing makes the number of paths through an object graph exponential in its depth. No value is
+# heavier than this, which bounds the work of every traversal, comparison and join. The models in
+# typecheck_cases weigh up to 1,300.
+MAX_WEIGHT: Final = 30_000
+_PRUNED_WEIGHT: Final = 1000
+_LIGHT: Final = 32
 
 _LEAVES: Final = frozenset({Size, TensorType, Reference, Condition, bool, float, str, type(None)})
 _NO_IDENTITY: Final[Identity] = frozenset()
@@ -115,14 +123,42 @@ def identities_in(value: Value) -> Identity:
     """Those of all the mutable objects that can be reached from a value."""
     if type(value) in _LEAVES:
         return _NO_IDENTITY
-    if isinstance(value, Instance) and "identities" in value.derived:
+    if isinstance(value, Compound) and "identities" in value.derived:
         found: Identity = value.derived["identities"]
         return found
     own = value.identity if isinstance(value, Instance | Series | Table) else _NO_IDENTITY
     found = own.union(*map(identities_in, children_of(value)))
-    if isinstance(value, Instance):
+    if isinstance(value, Compound):
         value.derived["identities"] = found
     return found
+
+
+def weight_of(value: Value) -> int:
+    """How many values a traversal visits, which meets a shared one once on each path to it."""
+    if not isinstance(value, Compound):
+        return 1 if type(value) in _LEAVES else 1 + sum(map(weight_of, children_of(value)))
+    weight: int | None = value.derived.get("weight")
+    if weight is None:
+        weight = value.derived["weight"] = 1 + sum(map(weight_of, children_of(value)))
+    return weight
+
+
+def bounded(value: Value) -> Value:
+    """The value, with its deepest parts made opaque if it is heavier than `MAX_WEIGHT`."""
+    return value if weight_of(value) <= MAX_WEIGHT else _pruned(value, _PRUNED_WEIGHT)
+
+
+def _pruned(value: Value, budget: int) -> Value:
+    """The light children are kept whole, and the heavy ones share the budget."""
+    heavy = sum(weight_of(child) > _LIGHT for child in children_of(value))
+    share = budget // max(heavy, 1) - _LIGHT
+
+    def prune(child: Value) -> Value:
+        if weight_of(child) <= max(share, _LIGHT):
+            return child
+        return _pruned(child, share) if share > 0 else OPAQUE
+
+    return map_children(value, prune)
 
 
 @dataclass(frozen=True)

@@ -111,14 +111,8 @@ class Unknowns:
             if not any(itertools.starmap(Size.matches, pairs)):
                 self.keep_apart(names, f"the two sides of one {layer}")
 
-    def include(self, other: "Unknowns") -> None:
-        for name, kind in other.kinds.items():
-            self.named(name, kind)
-        self.groups += (group for group in other.groups if group not in self.groups)
-        self.alternatives |= other.alternatives
-        self.defaults |= other.defaults
-        self.given_widths |= other.given_widths
-        self.bound_by_tensors |= other.bound_by_tensors
+    def copy(self) -> "Unknowns":
+        return Unknowns(**{name: table.copy() for name, table in vars(self).items()})
 
     def _options_of(self, size: Size) -> tuple[Size, ...]:
         return (size, *self.alternatives.get(size.name or "", ()))

@@ -117,7 +117,15 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Series:
+class Compound:
+    """A value that holds several others."""
+
+    derived: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """Memoised results of traversing it."""
+
+
+@dataclass(frozen=True)
+class Series(Compound):
     """A tuple, list or iterator. A shape is a tuple that may hold a `Batch`."""
 
     parts: tuple["Part", ...]
@@ -129,7 +137,7 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Table:
+class Table(Compound):
     """A dict: the entries whose keys are known, and what any others share."""
 
     entries: Mapping[str, "Value"]
@@ -138,7 +146,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Instance:
+class Instance(Compound):
     """An object, as it was when last committed: the heap has what was assigned to it since.
 
     Under the full name of each base, `attributes` has the object as that base's `__init__` saw it.
@@ -151,8 +159,6 @@ class Instance:
     identity: Identity = field(default=frozenset(), compare=False)
     is_exact: bool = False
     """Whether it is known to be of its class, and of no subclass."""
-    derived: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
-    """What has been worked out from the whole of it, which would be costly to do twice."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +189,7 @@ class Typed:
 
 
 @dataclass(frozen=True)
-class Closure:
+class Closure(Compound):
     """A lambda or a nested function. `frame` is the run of the function that made it."""
 
     node: LambdaExpr | FuncDef
@@ -195,7 +201,7 @@ class Closure:
 
 
 @dataclass(frozen=True)
-class Wrapped:
+class Wrapped(Compound):
     """The result of `ht.grad`, `functools.partial` or the like, named by `wrapper`."""
 
     wrapper: str

@@ -12,10 +12,11 @@ from hesper_typed.shapes.values import OPAQUE, TensorType
 from ..domain import fullnames
 from ..domain.declared_types import Access, InstanceOf
 from ..domain.sequences import exact_items
-from ..domain.unknowns import Unknowns
+from ..domain.traversal import bounded
 from ..domain.values import (
     Array,
     Closure,
+    Compound,
     Instance,
     Method,
     OneOf,
@@ -108,6 +109,8 @@ class Interpreter(Frame):
         value: Value = OPAQUE
         try:
             value = expressions.evaluate(self, expression)
+            if isinstance(value, Compound):
+                value = bounded(value)
         except RULE_ERRORS as mistake:
             self.report_mistake(mistake)
         self.node = outer
@@ -173,13 +176,14 @@ class Interpreter(Frame):
         for function in functions_in(statement):
             if self.is_checking:
                 self._check_inner(function)
-            self.state.assign((function.name,), closures.closure_of(self, function))
+            self.state.assign((function.name,), bounded(closures.closure_of(self, function)))
 
     def _check_inner(self, function: nodes.FuncDef) -> None:
         if not self.file.checks(function):
             return
-        context = replace(self.context, unknowns=Unknowns(), summaries={}, stack=[])
-        context.unknowns.include(self.context.unknowns)
+        context = replace(
+            self.context, unknowns=self.context.unknowns.copy(), summaries={}, stack=[]
+        )
         inner = Interpreter.inside(context, self.file, function)
         captured: dict[Path, Value] = {(k,): v for k, v in closures.capturable(self).items()}
         captured = {k: shared(self.file, self.state.heap.committed(v)) for k, v in captured.items()}

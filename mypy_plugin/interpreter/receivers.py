@@ -41,8 +41,8 @@ class Receiver:
     """The frame that has checked its own `__init__`."""
 
     def frame_for(self, file: SourceFile, method: nodes.FuncDef) -> Interpreter:
-        context = Context(self.context.file, start=self.context.start, lines={**self.context.lines})
-        context.unknowns.include(self.context.unknowns)
+        built = self.context
+        context = Context(built.file, built.unknowns.copy(), built.start, lines={**built.lines})
         frame = Interpreter.inside(context, file, method)
         frame.state = State({}, self.end.assumed, self.end.facts)
         return frame

@@ -1,7 +1,7 @@
-"""Which decorators leave a function's shapes as they are. Types cannot tell: `vmap` keeps them."""
+"""The decorators that a call is followed through. Types cannot tell: `vmap` keeps the signature."""
 
-from collections.abc import Callable
-from typing import Final
+from collections.abc import Callable, Mapping
+from typing import Final, NamedTuple
 
 from mypy import nodes
 
@@ -18,30 +18,45 @@ _PACKAGES: Final = (
 )
 CACHING: Final = ("functools.cache", "functools.cached_property", "functools.lru_cache")
 _OTHERS: Final = (*CACHING, "functools.wraps")
-_DIFFERENTIATING: Final = ("hesper_typed.grad", "hesper_typed.value_and_grad")
-_KEEPING_THE_BODY: Final = ("hesper_typed.checked", "hesper_typed.jit")
+DIFFERENTIATING: Final = (fullnames.GRAD, fullnames.VALUE_AND_GRAD)
+_KEEPING_THE_BODY: Final = ("hesper_typed.checked", "hesper_typed.jit", *DIFFERENTIATING)
+
+
+class Decorator(NamedTuple):
+    """`@name`, `@name(**keywords)` or `@partial(name, **keywords)`, by its public name."""
+
+    name: str
+    keywords: Mapping[str | None, nodes.Expression]
 
 
 def decorators_of(
     statement: nodes.Statement, full_name: Callable[[nodes.Expression], str]
-) -> list[str]:
-    """Their public names, apart from a property's `setter` and `deleter`."""
+) -> list[Decorator]:
+    """From the outermost inwards, apart from a property's `setter` and `deleter`."""
     if isinstance(statement, nodes.OverloadedFuncDef):
-        return [name for item in statement.items for name in decorators_of(item, full_name)]
-    written = statement.decorators if isinstance(statement, nodes.Decorator) else ()
-    callees = (each.callee if isinstance(each, nodes.CallExpr) else each for each in written)
-    return [
-        fullnames.public(full_name(callee))
-        for callee in callees
-        if not (isinstance(callee, nodes.MemberExpr) and callee.name in ("setter", "deleter"))
-    ]
+        return [each for item in statement.items for each in decorators_of(item, full_name)]
+    found = []
+    for written in statement.decorators if isinstance(statement, nodes.Decorator) else ():
+        callee, keywords = written, {}
+        if isinstance(written, nodes.CallExpr):
+            callee, arguments = (
+                written.callee,
+                list(zip(written.arg_names, written.args, strict=True)),
+            )
+            if full_name(callee) == fullnames.PARTIAL and written.arg_names.count(None) == 1:
+                _, callee = arguments.pop(written.arg_names.index(None))
+            keywords = dict(arguments)
+        if not (isinstance(callee, nodes.MemberExpr) and callee.name in ("setter", "deleter")):
+            found.append(Decorator(fullnames.public(full_name(callee)), keywords))
+    return found
 
 
-def keeps_signature(decorator: str) -> bool:
-    is_ours = decorator.startswith(fullnames.LIBRARY) and decorator not in _DIFFERENTIATING
-    return is_ours or keeps_body(decorator)
+def keeps_signature(decorator: Decorator) -> bool:
+    """Whether the annotations hold for a call's arguments, and for the result before any `grad`."""
+    return decorator.name.startswith(fullnames.LIBRARY) or keeps_body(decorator)
 
 
-def keeps_body(decorator: str) -> bool:
-    """Whether a call runs the body on the same arguments. That of a kernel does not."""
-    return decorator in (*_OTHERS, *_KEEPING_THE_BODY) or decorator.partition(".")[0] in _PACKAGES
+def keeps_body(decorator: Decorator) -> bool:
+    """Whether a call runs the body on the same arguments. A call of a kernel does not."""
+    name = decorator.name
+    return name in (*_OTHERS, *_KEEPING_THE_BODY) or name.partition(".")[0] in _PACKAGES

@@ -19,7 +19,14 @@ from ..domain.declared_types import (
     without_none,
 )
 from . import mypy_types
-from .decorators import CACHING, decorators_of, keeps_body, keeps_signature
+from .decorators import (
+    CACHING,
+    DIFFERENTIATING,
+    Decorator,
+    decorators_of,
+    keeps_body,
+    keeps_signature,
+)
 from .mutation import BUILDERS
 from .source_file import SourceFile
 from .walk import functions_in, may_return, statements_in
@@ -47,6 +54,8 @@ class Function:
     is_followed: bool = False
     """Whether a call is sure to run the body of `definition`, on the same arguments."""
     is_cached: bool = False
+    gradients: tuple[Decorator, ...] = ()
+    """Its `grad` and `value_and_grad` decorators, from the innermost outwards."""
 
     @property
     def signature(self) -> Signature:
@@ -180,8 +189,9 @@ def _defined_by(file: SourceFile, statement: nodes.Statement) -> Function:
     if _only_raises(body) and not body.info and signatures[0].result in (Plain.NONE, Plain.ANY):
         signatures = (replace(signatures[0], result=Plain.NEVER),)
     is_followed &= not _is_placeholder(body) and not file.index.is_ambiguous(body)
-    is_cached = any(decorator in CACHING for decorator in decorators)
-    return Function(signatures, access, defaults, file, body, is_followed, is_cached)
+    is_cached = any(decorator.name in CACHING for decorator in decorators)
+    gradients = tuple(each for each in reversed(decorators) if each.name in DIFFERENTIATING)
+    return Function(signatures, access, defaults, file, body, is_followed, is_cached, gradients)
 
 
 def _only_raises(function: nodes.FuncDef) -> bool:

@@ -47,7 +47,7 @@ from ...domain.values import (
     options_of,
     present,
 )
-from ...syntax.definitions import Function, class_named, function_named, is_redefined
+from ...syntax.definitions import Default, Function, class_named, function_named, is_redefined
 from ..machine.frame import Arguments, Frame
 from ..machine.state import doubts_about
 from ..operations.attributes import as_base, matcher_for
@@ -55,6 +55,7 @@ from ..operations.constants import default_value
 from ..operations.escape import escape, shared
 from ..operations.matching import Matcher, refine
 from ..operations.rules import apply_rule, first_success, rule_of
+from .gradients import differentiated
 from .summaries import follow, may_follow
 
 
@@ -125,7 +126,19 @@ def call(
     view: Value = OPAQUE,
     closure: Closure | None = None,
 ) -> Value:
-    """Holds the arguments to the annotations, and goes into the body if it can."""
+    """Checks the arguments against the annotations, and interprets the body if it can."""
+    if function.gradients and function.file:
+        result = call(
+            frame, replace(function, gradients=()), title, arguments, receiver, view, closure
+        )
+        whole = arguments if function.access is Access.FUNCTION else arguments.after(receiver)
+        for name, keywords in function.gradients:
+            options = {
+                key or "**": default_value(frame, Default(function.file, expression))
+                for key, expression in keywords.items()
+            }
+            result = differentiated(frame, name, options, whole, result)
+        return result
     signature = function.signature
     is_followed = may_follow(frame, function, (receiver, *arguments.parts))
     bound = bind(frame, function, signature, arguments) if is_followed else None

@@ -1,12 +1,10 @@
 """The parts of hesper-typed whose meaning needs more than a rule: they take functions or scopes."""
 
-from dataclasses import replace
-
 from mypy import nodes
 
 from hesper_typed.shapes.binding import Annotation, Claim, known_of
-from hesper_typed.shapes.dtypes import ANY_DTYPE, FLOATING, INTEGER, describe
-from hesper_typed.shapes.errors import RULE_ERRORS, DTypeError, ShapeError
+from hesper_typed.shapes.dtypes import ANY_DTYPE, FLOATING, INTEGER
+from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.pattern import parse
 from hesper_typed.shapes.rule import RULES
 from hesper_typed.shapes.shape import Batch, Shape
@@ -15,8 +13,8 @@ from hesper_typed.shapes.values import ANY_TENSOR, OPAQUE, TensorType
 
 from ...domain import fullnames
 from ...domain.join import item_of, join
-from ...domain.sequences import item_at, list_of
-from ...domain.traversal import erased, map_children, one_of_many, under, without_contents
+from ...domain.sequences import list_of
+from ...domain.traversal import erased, one_of_many, under, without_contents
 from ...domain.unknowns import Kind
 from ...domain.values import (
     FLOAT,
@@ -31,6 +29,7 @@ from ...domain.values import (
     new_identity,
 )
 from ...syntax import mypy_types
+from ..calls.gradients import differentiated
 from ..machine.frame import Arguments, Frame
 from ..operations.attributes import in_braces, module_sizes
 from ..operations.containers import layers_of
@@ -38,23 +37,20 @@ from ..operations.matching import Matcher
 from ..operations.rules import apply_rule
 from .registry import ANY_NUMBER, model
 
-_GRADIENT = "hesper_typed.grad"
-_VALUE_AND_GRADIENT = "hesper_typed.value_and_grad"
-
 
 @model("hesper_typed.jit", "hesper_typed.checked", "functools.cache")
 def _same_function(frame: Frame, values: list[Value], _: Arguments) -> Value:
     return values[0]
 
 
-@model(_GRADIENT)
+@model(fullnames.GRAD)
 def _gradient(frame: Frame, values: list[Value], arguments: Arguments) -> Value:
-    return Wrapped(_GRADIENT, values[0], Series(()), arguments.keywords)
+    return Wrapped(fullnames.GRAD, values[0], Series(()), arguments.keywords)
 
 
-@model(_VALUE_AND_GRADIENT)
+@model(fullnames.VALUE_AND_GRAD)
 def _value_and_gradient(frame: Frame, values: list[Value], arguments: Arguments) -> Value:
-    return Wrapped(_VALUE_AND_GRADIENT, values[0], Series(()), arguments.keywords)
+    return Wrapped(fullnames.VALUE_AND_GRAD, values[0], Series(()), arguments.keywords)
 
 
 @model("hesper_typed.map", takes=ANY_NUMBER[2:])
@@ -69,53 +65,12 @@ def _map(frame: Frame, values: list[Value], arguments: Arguments) -> Value:
 
 
 def call_wrapped(frame: Frame, wrapped: Wrapped, arguments: Arguments) -> Value:
-    if wrapped.wrapper not in (_GRADIENT, _VALUE_AND_GRADIENT):
+    if wrapped.wrapper == fullnames.PARTIAL:
         positional = (*wrapped.positional.parts, *arguments.positional)
         keywords = {**wrapped.keywords, **arguments.keywords}
         return frame.call(wrapped.function, Arguments(positional, keywords, arguments.is_open))
     result = frame.call(wrapped.function, arguments)
-    has_auxiliary = wrapped.keywords.get("has_aux", False)
-    if not isinstance(has_auxiliary, bool) or set(wrapped.keywords) - {"has_aux"}:
-        return OPAQUE
-    pair = result.parts if isinstance(result, Series) else (Run(OPAQUE),)
-    _check_loss(
-        fullnames.short(wrapped.wrapper), item_at(pair, Size.of(0)) if has_auxiliary else result
-    )
-    gradient = _gradient_of(frame, item_at(arguments.positional, Size.of(0)))
-    if wrapped.wrapper == _VALUE_AND_GRADIENT:
-        return Series((result, gradient))
-    return Series((gradient, item_at(pair, Size.of(1)))) if has_auxiliary else gradient
-
-
-def _check_loss(name: str, loss: Value) -> None:
-    if not isinstance(loss, TensorType):
-        return
-    problem = f"{name}: the function must return a floating scalar"
-    if loss.shape.sizes:
-        raise ShapeError(
-            f"{problem}, not {loss.shape}", hint="reduce it with `.mean()` or `.sum()`"
-        )
-    if not loss.dtypes & FLOATING:
-        raise DTypeError(f"{problem}, not {describe(loss.dtypes)}")
-
-
-def _gradient_of(frame: Frame, argument: Value) -> Value:
-    if isinstance(argument, Instance):
-        is_module = frame.symbols.is_subclass(argument.class_name, fullnames.MODULE)
-        return (
-            Table({}, Run(replace(ANY_TENSOR, dtypes=FLOATING)), new_identity())
-            if is_module
-            else OPAQUE
-        )
-    if isinstance(argument, TensorType):
-        return argument
-    if not isinstance(argument, Series | Table):
-        return OPAQUE
-    gradients = map_children(
-        argument, lambda item: item if isinstance(item, Size) else _gradient_of(frame, item)
-    )
-    assert isinstance(gradients, Series | Table)
-    return replace(gradients, identity=argument.identity and new_identity())
+    return differentiated(frame, wrapped.wrapper, wrapped.keywords, arguments, result)
 
 
 def build_plain(frame: Frame, info: nodes.TypeInfo, arguments: Arguments) -> Value:

@@ -139,11 +139,11 @@ def _read_config(frame: Frame, values: list[Value], _: Arguments) -> Value:
     return unseen_config(frame, "config")
 
 
-@model("functools.partial", takes=ANY_NUMBER[1:])
+@model(fullnames.PARTIAL, takes=ANY_NUMBER[1:])
 def _partial(frame: Frame, values: list[Value], arguments: Arguments) -> Value:
     if arguments.is_open:
         return OPAQUE
-    return Wrapped("functools.partial", values[0], Series(tuple(values[1:])), arguments.keywords)
+    return Wrapped(fullnames.PARTIAL, values[0], Series(tuple(values[1:])), arguments.keywords)
 
 
 def call_entry(frame: Frame, callee: Untyped, arguments: Arguments) -> Value:

@@ -17,26 +17,38 @@ from ..machine.frame import Frame
 
 
 def shared(file: SourceFile, value: Value, *, settled: Set[str] = frozenset()) -> Value:
-    """A global, a default or a parameter, which any code may have had in hand.
+    """What is known of a global, a default or a parameter, which any code may have changed.
 
-    It keeps the attributes that no code in sight assigns again, and those that are `settled`.
+    It keeps the attributes that no visible code reassigns, and those that are `settled`.
     """
-    if not identities_in(value):
-        return value
-    if not isinstance(value, Instance):
-        return _lasting(map_children(value, lambda child: shared(file, child)))
-    rebound, mutated = _volatile(file, value.class_name)
-    attributes = {}
-    for name, held in (value.attributes or {}).items():
-        if (
-            (name in rebound or ANY_ATTRIBUTE in rebound)
-            and name not in settled
-            and "." not in name
-        ):
-            size = present(held)
-            held = held if isinstance(size, Size) and size.name else erased(held)
-        attributes[name] = without_contents(held) if name in mutated else shared(file, held)
-    return replace(value, attributes=None if value.attributes is None else attributes)
+    visited: dict[int, tuple[Value, Value]] = {}  # Holding the original keeps its `id` unique.
+
+    def visit(value: Value, settled: Set[str] = frozenset()) -> Value:
+        if not identities_in(value):
+            return value
+        if id(value) not in visited:
+            visited[id(value)] = (
+                value,
+                (
+                    of_instance(value, settled)
+                    if isinstance(value, Instance)
+                    else _lasting(map_children(value, visit))
+                ),
+            )
+        return visited[id(value)][1]
+
+    def of_instance(instance: Instance, settled: Set[str]) -> Value:
+        rebound, mutated = _volatile(file, instance.class_name)
+        attributes = {}
+        for name, held in (instance.attributes or {}).items():
+            is_rebound = name in rebound or ANY_ATTRIBUTE in rebound
+            if is_rebound and name not in settled and "." not in name:
+                size = present(held)
+                held = held if isinstance(size, Size) and size.name else erased(held)
+            attributes[name] = without_contents(held) if name in mutated else visit(held)
+        return replace(instance, attributes=None if instance.attributes is None else attributes)
+
+    return visit(value, settled)
 
 
 def escape(frame: Frame, parts: Iterable[Part]) -> None:

@@ -50,3 +50,26 @@ def the_operands_of_map(x: Float[Tensor, "n d"]) -> None:
 
 def the_dtypes_in_map(x: Float32[Tensor, " n"], counts: Int[Tensor, " n"]) -> None:
     ht.map(lambda a, b: a + b, x, counts)  # error: add: cannot mix float32 "" with int32 "" [dtype]
+
+
+@ht.value_and_grad
+def _step(w: Tensor, x: Tensor) -> Tensor:
+    return (x @ w).mean()
+
+
+def the_body_of_a_decorated_function() -> None:
+    _step(ht.ones((4,)), ht.ones((2, 3)))  # error: in _step: ... inner sizes 3 and 4 differ [shape]
+
+
+def the_gradient_of_a_decorated_function(x: Float[Tensor, "n d"]) -> Tensor:
+    _, gradient = _step(x[0], x)
+    return gradient @ x  # error: inner sizes d and n differ [shape]
+
+
+@ht.grad
+def _unreduced(w: Tensor, x: Tensor) -> Tensor:
+    return x @ w
+
+
+def a_decorated_loss_that_is_no_scalar(x: Float[Tensor, "n d"]) -> None:
+    _unreduced(x[0], x)  # error: grad: the function must return a floating scalar, not "n" [shape]

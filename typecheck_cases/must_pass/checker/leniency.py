@@ -277,3 +277,14 @@ class Upsampler(nn.Module):
 
 def arithmetic_may_use_parameters_without_annotations() -> None:
     Upsampler(6)(ht.ones((2, 3)))
+
+
+def _pooled_in_a_closure(x: Float[Tensor, "b c h w"]) -> Tensor:
+    def pooled() -> Float[Tensor, "b c"]:
+        return nn.avg_pool2d(x, x.shape[3]).flatten(1)
+
+    return pooled()
+
+
+def a_closure_may_assume_a_square_image_too() -> None:
+    _pooled_in_a_closure(ht.ones((2, 3, 4, 4)))

@@ -1,6 +1,7 @@
 """Shapes through `jit`, `checked`, `grad` and `map`, and past decorators that may change them."""
 
 from collections.abc import Callable
+from functools import partial
 
 from jaxtyping import Float, Float32, Int
 
@@ -46,3 +47,37 @@ def _total(row: Float[Tensor, " d"]) -> Float[Tensor, ""]:
 
 def an_unknown_decorator(x: Float[Tensor, "n d"]) -> Float[Tensor, " n"]:
     return _total(x)
+
+
+@ht.grad
+def _slope(w: Float[Tensor, "d k"], x: Float[Tensor, "n d"]) -> Float[Tensor, ""]:
+    return (x @ w).sum()
+
+
+@ht.jit
+@ht.value_and_grad
+def _step(model: nn.Linear, x: Tensor) -> Tensor:
+    return model(x).mean()
+
+
+@ht.grad
+@ht.grad
+def _curvature(t: Float[Tensor, ""]) -> Float[Tensor, ""]:
+    return t * t * t
+
+
+@partial(ht.value_and_grad, has_aux=True)
+def _with_rows(w: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    return (x @ w).sum(), x @ w
+
+
+def gradients_as_decorators(w: Float32[Tensor, "a b"], x: Float32[Tensor, "c a"]) -> None:
+    @ht.value_and_grad
+    def inner(v: Tensor) -> Tensor:
+        return (x @ v).sum()
+
+    _slope(w, x)  # shape: float32 a b
+    _step(nn.Linear(len(w), 2), x)[0]  # shape: ()
+    _curvature(w.sum())  # shape: float32 ()
+    _with_rows(w, x)  # shape: (("", "c b"), "a b")
+    inner(w)  # shape: ("", "a b")
