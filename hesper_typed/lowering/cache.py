@@ -117,10 +117,7 @@ def reused_launches(
             renamed[binding.buffer] = VirtualBuffer(binding.buffer.nbytes)  # Scratch.
         return Binding(renamed[binding.buffer], binding.offset, binding.nbytes, binding.is_writable)
 
-    return [
-        Launch(x.name, x.wgsl, x.parameters, tuple(map(rebound, x.bindings)), x.workgroups, x.cost)
-        for x in known[1]
-    ]
+    return [launch.bound_to(map(rebound, launch.bindings)) for launch in known[1]]
 
 
 def _forms(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.executable import Check, Executable, Input, Output, Role
-from hesper_typed.lowering.ir.plan import Binding, Launch, Plan
+from hesper_typed.lowering.ir.plan import Binding, Plan
 from hesper_typed.lowering.memory_planning import assign_buffers
 
 
@@ -52,15 +52,10 @@ def link(plan: Plan, order: Sequence[Node]) -> Lowered:
         for x in plan.index_checks
     )
 
-    def numbered(launch: Launch) -> Launch[int]:
-        bindings = tuple(
-            Binding(numbers[x.buffer], x.offset, x.nbytes, x.is_writable) for x in launch.bindings
-        )
-        return Launch(
-            launch.name, launch.wgsl, launch.parameters, bindings, launch.workgroups, launch.cost
-        )
+    def numbered(x: Binding) -> Binding[int]:
+        return Binding(numbers[x.buffer], x.offset, x.nbytes, x.is_writable)
 
-    launches = tuple(map(numbered, plan.launches))
+    launches = tuple(launch.bound_to(map(numbered, launch.bindings)) for launch in plan.launches)
     executable = Executable(tuple(sizes), tuple(inputs), tuple(outputs), launches, tuple(checks))
     return Lowered(executable, list(plan.inputs), list(plan.outputs))
 

@@ -1,7 +1,8 @@
 """The lowering pipeline: run the passes, assign buffers, and generate each group's launches."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import hesper_typed.lowering.ops  # noqa: F401
@@ -31,18 +32,27 @@ from hesper_typed.lowering.passes.simplify import simplified
 from hesper_typed.lowering.passes.split_stages import split_stages
 
 
-def lower(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Lowered:
+def lower(
+    outputs: Sequence[Node],
+    target: Target,
+    *,
+    fuse: bool = True,
+    on_miss: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Lowered:
     """The launches that compute `outputs` from the nodes that have a value or are placeholders.
 
     The plan's outputs also include the intermediate results that are live, because a tensor or
     another node still needs them. A dead input may be overwritten. Without `fuse`, each primitive
-    but a view has its own kernel.
+    but a view has its own kernel. The passes run within `on_miss()`, unless the result is cached.
     """
     order = in_order(outputs)
     live = liveness(order, outputs)
-    return reused_executable(
-        order, live, (target, fuse), lambda: link(_plan(order, live, target, fuse), order)
-    )
+
+    def make() -> Lowered:
+        with on_miss():
+            return link(_plan(order, live, target, fuse), order)
+
+    return reused_executable(order, live, (target, fuse), make)
 
 
 def _plan(order: Sequence[Node], live: Liveness, target: Target, fuse: bool) -> Plan:

@@ -9,10 +9,15 @@ from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.linking import Lowered
 from hesper_typed.runtime import options
 from hesper_typed.runtime.errors import DeviceError
+from hesper_typed.runtime.progress import Progress
 
 
 def lower_for(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Lowered:
     try:
-        return lower(outputs, target, fuse=fuse and options.current().fuse)
+        return lower(outputs, target, fuse=fuse and options.current().fuse, on_miss=_progress)
     except LimitError as error:
         raise DeviceError(str(error)) from None
+
+
+def _progress() -> Progress:
+    return Progress("generating kernels")

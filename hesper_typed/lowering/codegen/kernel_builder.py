@@ -129,4 +129,4 @@ class KernelBuilder:
         data += bytes(-len(data) % GRANULE)
         traffic = sum(access.traffic for access in self._accesses.values())
         cost = Cost(elements, self.flops, traffic, accumulator)
-        return Launch(self.name, wgsl, data, tuple(bindings), workgroups, cost)
+        return Launch(self.name, wgsl, data, tuple(bindings), workgroups, cost, is_trusted=True)

@@ -1,6 +1,7 @@
 """Kernel launches over virtual buffers: the last form of a graph before memory planning."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Generic
 
 from typing_extensions import TypeVar
@@ -22,6 +23,7 @@ class VirtualBuffer:
 
 B = TypeVar("B", default=VirtualBuffer)
 """How a launch names a buffer: as an object in a `Plan`, and by number in an `Executable`."""
+C = TypeVar("C")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,20 @@ class Launch(Generic[B]):
     bindings: tuple[Binding[B], ...]
     workgroups: tuple[int, int, int]
     cost: Cost
+    is_trusted: bool = field(default=False, compare=False)
+    """Whether this process's lowering wrote the source, whose loops are then known to end."""
+
+    def bound_to(self, bindings: Iterable[Binding[C]]) -> "Launch[C]":
+        """The same launch on other buffers."""
+        return Launch(
+            self.name,
+            self.wgsl,
+            self.parameters,
+            tuple(bindings),
+            self.workgroups,
+            self.cost,
+            self.is_trusted,
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from typing import Final
 
 from hesper_typed.runtime.accelerator.executor import AcceleratorExecutor
 from hesper_typed.runtime.accelerator.memory import Memory
-from hesper_typed.runtime.accelerator.protocol import WRITABLE, Dispatch, Slot
+from hesper_typed.runtime.accelerator.protocol import WRITABLE, Dispatch, Slot, Source
 from hesper_typed.wgsl.analysis.screening import has_loops
 
 _PASSES_TO_TRY: Final = 70_000
@@ -38,7 +38,8 @@ def _measured_limit(memory: Memory) -> int | None:
     device = memory.device
     with memory:
         count = memory.upload(memoryview(bytes(4)), 0)
-        kernel = device.compile("the test of long loops", _COUNTING, (Slot(0, WRITABLE),), "main")
+        source = Source("the test of long loops", _COUNTING, (Slot(0, WRITABLE),))
+        (kernel,) = device.compile([source])
         sequence = device.prepare([Dispatch(kernel, (0,), ((0, 4),), (1, 1, 1))])
         device.dispatch(sequence, [count.allocation.buffer])
         passes = int.from_bytes(memory.download(count, 4), "little")

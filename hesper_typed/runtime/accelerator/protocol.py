@@ -24,6 +24,17 @@ class Slot(NamedTuple):
     kind: str
 
 
+class Source(NamedTuple):
+    """A kernel to compile. `name` is only for messages."""
+
+    name: str
+    wgsl: str
+    slots: tuple[Slot, ...]
+    entry_point: str = "main"
+    is_trusted: bool = False
+    """Whether its loops are known to end, and need no bound. Its accesses are checked anyway."""
+
+
 class Dispatch(NamedTuple):
     """One launch of a compiled kernel. Its buffers are given later, so it has their indices."""
 
@@ -84,8 +95,11 @@ class ComputeDevice(Protocol):
     def validate(self, name: str, wgsl: str) -> None:
         """Raises `CompileError` for source that `compile` would refuse, at a part of the cost."""
 
-    def compile(self, name: str, wgsl: str, slots: tuple[Slot, ...], entry_point: str) -> Kernel:
-        """A kernel for a `Dispatch`. The device caches it."""
+    def compile(self, sources: Sequence[Source]) -> list[Kernel]:
+        """A kernel for each source. The device caches them, and may compile several at once.
+
+        It raises for the first source that is refused, and leaves no work running.
+        """
 
     def prepare(self, dispatches: Sequence[Dispatch], cuts: Sequence[int] = ()) -> DispatchSequence:
         """A sequence to run any number of times. A new submit starts at each index in `cuts`."""

@@ -24,9 +24,11 @@ from hesper_typed.runtime.accelerator.protocol import (
     WRITABLE,
     DeviceBuffer,
     Dispatch,
+    Kernel,
     Prefix,
     Readback,
     Slot,
+    Source,
 )
 from hesper_typed.runtime.accelerator.watchdog import submit_cuts
 
@@ -62,7 +64,8 @@ class LoadedExecutable:
         self._prefetched = small[:_MOST_PREFETCHED]
 
         parameters = bytearray()
-        dispatches = [self._compile(launch, parameters) for launch in launches]
+        kernels = memory.device.compile([_source(launch) for launch in launches])
+        dispatches = [self._placed(*x, parameters) for x in zip(launches, kernels, strict=True)]
         cuts = list(submit_cuts(launches)) if target.has_watchdog else []
         self._sequence = memory.device.prepare(dispatches, cuts)
         self._parameters = memory.upload(memoryview(parameters), 0) if launches else None
@@ -95,15 +98,14 @@ class LoadedExecutable:
         buffers = [each.buffer for each in allocations]
         return self._memory.device.time(self._sequence, buffers, copies=copies)
 
-    def _compile(self, launch: Launch[int], parameters: bytearray) -> Dispatch:
+    def _placed(self, launch: Launch[int], kernel: Kernel, parameters: bytearray) -> Dispatch:
         """Also appends the launch's parameters, whose buffer comes after all the others."""
         device = self._memory.device
         parameters += bytes(-len(parameters) % device.uniform_alignment)
         start, nbytes = len(parameters), max(16, -(-len(launch.parameters) // 16) * 16)
         parameters += launch.parameters.ljust(nbytes, b"\0")
-        slots = _slots(tuple(binding.is_writable for binding in launch.bindings))
         return Dispatch(
-            device.compile(launch.name, launch.wgsl, slots, "main"),
+            kernel,
             (len(self._executable.buffers), *(each.buffer for each in launch.bindings)),
             ((start, nbytes), *((each.offset, each.nbytes) for each in launch.bindings)),
             launch.workgroups,
@@ -159,6 +161,11 @@ class LoadedExecutable:
             report = Report(readback, check.size, check.dtype, check.failure)
             affected[frozenset({report})] = check.affects
         readbacks.update(zip(self._prefetched, sent[len(checks) :], strict=True))
+
+
+def _source(launch: Launch[int]) -> Source:
+    slots = _slots(tuple([binding.is_writable for binding in launch.bindings]))
+    return Source(launch.name, launch.wgsl, slots, "main", launch.is_trusted)
 
 
 @functools.lru_cache(1024)

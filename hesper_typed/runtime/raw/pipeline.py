@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from hesper_typed.lowering.ir.layout import GRANULE
 from hesper_typed.runtime import backend
 from hesper_typed.runtime.accelerator.limits import check_limits
-from hesper_typed.runtime.accelerator.protocol import UNIFORM, WRITABLE, Dispatch, Slot
+from hesper_typed.runtime.accelerator.protocol import UNIFORM, WRITABLE, Dispatch, Slot, Source
 from hesper_typed.runtime.raw.buffer import Buffer, device_memory, rounded
 
 
@@ -18,7 +18,7 @@ class RawPipeline:
         self._slots = tuple(self._bindings.values())
         memory = device_memory()
         with memory:
-            self._kernel = memory.device.compile(name, wgsl, self._slots, entry_point)
+            (self._kernel,) = memory.device.compile([Source(name, wgsl, self._slots, entry_point)])
 
     def dispatch(self, counts: tuple[int, int, int], buffers: Mapping[str, Buffer]) -> None:
         bound = self._in_order(buffers)

@@ -9,12 +9,13 @@ import wgpu
 
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.runtime import options
-from hesper_typed.runtime.accelerator.protocol import Dispatch, Prefix, Readback, Slot
+from hesper_typed.runtime.accelerator.protocol import Dispatch, Prefix, Readback, Source
 from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Stats
 from hesper_typed.runtime.log import logger, stderr_to_log
 from hesper_typed.runtime.webgpu import ffi
 from hesper_typed.runtime.webgpu.adapter import FEATURES, LIMITS, describe, target_of
+from hesper_typed.runtime.webgpu.compiler import Compiler
 from hesper_typed.runtime.webgpu.errors import MappingFailed, cause_of, is_loss, is_out_of_memory
 from hesper_typed.runtime.webgpu.pipelines import DispatchSequence, Kernel, Pipelines
 from hesper_typed.runtime.webgpu.queue import Queue
@@ -55,7 +56,10 @@ class WgpuDevice:
         self.stats = Stats()
         self.failure: str | None = None
         self.queue = Queue(self.raw, self.stats)
-        self.pipelines = Pipelines(self.raw, self.stats)
+        self.pipelines = Pipelines(self.raw)
+        # OpenGL has one context, and wgpu aborts a thread that has to wait long for it.
+        threads = 1 if self.description.api == "OpenGL" else os.cpu_count() or 1
+        self.compiler = Compiler(self.raw, self.pipelines.layout, self.stats, threads)
         self.readbacks = ReadbackQueue(self.queue)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._abandon)
@@ -83,10 +87,13 @@ class WgpuDevice:
         return self.readbacks.read(buffer, nbytes)
 
     def validate(self, name: str, wgsl: str) -> None:
-        self.pipelines.module(name, wgsl)
+        self.compiler.module(name, wgsl)
 
-    def compile(self, name: str, wgsl: str, slots: tuple[Slot, ...], entry_point: str) -> Kernel:
-        return self.pipelines.kernel(name, wgsl, slots, entry_point)
+    def compile(self, sources: Sequence[Source]) -> list[Kernel]:
+        compiles = self.stats.compiles
+        kernels = self.compiler.kernels(sources)
+        self.queue.has_new_kernels |= self.stats.compiles > compiles
+        return kernels
 
     def prepare(self, dispatches: Sequence[Dispatch], cuts: Sequence[int] = ()) -> DispatchSequence:
         return self.pipelines.sequence(dispatches, cuts)

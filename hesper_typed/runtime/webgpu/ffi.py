@@ -1,16 +1,45 @@
 """Every use of wgpu-py's private API, for what its public one does slowly or not at all."""
 
+import copy
+import re
 from collections.abc import Iterable
 from queue import SimpleQueue
-from typing import Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import wgpu
-from wgpu.backends.wgpu_native import GPUBindGroup, GPUCommandBuffer, GPUCommandEncoder, ffi, lib
+from wgpu.backends.wgpu_native import (
+    GPUBindGroup,
+    GPUCommandBuffer,
+    GPUCommandEncoder,
+    GPUShaderModule,
+    ffi,
+    lib,
+)
 from wgpu.backends.wgpu_native._api import libf
 
 from hesper_typed.runtime.webgpu.errors import MappingFailed
 
 BoundDispatch: TypeAlias = tuple[wgpu.GPUComputePipeline, wgpu.GPUBindGroup, tuple[int, int, int]]
+
+BOUNDS_CHECKS: Final = 1
+"""`WGPUShaderRuntimeChecks_BoundsChecks` in `wgpu.h`."""
+
+
+def parse_type(declaration: str) -> Any:
+    """cffi's parse of a C type, given only the declarations that the type names.
+
+    cffi would declare all 450 of wgpu's types again for each one that it meets, which adds up to a
+    second in every process.
+    """
+    parser, words = copy.copy(ffi._parser), set(re.findall(r"\w+", declaration))
+    parser._declarations = {
+        key: value for key, value in parser._declarations.items() if key.split()[-1] in words
+    }
+    return type(parser).parse_type(parser, declaration)
+
+
+if isinstance(getattr(getattr(ffi, "_parser", None), "_declarations", None), dict):
+    ffi._parser.parse_type = parse_type
 
 # The callback runs on whichever thread polls the device, which other code may be doing too.
 _map_statuses: Final[SimpleQueue[int]] = SimpleQueue()
@@ -18,6 +47,22 @@ _ON_MAPPED: Final = {
     "mode": lib.WGPUCallbackMode_AllowProcessEvents,
     "callback": ffi.callback("WGPUBufferMapCallback", lambda status, *_: _map_statuses.put(status)),
 }
+
+
+def module_with_unbounded_loops(
+    device: wgpu.GPUDevice, label: str, wgsl: str
+) -> wgpu.GPUShaderModule:
+    """A shader that keeps its bounds checks, but lacks the counter that wgpu adds to each loop."""
+    texts = [ffi.new("char[]", text.encode()) for text in (label, wgsl)]
+    label_view, code = ({"data": text, "length": len(text) - 1} for text in texts)
+    chain = {"sType": lib.WGPUSType_ShaderSourceWGSL}
+    source = ffi.new("WGPUShaderSourceWGSL *", {"chain": chain, "code": code})
+    descriptor = ffi.new(
+        "WGPUShaderModuleDescriptor *",
+        {"nextInChain": ffi.cast("WGPUChainedStruct *", source), "label": label_view},
+    )
+    handle = libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, BOUNDS_CHECKS)
+    return GPUShaderModule(label, handle, device)
 
 
 def new_encoder(device: wgpu.GPUDevice) -> wgpu.GPUCommandEncoder:

@@ -1,8 +1,7 @@
-"""Bounded caches of what is slow to make: compiled pipelines, and bind groups."""
+"""Binding of pipelines to buffers, with bounded caches of layouts and bind groups."""
 
 import functools
 import itertools
-import time
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Final, NamedTuple, TypeAlias
@@ -10,11 +9,6 @@ from typing import Final, NamedTuple, TypeAlias
 import wgpu
 
 from hesper_typed.runtime.accelerator.protocol import READ_ONLY, UNIFORM, Dispatch, Slot
-from hesper_typed.runtime.errors import CompileError
-from hesper_typed.runtime.executor import Stats
-from hesper_typed.runtime.interrupts import interrupts
-from hesper_typed.runtime.log import logger
-from hesper_typed.runtime.webgpu.errors import compile_error
 from hesper_typed.runtime.webgpu.ffi import BoundDispatch, new_bind_group
 
 MOST_PIPELINES: Final = 1024
@@ -52,13 +46,11 @@ class DispatchSequence:
 
 
 class Pipelines:
-    def __init__(self, device: wgpu.GPUDevice, stats: Stats) -> None:
+    def __init__(self, device: wgpu.GPUDevice) -> None:
         self._device = device
-        self._stats = stats
-        self.kernel = functools.lru_cache(MOST_PIPELINES)(self._create_kernel)
         self.bind_group = functools.lru_cache(MOST_BIND_GROUPS)(self._create_bind_group)
         self._arrangement = functools.lru_cache(MOST_BIND_GROUPS)(Arrangement)
-        self._layout = functools.lru_cache(MOST_PIPELINES)(self._create_layout)
+        self.layout = functools.lru_cache(MOST_PIPELINES)(self._create_layout)
         self._bind_again = functools.lru_cache(MOST_BOUND_SEQUENCES)(self._bind)
 
     def sequence(self, dispatches: Sequence[Dispatch], cuts: Sequence[int]) -> DispatchSequence:
@@ -80,14 +72,6 @@ class Pipelines:
         self.bind_group.cache_clear()
         self._bind_again.cache_clear()
 
-    def module(self, name: str, wgsl: str) -> wgpu.GPUShaderModule:
-        if "\0" in wgsl:  # wgpu would take it for the end.
-            raise CompileError(f"cannot compile {name}: WGSL may not hold a null character", wgsl)
-        try:
-            return self._device.create_shader_module(label="wgsl", code=wgsl)
-        except wgpu.GPUError as error:
-            raise compile_error(name, wgsl, error) from None
-
     def try_binding(self, buffer: wgpu.GPUBuffer) -> None:
         """Has wgpu raise if the buffer was destroyed, which there is no other way to ask."""
         slot = Slot(0, READ_ONLY if buffer.usage & wgpu.BufferUsage.STORAGE else UNIFORM)
@@ -98,21 +82,6 @@ class Pipelines:
             (pipeline, self.bind_group(arrangement, *pick(buffers)), workgroups)
             for pipeline, arrangement, pick, workgroups in sequence.steps
         ]
-
-    def _create_kernel(
-        self, name: str, wgsl: str, slots: tuple[Slot, ...], entry_point: str
-    ) -> Kernel:
-        interrupts.deliver()
-        started = time.perf_counter()
-        stage = {"module": self.module(name, wgsl), "entry_point": entry_point}
-        try:
-            layout = self._device.create_pipeline_layout(bind_group_layouts=[self._layout(slots)])
-            pipeline = self._device.create_compute_pipeline(layout=layout, compute=stage)
-        except wgpu.GPUError as error:
-            raise compile_error(name, wgsl, error) from None
-        self._stats.compiles += 1
-        logger.info("compiled %s in %.1f ms", name, (time.perf_counter() - started) * 1e3)
-        return Kernel(pipeline, slots)
 
     def _create_layout(self, slots: tuple[Slot, ...]) -> wgpu.GPUBindGroupLayout:
         # Not wgpu's automatic layout, which leaves out the bindings that the source does not use.
@@ -127,7 +96,7 @@ class Pipelines:
     ) -> wgpu.GPUBindGroup:
         parts = zip(arrangement.slots, buffers, arrangement.ranges, strict=True)
         bindings = ((slot.number, buffer, *span) for slot, buffer, span in parts)
-        return new_bind_group(self._layout(arrangement.slots), bindings)
+        return new_bind_group(self.layout(arrangement.slots), bindings)
 
 
 def _picker(indices: tuple[int, ...]) -> _Pick:

@@ -1,12 +1,13 @@
 """A wgpu device's queue: command buffers that wait for a submit, and uploads."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Final
 
 import wgpu
 
 from hesper_typed.runtime.executor import Stats
+from hesper_typed.runtime.progress import Progress
 from hesper_typed.runtime.webgpu import ffi
 
 # An upload passes through staging memory. A large one goes in pieces, and waits for the device
@@ -22,6 +23,8 @@ class Queue:
     def __init__(self, device: wgpu.GPUDevice, stats: Stats) -> None:
         self.device = device
         self.submits_under_way = 0
+        self.has_new_kernels = False
+        """Since the last wait. A driver may put off compiling a pipeline until it first runs."""
         self._queue = device.queue
         self._stats = stats
         self._commands: list[wgpu.GPUCommandBuffer] = []
@@ -58,7 +61,9 @@ class Queue:
             self.enqueue(ffi.new_encoder(self.device))
         self.submit()
         if self.submits_under_way:
-            ffi.wait_for(self.device)
+            is_first, self.has_new_kernels = self.has_new_kernels, False
+            with Progress("compiling and running new kernels") if is_first else nullcontext():
+                ffi.wait_for(self.device)
             self.submits_under_way = self._staged_bytes = 0
 
     @contextmanager
