@@ -9,13 +9,14 @@ holds no argument, and does not mind a tensor or a module being replaced by one 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain, repeat
-from operator import attrgetter, is_, itemgetter
+from operator import is_, itemgetter
 from typing import Any, Final, TypeAlias
 
 from hesper_typed.contracts.observations import INIT_SIZES
-from hesper_typed.graph.node import Node
 from hesper_typed.graph.quantized import Dequantize
+from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import own_node
 from hesper_typed.transforms.jit.footprint import Footprint
 from hesper_typed.transforms.jit.kinds import MISSING, Role, digest, is_constant, is_same, kind_of
@@ -25,8 +26,6 @@ Step: TypeAlias = Callable[[list[Any]], bool]
 """Checks some values, or appends more. False if they are not as they were."""
 
 _flatten: Final = chain.from_iterable
-_shape_and_dtype: Final = attrgetter("shape", "dtype")
-_op: Final = attrgetter("op")
 
 
 class Guard:
@@ -66,11 +65,7 @@ class GuardBuilder:
         while done < len(self.values):
             level, done = range(done, len(self.values)), len(self.values)
             self._fetch(self._check(level))
-        if len(self._distinct) > 1:
-            self._steps.append(_are_distinct(self._distinct))
-        if self._repeats:
-            firsts = [self.positions[id(self.values[each])] for each in self._repeats]
-            self._steps.append(_are_identical(self._repeats, firsts))
+        self._check_aliasing()
 
     def require_names(
         self, views: Sequence[Mapping[str, object]], is_relevant: Callable[[str], bool]
@@ -123,6 +118,10 @@ class GuardBuilder:
                     positions[id(value)] = position
                     self._distinct.append(position)
         self._constants += (values[position] for position in constants)
+        if not level.start:  # The roots are the same objects on every call.
+            count = len(level) - len(self._roots)
+            constants = [each for each in constants if each < count]
+            typed = [each for each in typed if each < count or type(values[each]) is not dict]
         checks = [
             (_are_same, constants),
             (_have_types, typed),
@@ -131,6 +130,19 @@ class GuardBuilder:
         ]
         self._steps += (check(values, where) for check, where in checks if where)
         return holders + by_role[Role.TUPLE] + by_role[Role.OBJECT]
+
+    def _check_aliasing(self) -> None:
+        """Objects that were one are to be one, and those that were not are not to be."""
+        values, positions = self.values, self.positions
+        tensors = [each for each in self._distinct if isinstance(values[each], Tensor)]
+        others = sorted({*self._distinct}.difference(tensors))
+        if len(tensors) > 1:
+            self._steps.append(_are_distinct(tensors, iter))
+        if len(others) > 1:
+            self._steps.append(_are_distinct(others, partial(map, id)))
+        if self._repeats:
+            firsts = [positions[id(values[each])] for each in self._repeats]
+            self._steps.append(_are_identical(self._repeats, firsts))
 
     def _fetch(self, holders: list[int]) -> None:
         """Adds the steps that append the next level, and runs them."""
@@ -228,20 +240,16 @@ def _have_types(traced: list[Any], positions: list[int]) -> Step:
 
 def _have_layouts(traced: list[Any], positions: list[int]) -> Step:
     pick = _picker(positions)
-    nodes = list(map(own_node, pick(traced)))
-    layouts, packings = list(map(_shape_and_dtype, nodes)), _packings(nodes)
-
-    def step(values: list[Any]) -> bool:
-        nodes = list(map(own_node, pick(values)))
-        return list(map(_shape_and_dtype, nodes)) == layouts and _packings(nodes) == packings
-
-    return step
+    expected = _layouts(pick(traced))
+    return lambda values: _layouts(pick(values)) == expected
 
 
-def _packings(nodes: list[Node]) -> list[object] | None:
-    if Dequantize not in map(type, map(_op, nodes)):
-        return None
-    return [op if type(op) is Dequantize else None for op in map(_op, nodes)]
+def _layouts(tensors: Sequence[Tensor]) -> tuple[list[Any], ...]:
+    """Comprehensions read slots faster than `attrgetter` does."""
+    nodes = list(map(own_node, tensors))
+    packed = [node for node in nodes if type(node.op) is Dequantize]
+    packings = packed and [node.op if type(node.op) is Dequantize else None for node in nodes]
+    return [node.shape for node in nodes], [node.dtype for node in nodes], packings
 
 
 def _have_bytes(traced: list[Any], positions: list[int]) -> Step:
@@ -250,9 +258,9 @@ def _have_bytes(traced: list[Any], positions: list[int]) -> Step:
     return lambda values: list(map(digest, pick(values))) == expected
 
 
-def _are_distinct(positions: list[int]) -> Step:
+def _are_distinct(positions: list[int], keys: Callable[[Sequence[Any]], Iterable[object]]) -> Step:
     pick, count = _picker(positions), len(positions)
-    return lambda values: len(set(map(id, pick(values)))) == count
+    return lambda values: len(set(keys(pick(values)))) == count
 
 
 def _are_identical(positions: list[int], others: list[int]) -> Step:

@@ -4,7 +4,6 @@ import array
 import dataclasses
 import enum
 import functools
-import gc
 import io
 import operator
 import threading
@@ -71,10 +70,7 @@ ATOMS: Final = frozenset({type(None), bool, int, float, complex, str, bytes, _Mi
 _VALUES: Final = (enum.Enum, np.generic, np.dtype, type(...), type(NotImplemented))
 _BUFFERS: Final = (np.ndarray, bytearray, memoryview, array.array)
 _SEALED: Final = (type, ModuleType, FunctionType, BuiltinFunctionType, io.IOBase)
-_VIEWS: Final[tuple[type, ...]] = (
-    MappingProxyType,
-    *map(type, ({}.keys(), {}.values(), {}.items())),
-)
+_VIEWS: Final[list[type]] = [type(view) for view in ({}.keys(), {}.values(), {}.items())]
 _HEAP_TYPE: Final = 1 << 9
 _IMMUTABLE_TYPE: Final = 1 << 8
 
@@ -87,13 +83,13 @@ def _referent(proxy: Any) -> list[object]:
 
 
 _FIXED_PARTS: Final[dict[type | tuple[type, ...], Callable[[Any], Collection[object]]]] = {
-    (tuple, frozenset): tuple,
+    (tuple, frozenset, *_VIEWS): tuple,
     slice: operator.attrgetter("start", "stop", "step"),
     MethodType: operator.attrgetter("__func__", "__self__"),
     functools.partial: operator.attrgetter("func", "args", "keywords"),
     weakref.ref: lambda reference: [reference()],
     weakref.ProxyTypes: _referent,
-    _VIEWS: gc.get_referents,
+    MappingProxyType: lambda proxy: [*proxy, *proxy.values()],
 }
 
 
@@ -165,12 +161,15 @@ def is_mutable_class(kind: type) -> bool:
     return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
 
 
-def slots_of(kind: type) -> list[str]:
+def _find_slots(kind: type) -> list[str]:
     members = (
-        item for base in kind.__mro__ if is_mutable_class(base) for item in vars(base).items()
+        item for base in filter(is_mutable_class, kind.__mro__) for item in vars(base).items()
     )
     slots = (name for name, member in members if isinstance(member, MemberDescriptorType))
     return [name for name in slots if name != JITTED_CALL]
+
+
+slots_of: Final[Callable[[type], list[str]]] = functools.lru_cache(1024)(_find_slots)
 
 
 def is_constant(value: Any) -> bool:

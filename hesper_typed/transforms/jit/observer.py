@@ -4,11 +4,13 @@ Each function's globals, cells and defaults are taken in before its first instru
 the call changes was seen before the change, however the function was reached.
 """
 
+import builtins
 import gc
 import importlib
 import importlib.util
 import inspect
 import operator
+import os
 import sys
 import threading
 from collections import defaultdict
@@ -37,7 +39,7 @@ from hesper_typed.transforms.jit.attributes import (
 from hesper_typed.transforms.jit.bytecode import Names, Use, names_in, nested_in
 from hesper_typed.transforms.jit.calls import watching_calls
 from hesper_typed.transforms.jit.footprint import Footprint
-from hesper_typed.transforms.jit.kinds import ATOMS, MISSING, is_mutable_class, kind_of
+from hesper_typed.transforms.jit.kinds import ATOMS, is_mutable_class, kind_of
 from hesper_typed.transforms.jit.namespaces import Namespaces
 from hesper_typed.transforms.jit.opaque import LruCache, held_by, position_of, sources_of, table_of
 from hesper_typed.transforms.jit.packages import Trust, trust_in
@@ -51,6 +53,8 @@ _REFLECTION: Final = frozenset(
 _WAITS: Final = frozenset(id(each.__code__) for each in (threading.Thread.join, Future.result))
 _ASIDES: Final = ("logging", "importlib._bootstrap", "_frozen_importlib")
 """What runs below these is no part of the call: a log's handlers, and a module being imported."""
+_ANNOTATE: Final = "__annotate__"
+"""From Python 3.14, the code of annotations. It runs once, whenever they are first asked for."""
 _GUARDED_ENTRIES: Final = 16
 """How many of an `lru_cache`'s entries are checked for still being there."""
 
@@ -158,7 +162,7 @@ class Observer:
         elif code is importlib.import_module.__code__:
             if frame.f_back and trust_in(frame.f_back.f_globals.get("__name__")) is Trust.NONE:
                 self._import(frame.f_locals["name"], frame.f_locals["package"])
-        elif trust_in(module_name) is not Trust.NONE:
+        elif trust_in(module_name) is not Trust.NONE or code.co_name == _ANNOTATE:
             if is_settled:
                 self._settled[id(code)] = code
         elif not self._is_aside(frame):
@@ -174,10 +178,10 @@ class Observer:
         """The first call of some code."""
         code = frame.f_code
         if id(code) not in self._functions and id(code) not in self._definable:
-            self._find_functions(code)
+            self._find_functions(code, frame.f_globals)
         self._ran[id(code)] = code
         self._definable.update(map(id, nested_in(code)))
-        self._add_globals(frame.f_globals, frame.f_builtins, names)
+        self._add_globals(frame.f_globals, names)
         for function in list(self._functions.get(id(code), ())):
             self._add_function(function)
         for name in names.imports:
@@ -186,21 +190,26 @@ class Observer:
         if "__dict__" in names.attributes:
             self.namespaces.use_all()
 
-    def _find_functions(self, code: CodeType) -> None:
-        """A frame does not tell its function. One that came from out of sight is searched for."""
-        if code.co_freevars or code.co_argcount or code.co_kwonlyargcount:
-            for referrer in gc.get_referrers(code):
-                if type(referrer) is FunctionType:
-                    self.footprint.add_root(referrer)
+    def _find_functions(self, code: CodeType, namespace: Mapping[str, Any]) -> None:
+        """A frame does not tell its function, so one that came from out of sight is looked for.
 
-    def _add_globals(self, namespace: dict[str, Any], builtins: object, names: Names) -> None:
+        Only its cells and defaults are at stake. Searching the whole heap is the last resort.
+        """
+        if not (code.co_freevars or code.co_argcount or code.co_kwonlyargcount):
+            return
+        *owners, name = code.co_qualname.split(".")
+        for owner in owners:
+            namespace = vars(namespace[owner]) if isinstance(namespace.get(owner), type) else {}
+        self._add_roots([namespace.get(name)])
+        if id(code) not in self._functions:
+            self._add_roots(each for each in gc.get_referrers(code) if type(each) is FunctionType)
+
+    def _add_globals(self, namespace: dict[str, Any], names: Names) -> None:
         for name, use in names.globals.items():
             self.footprint.add_variable(ITEM, namespace, name, use)
-            value = namespace.get(name, MISSING)
-            if value is MISSING and type(builtins) is dict:
-                self.footprint.add_variable(ITEM, builtins, name, use)
-                value = builtins.get(name)
-            if value is globals:
+            if name not in namespace:
+                self.footprint.add_variable(ITEM, vars(builtins), name, use)
+            if namespace.get(name, vars(builtins).get(name)) is globals:
                 self.footprint.add_root(namespace)
 
     def _add_function(self, function: FunctionType) -> None:
@@ -213,7 +222,7 @@ class Observer:
             add(SLOT, function, "__kwdefaults__", Use.READ)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             add(CELL, cell, "cell_contents", names.cells.get(name, Use.READ))
-        self._add_globals(function.__globals__, None, names)
+        self._add_globals(function.__globals__, names)
 
     def _open_operands(self, frame: FrameType, names: Names) -> None:
         """`object.__setattr__` and its like go round the hooks, so all attributes count."""
@@ -288,6 +297,8 @@ class Observer:
     def _meet_opaque(self, value: Any) -> None:
         kind = type(value)
         self.uses_id |= value is id
+        if value is os.getenv:
+            self.footprint.add_root(os.environ)
         if id(value) in _REFLECTION or kind is operator.attrgetter:
             self.namespaces.use_all()
         if issubclass(kind, type):

@@ -22,8 +22,8 @@ class Trust(enum.Enum):
 _PURE: Final = ("hesper_typed", "numpy", "wgpu", "jaxtyping", "beartype", "einops")
 _OUTPUT: Final = ("logging", "warnings", "tqdm", "rich", "loguru", "structlog", "absl.logging")
 _TRACKERS: Final = ("wandb", "mlflow", "tensorboard", "tensorboardX", "torch.utils.tensorboard")
-# `os` keeps the environment in a global. The others use this library as any program does.
-_OBSERVED: Final = ("os", "hesper_typed.models", "hesper_typed.distributed", "hesper_typed.cli")
+_OBSERVED: Final = ("hesper_typed.models", "hesper_typed.distributed", "hesper_typed.cli")
+"""These use the library as any program does."""
 
 _TRUST: Final = {
     **dict.fromkeys((*sys.stdlib_module_names, "typing_extensions"), Trust.STANDARD),
@@ -40,6 +40,8 @@ def trust_in(module_name: object) -> Trust:
 
 @functools.cache
 def _trust_in(name: str) -> Trust:
+    if name.startswith("namedtuple_"):  # Where `collections` defines each one's `__new__`.
+        return Trust.STANDARD
     while name and name not in _TRUST:
         name = name.rpartition(".")[0]
     return _TRUST.get(name, Trust.NONE)
