@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from functools import lru_cache, wraps
 from inspect import Parameter
 from types import EllipsisType, NoneType
-from typing import Any, Final, SupportsIndex, TypeVar, cast
+from typing import Any, Final, SupportsIndex, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -39,6 +40,10 @@ class ArgumentError(TypeError):
 
 _USER_ERRORS: Final = (*RULE_ERRORS, ArgumentError)
 
+Pause: TypeAlias = Callable[[tuple[object, ...]], Callable[[], None] | None]
+pause_hook: ContextVar[Pause | None] = ContextVar("pause_hook", default=None)
+"""Takes an operation's arguments. It may stop `jit` watching calls, and gives what resumes that."""
+
 
 def operation(function: F) -> F:
     """Makes `function` apply its rule first, so that its body may trust the arguments."""
@@ -46,12 +51,16 @@ def operation(function: F) -> F:
 
     @wraps(function)
     def checked(*arguments: object, **keywords: object) -> object:
+        resume = (pause := pause_hook.get()) and pause((*arguments, *keywords.values()))
         try:
             _apply(name, _key(arguments), _key(tuple(keywords.items())) if keywords else None)
             return function(*arguments, **keywords)
         except _USER_ERRORS as error:
             error.__traceback__ = None
             raise
+        finally:
+            if resume:
+                resume()
 
     return cast(F, checked)
 
@@ -62,12 +71,16 @@ def trim_traceback(function: F) -> F:
 
     @wraps(function)
     def trimmed(*arguments: object, **keywords: object) -> object:
+        resume = (pause := pause_hook.get()) and pause((*arguments, *keywords.values()))
         try:
             return function(*arguments, **keywords)
         except _USER_ERRORS as error:
             # A bare `raise`, unlike `raise error`, does not add this frame again.
             error.__traceback__ = None
             raise
+        finally:
+            if resume:
+                resume()
 
     return cast(F, trimmed)
 

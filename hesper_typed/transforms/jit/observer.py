@@ -37,7 +37,7 @@ from hesper_typed.transforms.jit.attributes import (
     watching_attributes,
 )
 from hesper_typed.transforms.jit.bytecode import Names, Use, names_in, nested_in
-from hesper_typed.transforms.jit.calls import watching_calls
+from hesper_typed.transforms.jit.calls import CallWatch
 from hesper_typed.transforms.jit.footprint import Footprint
 from hesper_typed.transforms.jit.kinds import ATOMS, is_mutable_class, kind_of
 from hesper_typed.transforms.jit.namespaces import Namespaces
@@ -78,7 +78,7 @@ class Observer:
         self._definable: set[int] = set()
         """The code of functions that the call itself may have made."""
         self._functions: dict[int, list[FunctionType]] = defaultdict(list)
-        self._generators: dict[int, dict[FrameType | None, object]] = defaultdict(dict)
+        self._generators: dict[int, dict[FrameType, object]] = defaultdict(dict)
         self._classes: dict[int, type] = {}
         self._new_modules: dict[int, Module] = {}
         self._accesses: set[tuple[int, str]] = set()
@@ -97,7 +97,8 @@ class Observer:
                     hook_instances(Module)
                     self.footprint.reach(arguments)
                     self.footprint.add_root(function)
-                with watching_calls(self._on_call, self._settled) as watch:
+                watch = CallWatch(self._on_call, self._settled)
+                with watch.watching():
                     yield
                 if not watch.is_complete:
                     self._blind_spot = "a debugger or a profiler kept its calls from being observed"
@@ -312,13 +313,22 @@ class Observer:
             if not issubclass(type(value.__self__), ModuleType):
                 self._add_roots([value.__self__])
         elif kind is GeneratorType:
-            self._generators[id(value.gi_code)][value.gi_frame] = value
-            self._settled.pop(id(value.gi_code), None)
+            self._meet_generator(value)
         elif hasattr(kind, "__next__"):
             self._iterators.append((value, position_of(value)))
             self._add_roots(sources_of(value))
         elif kind_of(kind).attributes == "none":
             self._meet_callable(value)
+
+    def _meet_generator(self, generator: Any) -> None:
+        """It has advanced if its frame is resumed. That goes unreported in a pure package."""
+        if (frame := generator.gi_frame) is None:
+            return
+        if trust_in(frame.f_globals.get("__name__")) is Trust.PURE:
+            self.advanced.append(generator)
+        else:
+            self._generators[id(frame.f_code)][frame] = generator
+            self._settled.pop(id(frame.f_code), None)
 
     def _meet_callable(self, value: Any) -> None:
         """A function, or an object that may wrap one."""

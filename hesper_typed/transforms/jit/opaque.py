@@ -27,7 +27,7 @@ def position_of(iterator: Any) -> object:
 
 def sources_of(iterator: object) -> Iterator[object]:
     """The iterators and functions that an iterator draws on."""
-    for referent in gc.get_referents(iterator):
+    for referent in (*gc.get_referents(iterator), *getattr(iterator, "__dict__", {}).values()):
         for each in referent if type(referent) is tuple else (referent,):
             if hasattr(type(each), "__next__") or (callable(each) and not isinstance(each, type)):
                 yield each

@@ -843,6 +843,7 @@ ITERATORS = {
     "class": Steps,
     "sentinel": lambda: iter(list(range(20)).pop, None),
     "array": lambda: iter(np.arange(20)),
+    "indices": lambda: map(sum, np.ndindex(4, 5)),
     "text": lambda: io.StringIO("".join(f"{n}\n" for n in range(20))),
     "file": lambda: io.BufferedReader(io.BytesIO(b"".join(b"%d\n" % n for n in range(20)))),
 }
