@@ -20,6 +20,7 @@ from hesper_typed.runtime.errors import TracingError
 from hesper_typed.runtime.log import logger
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import is_inlining, own_node
+from hesper_typed.transforms.jit.bookkeeping import Ledger
 from hesper_typed.transforms.jit.fingerprint import Fingerprint
 from hesper_typed.transforms.jit.guards import Guard
 from hesper_typed.transforms.jit.replay import Recording
@@ -40,13 +41,32 @@ class RetraceWarning(UserWarning):
 def jit(function: F) -> F:
     """Traces `function` once for each signature, and from then on replays its kernels.
 
-    The signature is the shapes and dtypes of the tensors, and every other value, in the arguments
-    and in the modules and variables that the function uses. So pass what changes on each call,
-    such as a position, as a tensor. Results, writes to tensors and modules, and random draws are
-    as without `jit`. Other effects, such as printing, happen only while tracing, when no tensor's
-    value can be read.
+    The signature is the shapes and dtypes of the tensors, and every other value, that the call is
+    observed to read: arguments, attributes, globals and closures, in whatever code it runs. So pass
+    what changes on each call, such as a position, as a tensor. Results, writes to tensors, objects
+    and variables, and `ht.random` are as without `jit`. Printing, and counters and logs that the
+    call does not read, happen only while tracing.
 
-    A module gives a module that has the very same attributes, and whose calls are replayed.
+    Args:
+        function: A function, a method, any other callable, or a module.
+
+    Returns:
+        A callable like `function`. A module gives a module that has the very same attributes.
+
+    Raises:
+        TracingError: From a call, if it reads a tensor's value, as `x.item()` and `if x > 0` do.
+
+    Example:
+        >>> settings, traces = {"scale": 2.0}, []
+        >>> @ht.jit
+        ... def scaled(x):
+        ...     traces.append(x.shape)
+        ...     return x * settings["scale"]
+        >>> [scaled(ht.asarray(x)).item() for x in (1.0, 2.0, 3.0)], len(traces)
+        ([2.0, 4.0, 6.0], 1)
+        >>> settings["scale"] = 10.0
+        >>> scaled(ht.asarray(1.0)).item(), len(traces)
+        (10.0, 2)
     """
     if isinstance(function, staticmethod | classmethod):
         return cast(F, type(function)(jit(function.__func__)))
@@ -64,6 +84,7 @@ class _Entry:
 
     guard: Guard
     replay: Callable[[list[Any]], object]
+    ledger: Ledger
     last_use: int
     fingerprint: Fingerprint | None
     """What `HESPER_CHECK=jit` compares with each later trace."""
@@ -77,6 +98,7 @@ class _Jitted:
         """By the options and an outline of the arguments, with the most recently used first."""
         self._clock = itertools.count()
         self._lock = threading.Lock()
+        self._ledger: Ledger | None = None
         self._trace_count = 0
         self._last_arguments: dict[str, str] = {}
 
@@ -88,8 +110,8 @@ class _Jitted:
         key = options.current(), *map(_outline, arguments), tuple(kwargs)
         entries = self._entries.get(key, ())
         for entry in entries:
-            if (values := entry.guard.match(arguments)) is not None:
-                entry.last_use = next(self._clock)
+            if not entry.ledger.is_void and (values := entry.guard.match(arguments)) is not None:
+                entry.last_use, entry.ledger.has_skipped = next(self._clock), True
                 if entry is not entries[0]:
                     self._put_first(key, entry)
                 if entry.fingerprint is not None:
@@ -104,6 +126,8 @@ class _Jitted:
         self, key: Hashable, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> tuple[Callable[[list[Any]], object], list[Any]]:
         traced = trace_call(self.__wrapped__, args, kwargs)
+        self._ledger = traced.ledger  # Kept even if the recording is not.
+        traced.ledger.enter()
         is_checked = options.checks() == "jit"
         fingerprint = Fingerprint.of(traced, traced.values) if is_checked else None
         recording = Recording(traced)
@@ -113,7 +137,7 @@ class _Jitted:
         replay = functools.partial(recording.replay, program)
         # A later trace reads a cached tensor where this one computed it, which is no difference.
         if traced.obstacle is None and not (is_checked and traced.has_cached):
-            entry = _Entry(traced.guard, replay, next(self._clock), fingerprint)
+            entry = _Entry(traced.guard, replay, traced.ledger, next(self._clock), fingerprint)
             self._entries[key] = entry, *self._entries.get(key, ())
             self._evict()
         return replay, traced.values

@@ -1,12 +1,19 @@
 """Escape analysis: the objects that outlive a traced call, and whether a replay can remake them."""
 
+import enum
 import gc
 import threading
 from collections.abc import Callable, Iterable
 from types import FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
-from hesper_typed.transforms.jit.kinds import Role, is_constant, is_mutable_class, kind_of
+from hesper_typed.transforms.jit.kinds import (
+    Role,
+    has_value,
+    is_constant,
+    is_mutable_class,
+    kind_of,
+)
 from hesper_typed.transforms.jit.packages import Trust, trust_in
 from hesper_typed.tree import attributes_of
 
@@ -45,7 +52,9 @@ def is_stateless(value: object) -> bool:
     """Whether all calls can share an opaque object that one of them made."""
     if type(value) is FunctionType:
         return not (value.__closure__ or value.__defaults__ or value.__kwdefaults__ or vars(value))
-    return issubclass(type(value), type | ModuleType)
+    if issubclass(type(value), type | ModuleType | enum.Enum):
+        return True
+    return has_value(type(value)) and not getattr(value, "__dict__", None)
 
 
 def parts_of(value: Any) -> list[object]:
@@ -56,7 +65,7 @@ def parts_of(value: Any) -> list[object]:
         return [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
     if role is Role.OPAQUE:
         is_ours = trust_in(kind.__module__) in (Trust.PURE, Trust.EFFECT)
-        is_world = issubclass(kind, type | ModuleType | FrameType | TracebackType)
+        is_world = issubclass(kind, type | ModuleType | enum.Enum | FrameType | TracebackType)
         return [] if is_ours or is_world else gc.get_referents(value)
     parts = list(read(value)) if read else []
     if attributes != "none" and trust_in(kind.__module__) is not Trust.EFFECT:

@@ -5,7 +5,6 @@ is not looked inside until one of its attributes is used.
 """
 
 import operator
-from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 from types import MemberDescriptorType
 from typing import Any, Final
@@ -13,18 +12,19 @@ from typing import Any, Final
 from hesper_typed.contracts.observations import INIT_SIZES
 from hesper_typed.transforms.jit.attributes import hook_instances
 from hesper_typed.transforms.jit.bytecode import Use
-from hesper_typed.transforms.jit.kinds import ATOMS, MISSING, Role, digest, kind_of, slots_of
+from hesper_typed.transforms.jit.kinds import (
+    ATOMS,
+    MISSING,
+    Role,
+    digest,
+    has_value,
+    kind_of,
+    slots_of,
+)
 from hesper_typed.transforms.jit.variables import ITEM, SLOT, Access, Change, Contents, Variable
 
 _WHOLE: Final = ("__dict__", "__reduce_ex__", "__reduce__", "__getstate__")
 """The attributes that give away all the others."""
-_BOOKKEEPING: Final[dict[type, Use]] = {
-    **dict.fromkeys((int, float, str), Use.COUNT),
-    **dict.fromkeys((list, deque), Use.APPEND | Use.COUNT_ITEM),
-    **dict.fromkeys((dict, defaultdict), Use.COUNT_ITEM),
-    Counter: Use.COUNT_ITEM | Use.UPDATE,
-}
-"""For each type, the uses that are known to let nothing of its value out."""
 
 
 class Footprint:
@@ -70,10 +70,14 @@ class Footprint:
             elif role is Role.OPAQUE:
                 self._on_opaque(value)
 
-    def add_variable(self, access: Access, holder: object, key: object, use: Use) -> None:
-        """Counts a variable of a root, from now on."""
+    def add_variable(
+        self, access: Access, holder: object, key: str, use: Use, name: str | None = None
+    ) -> None:
+        """Counts a variable of a root, from now on. A global or a cell has a `name`."""
         self.roots[id(holder)] = holder
         self._add(access, holder, key, use)
+        if name and (variable := self.variables.get(id(holder), {}).get(key)):
+            variable.name = name
 
     def add_unreached(self, access: Access, holder: object, key: object, before: object) -> None:
         """Counts a variable of a root as having held `before`, which is not looked inside."""
@@ -85,9 +89,9 @@ class Footprint:
         member = next((vars(x)[name] for x in type(instance).__mro__ if name in vars(x)), None)
         if name in _WHOLE:
             self.add_all_attributes(instance)
-        elif isinstance(member, MemberDescriptorType):
+        elif isinstance(member, MemberDescriptorType) or name == "__class__":
             self._add(SLOT, instance, name, Use.READ)
-        elif name != "__class__" and (namespace := self._namespace_of(instance)) is not None:
+        elif (namespace := self._namespace_of(instance)) is not None:
             self._add(ITEM, namespace, name, Use.READ)
 
     def add_all_attributes(self, instance: object) -> None:
@@ -108,16 +112,8 @@ class Footprint:
     def has_written_array(self) -> bool:
         return any(digest(buffer) != before for buffer, before in self._digests)
 
-    def bookkeeping(self) -> set[Variable]:
-        """The variables that the call only counts or logs to, and that hold plain data now."""
-        return {
-            place
-            for place in self._places
-            if isinstance(place, Variable)
-            and place.uses in _BOOKKEEPING.get(type(place.before[0]), Use(0))
-            and id(place.holder) not in self.contents
-            and _is_plain_data(place.before[0])
-        }
+    def all_variables(self) -> list[Variable]:
+        return [place for place in self._places if isinstance(place, Variable)]
 
     def _take_contents(self, container: Any) -> Iterable[object]:
         contents = self.contents[id(container)] = Contents(container)
@@ -136,11 +132,10 @@ class Footprint:
         return [*container, *(value for key, value in container.items() if key not in settled)]
 
     def _take_key(self, key: object) -> None:
-        hashed_by = next(base for base in type(key).__mro__ if "__hash__" in vars(base))
         if isinstance(key, tuple):
             for part in key:
                 self._take_key(part)
-        elif hashed_by is not object and kind_of(type(key)).attributes == "hooked":
+        elif kind_of(type(key)).attributes == "hooked" and has_value(type(key)):
             self.reach([key])
             self.add_all_attributes(key)
 
@@ -166,17 +161,3 @@ class Footprint:
         variables[key] = Variable(access, holder, key, (value,), use)
         self._places.append(variables[key])
         return True
-
-
-def _is_plain_data(root: object) -> bool:
-    """Whether it holds no tensor and no instance."""
-    pending, seen = [root], {}
-    for value in pending:
-        if type(value) not in ATOMS and id(value) not in seen:
-            seen[id(value)] = value
-            role, read, _, _ = kind_of(type(value))
-            if read is not None:
-                pending += read(value)
-            elif role in (Role.TENSOR, Role.OBJECT) or getattr(value, "__closure__", None):
-                return False
-    return True

@@ -161,7 +161,8 @@ class GuardBuilder:
             elif is_whole and read is not None:
                 by_reader[read].append(position)
             for variable in variables:
-                if variable not in self._ignored and not (is_whole and variable.access is ITEM):
+                is_covered = variable.key == "__class__" or (is_whole and variable.access is ITEM)
+                if not is_covered and variable not in self._ignored:
                     by_access[variable.access].append((position, variable.key))
         keys = list(_flatten(values[position] for position in named))
         self._constants += keys
@@ -247,8 +248,9 @@ def _have_layouts(traced: list[Any], positions: list[int]) -> Step:
 def _layouts(tensors: Sequence[Tensor]) -> tuple[list[Any], ...]:
     """Comprehensions read slots faster than `attrgetter` does."""
     nodes = list(map(own_node, tensors))
-    packed = [node for node in nodes if type(node.op) is Dequantize]
-    packings = packed and [node.op if type(node.op) is Dequantize else None for node in nodes]
+    packings: list[object] = [node for node in nodes if type(node.op) is Dequantize]
+    if packings:
+        packings = [node.op if type(node.op) is Dequantize else None for node in nodes]
     return [node.shape for node in nodes], [node.dtype for node in nodes], packings
 
 

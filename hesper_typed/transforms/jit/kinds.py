@@ -70,7 +70,7 @@ ATOMS: Final = frozenset({type(None), bool, int, float, complex, str, bytes, _Mi
 _VALUES: Final = (enum.Enum, np.generic, np.dtype, type(...), type(NotImplemented))
 _BUFFERS: Final = (np.ndarray, bytearray, memoryview, array.array)
 _SEALED: Final = (type, ModuleType, FunctionType, BuiltinFunctionType, io.IOBase)
-_VIEWS: Final[list[type]] = [type(view) for view in ({}.keys(), {}.values(), {}.items())]
+_VIEWS: Final = tuple(map(type, ({0: 0}.keys(), {0: 0}.values(), {0: 0}.items())))
 _HEAP_TYPE: Final = 1 << 9
 _IMMUTABLE_TYPE: Final = 1 << 8
 
@@ -94,6 +94,8 @@ _FIXED_PARTS: Final[dict[type | tuple[type, ...], Callable[[Any], Collection[obj
 
 
 def _find_kind(kind: type) -> Kind:
+    if issubclass(kind, enum.Enum) and trust_in(kind.__module__) is Trust.NONE:
+        return Kind(Role.OPAQUE, attributes="hooked")
     if kind in ATOMS or issubclass(kind, _VALUES):
         return Kind(Role.VALUE)
     if issubclass(kind, Tensor):
@@ -117,10 +119,9 @@ def _find_kind(kind: type) -> Kind:
             return Kind(Role.OBJECT if has_attributes else Role.TUPLE, read, None, attributes)
     if not issubclass(kind, Module) and not dataclasses.is_dataclass(kind):
         trust = trust_in(kind.__module__)
-        if trust is Trust.PURE or kind.__module__ == __package__:
+        if trust is Trust.PURE:
             return Kind(Role.OPAQUE)
-        has_value = kind.__hash__ not in (None, object.__hash__)
-        if trust is Trust.STANDARD and has_value and "__call__" not in vars(kind):
+        if trust is Trust.STANDARD and has_value(kind):
             return Kind(Role.VALUE)
     return Kind(Role.OBJECT if _is_plain(kind) else Role.OPAQUE, attributes=attributes)
 
@@ -155,6 +156,12 @@ def _is_plain(kind: type) -> bool:
     """Whether an instance is nothing but its attributes, with no base that is written in C."""
     constructors = (vars(base).get("__new__") for base in kind.__mro__[:-1])
     return is_mutable_class(kind) and BuiltinFunctionType not in map(type, constructors)
+
+
+def has_value(kind: type) -> bool:
+    """Whether its instances are data that is hashed by value, and so taken never to change."""
+    methods = {name: each for base in kind.__mro__[-2::-1] for name, each in vars(base).items()}
+    return methods.get("__hash__") is not None and "__call__" not in methods
 
 
 def is_mutable_class(kind: type) -> bool:

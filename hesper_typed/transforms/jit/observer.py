@@ -14,7 +14,7 @@ import os
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from types import (
@@ -29,7 +29,7 @@ from types import (
 )
 from typing import Any, Final
 
-from hesper_typed.module.base import Module
+from hesper_typed.module.base import JITTED_CALL, Module
 from hesper_typed.transforms.jit.attributes import (
     ACCESSORS,
     hook_instances,
@@ -93,10 +93,9 @@ class Observer:
         self._root_frame = sys._getframe(2)
         try:
             with watching_attributes(self._on_attribute):
-                with self._unobserved():
-                    hook_instances(Module)
-                    self.footprint.reach(arguments)
-                    self.footprint.add_root(function)
+                hook_instances(Module)
+                self._take_in(self.footprint.reach, arguments)
+                self._take_in(self.footprint.add_root, function)
                 watch = CallWatch(self._on_call, self._settled)
                 with watch.watching():
                     yield
@@ -131,11 +130,13 @@ class Observer:
             for key, entry in list(table.items())[-_GUARDED_ENTRIES:]:
                 self.footprint.add_unreached(ITEM, table, key, entry)
 
-    @contextmanager
-    def _unobserved(self) -> Iterator[None]:
+    def _take_in(self, take: Callable[..., None], *arguments: object) -> None:
+        """Calls `take` unobserved. An object that resists inspection must not break the program."""
         self._is_busy = True
         try:
-            yield
+            take(*arguments)
+        except Exception as error:
+            self._blind_spot = f"it uses something that cannot be observed ({error!r})"
         finally:
             self._is_busy = False
 
@@ -148,8 +149,7 @@ class Observer:
 
     def _on_call(self, frame: FrameType) -> None:
         if not self._is_busy:
-            with self._unobserved():
-                self._enter(frame)
+            self._take_in(self._enter, frame)
 
     def _enter(self, frame: FrameType) -> None:
         code, module_name = frame.f_code, frame.f_globals.get("__name__")
@@ -207,7 +207,7 @@ class Observer:
 
     def _add_globals(self, namespace: dict[str, Any], names: Names) -> None:
         for name, use in names.globals.items():
-            self.footprint.add_variable(ITEM, namespace, name, use)
+            self.footprint.add_variable(ITEM, namespace, name, use, name)
             if name not in namespace:
                 self.footprint.add_variable(ITEM, vars(builtins), name, use)
             if namespace.get(name, vars(builtins).get(name)) is globals:
@@ -222,7 +222,7 @@ class Observer:
         if code.co_kwonlyargcount:
             add(SLOT, function, "__kwdefaults__", Use.READ)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            add(CELL, cell, "cell_contents", names.cells.get(name, Use.READ))
+            add(CELL, cell, "cell_contents", names.cells.get(name, Use.READ), name)
         self._add_globals(function.__globals__, names)
 
     def _open_operands(self, frame: FrameType, names: Names) -> None:
@@ -243,28 +243,25 @@ class Observer:
             name = name.rpartition(".")[0]
 
     def _on_attribute(self, instance: Any, name: str, frame: FrameType) -> None:
-        if self._is_busy or (id(instance), name) in self._accesses:
+        key = id(instance)
+        if self._is_busy or (key, name) in self._accesses or key in self._new_modules:
             return
-        is_module = issubclass(type(instance), Module)
-        if id(instance) in self._new_modules:
-            return
-        if not is_module and id(instance) not in self.footprint.reached:
-            return  # The call made it.
+        # Any other object is one that the call made.
+        if key in self.footprint.reached or issubclass(type(instance), Module):
+            self._take_in(self._use_attribute, instance, name, frame)
+
+    def _use_attribute(self, instance: Any, name: str, frame: FrameType) -> None:
         trust = trust_in(frame.f_globals.get("__name__"))
-        if trust is Trust.EFFECT and not frame.f_code.co_flags & inspect.CO_GENERATOR:
+        # A generator, such as a progress bar's, hands what it reads to its caller.
+        is_effect = trust is Trust.EFFECT and not frame.f_code.co_flags & inspect.CO_GENERATOR
+        if is_effect or name == JITTED_CALL or self._is_aside(frame):
             return
-        if self._is_aside(frame):
-            return
-        self._is_busy = True
-        try:
-            if issubclass(type(instance), ModuleType):
-                self._use_module(instance, name, frame)
-            elif id(instance) in self.footprint.reached or self._is_earlier(instance):
-                self._accesses.add((id(instance), name))
-                self.footprint.add_attribute(instance, name)
-                self.namespaces.use({name: Use.READ})
-        finally:
-            self._is_busy = False
+        if issubclass(type(instance), ModuleType):
+            self._use_module(instance, name, frame)
+        elif id(instance) in self.footprint.reached or self._is_earlier(instance):
+            self._accesses.add((id(instance), name))
+            self.footprint.add_attribute(instance, name)
+            self.namespaces.use({name: Use.READ})
 
     def _is_earlier(self, module: Module) -> bool:
         """Takes in a module that came from out of sight. A new one is first seen empty."""
@@ -294,6 +291,7 @@ class Observer:
                 self._meet_class(type(base))
                 members = [each for name, each in vars(base).items() if name not in ACCESSORS]
                 self._add_roots(each for each in members if hasattr(type(each), "__get__"))
+                self._add_roots(vars(base).get("_member_map_", {}).values())  # An enum's.
 
     def _meet_opaque(self, value: Any) -> None:
         kind = type(value)

@@ -4,30 +4,47 @@ import ctypes
 import functools
 import gc
 import io
+import itertools
 from collections.abc import Iterator
 from typing import Any, Final
 
 LruCache: Final[type] = type(functools.cache(len))
+_INLINE_PACKAGES: Final = ("builtins", "itertools", "collections", "_collections", "_io")
+_COMBINATORIAL: Final = (
+    itertools.product,
+    itertools.permutations,
+    itertools.combinations,
+    itertools.combinations_with_replacement,
+)
+"""These keep their indices in memory of their own."""
 
 
 def position_of(iterator: Any) -> object:
     """Something that changes whenever an iterator written in C advances.
 
-    No protocol tells, so this is the bytes of its struct, which hold its index or its count. One
-    that only wraps others, such as `map`, may stay the same: see `sources_of`.
+    No protocol tells, so this is the bytes of its struct, for the types that are known to keep
+    their index or their count there. One that only wraps others, such as `map`, may stay the same:
+    see `sources_of`. The position of any other type is never the same twice.
     """
-    if isinstance(iterator, io.IOBase) and (iterator.closed or iterator.writable()):
-        # Writing is printing. In memory, what is left to read shows whether it was read from.
-        if isinstance(iterator, io.StringIO | io.BytesIO) and not iterator.closed:
-            return len(iterator.getvalue()) - iterator.tell()
-        return None
+    kind = type(iterator)
+    if isinstance(iterator, io.IOBase):
+        if iterator.closed:
+            return None
+        if isinstance(iterator, io.StringIO | io.BytesIO):
+            return len(iterator.getvalue()) - iterator.tell()  # Printing to it leaves this alone.
+        if iterator.writable():
+            return None
+        if kind is io.FileIO and iterator.seekable():
+            return iterator.tell()
+    if kind.__module__ not in _INLINE_PACKAGES or kind in _COMBINATORIAL:
+        return object()
     header = object.__basicsize__
-    return ctypes.string_at(id(iterator) + header, type(iterator).__basicsize__ - header)
+    return ctypes.string_at(id(iterator) + header, kind.__basicsize__ - header)
 
 
 def sources_of(iterator: object) -> Iterator[object]:
     """The iterators and functions that an iterator draws on."""
-    for referent in (*gc.get_referents(iterator), *getattr(iterator, "__dict__", {}).values()):
+    for referent in gc.get_referents(iterator):
         for each in referent if type(referent) is tuple else (referent,):
             if hasattr(type(each), "__next__") or (callable(each) and not isinstance(each, type)):
                 yield each

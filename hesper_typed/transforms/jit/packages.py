@@ -22,13 +22,14 @@ class Trust(enum.Enum):
 _PURE: Final = ("hesper_typed", "numpy", "wgpu", "jaxtyping", "beartype", "einops")
 _OUTPUT: Final = ("logging", "warnings", "tqdm", "rich", "loguru", "structlog", "absl.logging")
 _TRACKERS: Final = ("wandb", "mlflow", "tensorboard", "tensorboardX", "torch.utils.tensorboard")
+_HOOKS: Final = (f"{__package__}.attributes", f"{__package__}.calls")
 _OBSERVED: Final = ("hesper_typed.models", "hesper_typed.distributed", "hesper_typed.cli")
 """These use the library as any program does."""
 
 _TRUST: Final = {
     **dict.fromkeys((*sys.stdlib_module_names, "typing_extensions"), Trust.STANDARD),
     **dict.fromkeys(_PURE, Trust.PURE),
-    **dict.fromkeys((*_OUTPUT, *_TRACKERS, "random", __package__), Trust.EFFECT),
+    **dict.fromkeys((*_OUTPUT, *_TRACKERS, "random", *_HOOKS), Trust.EFFECT),
     **dict.fromkeys((*_OBSERVED, "__main__"), Trust.NONE),
 }
 

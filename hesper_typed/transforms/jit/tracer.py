@@ -14,6 +14,7 @@ from hesper_typed.graph.quantized import stored, with_stored
 from hesper_typed.runtime.executor import is_placeholder
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.tensor.handle import Handle, observing, own_node
+from hesper_typed.transforms.jit.bookkeeping import Ledger, candidates, unread
 from hesper_typed.transforms.jit.escapes import can_remake, reachable
 from hesper_typed.transforms.jit.guards import Guard, GuardBuilder
 from hesper_typed.transforms.jit.kinds import Role, kind_of
@@ -43,6 +44,7 @@ class Traced(NamedTuple):
     changes: list[Change]
     bookkeeping: list[Change]
     """Its changes to counters and logs, which no replay repeats."""
+    ledger: Ledger
     obstacle: str | None
     """Why it cannot stand for later calls, if it cannot."""
     made: list[Handle]
@@ -73,7 +75,7 @@ def _trace(
     try:
         with observer.watching(function, arguments), observing(tensors):
             result = function(*args, **kwargs)
-        logs = observer.footprint.bookkeeping()
+        logs = candidates(observer.footprint)
     finally:
         with interrupts:
             _is_tracing.reset(token)
@@ -87,7 +89,7 @@ def _trace(
             "after the trace and only once; return a list"
         )
     # A log has to be free of tensors both before the call and after it.
-    logs &= observer.footprint.bookkeeping()
+    logs = unread(logs & candidates(observer.footprint), observer.footprint)
     return _Conclusion(observer, tensors, arguments, result, changes, logs).traced()
 
 
@@ -192,6 +194,7 @@ class _Conclusion:
             tensors.writes(),
             changes,
             bookkeeping,
+            Ledger(footprint, self._logs),
             self._obstacle,
             self._survivors(cached) if self._obstacle else [],
             bool(constants),

@@ -60,6 +60,8 @@ class Variable:
     key: Any
     before: Sequence[object]
     uses: Use
+    name: str | None = None
+    """What the code calls it, if it is a global or a cell."""
 
     def read(self) -> Sequence[object]:
         return (self.access.get(self.holder, self.key, MISSING),)

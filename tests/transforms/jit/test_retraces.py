@@ -22,7 +22,7 @@ import warnings
 from collections import Counter, defaultdict, deque
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pytest
@@ -319,6 +319,29 @@ def training_step():
         return loss
 
     return f, lambda: setattr(optimizer, "lr", optimizer.lr / 2)
+
+
+@ordinary
+def model_that_holds_its_trainer():
+    class Trainer:
+        epoch = 0
+
+    model, optimizer = nn.Linear(4, 1), ht.optim.SGD(0.1)
+    model.trainer = trainer = Trainer()
+
+    def between():
+        trainer.epoch += 1
+
+    return lambda x: optimizer.step(model, ht.grad(lambda m: m(x).sum())(model)), between
+
+
+@ordinary
+def generic_record():
+    @dataclasses.dataclass
+    class Output(Generic[TypeVar("T")]):
+        value: object
+
+    return lambda x: Output((x + 1, ht.finfo(x.dtype), x.device, x.dtype, Path("a")))
 
 
 @ordinary

@@ -229,6 +229,36 @@ def enum_method():
 
 
 @setting
+def attribute_of_an_enum_member():
+    mode = enum.Enum("Mode", "FAST", module=__name__)
+    mode.FAST.scale = 1.0
+    return lambda x: x * mode(1).scale, set_in(mode.FAST)
+
+
+@setting
+def attribute_through_jit():
+    class Scaler:
+        def __call__(self, x):
+            return x
+
+    scaler = Scaler()
+    scaler.scale, jitted = 1.0, ht.jit(scaler)
+    return lambda x: x * jitted.scale, set_in(scaler)
+
+
+@setting
+def object_that_resists_inspection():
+    class Secretive:
+        @property
+        def __dict__(self):
+            raise RuntimeError("no")
+
+    config = Secretive()
+    config.scale = 1.0
+    return lambda x: x * config.scale, set_in(config)
+
+
+@setting
 def context_manager():
     @contextlib.contextmanager
     def scaling():
@@ -640,6 +670,73 @@ def counter_read_by_another_function(jit):
 
 
 @program
+def counter_read_in_a_branch_not_yet_taken(jit):
+    t = 0
+
+    def so_far():
+        return (lambda: t)()
+
+    def report(x):
+        return x * so_far()
+
+    @jit
+    def f(x, is_last):
+        nonlocal t
+        t += 1
+        return report(x) if is_last else x
+
+    return [f(one(), i == 3).item() for i in range(4)]
+
+
+def counting_and_reading(jit):
+    t = 0
+
+    @jit
+    def count(x):
+        nonlocal t
+        t += 1
+        return x
+
+    return count, jit(lambda x: x * t)
+
+
+@program
+def counter_read_by_another_jitted_function(jit):
+    seen = []
+    for order in (1, -1):
+        first, second = counting_and_reading(jit)[::order]
+        seen += [f(one()).item() for f in (first, second) * 3]
+    return seen
+
+
+def test_reading_a_counter_that_replays_have_skipped_is_an_error():
+    count, read = counting_and_reading(ht.jit)
+    calls(count)
+    with pytest.raises(ht.TracingError, match="reads `t`, which is out of date"):
+        read(one())
+
+
+@program
+def class_that_is_reassigned(jit):
+    class Warm:
+        scale = 2.0
+
+    class Cold:
+        scale = 1.0
+
+    state = Cold()
+
+    @jit
+    def f(x):
+        scale, state.__class__ = state.scale, Warm
+        return x * scale
+
+    first = calls(f)
+    state.__class__ = Cold
+    return first, calls(f)
+
+
+@program
 def counter_on_the_class(jit):
     class Model(nn.Module):
         count = 0
@@ -844,6 +941,9 @@ ITERATORS = {
     "sentinel": lambda: iter(list(range(20)).pop, None),
     "array": lambda: iter(np.arange(20)),
     "indices": lambda: map(sum, np.ndindex(4, 5)),
+    "product": lambda: map(sum, itertools.product([0, 0, 1, 2], [0, 0, 1])),
+    "tee": lambda: itertools.tee(range(20))[0],
+    "deque": lambda: iter(deque(range(20))),
     "text": lambda: io.StringIO("".join(f"{n}\n" for n in range(20))),
     "file": lambda: io.BufferedReader(io.BytesIO(b"".join(b"%d\n" % n for n in range(20)))),
 }
