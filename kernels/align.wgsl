@@ -3,6 +3,9 @@
 alias Run = vec4<${SCALAR}>;
 alias Block = array<Run, 4>;
 
+#let IS_LAYER = False
+#include matmul/depth
+
 fn run(task: u32) {
     let run = task % p.runs;
     let line = task / p.runs % p.line_blocks * 4u;

@@ -1,6 +1,9 @@
 // Tiles and stores for the GEMM and GEMV kernels. A line is a row of the left operand or a
 // column of the right, depth is the K axis, and a run is a vector of four. The kernels load blocks
 // of four lines by DEPTHS through NAME_cursor and NAME_block, which hide how an operand is stored.
+//
+// IS_LAYER marks a GEMV as a layer's weights need it: one matrix, one row of tiles, and a depth of
+// whole blocks. It takes no integer division to find a tile, and no test for the end of the depth.
 
 alias Run = vec4<${SCALAR}>;
 alias Block = array<Run, ${DEPTHS}>;
@@ -10,6 +13,9 @@ struct Tile { batch: u32, row: u32, column: u32, start: u32, end: u32, origin: u
 
 // Neighbouring tiles share their columns, which keeps the right operand in cache.
 fn tile_at(index: u32) -> Tile {
+    #if IS_LAYER
+    return Tile(0u, 0u, index * ${TILE_COLUMNS}u, 0u, p.depth, p.result_offset);
+    #else
     let matrix = index / p.row_tiles / p.column_tiles;
     let part = matrix / p.batches;
     let batch = matrix % p.batches;
@@ -21,7 +27,10 @@ fn tile_at(index: u32) -> Tile {
         min((part + 1u) * p.part_depth, p.depth),
         p.result_offset + part * p.result_part_stride + batch * p.result_batch_stride,
     );
+    #end
 }
+
+#include matmul/depth
 
 fn multiply_add(factor: ${SCALAR}, run: Run, sum: Run) -> Run {
     #if SCALAR == "f32"

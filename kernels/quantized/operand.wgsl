@@ -7,12 +7,12 @@ fn ${NAME}_cursor(batch: u32, line: u32) -> vec4u {
 
 fn ${NAME}_block(cursor: vec4u, k: u32) -> Block {
     #for i in range(4)
-    let line_${i} = values_at(cursor[${i}], select(0u, k, k < p.depth));
+    let line_${i} = values_at(cursor[${i}], select(0u, k, has_depth(k)));
     #end
     return Block(
         #for j in range(DEPTHS)
         #let VALUES = ", ".join(f"line_{i}[{j // 4}][{j % 4}]" for i in range(4))
-        select(Run(), Run(${VALUES}), k + ${j}u < p.depth),
+        select(Run(), Run(${VALUES}), has_depth(k + ${j}u)),
         #end
     );
 }

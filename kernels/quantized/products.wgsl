@@ -1,11 +1,11 @@
 // The inner loop of a quantised GEMV: STEP depths of one vector, times four rows. A scale is
 // applied once for sixteen products, and with INTEGERS those are four dot4I8Packed.
 //
-// With HOLDS_BLOCKS, a step is a whole block, which is first loaded into registers in vectors.
-// That suits lavapipe. A GPU does better to give neighbouring pieces to neighbouring invocations.
+// If LOADS is "blocks", a step is a whole block, which is first loaded into registers. That suits
+// lavapipe. With "vectors", for a GPU, neighbouring invocations take neighbouring groups of 32.
 #include quantized/operand
 
-#if HOLDS_BLOCKS
+#if LOADS == "blocks"
 #let WORDS = -(-BYTES // 4)
 #let VECTORS = BYTES // 16 if IS_ALIGNED else -(-(BYTES + 14) // 16)
 // Indexed only by constants, and so in registers. The padding is for words that go unused.
@@ -32,11 +32,33 @@ fn hold(block: u32) {
     #end
 }
 
-fn words(block: u32, byte: u32) -> vec4u {
-    let i = byte / 4u;
+fn words(block: u32, byte: u32, further: u32) -> vec4u {
+    let i = (byte + further) / 4u;
     let whole = vec4u(held[i], held[i + 1u], held[i + 2u], held[i + 3u]);
     let next = vec4u(whole.yzw, held[i + 4u]);
     return select(whole, (whole >> vec4u(16u)) | (next << vec4u(16u)), byte % 4u == 2u);
+}
+
+fn pair(block: u32, byte: u32) -> u32 {
+    return held[byte / 4u] >> (byte % 4u * 8u);
+}
+
+#else
+// `further` is 0 or 16, so a group's two halves share the vector between them.
+fn words(block: u32, byte: u32, further: u32) -> vec4u {
+    let at = block + byte / 2u;
+    let first = load4_packed(at / 8u + further / 16u);
+    #if IS_ALIGNED
+    return first;
+    #else
+    // Shifts two vectors down, by eight bytes, then four, then two.
+    let second = load4_packed(at / 8u + (further / 16u + 1u));
+    let by_8 = select(first, vec4u(first.zw, second.xy), (at & 4u) != 0u);
+    let after = select(second.xy, second.zw, (at & 4u) != 0u);
+    let by_4 = select(by_8, vec4u(by_8.yzw, after.x), (at & 2u) != 0u);
+    let next = vec4u(by_4.yzw, select(after.x, after.y, (at & 2u) != 0u));
+    return select(by_4, (by_4 >> vec4u(16u)) | (next << vec4u(16u)), (at & 1u) != 0u);
+    #end
 }
 
 #end
@@ -72,21 +94,23 @@ fn products(vector: vec4u, rows: vec4u, k: u32) -> Run {
     let vector_${j} = left_block(vector, k + ${j}u);
     #end
     var sums = Run();
-    #if HOLDS_BLOCKS
+    #if LOADS == "blocks"
     // Not unrolled: four blocks of 256 take Mesa 22 eight seconds to compile.
     var rest = rows;
     for (var i = 0u; i < 4u; i++) {
         hold(block_at(rest.x, k));
         var sum = 0.0;
         #for j in range(0, STEP, 16)
-        sum += weighted(piece(0u, ${j}u), vector_${j});
+        sum += weighted(piece(0u, ${j // 32}u, ${j % 32}u), vector_${j});
         #end
         sums = Run(sums.yzw, sum);
         rest = rest.yzwx;
     }
     #else
     #for i in range(4)
-    sums[${i}] = weighted(piece(block_at(rows[${i}], k), k % ${ELEMENTS}u), vector_0);
+    #for j in (0, 16)
+    sums[${i}] += weighted(piece(block_at(rows[${i}], k), k % ${ELEMENTS}u / 32u, ${j}u), vector_${j});
+    #end
     #end
     #end
     return sums;

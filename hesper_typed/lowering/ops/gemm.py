@@ -15,6 +15,8 @@ from hesper_typed.lowering.ops.variants import MATMUL, MATVEC, PackedTiling, Til
 # second, a large tile takes longer to compile than it saves (lavapipe, Mesa 22 and 26).
 _MEDIUM_WORK: Final = 1 << 18
 _LARGE_WORK: Final = 1 << 25
+_WHOLE_DEPTH: Final = 16
+"""A multiple of the depths in a block of any tiling."""
 _MOSTLY_PADDING: Final = 64 * 64 // 8
 """A matrix of so few outputs fills at most an eighth of a GPU's smallest shared tile."""
 
@@ -148,6 +150,7 @@ def _launch(
         TILE_ROWS=tile_rows,
         TILE_COLUMNS=tile_columns,
         SHARING=tiling.sharing,
+        IS_LAYER=is_matvec and tiles == column_tiles and gemm.depth % _WHOLE_DEPTH == 0,
         LEFT_ALONG_DEPTH=tiling.sharing == "memory" and left.is_along_depth,
         RIGHT_ALONG_DEPTH=tiling.sharing == "memory" and right.is_along_depth,
         FOLDS_COLUMNS=gemm.placement.fold is not None,

@@ -21,6 +21,8 @@ from hesper_typed.shapes.dtypes import DType
 
 _LONGEST_ROW: Final = 56 << 10
 """A packed row has no split-K. This length stays under Mesa 22's limit on loops in any tiling."""
+_GROUP: Final = 32
+"""The weights that share a scale, or in Q6_K two."""
 _MOST_VECTORS: Final = 3
 """For more, a tile that decodes each weight once beats a matvec for each (lavapipe)."""
 
@@ -70,7 +72,7 @@ def _product(x: Node, weights: Node, target: Target) -> Node:
     matvec = None
     if x.shape[0] <= _MOST_VECTORS and block.elements > 1:
         matvec = QUANTIZED.choose("matvec", target)
-        matvec = replace(matvec, step=block.elements if matvec.holds_blocks else matvec.depths)
+        matvec = replace(matvec, step=block.elements if matvec.holds_blocks else _GROUP)
     operands = q8_1.rounded(x) if matvec and matvec.uses_integers else x, *weights.inputs
     shape = (x.shape[0], weights.size // depth)
     return Node(PackedProduct(block, depth, matvec), operands, shape, DType.float32)

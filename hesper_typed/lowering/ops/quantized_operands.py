@@ -60,8 +60,10 @@ class QuantizedOperand:
         """Gives `kernel` what `quantized/rows.wgsl` reads, and returns its constants."""
         if self.words.bounds[1] >= 1 << 31:  # Positions count pairs of bytes, in 32 bits.
             raise LimitError(f"a {self.block.value} tensor can take at most 8 GiB")
-        holds_blocks = self.matvec is not None and self.matvec.holds_blocks
-        kernel.read("packed", self.words, vectors=holds_blocks)
+        loads = "words"
+        if self.matvec is not None:
+            loads = "blocks" if self.matvec.holds_blocks else "vectors"
+        kernel.read("packed", self.words, vectors=loads != "words")
         kernel.parameters(
             packed_offset=self.words.offset,
             packed_stride=self.words.strides[0],
@@ -71,7 +73,7 @@ class QuantizedOperand:
             "BLOCK": self.block.value,
             "ELEMENTS": self.block.elements,
             "BYTES": self.block.nbytes,
-            "HOLDS_BLOCKS": holds_blocks,
+            "LOADS": loads,
         }
 
 

@@ -10,6 +10,7 @@ from hesper_typed.graph import build
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.quantized import Block, Dequantize, from_blocks
 from hesper_typed.lowering import lower
+from hesper_typed.lowering.codegen import kernel_builder
 from hesper_typed.lowering.ir.plan import LimitError
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ops.variants import MATMUL, MATVEC, QUANTIZED
@@ -20,14 +21,14 @@ BLOCKS = [block for block in Block if block.elements > 1]
 HALVES_AT = {Block.Q4_K: (0, 2), Block.Q5_K: (0, 2), Block.Q6_K: (208,), Block.TQ2_0: (64,)}
 
 
-def weights(block, rows, blocks=3):
+def weights(block, rows, blocks=3, exponent=0x38):
     """A node of random bits with moderate scales, and its values. Odd counts start mid-word."""
     rng = np.random.default_rng(0)
     if block.elements == 1:
         blocks = blocks * 16 + 1
     data = rng.integers(0, 256, (rows, blocks, block.nbytes), np.uint8)
     for byte in HALVES_AT.get(block, (0,)):
-        data[..., byte + 1] = data[..., byte + 1] & 0x87 | 0x38
+        data[..., byte + 1] = data[..., byte + 1] & (0x87 if exponent else 0x83) | exponent
     data = data.reshape(rows, -1)
     values = gguf.quants.dequantize(data, gguf.GGMLQuantizationType[block.value])
     return from_blocks(data, block), values
@@ -56,6 +57,28 @@ def as_q8_1(x):
 def test_decoding_is_exact(block):
     packed, values = weights(block, 5)
     np.testing.assert_array_equal(runtime.read(packed), values)
+
+
+FLUSHING = """
+fn flushing(word: u32) -> vec2f {
+    let values = unpack2x16float(word);
+    return select(values, vec2f(), abs(values) < vec2f(0x1p-14));
+}"""
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_subnormal_scales_survive_a_driver_that_flushes_them(monkeypatch, block):
+    sources = []
+
+    def flushing(source):
+        sources.append(source)
+        return source.replace("unpack2x16float", "flushing") + FLUSHING
+
+    monkeypatch.setattr(kernel_builder, "_shared", flushing)
+    packed, values = weights(block, 23, exponent=0)  # No other test lowers 23 rows.
+    np.testing.assert_array_equal(runtime.read(packed), values)
+    assert sources
+    assert values.any()
 
 
 @pytest.mark.parametrize("block", [Block.Q8_0, Block.BF16])
