@@ -6,11 +6,11 @@ import warnings
 from typing import Final
 
 from hesper_typed.runtime.accelerator.executor import AcceleratorExecutor
+from hesper_typed.runtime.cpu.executor import NumpyExecutor
 from hesper_typed.runtime.errors import DeviceError
 from hesper_typed.runtime.executor import Executor
 from hesper_typed.runtime.log import logger
 from hesper_typed.runtime.memory_limit import chosen_limit
-from hesper_typed.runtime.reference.executor import NumpyExecutor
 
 NO_ADAPTER: Final = (
     "no GPU adapter was found; install the GPU's Vulkan driver, or lavapipe to run kernels on the "

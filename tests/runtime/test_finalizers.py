@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import hesper_typed as ht
+from hesper_typed.runtime.cpu.executor import NumpyExecutor
 from hesper_typed.runtime.finalizers import on_release
-from hesper_typed.runtime.reference.executor import NumpyExecutor
 from hesper_typed.tensor.handle import node_of
 
 

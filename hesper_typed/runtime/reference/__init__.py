@@ -1,1 +1,1 @@
-"""The NumPy executor, which defines what each primitive means."""
+"""The oracle: what each primitive means, in NumPy and with sums in `float64`."""

@@ -49,10 +49,10 @@ def _apply(node: Node, operands: Sequence[Array]) -> Array:
         case p.Expand(), (x,):
             return np.broadcast_to(x, node.shape)
         case p.Slice(starts, steps), (x,):
-            return x[_slices(starts, steps, node.shape)]
+            return x[slices(starts, steps, node.shape)]
         case p.WriteSlice(starts, steps), (base, values):
             result = base.copy()
-            result[_slices(starts, steps, values.shape)] = values
+            result[slices(starts, steps, values.shape)] = values
             return result
         case p.Concat(axis), _:
             return np.concatenate(operands, axis)
@@ -101,7 +101,7 @@ def _widened(x: Array) -> Array:
     return x.astype(np.float64) if x.dtype.kind == "f" else x
 
 
-def _slices(starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
+def slices(starts: Sequence[int], steps: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
     def one(start: int, step: int, length: int) -> slice:
         stop = start + length * step
         return slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
@@ -163,3 +163,5 @@ _FUNCTIONS: Final[dict[Function, Callable[..., Array]]] = {
     Function.POW: _power,
     Function.NEXTAFTER: _nextafter,
 }
+NOT_UFUNCS: Final = frozenset(_FUNCTIONS)
+"""The functions that NumPy lacks, or defines otherwise."""

@@ -2,7 +2,7 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed.runtime import backend
-from hesper_typed.runtime.reference.executor import NumpyExecutor
+from hesper_typed.runtime.cpu.executor import NumpyExecutor
 
 
 @pytest.fixture

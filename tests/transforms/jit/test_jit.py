@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import hesper_typed as ht
 from hesper_typed import Tensor, nn, runtime
 from hesper_typed.runtime import backend
-from hesper_typed.runtime.reference.executor import NumpyExecutor
+from hesper_typed.runtime.cpu.executor import NumpyExecutor
 from hesper_typed.tensor.handle import inlining, node_of
 from hesper_typed.transforms.jit import MANY_TRACES, MOST_ENTRIES, RetraceWarning, replay
 

@@ -1,0 +1,34 @@
+"""Graph rewrites that come before instruction selection."""
+
+from hesper_typed.graph import build
+from hesper_typed.graph import primitives as p
+from hesper_typed.graph.composites import decompose
+from hesper_typed.graph.node import Node
+from hesper_typed.graph.quantized import Dequantize
+from hesper_typed.runtime.cpu.attention import is_supported
+from hesper_typed.shapes.dtypes import DType
+
+
+def rewritten(node: Node) -> Node | None:
+    """A graph over the node's operands, or theirs, that has its value and suits the kernels."""
+    match node.op, node.inputs:
+        case p.Matmul() | p.Convolution() | p.Attention(), _ if node.dtype is DType.float16:
+            # BLAS has no `float16`, and these accumulate in `float32` anyway.
+            wide = Node(node.op, tuple(map(_widened, node.inputs)), node.shape, DType.float32)
+            return build.cast(wide, node.dtype)
+        case p.Attention(), _ if not is_supported(node):
+            return decompose(node)
+        case p.Gather(axis), (Node(op=Dequantize()) as table, indices) if axis < table.ndim - 1:
+            # An embedding decodes only the rows that it takes.
+            rows = build.gather(table.inputs[0], indices, axis)
+            return Node(table.op, (rows,), node.shape, node.dtype)
+    return None
+
+
+def _widened(x: Node) -> Node:
+    """The cast goes below a transpose, where it is of the stored weight and can be kept."""
+    if x.dtype is not DType.float16:
+        return x
+    if isinstance(x.op, p.Permute) and x.value is None:
+        return build.permute(build.cast(x.inputs[0], DType.float32), x.op.axes)
+    return build.cast(x, DType.float32)
