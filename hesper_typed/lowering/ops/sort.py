@@ -1,5 +1,7 @@
-"""A stable merge sort, in one launch for each doubling of the sorted runs."""
+"""A stable merge sort, in a launch for each doubling of the sorted runs, and a top-k tournament."""
 
+import math
+from dataclasses import dataclass
 from typing import Final
 
 from hesper_typed.graph import build
@@ -10,7 +12,7 @@ from hesper_typed.lowering.codegen.buffer_access import computed_type
 from hesper_typed.lowering.codegen.template_kernel import Job, Kernel
 from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
-from hesper_typed.lowering.ir.views import View
+from hesper_typed.lowering.ir.views import View, unreshaped
 from hesper_typed.lowering.ops.oversized import in_halves
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.wgsl.expression import name
@@ -20,6 +22,25 @@ _FIRST_RUN: Final = {True: 32, False: 128}
 
 The first pass is quadratic in it, but each doubling saves a launch.
 """
+_LONGEST_CHUNK: Final = 32
+_MOST_CHOSEN: Final = 1024
+"""Ranking loops over every chosen chunk, and Mesa 22 ends loops after 65,535 iterations."""
+
+
+@dataclass(frozen=True, slots=True)
+class ChunkBest(p.Primitive):
+    """The least sort key of each `chunk` consecutive values in a row."""
+
+    descending: bool
+    chunk: int
+
+
+@dataclass(frozen=True, slots=True)
+class RankChosen(p.Primitive):
+    """`(x, best, chosen)`: the first `k` of each row's order, from its best `k` chunks, sorted."""
+
+    descending: bool
+    chunk: int
 
 
 @rewrites(p.Argsort)
@@ -57,6 +78,60 @@ def _lower(job: Job) -> None:
         if is_last:
             return
         run, sorted_run = sorted_run, 2 * sorted_run
+
+
+@rewrites(p.Slice)
+def _top_k(node: Node, target: Target) -> Node | None:
+    """The first `k` of a long row's order, which lie in the `k` chunks that have the best values.
+
+    Choosing those chunks is a top-k of a shorter row, to which this applies again.
+    """
+    assert isinstance(node.op, p.Slice)
+    (whole,) = node.inputs
+    order = unreshaped(whole)
+    if not isinstance(order.op, p.Argsort) or any(node.op.starts) or set(node.op.steps) != {1}:
+        return None
+    (rows, length), k = order.shape, node.shape[-1]
+    # Ranking is quadratic in k, and past this bound a sort is as fast (lavapipe).
+    if whole.shape != (*node.shape[:-1], length) or k > min(math.isqrt(2 * length), _MOST_CHOSEN):
+        return None
+    # The last round sorts about so many chunks. It has to save launches, and leave at least k.
+    reduction = length / max(2 * k, _FIRST_RUN[target.is_cpu])
+    if reduction <= 4:
+        return None
+    chunk = math.ceil(reduction ** (1 / math.ceil(math.log(reduction, _LONGEST_CHUNK))))
+    x, descending = order.inputs[0], order.op.descending
+    best = Node(ChunkBest(descending, chunk), (x,), (rows, -(-length // chunk)), DType.uint32)
+    chosen = build.narrow(build.argsort(best), 1, 0, k)
+    first = Node(RankChosen(descending, chunk), (x, best, chosen), (rows, k), node.dtype)
+    return build.reshape(first, node.shape)
+
+
+@lowers(ChunkBest)
+def _lower_chunk_best(job: Job) -> None:
+    kernel = _round(job, "chunk_best")
+    kernel.launch_tasks("top_k", job.node.size, RANKS=False)
+
+
+@lowers(RankChosen)
+def _lower_rank_chosen(job: Job) -> None:
+    assert isinstance(job.node.op, RankChosen)
+    kernel, (_, best, chosen) = _round(job, "top_k"), job.operands
+    kernel.read("best", best)
+    kernel.read("chosen", chosen)
+    kernel.parameters(k=chosen.shape[1], chosen_stride=chosen.strides[0])
+    kernel.launch_tasks("top_k", chosen.size * job.node.op.chunk, RANKS=True)
+
+
+def _round(job: Job, title: str) -> Kernel:
+    """A kernel with what both halves of a tournament's round need."""
+    op, x = job.node.op, job.operands[0]
+    assert isinstance(op, ChunkBest | RankChosen)
+    kernel, length = job.kernel(title), x.shape[1]
+    kernel.parameters(length=length, chunk=op.chunk, chunks=-(-length // op.chunk))
+    _read_values(kernel, x, descending=op.descending)
+    kernel.result()
+    return kernel
 
 
 def _read_values(kernel: Kernel, x: View, *, descending: bool) -> None:

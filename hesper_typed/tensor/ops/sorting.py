@@ -62,6 +62,8 @@ def sort(x: Tensor, /, axis: int = -1, *, descending: bool = False, stable: bool
 def topk(x: Tensor, /, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` largest or smallest elements along an axis, and their positions.
 
+    As in `argsort`, NaN counts as the largest, and ties keep their order.
+
     Args:
         x: The tensor.
         k: How many to keep, at most the size of the axis.
@@ -78,7 +80,9 @@ def topk(x: Tensor, /, k: int, axis: int = -1, *, largest: bool = True) -> tuple
         ([40, 30], [1, 3])
     """
     axis = as_axis(axis, x.ndim)
-    order = Tensor(build.narrow(node_of(argsort(x, axis, descending=largest)), axis, 0, int(k)))
+    # Lowering recognises the start of a last axis's order, and does not sort the rest.
+    whole = node_of(argsort(moveaxis(x, axis, -1), descending=largest))
+    order = moveaxis(Tensor(build.narrow(whole, x.ndim - 1, 0, int(k))), -1, axis)
     return pick_along(x, order, axis), order
 
 
