@@ -142,3 +142,4 @@ def _forms(
                 yield node.shape, node.dtype, _operation(node), *places, *operands
         views = [(numbers[x], view.shape, view.strides, view.offset) for x, view in stage.operands]
         yield stage.kind, stage.is_per_row, numbers[stage.source], *views
+    yield frozenset(map(number, buffer_map.forwarded))

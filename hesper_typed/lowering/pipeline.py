@@ -11,6 +11,7 @@ from hesper_typed.graph.node import Node, in_order
 from hesper_typed.lowering.cache import reused_executable, reused_launches
 from hesper_typed.lowering.codegen.elementwise import copy, lower_elementwise
 from hesper_typed.lowering.codegen.emitter import BufferMap
+from hesper_typed.lowering.codegen.horizontal_fusion import Candidate, Candidates, fuse_horizontally
 from hesper_typed.lowering.codegen.reduction import lower_reduction
 from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.ir.layout import GRANULE, device_bytes
@@ -72,7 +73,8 @@ def _plan(order: Sequence[Node], live: Liveness, target: Target, fuse: bool) -> 
         {node: VirtualBuffer(GRANULE) for node in private if has_report(node)},
     )
     inputs = {leaves[node]: buffer for node, buffer in buffer_map.buffers.items() if node in leaves}
-    launches = list(_launches(groups, buffer_map, protected, target))
+    generated = _launches(groups, buffer_map, protected, target, fuse)
+    launches = list(fuse_horizontally(generated, target))
     outputs = {node: buffer_map.buffers[result] for node, result in results.items()}
     checks = index_checks(order, kept, copies, buffer_map.reports)
     for check in checks:
@@ -106,12 +108,12 @@ def _buffer_for(node: Node) -> VirtualBuffer:
 
 
 def _launches(
-    groups: Sequence[Group], buffer_map: BufferMap, protected: set[Node], target: Target
-) -> Iterator[Launch]:
+    groups: Sequence[Group], buffer_map: BufferMap, protected: set[Node], target: Target, fuse: bool
+) -> Iterator[tuple[Launch, Candidate | None]]:
     """Assigns buffers and generates code. `protected` nodes are stored and never overwritten."""
     needs = [group.needs() for group in groups]
     pending = Counter(node for nodes in needs for node in nodes)
-    buffers = buffer_map.buffers
+    buffers, candidates = buffer_map.buffers, Candidates(target)
     for group, needed in zip(groups, needs, strict=True):
         stored = [
             stage
@@ -125,11 +127,13 @@ def _launches(
             buffers[node] = buffers[base] if base and is_in_place else _buffer_for(node)
             if base and not is_in_place and not isinstance(base.op, Unset):
                 whole = View.contiguous((base.size,), base.dtype, buffers[base])
-                yield from copy(whole, buffers[node], target)
+                yield from ((launch, None) for launch in copy(whole, buffers[node], target))
         pending.subtract(needed)
         seen = {node: buffers[node] for node in (*needed, *(stage.node for stage in stored))}
-        own = BufferMap(seen, buffer_map.reports)
-        yield from reused_launches(group, own, target, partial(_generate, group, own, target))
+        candidate = candidates.of(group, seen) if fuse else None
+        own = BufferMap(seen, buffer_map.reports, candidate.forwarded if candidate else frozenset())
+        launches = reused_launches(group, own, target, partial(_generate, group, own, target))
+        yield from ((launch, candidate if len(launches) == 1 else None) for launch in launches)
 
 
 def _generate(group: Group, buffer_map: BufferMap, target: Target) -> list[Launch]:

@@ -216,3 +216,27 @@ class RandomGraph:
 
     def make_sort(self, x):
         return build.cast(build.argsort(x, descending=self.pick([True, False])), x.dtype)
+
+
+class BranchingGraph(RandomGraph):
+    """Has many products of one input, and branches that do not wait for each other."""
+
+    def __init__(self, seed, steps=12):
+        super().__init__(seed, sizes=(1, 1, 2, 3, 4, 8, 20, 36), steps=steps)
+
+    def make_siblings(self, x):
+        return build.concat([self.make_binary(self.make_matmul(x)) for _ in range(2)], 1)
+
+    def make_twins(self, x):
+        first = self.make_matmul(x)
+        rows, weight = first.inputs
+        second = build.matmul(rows, self.leaf(weight.shape))
+        first = self.pick([self.make_product, self.make_mask, self.make_write])(first)
+        if self.rng.random() < 0.3:
+            first = build.reshape(build.transpose(first), first.shape)
+        return apply("maximum", first, second)
+
+    def make_branches(self, x):
+        makers = [self.make_write, self.make_reduce, self.make_gather, self.make_normalised]
+        self.nodes += [self.pick(makers)(self.pick([x, *self.nodes])) for _ in range(2)]
+        return self.make_write(x)

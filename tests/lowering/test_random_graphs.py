@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from hesper_typed import Tensor, runtime
-from tests.lowering.graphs import RandomGraph, check, expected
+from hesper_typed.lowering import lower
+from tests.lowering.graphs import BranchingGraph, RandomGraph, check, expected
 
 VECTORS = ("elements", "vector")
 TARGETS = {
@@ -14,6 +15,13 @@ TARGETS = {
     "gpu": {"portable": True, "is_cpu": False},
     "gpu_vectors": {"is_cpu": False, "variants": (VECTORS,)},
     "cramped": {"max_binding_bytes": 2048, "max_workgroups": 5, "variants": (VECTORS,)},
+}
+ALWAYS = ("horizontal", "always")
+MERGING = {
+    "native": {"variants": (ALWAYS,)},
+    "gpu": {"is_cpu": False, "variants": (ALWAYS, VECTORS)},
+    "least": {"portable": True, "is_cpu": False, "variants": (ALWAYS,)},
+    "cramped": {"max_binding_bytes": 2048, "max_workgroups": 5, "variants": (ALWAYS,)},
 }
 
 
@@ -40,3 +48,24 @@ def test_results_read_one_by_one_survive_each_others_writes(seed):
 def test_more_random_graphs_agree_with_numpy(seed):
     targets = list(TARGETS.values())
     check(RandomGraph(seed, steps=20).outputs(), **targets[seed % len(targets)])
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(8, 60))]
+)
+def test_horizontally_fused_graphs_agree_with_numpy(seed):
+    targets = list(MERGING.values())
+    check(BranchingGraph(seed).outputs(count=6), **targets[seed % len(targets)])
+
+
+def test_the_branching_graphs_have_merged_products_twins_and_small_kernels():
+    found = set()
+    for seed in range(8):
+        with runtime.overridden(**MERGING["native"]):
+            lowered = lower(BranchingGraph(seed).outputs(count=6), runtime.target())
+        merged = (launch for launch in lowered.executable.launches if "+" in launch.name)
+        found |= {
+            (x.name.startswith("mat"), x.name.count("+") == x.wgsl.count("} else if workgroup_id"))
+            for x in merged
+        }
+    assert found == {(True, True), (True, False), (False, True)}

@@ -87,6 +87,7 @@ class BufferAccess:
         self.name = name
         self.buffer = buffer
         self.dtype = dtype
+        self.is_writable = False
         self._target = target
         self._accessors: set[str] = set()
         self._lowest = buffer.nbytes
@@ -96,6 +97,7 @@ class BufferAccess:
     def accessor(self, kind: str) -> str:
         """The name of its `load`, `store`, `load4` or `store4`. The last two count in vectors."""
         self._accessors.add(kind)
+        self.is_writable |= kind.startswith("store")
         return f"{kind}_{self.name}"
 
     def run_loader(self) -> Helper:
@@ -111,10 +113,6 @@ class BufferAccess:
         self._lowest = min(self._lowest, bounds[0])
         self._highest = max(self._highest, bounds[1])
         self._touched[key] = elements
-
-    @property
-    def is_writable(self) -> bool:
-        return "store" in self._accessors or "store4" in self._accessors
 
     @property
     def is_windowed(self) -> bool:

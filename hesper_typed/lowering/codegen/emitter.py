@@ -64,6 +64,8 @@ class BufferMap:
 
     buffers: dict[Node, VirtualBuffer] = field(default_factory=dict)
     reports: dict[Node, VirtualBuffer] = field(default_factory=dict)
+    forwarded: frozenset[VirtualBuffer] = frozenset()
+    """Buffers to declare as their producer does, so that the two kernels can be merged."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -286,6 +288,7 @@ class Emitter:
     def _access(self, node: Node, position: Position) -> BufferAccess:
         reach = bounds(position, self._scope.spans)
         access = self._builder.access(self._scope.buffer_map.buffers[node], node.dtype, reach)
+        access.is_writable |= access.buffer in self._scope.buffer_map.forwarded
         distinct = math.prod(digit.extent for digit, _ in position.terms)
         access.reach(reach, position, min(distinct, self._scope.elements))
         return access

@@ -12,6 +12,7 @@ from hesper_typed.graph.primitives import Primitive
 from hesper_typed.lowering.ir.target import Target
 
 Rewrite: TypeAlias = Callable[[Node, Target], Node | None]
+Depth: TypeAlias = Callable[[Node], int]
 Lowering: TypeAlias = Callable[[Any], None]
 """Its argument is a `codegen.template_kernel.Job`, a type that the IR does not depend on."""
 
@@ -26,6 +27,7 @@ class Registration(NamedTuple):
 
 REWRITES: Final[defaultdict[type[Primitive], list[Rewrite]]] = defaultdict(list)
 LOWERINGS: Final[dict[type[Primitive], Registration]] = {}
+_DEPTHS: Final[dict[type[Primitive], Depth]] = {}
 
 
 def rewrites(primitive: type[Primitive]) -> Callable[[Rewrite], Rewrite]:
@@ -62,3 +64,19 @@ def lowers(
         return lowering
 
     return register
+
+
+def multiplies(*primitives: type[Primitive]) -> Callable[[Depth], Depth]:
+    """Marks primitives as products, and registers the function behind `product_depth`."""
+
+    def register(depth: Depth) -> Depth:
+        _DEPTHS.update(dict.fromkeys(primitives, depth))
+        return depth
+
+    return register
+
+
+def product_depth(node: Node) -> int | None:
+    """The terms in each of the node's sums, or None if it is not a product."""
+    depth = _DEPTHS.get(type(node.op))
+    return depth(node) if depth else None

@@ -156,8 +156,10 @@ def _launch(
         FOLDS_COLUMNS=gemm.placement.fold is not None,
         STORES_VECTORS=stores_vectors,
     )
+    # Dot products of any size load their input alike, so that merged ones share its binding.
+    is_dots = is_matvec and right.is_along_depth
     readers = (
-        left.bind(kernel, "left", tiling.depths, may_use_vectors=is_large),
+        left.bind(kernel, "left", tiling.depths, may_use_vectors=is_large or is_dots),
         right.bind(kernel, "right", tiling.depths, may_use_vectors=is_large or is_matvec),
     )
     kernel.launch(

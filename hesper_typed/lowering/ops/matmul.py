@@ -9,12 +9,12 @@ from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.buffer_access import computed_type
 from hesper_typed.lowering.codegen.template_kernel import Job
-from hesper_typed.lowering.ir.registry import lowers, rewrites
+from hesper_typed.lowering.ir.registry import lowers, multiplies, rewrites
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ops.gemm import Gemm, Placement, launch_gemm
 from hesper_typed.lowering.ops.gemm_operands import PatchOperand, StridedOperand
 from hesper_typed.lowering.ops.oversized import in_halves
-from hesper_typed.lowering.ops.quantized import as_packed_product
+from hesper_typed.lowering.ops.quantized import PackedProduct, as_packed_product
 
 _LONGEST_PART: Final = 16_384
 """Bounds the rounding error of a running sum, and keeps loops under Mesa 22's limit."""
@@ -35,6 +35,14 @@ class PartialProduct(p.Primitive):
 
     whole: p.Primitive
     depth: int
+
+
+@multiplies(p.Matmul, p.Convolution, PartialProduct, PackedProduct)
+def _depth(node: Node) -> int:
+    if isinstance(node.op, PartialProduct | PackedProduct):
+        return node.op.depth
+    left, right = node.inputs
+    return left.shape[-1] if isinstance(node.op, p.Matmul) else math.prod(right.shape[1:])
 
 
 # First, because the rewrites below would have a quantised operand decoded.
@@ -58,8 +66,7 @@ def _dot_as_reduction(node: Node, target: Target) -> Node | None:
 def _split_k(node: Node, target: Target) -> Node | None:
     """Split-K, for a sum that is too long for one invocation or would leave the device idle."""
     left, right = node.inputs
-    depth = left.shape[-1] if isinstance(node.op, p.Matmul) else math.prod(right.shape[1:])
-    sums = target.parallelism
+    depth, sums = _depth(node), target.parallelism
     if depth > _LONGEST_PART:
         # Short parts round less, and this many partial sums cost little beside the operands.
         sums = max(sums, min((left.size + right.size) // 8, _MOST_PARTIAL_SUMS))
