@@ -60,11 +60,13 @@ class Candidates:
             return Candidate(shared)
         layouts = ((x.dtype, x.shape, x.strides, x.offset % 16) for _, x in operands)
         tiling, in_order = (node.op, node.shape, *layouts), each_of(group.size)
-        reads = [read for stage in group.stages for read in stage.reads]
-        twins = {read for read, _ in reads if self._tilings.get(read) == tiling}
-        twins -= {read for read, at in reads if at != in_order}
+        twins = {read for read in group.needs() if self._tilings.get(read) == tiling}
+        twins -= {read for stage in group.stages for read, at in stage.reads if at != in_order}
+        twins -= {stage.base for stage in group.stages}
         forwarded = frozenset(buffers[twin] for twin in twins) - shared
-        self._tilings.update((x.node, tiling) for x in group.stages if x.kind is not Kind.MOVE)
+        for stage in group.stages:
+            if stage.kind is not Kind.MOVE and not stage.is_rematerialized:
+                self._tilings[stage.node] = tiling
         return Candidate(shared, tiling, forwarded)
 
     def _is_small_product(self, node: Node) -> bool:
@@ -93,10 +95,6 @@ class _Bundle:
     candidates: list[Candidate]
     """That of each chain's first launch."""
 
-    @property
-    def form(self) -> Hashable:
-        return tuple(launch.wgsl for chain in self.chains for launch in chain)
-
 
 def fuse_horizontally(
     launches: Iterable[tuple[Launch, Candidate | None]], target: Target
@@ -106,14 +104,19 @@ def fuse_horizontally(
     scheduler = _Scheduler(target)
     for launch, candidate in launches:
         scheduler.add(launch, None if mode == "never" else candidate)
-    repeats = Counter(bundle.form for bundle in scheduler.bundles if len(bundle.chains) > 1)
+    repeats = Counter(_form(bundle.chains) for bundle in scheduler.bundles)
     fewest = 1 if mode == "always" else _FEWEST_REPEATS
     for bundle in sorted(scheduler.bundles, key=lambda bundle: bundle.position):
-        members = [launch for chain in bundle.chains for launch in chain]
-        if len(members) > 1 and (bundle.candidates[0].operands or repeats[bundle.form] >= fewest):
-            yield merge(bundle.chains)
-        else:
-            yield from members
+        chains, count = bundle.chains, len(bundle.chains)
+        if not bundle.candidates[0].operands:
+            while count > 1 and repeats[_form(chains[:count])] < fewest:
+                count -= 1
+        yield merge(chains[:count]) if count > 1 or len(chains[0]) > 1 else chains[0][0]
+        yield from (launch for (launch,) in chains[count:])
+
+
+def _form(chains: Iterable[list[Launch]]) -> Hashable:
+    return tuple(launch.wgsl for chain in chains for launch in chain)
 
 
 class _Scheduler:
