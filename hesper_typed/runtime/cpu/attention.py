@@ -4,23 +4,20 @@ The tiles assume finite numbers: a weight of zero would not hide a masked NaN. S
 not finite is computed again, by the reference.
 """
 
-import itertools
-from collections.abc import Iterator
-from functools import partial
 from typing import Final
 
 import numpy as np
 
+from hesper_typed.graph.attention import extra_operands
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Attention
-from hesper_typed.runtime.cpu.ir import Kernel
-from hesper_typed.runtime.cpu.kernels import for_blas, reference
+from hesper_typed.runtime.cpu.blas import TILE_ELEMENTS, for_blas, tiles
+from hesper_typed.runtime.cpu.kernels import reference
 from hesper_typed.runtime.executor import Array
-from hesper_typed.shapes.dtypes import DType
 
-_SCORES_IN_A_TILE: Final = 1 << 17
 _FEWEST_QUERIES: Final = 128
 """With fewer in a tile, BLAS would spend its time packing the keys."""
+_SHORT_ROW: Final = 128
 _LOWEST: Final = np.finfo(np.float32).min
 
 
@@ -28,87 +25,87 @@ def is_supported(node: Node) -> bool:
     """Whether the node has no option and no operand beyond those that the kernel knows."""
     op = node.op
     assert isinstance(op, Attention)
-    is_plain = op == Attention(op.scale, op.causal)
-    return is_plain and [x.dtype for x in node.inputs[3:]] in ([], [DType.bool])
+    has_known_operands = len(node.inputs) == 3 + len(extra_operands(node.inputs))
+    return has_known_operands and op == Attention(op.scale, op.causal, op.softcap)
 
 
-def attention_kernel(node: Node) -> Kernel:
-    """It fills `b t heads f`. The mask may have size 1 along any axis."""
-    assert isinstance(node.op, Attention)
-    shapes = [operand.shape for operand in node.inputs]
-    return Kernel(partial(_attend, node.op, reference(node), shapes))
+class TiledAttention:
+    """Fills `b t heads f`. The mask and the bias may have size 1 along any axis.
 
+    Within it, arrays are `b kv_heads group rows columns`, and a tile cuts the first four axes.
+    """
 
-def _attend(
-    op: Attention, exact: Kernel, shapes: list[tuple[int, ...]], *operands: Array, out: Array
-) -> None:
-    q, k, v, *masks = operands
-    (b, heads, t, _), (_, kv_heads, s, _) = q.shape, k.shape
-    out = out.transpose(0, 2, 1, 3)
-    # From here on, arrays are `b kv_heads group rows columns`.
-    queries, results = (_grouped(x, kv_heads) for x in (for_blas(q * op.scale), out))
-    keys, values = (for_blas(x)[:, :, None] for x in (k, v))
-    masks = [_grouped(mask, kv_heads) for mask in masks]
-    for tile in _tiles(b, kv_heads, heads // kv_heads, t, s, op.causal):
-        allowed = [_part(mask, tile) for mask in masks]
-        seen = range(s)
-        if op.causal:
-            last = np.arange(tile[3].start, tile[3].stop)[:, None] + (s - t)
-            seen = range(max(tile[3].stop + s - t, 0))
-            allowed.append(np.arange(s) <= last)
-        for mask in allowed:
-            seen = _narrowed(seen, mask)
-        if not seen:
-            results[tile] = 0
-            continue
-        columns = slice(seen.start, seen.stop)
-        of_keys = (*tile[:2], slice(None), columns)
-        scores = queries[tile] @ keys[of_keys].mT
-        for mask in allowed:
+    def __init__(self, node: Node) -> None:
+        assert isinstance(node.op, Attention)
+        self._op = op = node.op
+        self._exact = reference(node).call
+        self._shapes = [operand.shape for operand in node.inputs]
+        self._roles = list(extra_operands(node.inputs))
+        (b, heads, t, _), (_, kv_heads, s, _) = self._shapes[:2]
+        self._kv_heads, self._keys, self._lead = kv_heads, s, s - t
+        # Causal tiles are short, so that the earlier ones skip most keys.
+        rows = _FEWEST_QUERIES if op.causal else max(TILE_ELEMENTS // s, _FEWEST_QUERIES)
+        self._tiles = tiles((b, kv_heads, heads // kv_heads, t), rows, s)
+
+    def __call__(self, *operands: Array, out: Array) -> None:
+        q, k, v, *others = operands
+        op, by_head = self._op, out.transpose(0, 2, 1, 3)
+        queries = self._grouped(for_blas(q * (op.scale / (op.softcap or 1))))
+        keys, values = for_blas(k)[:, :, None], for_blas(v)[:, :, None]
+        extras = dict(zip(self._roles, map(self._grouped, others), strict=True))
+        results = self._grouped(by_head)
+        for tile in self._tiles:
+            seen, masks = self._visible(tile, extras.get("mask"))
+            if seen.start >= seen.stop:
+                results[tile] = 0
+                continue
+            of_keys = (*tile[:2], slice(None), seen)
+            scores = _products(queries[tile], keys[of_keys])
+            if op.softcap is not None:
+                np.multiply(np.tanh(scores, out=scores), op.softcap, out=scores)
+            if "bias" in extras:
+                scores += _part(extras["bias"], (*tile, seen))
+            for mask in masks:
+                if not mask.all():
+                    np.copyto(scores, -np.inf, where=~mask)
+            # Both bounds act only on a row with no key, and turn its 0/0 into 0.
+            scores -= np.maximum.reduce(scores, -1, keepdims=True, initial=_LOWEST)
+            np.exp(scores, out=scores)
+            totals = np.add.reduce(scores, -1, keepdims=True, initial=1e-30)
+            np.divide(scores @ values[of_keys], totals, out=results[tile])
+        if not np.isfinite(out).all():
+            self._exact(*map(np.broadcast_to, operands, self._shapes), out=by_head)
+
+    def _grouped(self, x: Array) -> Array:
+        b, heads, *matrix = x.shape
+        return x.reshape(b, min(heads, self._kv_heads), -1, *matrix)
+
+    def _visible(self, tile: tuple[slice, ...], mask: Array | None) -> tuple[slice, list[Array]]:
+        """The keys from the first to the last that a query of the tile sees, and their masks."""
+        start, stop, rows, masks = 0, self._keys, tile[3], []
+        if self._op.causal:
+            stop = max(rows.stop + self._lead, 0)
+        if mask is not None:
             if mask.shape[-1] > 1:
-                mask = mask[..., columns]
-            if not mask.all():
-                np.copyto(scores, -np.inf, where=~mask)
-        # Both bounds act only on a row with no key, and turn its 0/0 into 0.
-        scores -= np.maximum.reduce(scores, -1, keepdims=True, initial=_LOWEST)
-        np.exp(scores, out=scores)
-        totals = np.maximum(scores @ np.ones((len(seen), 1), np.float32), 1e-30)
-        np.divide(scores @ values[of_keys], totals, out=results[tile])
-    if not np.isfinite(out).all():
-        exact.call(*map(np.broadcast_to, operands, shapes), out=out)
+                (visible,) = np.logical_or.reduce(_part(mask, tile), (0, 1, 2, 3)).nonzero()
+                start, stop = (visible[0], min(stop, visible[-1] + 1)) if visible.size else (0, 0)
+            masks.append(_part(mask, (*tile, slice(start, stop))))
+        if self._op.causal:
+            last = np.arange(rows.start, rows.stop) + self._lead
+            masks.append(np.arange(start, stop) <= last[:, None])
+        return slice(start, stop), masks
 
 
-def _grouped(x: Array, kv_heads: int) -> Array:
-    b, heads, *matrix = x.shape
-    return x.reshape(b, min(heads, kv_heads), -1, *matrix)
+def _products(queries: Array, keys: Array) -> Array:
+    """NumPy is slow to reduce short rows, so their scores are stored key by key."""
+    shape, count = queries.shape[:-1], keys.shape[-2]
+    if count > _SHORT_ROW or shape[-1] == 1:
+        return np.asarray(queries @ keys.mT)
+    scores = np.empty((count, *shape), np.float32).transpose(1, 2, 3, 4, 0)
+    np.matmul(keys, queries.mT, out=scores.mT)
+    return scores
 
 
-def _tiles(
-    b: int, kv_heads: int, group: int, t: int, s: int, causal: bool
-) -> Iterator[tuple[slice, ...]]:
-    """Causal tiles are short, so that the earlier ones skip most keys."""
-    rows = min(t, _FEWEST_QUERIES if causal else max(_SCORES_IN_A_TILE // s, _FEWEST_QUERIES))
-    room, cuts = _SCORES_IN_A_TILE // (rows * s), [_cut(t, rows)]
-    for size in (group, kv_heads, b):
-        cuts.append(_cut(size, max(room, 1)))
-        room //= size
-    return itertools.product(*reversed(cuts))
-
-
-def _cut(size: int, most: int) -> list[slice]:
-    return [slice(start, min(start + most, size)) for start in range(0, size, most)]
-
-
-def _part(mask: Array, tile: tuple[slice, ...]) -> Array:
-    cuts = zip(tile, mask.shape, strict=False)
-    return mask[tuple(cut if size > 1 else slice(None) for cut, size in cuts)]
-
-
-def _narrowed(keys: range, mask: Array) -> range:
-    """Leaves out the keys at either end that no query sees, such as a cache's unused room."""
-    (visible,) = np.logical_or.reduce(mask, tuple(range(mask.ndim - 1))).nonzero()
-    if not visible.size:
-        return range(0)
-    if mask.shape[-1] == 1:
-        return keys
-    return range(max(keys.start, visible[0]), min(keys.stop, visible[-1] + 1))
+def _part(x: Array, tile: tuple[slice, ...]) -> Array:
+    cuts = zip(tile, x.shape, strict=False)
+    return x[tuple(cut if size > 1 else slice(None) for cut, size in cuts)]

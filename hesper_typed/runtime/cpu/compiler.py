@@ -17,7 +17,7 @@ from hesper_typed.graph.custom import Differentiated
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.quantized import Dequantize
 from hesper_typed.runtime.cpu import kernels
-from hesper_typed.runtime.cpu.attention import attention_kernel
+from hesper_typed.runtime.cpu.attention import TiledAttention
 from hesper_typed.runtime.cpu.buffers import assign_buffers
 from hesper_typed.runtime.cpu.elementwise import elementwise_kernel
 from hesper_typed.runtime.cpu.ir import Kernel, Kind, Value
@@ -100,12 +100,11 @@ class _Compiler:
                 base_and_rest = [operands[0], *self._expanded(node, start=1)]
                 return self._result(node, kernels.kernel_for(node), base_and_rest)
             case p.Attention():
-                # The mask stays small. The heads come out side by side, as a model joins them.
+                # A mask or bias stays small. Heads come out side by side, as a model joins them.
                 operands[:3] = self._expanded(node, stop=3)
-                b, heads, queries, f = node.shape
-                joined = self._result(
-                    node, attention_kernel(node), operands, (b, queries, heads, f)
-                )
+                b, heads, t, f = node.shape
+                kernel = Kernel(TiledAttention(node))
+                joined = self._result(node, kernel, operands, (b, t, heads, f))
                 return self._permuted(joined, (0, 2, 1, 3))
             case p.Matmul():
                 for operand in operands:
@@ -134,6 +133,10 @@ class _Compiler:
         else:
             (x,) = self._expanded(node)
             shape, may_copy = node.shape, not x.is_dense
+        while x.kind is Kind.VIEW and x.is_dense and len(x.operands) == 1:
+            (x,) = x.operands  # It has the same elements in the same order.
+        if x.shape == shape:
+            return x
         reshape = methodcaller("reshape", shape)
         return self._view(reshape, [x], shape, keeps_order=True, may_copy=may_copy)
 

@@ -1,18 +1,18 @@
 """Kernels for reductions, products, indexing and decoding. Any other runs on the reference."""
 
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import Final
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Reduction
 from hesper_typed.graph.quantized import Block, Dequantize
+from hesper_typed.runtime.cpu.blas import TILE_ELEMENTS, for_blas
+from hesper_typed.runtime.cpu.convolution import convolve
 from hesper_typed.runtime.cpu.ir import Index, Kernel
 from hesper_typed.runtime.executor import Array
 from hesper_typed.runtime.reference.ggml_blocks import dequantize
@@ -23,9 +23,6 @@ _MOST_IN_SEQUENCE: Final = 64
 """So many `float32` terms may be added one after another. The error grows with their number."""
 _ONES: Final = np.ones(1024, np.float32)
 """A row of up to this length is summed as a dot product, whose SIMD lanes each take a part."""
-_DECODED_AT_ONCE: Final = 1 << 17
-_MOST_WINDOW_ELEMENTS: Final = 1 << 19
-"""im2col repeats an image once for each tap, so it takes a few images or rows at a time."""
 
 
 def _copy(x: Array, *, out: Array) -> None:
@@ -42,7 +39,7 @@ def kernel_for(node: Node) -> Kernel:
         case p.Matmul() if is_float32:
             return Kernel(_matmul)
         case p.Convolution() as op if is_float32:
-            return Kernel(partial(_convolve, op))
+            return Kernel(partial(convolve, op))
         case p.Reduce(Reduction.SUM, axes) if is_float32:
             return Kernel(partial(_sum, axes))
         case p.Reduce(Reduction.MAX | Reduction.MIN as reduction, axes):
@@ -71,47 +68,8 @@ def reference(node: Node) -> Kernel:
     return Kernel(lambda *operands, out: np.copyto(out, compute(detached, operands)))
 
 
-def for_blas(x: Array) -> Array:
-    """`x`, or a copy if BLAS cannot stride over its matrices. NumPy would use a scalar loop."""
-    if x.flags.forc:
-        return x
-    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
-    if (across == 4 and down >= 4 * columns) or (down == 4 and across >= 4 * rows):
-        return x
-    return x.copy()
-
-
 def _matmul(left: Array, right: Array, *, out: Array) -> None:
     np.matmul(for_blas(left), for_blas(right), out=out)
-
-
-def _convolve(op: p.Convolution, x: Array, weight: Array, *, out: Array) -> None:
-    """im2col and a GEMM."""
-    if any(map(any, op.padding)):
-        (top, bottom), (left, right) = op.padding
-        height, width = x.shape[2:]
-        padded = np.zeros((*x.shape[:2], top + height + bottom, left + width + right), x.dtype)
-        padded[:, :, top : top + height, left : left + width] = x
-        x = padded
-    reach = [gap * (taps - 1) + 1 for gap, taps in zip(op.dilations, weight.shape[2:], strict=True)]
-    index: Index = (..., *(slice(None, None, step) for step in (*op.strides, *op.dilations)))
-    windows = sliding_window_view(x, reach, (2, 3))[index].transpose(0, 1, 4, 5, 2, 3)
-    filters = for_blas(weight.reshape(op.groups, len(weight) // op.groups, -1))
-    results = out.reshape(len(out), *filters.shape[:2], -1)
-    width = out.shape[3]
-    for images, rows in _tiles(len(out), out.shape[2], math.prod(windows.shape[1:4]) * width):
-        tile = windows[images, ..., rows, :]
-        columns = for_blas(tile.reshape(len(tile), op.groups, filters.shape[2], -1))
-        positions = slice(rows.start * width, rows.stop * width)
-        np.matmul(filters, columns, out=results[images, ..., positions])
-
-
-def _tiles(images: int, rows: int, row_elements: int) -> Iterator[tuple[slice, slice]]:
-    most_rows = max(_MOST_WINDOW_ELEMENTS // row_elements, 1)
-    most_images = max(most_rows // rows, 1)
-    for image in range(0, images, most_images):
-        for row in range(0, rows, most_rows):
-            yield slice(image, image + most_images), slice(row, row + most_rows)
 
 
 def _sum(axes: tuple[int, ...], x: Array, *, out: Array) -> None:
@@ -163,7 +121,7 @@ def _scatter_add(before: Index, base: Array, indices: Array, values: Array, *, o
 def _decode(block: Block, words: Array, *, out: Array) -> None:
     """A few rows at a time, which keeps the decoder's temporaries small."""
     words, out = words.reshape(-1, words.shape[-1]), out.reshape(-1, out.shape[-1])
-    count = max(_DECODED_AT_ONCE // out.shape[1], 1)
+    count = max(TILE_ELEMENTS // out.shape[1], 1)
     for start in range(0, len(out), count):
         rows = out[start : start + count]
         rows[...] = dequantize(words[start : start + count], block, rows.shape)

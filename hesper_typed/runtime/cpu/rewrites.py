@@ -12,9 +12,9 @@ from hesper_typed.shapes.dtypes import DType
 def rewritten(node: Node) -> Node | None:
     """A graph over the node's operands, or theirs, that has its value and suits the kernels."""
     match node.op, node.inputs:
-        case p.Matmul() | p.Convolution() | p.Attention(), _ if node.dtype is DType.float16:
+        case p.Matmul() | p.Convolution() | p.Attention(), operands if _has_float16(operands):
             # BLAS has no `float16`, and these accumulate in `float32` anyway.
-            wide = Node(node.op, tuple(map(_widened, node.inputs)), node.shape, DType.float32)
+            wide = Node(node.op, tuple(map(_widened, operands)), node.shape, DType.float32)
             return build.cast(wide, node.dtype)
         case p.Attention(), _ if not is_supported(node):
             return decompose(node)
@@ -23,6 +23,10 @@ def rewritten(node: Node) -> Node | None:
             rows = build.gather(table.inputs[0], indices, axis)
             return Node(table.op, (rows,), node.shape, node.dtype)
     return None
+
+
+def _has_float16(nodes: tuple[Node, ...]) -> bool:
+    return any(node.dtype is DType.float16 for node in nodes)
 
 
 def _widened(x: Node) -> Node:

@@ -14,7 +14,7 @@ from hesper_typed.graph import build
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Convolution, Primitive
 from hesper_typed.graph.quantized import Block, from_blocks
-from hesper_typed.runtime.cpu import attention, kernels
+from hesper_typed.runtime.cpu import attention, blas, convolution, kernels
 from hesper_typed.runtime.reference import primitives
 from tests.lowering.graphs import apply, array, check, normal, reduce
 
@@ -62,12 +62,13 @@ def test_a_long_sum_keeps_its_digits(shape, axes, is_transposed):
 
 
 def test_sums_go_past_the_last_whole_number_of_their_dtype():
-    assert ht.ones((1 << 25, 2)).sum(0).tolist() == [1 << 25] * 2
+    steps = np.ones((1000, 2), np.float32)
+    steps[0] = 1 << 24
+    assert ht.asarray(steps[:-1]).sum(0).tolist() == [(1 << 24) + 998] * 2
     halves = ht.asarray(np.ones((4096, 2), np.float16))
     assert halves.sum(0).tolist() == (halves.T @ halves)[0].tolist() == [4096, 4096]
-    zeros = ht.zeros((2,), dtype=ht.float16)
     added = build.scatter(
-        build.from_array(zeros.numpy()),
+        array([0, 0], "float16"),
         array(np.zeros(4096), "int32"),
         array(np.ones(4096), "float16"),
         0,
@@ -87,8 +88,11 @@ def test_integers_wrap(dtype):
 @pytest.mark.parametrize("seed", range(12))
 def test_convolution(monkeypatch, seed, dtype):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(kernels, "_MOST_WINDOW_ELEMENTS", [1, 500, 5000][seed % 3])
+    for module in (blas, convolution):
+        monkeypatch.setattr(module, "TILE_ELEMENTS", [1, 500, 5000][seed % 3])
+    monkeypatch.setattr(convolution, "_FEWEST_POSITIONS", 10)
     groups, c, out, kh, kw, *steps = map(int, rng.integers(1, 4, 9))
+    steps[:2] = steps[:2] if seed < 6 else (1, 1)
     padding = tuple(map(tuple, rng.integers(0, 3, (2, 2)).tolist()))
     op = Convolution(tuple(steps[:2]), padding if seed % 2 else ((0, 0),) * 2, steps[2:], groups)
     x = build.permute(normal(3, 9, 8, groups * c, dtype=dtype), (0, 3, 1, 2))
@@ -99,8 +103,10 @@ def test_convolution(monkeypatch, seed, dtype):
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(("t", "s"), [(1, 13), (7, 7), (11, 4), (5, 1)])
 @pytest.mark.parametrize("scores", [1, 150, 1 << 17])
-def test_attention_under_every_broadcast_of_a_mask(monkeypatch, causal, t, s, scores):
-    monkeypatch.setattr(attention, "_SCORES_IN_A_TILE", scores)
+def test_attention_under_every_broadcast_of_a_mask_and_a_bias(monkeypatch, causal, t, s, scores):
+    for module in (blas, attention):
+        monkeypatch.setattr(module, "TILE_ELEMENTS", scores)
+    monkeypatch.setattr(attention, "_SHORT_ROW", 5)
     monkeypatch.setattr(attention, "_FEWEST_QUERIES", 3)
     rng, whole = np.random.default_rng(0), (3, 4, t, s)
     for number, shape in enumerate([None, *itertools.product(*((1, n) for n in whole))]):
@@ -108,7 +114,12 @@ def test_attention_under_every_broadcast_of_a_mask(monkeypatch, causal, t, s, sc
         q = build.permute(normal(3, t, 4, 5), (0, 2, 1, 3))
         k, v = normal(3, kv_heads, s, 5, seed=1), normal(3, kv_heads, s, 6, seed=2)
         mask = shape and build.broadcast(array(rng.random(shape) < 0.6, "bool"), whole)
-        check([build.attention(q, k, v, mask, scale=0.7, causal=causal)], atol=2e-6)
+        options = {"scale": 0.7, "causal": causal, "softcap": (None, 1.5)[number % 2]}
+        if shape:
+            bias = np.where(rng.random(shape) < 0.7, rng.standard_normal(shape), -np.inf)
+            bias = build.broadcast(array(bias), whole)
+            check([build.attention(q, k, v, mask, bias=bias, **options)], atol=2e-6)
+        check([build.attention(q, k, v, mask, **options)], atol=2e-6)
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
@@ -121,7 +132,7 @@ def test_attention_shows_a_special_value_only_to_the_queries_that_see_it(special
 
 @pytest.mark.parametrize("block", Block)
 def test_packed_weights_in_products_and_embeddings(monkeypatch, block):
-    monkeypatch.setattr(kernels, "_DECODED_AT_ONCE", 600)
+    monkeypatch.setattr(kernels, "TILE_ELEMENTS", 600)
     # With bytes under 60, every scale is a small finite number.
     rows = np.random.default_rng(0).integers(0, 60, (7, 256 // block.elements * block.nbytes))
     weight = from_blocks(rows.astype(np.uint8), block)
