@@ -78,6 +78,8 @@ class Scope:
     """How many positions the launch visits."""
     spans: Mapping[Counter, range]
     """The range that it covers of each counter, where that is not the whole."""
+    is_busy: Expr | None = None
+    """False in an invocation that runs only to reach the barriers, whose values mean nothing."""
 
 
 class Emitter:
@@ -215,7 +217,8 @@ class Emitter:
         report.reach((0, 1), node, 0)
         store = report.accessor("store")
         for k in range(index.type.lanes):
-            with self._block.if_(lane(wrapped, k) >= size):
+            is_bad, is_busy = lane(wrapped, k) >= size, self._scope.is_busy
+            with self._block.if_(is_bad if is_busy is None else is_bad & is_busy):
                 self._block.line(f"{store}(0u, 1u); {store}(1u, {{}});", lane(bits, k))
         return cast(where(wrapped < size, wrapped, 0), DType.int32)
 

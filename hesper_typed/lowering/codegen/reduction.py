@@ -8,7 +8,7 @@ row's sharers, take one together and combine their partial results.
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from hesper_typed.graph import primitives as p
@@ -94,6 +94,7 @@ class _ReductionKernel:
                 self._block.return_()
         else:
             self._share_rows(first, end, workgroup, local)
+            self._scope = scope = replace(scope, is_busy=self._is_busy)
         self._columns = self._column_range()
         vectorized = layout.task if layout.tasks_at_once > 1 else None
         self._per_row = Emitter(scope, self._block, {layout.task: self._task}, vectorized)
