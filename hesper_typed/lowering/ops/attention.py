@@ -7,7 +7,7 @@ from typing import Final
 from hesper_typed.graph.attention import extra_operands
 from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.node import Node
-from hesper_typed.graph.primitives import Attention
+from hesper_typed.graph.primitives import Attention, Cast
 from hesper_typed.lowering.codegen.kernel_builder import workgroup_grid
 from hesper_typed.lowering.codegen.template_kernel import Job, Kernel
 from hesper_typed.lowering.codegen.templates import render
@@ -41,6 +41,18 @@ def _decompose_the_largest(node: Node, target: Target) -> Node | None:
     widest = max(node.inputs[0].shape[-1], node.shape[-1])
     keys = node.inputs[1].shape[2]
     return decompose(node) if widest > _WIDEST_HEAD or keys > _MOST_KEYS else None
+
+
+@rewrites(Attention)
+def _widen_while_loading(node: Node, target: Target) -> Node | None:
+    """The kernels widen `float16` as they load it, so a narrow key-value cache is never copied."""
+    operands = tuple(
+        x.inputs[0] if isinstance(x.op, Cast) and x.inputs[0].dtype is DType.float16 else x
+        for x in node.inputs[1:3]
+    )
+    if operands == node.inputs[1:3]:
+        return None
+    return Node(node.op, (node.inputs[0], *operands, *node.inputs[3:]), node.shape, node.dtype)
 
 
 rewrites(Attention)(in_halves)

@@ -215,3 +215,12 @@ def test_a_new_cache_length_does_not_change_the_source(target):
 def test_queries_of_no_elements_weigh_every_key_alike():
     q, k, v = operands(1, 1, 1, 2, 3, 0, 2)
     check(q, k, v, kernel="")
+
+
+def test_float16_keys_and_values_are_widened_as_they_load(kernel):
+    q, k, v = operands(2, 4, 2, 3, 37, 10, 6)
+    k, v = k.astype(np.float16), v.astype(np.float16)
+    keys, values = (build.cast(build.from_array(x), DType.float32) for x in (k, v))
+    node = build.attention(build.from_array(q), keys, values, None, scale=0.3, causal=True)
+    assert kernels(node) == [kernel]
+    np.testing.assert_allclose(runtime.read(node), attended(q, k, v, None, True, 0.3), atol=3e-5)
