@@ -134,7 +134,7 @@ class Memory:
         if value.readback is None or not value.allocation.is_pooled:
             return self.device.read(value.allocation.buffer, nbytes)
         if value.readback.data is None:
-            self.device.wait()
+            self.device.fetch(value.readback)
         assert value.readback.data is not None
         return value.readback.data
 

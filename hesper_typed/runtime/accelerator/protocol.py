@@ -53,7 +53,7 @@ class Prefix(NamedTuple):
 
 
 class Readback:
-    """Bytes on their way to the host. `data` is None until the device's next `wait`."""
+    """Bytes on their way to the host. `data` is None until the device's `fetch` or next `wait`."""
 
     __slots__ = ("__weakref__", "data")
 
@@ -78,7 +78,7 @@ class ComputeDevice(Protocol):
 
     @property
     def submits_under_way(self) -> int:
-        """How far the host is ahead: the submits since the last wait."""
+        """How far the host is ahead: the submits that it has not waited for."""
 
     def allocate(self, nbytes: int) -> DeviceBuffer | None:
         """Zeroed memory, or None if there is no room."""
@@ -129,6 +129,9 @@ class ComputeDevice(Protocol):
 
     def wait(self) -> None:
         """Submits, waits until the device is idle, and fills in every `Readback`."""
+
+    def fetch(self, readback: Readback) -> None:
+        """Fills in `readback`. Unlike `wait`, it need not wait for the work submitted after it."""
 
     def require_usable(self, buffer: DeviceBuffer) -> None:
         """Raises if other code that shares the buffer has destroyed or mapped it."""

@@ -145,6 +145,9 @@ class WgpuDevice:
     def wait(self) -> None:
         self.readbacks.flush()
 
+    def fetch(self, readback: Readback) -> None:
+        self.readbacks.fetch(readback)
+
     def require_usable(self, buffer: wgpu.GPUBuffer) -> None:
         # A submit that uses a mapped or destroyed buffer would abort the process.
         if buffer.map_state != "unmapped":

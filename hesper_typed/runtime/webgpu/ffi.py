@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from queue import SimpleQueue
 from typing import Any, Final, TypeAlias
 
@@ -123,13 +123,25 @@ def _fill_pass(handle: object, dispatches: Iterable[BoundDispatch]) -> None:
     libf.wgpuComputePassEncoderEnd(handle)
 
 
-def wait_for(device: wgpu.GPUDevice) -> None:
-    """The public way to wait goes through another thread, which took 0.5 ms more on lavapipe."""
-    device._poll_wait()
+def submit(queue: wgpu.GPUQueue, commands: Sequence[wgpu.GPUCommandBuffer]) -> int:
+    """Returns the submission's index, for `wait_for`."""
+    handles = [each._internal for each in commands]
+    return int(libf.wgpuQueueSubmitForIndex(queue._internal, len(handles), handles))
 
 
-def map_for_reading(buffer: wgpu.GPUBuffer, nbytes: int) -> memoryview:
-    """The start of a buffer whose commands are submitted, until `unmap`. One at a time.
+def wait_for(device: wgpu.GPUDevice, submission: int | None = None) -> None:
+    """Waits for one submission and those before it, or else for all.
+
+    The public way to wait goes through another thread, which took 0.5 ms more on lavapipe.
+    """
+    if submission is None:
+        device._poll_wait()
+    else:
+        libf.wgpuDevicePoll(device._internal, True, ffi.new("WGPUSubmissionIndex *", submission))
+
+
+def map_for_reading(buffer: wgpu.GPUBuffer, nbytes: int, submission: int | None) -> memoryview:
+    """The start of a buffer that nothing after `submission` uses, until `unmap`. One at a time.
 
     wgpu-py would submit once more, build a callback and a promise, and wake a thread to poll.
     """
@@ -137,7 +149,7 @@ def map_for_reading(buffer: wgpu.GPUBuffer, nbytes: int) -> memoryview:
         _map_statuses.get()
     libf.wgpuBufferMapAsync(buffer._internal, wgpu.MapMode.READ, 0, nbytes, _ON_MAPPED)
     try:
-        wait_for(buffer._device)
+        wait_for(buffer._device, submission)
         status = _map_statuses.get()
     except BaseException:
         unmap(buffer)  # A submit that uses a mapped buffer would abort.

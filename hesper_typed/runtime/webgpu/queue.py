@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Final
+from typing import Final, NamedTuple
 
 import wgpu
 
@@ -19,6 +19,13 @@ _LARGE_UPLOAD_BYTES: Final = 1 << 20
 _WRITABLE: Final = wgpu.BufferUsage.MAP_WRITE | wgpu.BufferUsage.COPY_SRC
 
 
+class Fence(NamedTuple):
+    """A point in the queue: wgpu's index of a submit, and how many of ours it completes."""
+
+    submission: int
+    submits: int
+
+
 class Queue:
     def __init__(self, device: wgpu.GPUDevice, stats: Stats) -> None:
         self.device = device
@@ -28,6 +35,7 @@ class Queue:
         self._queue = device.queue
         self._stats = stats
         self._commands: list[wgpu.GPUCommandBuffer] = []
+        self._last_submission = 0
         self._has_writes = False
         self._staged_bytes = 0
         """Since the last wait, as a submit holds its staging memory until it is done."""
@@ -50,10 +58,14 @@ class Queue:
     def submit(self) -> None:
         if commands := self._commands:
             self._commands = []
-            self._queue.submit(commands)
+            self._last_submission = ffi.submit(self._queue, commands)
             self._stats.submits += 1
             self.submits_under_way += 1
             self._has_writes = False
+
+    def fence(self) -> Fence | None:
+        """The point after all the commands so far, unless some are yet to be submitted."""
+        return None if self._commands else Fence(self._last_submission, self._stats.submits)
 
     def wait(self) -> None:
         """Submits what there is, and returns when the device has done it."""
@@ -67,10 +79,19 @@ class Queue:
             self.submits_under_way = self._staged_bytes = 0
 
     @contextmanager
-    def mapped(self, buffer: wgpu.GPUBuffer, nbytes: int) -> Iterator[memoryview]:
-        """The start of a `MAP_READ` buffer once all work is done, valid within the block."""
-        self.wait()
-        contents = ffi.map_for_reading(buffer, nbytes)
+    def mapped(
+        self, buffer: wgpu.GPUBuffer, nbytes: int, fence: Fence | None = None
+    ) -> Iterator[memoryview]:
+        """The start of a `MAP_READ` buffer, valid within the block.
+
+        It waits for all work, or with a `fence` after the buffer's last use, for that before it.
+        """
+        if fence is None:
+            self.wait()
+        contents = ffi.map_for_reading(buffer, nbytes, fence.submission if fence else None)
+        if fence:
+            later = self._stats.submits - fence.submits
+            self.submits_under_way = min(self.submits_under_way, later)
         try:
             yield contents
         finally:

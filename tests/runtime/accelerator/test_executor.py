@@ -239,10 +239,10 @@ def test_a_bad_index_taints_only_what_depends_on_it():
 
 
 def test_unread_results_outlast_a_full_readback_queue(device_memory, monkeypatch):
-    usage = readback.READABLE
-    small = gpu.device().create_buffer(size=16, usage=usage)
     ht.eval(ht.ones((1,)))
-    monkeypatch.setattr(device_memory.device.readbacks, "_staging", small)
+    for name in ("_open", "_closed"):
+        small = readback._Staging(gpu.device(), 16)
+        monkeypatch.setattr(device_memory.device.readbacks, name, small)
     fill = ht.jit(lambda x: ht.broadcast_to(x, (1000,)) + 1)
     results = [fill(ht.asarray(i)) for i in range(6)]
     assert [x.numpy()[-1] for x in results] == [1, 2, 3, 4, 5, 6]
@@ -273,10 +273,10 @@ def test_an_interrupted_read_leaves_the_device_usable(monkeypatch):
     for polls_before in (0, 1):
         outcomes = iter([False] * polls_before + [True])
 
-        def interrupted(device, outcomes=outcomes):
+        def interrupted(*arguments, outcomes=outcomes):
             if next(outcomes, False):
                 raise KeyboardInterrupt
-            poll(device)
+            poll(*arguments)
 
         monkeypatch.setattr(ffi, "wait_for", interrupted)
         x = ht.arange(3) + 1
