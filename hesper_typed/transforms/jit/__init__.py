@@ -17,6 +17,7 @@ from hesper_typed.graph.node import is_retaining
 from hesper_typed.module.base import JITTED_CALL, Module
 from hesper_typed.runtime import backend, nan_check, options
 from hesper_typed.runtime.errors import TracingError
+from hesper_typed.runtime.executor import CompiledGraph
 from hesper_typed.runtime.log import logger
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import is_inlining, own_node
@@ -83,7 +84,8 @@ class _Entry:
     """A recording, and when it applies."""
 
     guard: Guard
-    replay: Callable[[list[Any]], object]
+    recording: Recording
+    program: CompiledGraph
     ledger: Ledger
     last_use: int
     fingerprint: Fingerprint | None
@@ -103,28 +105,32 @@ class _Jitted:
         self._last_arguments: dict[str, str] = {}
 
     def __call__(self, /, *args: object, **kwargs: object) -> object:
-        # An enclosing transformation, or the check of each operation, has to see inside.
-        if is_tracing() or is_retaining() or is_inlining() or nan_check.is_enabled:
+        if _is_bypassed():
             return self.__wrapped__(*args, **kwargs)
-        arguments = (*args, *kwargs.values()) if kwargs else args
-        key = options.current(), *map(_outline, arguments), tuple(kwargs)
+        key = _key_of(args, kwargs)
+        if found := self._find(key, (*args, *kwargs.values()) if kwargs else args):
+            entry, values = found
+            if entry.fingerprint is not None:
+                with self._lock:
+                    self._check(entry.fingerprint, values, args, kwargs)
+        else:
+            with self._lock:
+                entry, values = self._record(key, args, kwargs)
+        return entry.recording.replay(entry.program, values)
+
+    def _find(self, key: Hashable, arguments: Sequence[object]) -> tuple[_Entry, list[Any]] | None:
         entries = self._entries.get(key, ())
         for entry in entries:
             if not entry.ledger.is_void and (values := entry.guard.match(arguments)) is not None:
                 entry.last_use, entry.ledger.has_skipped = next(self._clock), True
                 if entry is not entries[0]:
                     self._put_first(key, entry)
-                if entry.fingerprint is not None:
-                    with self._lock:
-                        self._check(entry.fingerprint, values, args, kwargs)
-                return entry.replay(values)
-        with self._lock:
-            replay, values = self._record(key, args, kwargs)
-        return replay(values)
+                return entry, values
+        return None
 
     def _record(
         self, key: Hashable, args: Sequence[object], kwargs: Mapping[str, object]
-    ) -> tuple[Callable[[list[Any]], object], list[Any]]:
+    ) -> tuple[_Entry, list[Any]]:
         traced = trace_call(self.__wrapped__, args, kwargs)
         self._ledger = traced.ledger  # Kept even if the recording is not.
         traced.ledger.enter()
@@ -134,13 +140,14 @@ class _Jitted:
         graph = recording.graph
         program = backend.executor().compile(graph.inputs, graph.outputs, recording.returned)
         self._note_trace(args, kwargs, traced.obstacle)
-        replay = functools.partial(recording.replay, program)
+        entry = _Entry(
+            traced.guard, recording, program, traced.ledger, next(self._clock), fingerprint
+        )
         # A later trace reads a cached tensor where this one computed it, which is no difference.
         if traced.obstacle is None and not (is_checked and traced.has_cached):
-            entry = _Entry(traced.guard, replay, traced.ledger, next(self._clock), fingerprint)
             self._entries[key] = entry, *self._entries.get(key, ())
             self._evict()
-        return replay, traced.values
+        return entry, traced.values
 
     def _put_first(self, key: Hashable, entry: _Entry) -> None:
         if self._lock.acquire(blocking=False):  # The order only saves time, so it waits for no one.
@@ -231,6 +238,26 @@ class _Jitted:
 
     def __repr__(self) -> str:
         return f"jit({self.__wrapped__!r})"
+
+
+def find_replay(
+    jitted: object, args: Sequence[object]
+) -> tuple[Recording, CompiledGraph, list[Any]] | None:
+    """What `jitted(*args)` would replay, and on which objects. None if it would run Python."""
+    assert isinstance(jitted, _Jitted)
+    if _is_bypassed() or not (found := jitted._find(_key_of(args, {}), args)):
+        return None
+    entry, values = found
+    return (entry.recording, entry.program, values) if entry.fingerprint is None else None
+
+
+def _is_bypassed() -> bool:
+    """An enclosing transformation, or the check of each operation, has to see inside."""
+    return is_tracing() or is_retaining() or is_inlining() or nan_check.is_enabled
+
+
+def _key_of(args: Sequence[object], kwargs: Mapping[str, object]) -> Hashable:
+    return options.current(), *map(_outline, (*args, *kwargs.values())), tuple(kwargs)
 
 
 def _outline(argument: Any) -> Hashable:

@@ -121,6 +121,10 @@ class Recording:
 
         self._made = [pointer(*each) for each in outcome.tensors]
         self._writes = [pointer(*each) for each in writes]
+        self.written = [position for position, _ in writes if position < len(traced.values)]
+        """The positions of the guard's tensors that the call writes."""
+        self.changes_objects = any(place.writer is not None for place, _ in traced.changes)
+        """Whether it also changes a container, an attribute or a variable."""
         self.returned = {graph.copies[node] for node in returned}
         del graph.copies
 
