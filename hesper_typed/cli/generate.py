@@ -4,6 +4,7 @@ import argparse
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
@@ -41,12 +42,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=float, metavar="T", help="sample, rather than take the likeliest")
     add("--top-k", type=int, metavar="K", help="sample among the K likeliest tokens")
     add("--top-p", type=float, metavar="P", help="sample among the likeliest that add up to P")
+    add(
+        "--min-p", type=float, metavar="P", help="sample among those at least P times the likeliest"
+    )
+    add("--repetition-penalty", type=float, default=1.0, metavar="R", help="above 1, repeat less")
     add("--seed", type=int, metavar="N", help="make the sampling repeatable")
     add("--stop", action="append", default=[], metavar="TEXT", help="end before TEXT; repeatable")
     add("--ignore-eos", action="store_true", help="go on past the model's own stop tokens")
 
     add = parser.add_argument_group("loading").add_argument
     add("--quantize", choices=["q8_0"], help="pack the weights as they are loaded")
+    add(
+        "--cache-dtype",
+        choices=["float32", "float16"],
+        default="float32",
+        help="how keys and values are stored (default float32)",
+    )
     add(
         "--ignore-option",
         action="append",
@@ -65,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
     sampler, text = _sampler(arguments), _prompt_text(arguments)
     if "" in arguments.stop:
         raise ValueError("--stop needs a text that is not empty")
-    checkpoint = open_checkpoint(arguments.model)
+    checkpoint = open_checkpoint(arguments.model, for_weights=True)
     loader = Loader(checkpoint, quantize=arguments.quantize, ignore=arguments.ignore_option)
     tokenizer = checkpoint.tokenizer()
     is_chat = arguments.chat or arguments.system is not None
@@ -82,7 +93,10 @@ def run(arguments: argparse.Namespace) -> int:
         ht.random.seed(arguments.seed)
 
     stop = () if arguments.ignore_eos else tokenizer.stop_tokens
-    timer = _TokenTimer(generate(loader.load(), prompt, count, sampler=sampler, stop=stop))
+    model, dtype = loader.load(), ht.DType(arguments.cache_dtype)
+    timer = _TokenTimer(
+        generate(model, prompt, count, sampler=sampler, stop=stop, cache_dtype=dtype)
+    )
     print("" if is_chat else text, end="", flush=True)
     for piece in tokenizer.stream(timer, after=() if is_chat else prompt, stop=arguments.stop):
         print(piece, end="", flush=True)
@@ -95,10 +109,12 @@ def _sampler(arguments: argparse.Namespace) -> "Sampler":
     from hesper_typed.models import Sampler
 
     top_p = 1.0 if arguments.top_p is None else arguments.top_p
-    sampler = Sampler(arguments.temperature or 0.0, arguments.top_k, top_p)
+    sampler = Sampler(arguments.temperature or 0.0, arguments.top_k, top_p, arguments.min_p or 0.0)
     if arguments.temperature is None and sampler != Sampler():
-        raise ValueError("--top-k and --top-p need --temperature; without it, decoding is greedy")
-    return sampler
+        raise ValueError(
+            "--top-k, --top-p and --min-p need --temperature; without it, decoding is greedy"
+        )
+    return replace(sampler, repetition_penalty=arguments.repetition_penalty)
 
 
 def _prompt_text(arguments: argparse.Namespace) -> str:

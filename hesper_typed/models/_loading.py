@@ -57,7 +57,8 @@ def load(
     """
     if isinstance(ignore_options, str):
         raise TypeError(f"ignore_options must be a list of names, such as [{ignore_options!r}]")
-    return Loader(open_checkpoint(name_or_path), quantize=quantize, ignore=ignore_options).load()
+    checkpoint = open_checkpoint(name_or_path, for_weights=True)
+    return Loader(checkpoint, quantize=quantize, ignore=ignore_options).load()
 
 
 def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Tokenizer:
@@ -75,8 +76,13 @@ def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Tokenizer:
     return open_checkpoint(name_or_path).tokenizer()
 
 
-def open_checkpoint(name_or_path: str | os.PathLike[str]) -> Checkpoint:
-    """Resolves a name: on disk first, then on Hugging Face, where it may be `owner/name/x.gguf`."""
+def open_checkpoint(
+    name_or_path: str | os.PathLike[str], *, for_weights: bool = False
+) -> Checkpoint:
+    """Resolves a name: on disk first, then on Hugging Face, where it may be `owner/name/x.gguf`.
+
+    With `for_weights`, a GGUF model that would not fit on the device is refused, not downloaded.
+    """
     name = os.fspath(name_or_path)
     path = Path(os.path.expanduser(name))
     if name and path.exists():
@@ -92,7 +98,11 @@ def open_checkpoint(name_or_path: str | os.PathLike[str]) -> Checkpoint:
     if not in_repository:
         return FolderCheckpoint(hub.download_config_and_tokenizer(name), name)
     repository, file = in_repository.groups()
-    parts = [hub.download(repository, part) for part in (file, *later_parts(file))]
+    files = [file, *later_parts(file)]
+    if for_weights and not all(hub.cached(repository, part) for part in files):
+        # The weights go to the device as they are, and the rest of the file is a few megabytes.
+        require_memory(sum(hub.size(repository, part) for part in files), f"the model {name}")
+    parts = [hub.download(repository, part) for part in files]
     return GgufCheckpoint(parts[0])
 
 

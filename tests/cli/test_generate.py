@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from hesper_typed import models
 from hesper_typed.cli.main import main
 from tests.models import reference, tiny, to_gguf
 
@@ -55,6 +56,16 @@ def test_sampling_repeats_only_with_a_seed(generate):
     assert sample() != sample()
 
 
+def test_min_p_a_repetition_penalty_and_a_float16_cache(generate, folder):
+    greedy = f"Once!{continuation('Once!')}\n"
+    assert generate("--prompt", "Once!", "--temperature", "2", "--min-p", "1")[1] == greedy
+    assert generate("--prompt", "Once!", "--cache-dtype", "float16")[1] == greedy
+    prompt, sampler = tiny.tokenizer().encode("Once!").ids, models.Sampler(repetition_penalty=0.2)
+    tokens = list(models.generate(models.load(folder), prompt, 8, sampler=sampler))
+    _, out, _ = generate("--prompt", "Once!", "--repetition-penalty", "0.2")
+    assert out == f"Once!{tiny.tokenizer().decode(tokens)}\n" != greedy
+
+
 def test_a_prompt_saved_on_windows(generate, tmp_path, monkeypatch):
     data, want = b"\xef\xbb\xbfOn\r\nce\r\n", "On\nce" + continuation("On\nce") + "\n"
     (tmp_path / "prompt.txt").write_bytes(data)
@@ -77,6 +88,8 @@ def test_an_empty_prompt_begins_a_text(generate):
         (["--prompt", "x", "--tokens", "-1"], "cannot generate -1 tokens"),
         (["--prompt", "x", "--temperature", "-1"], "temperature must be 0 or more"),
         (["--prompt", "x", "--top-k", "5"], "need --temperature"),
+        (["--prompt", "x", "--min-p", "0.1"], "need --temperature"),
+        (["--prompt", "x", "--repetition-penalty", "0"], "repetition penalty must be"),
         (["--prompt", "x", "--stop", ""], "--stop needs a text"),
         (["--prompt-file", "absent.txt"], "absent.txt"),
     ],

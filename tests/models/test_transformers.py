@@ -1,5 +1,6 @@
 """Tiny random models against transformers."""
 
+import numpy as np
 import pytest
 
 import hesper_typed as ht
@@ -73,3 +74,58 @@ def test_multimodal_gemma4(tmp_path, transformers, torch):
     model = transformers.Gemma4ForConditionalGeneration(config).eval()
     model.save_pretrained(tmp_path)
     reference.assert_close(our_logits(tmp_path), model(torch.tensor(tiny.TOKENS)).logits.numpy())
+
+
+BATCHED = tiny.CONFIGS | {
+    "longrope": tiny.LLAMA | {"rope_scaling": SCALINGS["longrope"]},
+    "dynamic": tiny.LLAMA | {"rope_scaling": SCALINGS["dynamic"], "max_position_embeddings": 6},
+}
+
+
+@pytest.mark.parametrize("name", BATCHED)
+def test_a_batch_gives_what_transformers_gives_each_prompt(name, tmp_path, transformers, torch):
+    tiny.write(tmp_path, BATCHED[name])
+    # The first stays within the scalings' trained lengths, and the others start past them.
+    prompts = [[8], tiny.TOKENS[0, :9].tolist(), tiny.TOKENS[1].tolist()]
+
+    def alone(prompt):
+        # Afresh, as dynamic scaling remembers the longest text that it has seen.
+        model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
+        settings = {"max_new_tokens": 6, "do_sample": False, "repetition_penalty": 1.3}
+        text = model.generate(torch.tensor([prompt]), eos_token_id=None, **settings)
+        return text[0, len(prompt) :].tolist()
+
+    sampler = models.Sampler(repetition_penalty=1.3)
+    got = models.generate_batch(models.load(tmp_path), prompts, 6, sampler=sampler)
+    assert got == list(map(alone, prompts))
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama", "mistral", "qwen3", "gemma4"])
+def test_padding_masks(name, tmp_path, transformers, torch):
+    tiny.write(tmp_path, tiny.CONFIGS[name])
+    mask = np.stack([np.arange(11) >= 4, np.arange(11) < 6])
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
+    theirs = {"attention_mask": mask.astype(int), "position_ids": (mask.cumsum(1) - 1).clip(0)}
+    want = model(torch.tensor(tiny.TOKENS), **{k: torch.tensor(x) for k, x in theirs.items()})
+    got = models.load(tmp_path)(ht.asarray(tiny.TOKENS), mask=ht.asarray(mask))
+    reference.assert_close(got.numpy()[mask], want.logits.numpy()[mask], 1e-4)
+
+
+def test_the_sampler_draws_from_their_distribution(transformers, torch):
+    logits, text = np.random.default_rng(0).normal(size=(1, 13)).astype(np.float32), [0, 2, 4, 6]
+    scores = torch.tensor(logits)
+    for processor in (
+        transformers.RepetitionPenaltyLogitsProcessor(1.7),
+        transformers.TemperatureLogitsWarper(0.8),
+        transformers.TopKLogitsWarper(11),
+        transformers.TopPLogitsWarper(0.95),
+        transformers.MinPLogitsWarper(0.2),
+    ):
+        scores = processor(torch.tensor([text]), scores)
+    want, seen = scores.softmax(-1)[0].numpy(), np.isin(np.arange(13), text)
+    ht.random.seed(0)
+    sampler = models.Sampler(0.8, top_k=11, top_p=0.95, min_p=0.2, repetition_penalty=1.7)
+    draws = sampler(*(ht.asarray(np.tile(x, (20_000, 1))) for x in (logits, seen))).numpy()
+    shares = np.bincount(draws, minlength=13) / 20_000
+    np.testing.assert_allclose(shares, want, atol=0.012)
+    assert ((shares > 0) == (want > 0)).all()

@@ -139,7 +139,7 @@ class Llama(Decoder):
         self.layers = [Block(config, layer) for layer in range(config.layers)]
 
     def _features(self, tokens: Integer[Tensor, "b t"], span: Span) -> Float[Tensor, "b t d"]:
-        rotate = self.config.rotary.at(span.positions_of(tokens))
+        rotate = self.config.rotary.at(span.positions_of(tokens), span.lengths_of(tokens))
         x = self.embed_tokens(tokens)
         for block in self.layers:
             x = block(x, span, rotate)

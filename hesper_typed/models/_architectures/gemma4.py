@@ -105,7 +105,8 @@ class Gemma4(Decoder):
         x = self.embed_tokens(tokens) * math.sqrt(self.config.d)
         extras = self._extras(tokens, x) if self.extra_d else None
         rotaries = {block.config.rotary for block in self.layers}
-        rotations = {rotary: rotary.at(span.positions_of(tokens)) for rotary in rotaries}
+        positions, lengths = span.positions_of(tokens), span.lengths_of(tokens)
+        rotations = {rotary: rotary.at(positions, lengths) for rotary in rotaries}
         for layer, block in enumerate(self.layers):
             extra = None if extras is None else extras[:, :, layer]
             x = block(x, extra, span, rotations[block.config.rotary])

@@ -17,9 +17,10 @@ _SCALINGS: Final = ("default", "linear", "llama3", "yarn", "dynamic", "longrope"
 class Rotation:
     """Applies half-split RoPE: rotates each pair `i`, `i + e//2` by its position's angle."""
 
-    def __init__(self, angles: Float32[Tensor, "t pairs"], gain: float) -> None:
-        self._cos = ht.cos(angles)[:, None, :] * gain
-        self._sin = ht.sin(angles)[:, None, :] * ht.asarray([[-gain], [gain]])
+    def __init__(self, angles: Float32[Tensor, "rows t pairs"], gain: float) -> None:
+        """`rows` is the size of the batch, or 1 if its texts share their positions."""
+        self._cos = ht.cos(angles)[:, None, :, None, :] * gain
+        self._sin = ht.sin(angles)[:, None, :, None, :] * ht.asarray([[-gain], [gain]])
 
     def __call__(self, x: Float[Tensor, "b heads t e"]) -> Float[Tensor, "b heads t e"]:
         b, heads, t, e = x.shape
@@ -39,12 +40,12 @@ class Rotary:
     context: int
     gain: float = 1.0
 
-    def at(self, positions: Int[Tensor, "t"]) -> Rotation:
-        times = positions.astype(ht.float32)
-        return Rotation(times[:, None] * self._frequencies(times[-1:] + 1), self.gain)
+    def at(self, positions: Int[Tensor, "#b t"], lengths: Int[Tensor, "#b"]) -> Rotation:
+        frequencies = self._frequencies(lengths.astype(ht.float32)[:, None])
+        return Rotation(positions.astype(ht.float32)[:, :, None] * frequencies[:, None], self.gain)
 
-    def _frequencies(self, length: Float32[Tensor, "_"]) -> Float32[Tensor, "pairs"]:
-        return ht.asarray(self.frequencies, dtype=ht.float32)
+    def _frequencies(self, length: Float32[Tensor, "b 1"]) -> Float32[Tensor, "#b pairs"]:
+        return ht.asarray(self.frequencies, dtype=ht.float32)[None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,7 @@ class DynamicRotary(Rotary):
     trained: int
     factor: float
 
-    def _frequencies(self, length: Float32[Tensor, "_"]) -> Float32[Tensor, "pairs"]:
+    def _frequencies(self, length: Float32[Tensor, "b 1"]) -> Float32[Tensor, "#b pairs"]:
         pairs = len(self.frequencies)
         growth = ht.maximum(length / self.trained - 1, 0.0) * self.factor + 1
         exponents = ht.arange(pairs).astype(ht.float32) / max(pairs - 1, 1)
@@ -68,7 +69,7 @@ class LongRotary(Rotary):
     trained: int
     long_frequencies: tuple[float, ...]
 
-    def _frequencies(self, length: Float32[Tensor, "_"]) -> Float32[Tensor, "pairs"]:
+    def _frequencies(self, length: Float32[Tensor, "b 1"]) -> Float32[Tensor, "#b pairs"]:
         long = ht.asarray(self.long_frequencies, dtype=ht.float32)
         return ht.where(length > self.trained, long, super()._frequencies(length))
 

@@ -39,6 +39,21 @@ def download(repository: str, file: str, revision: str | None = None) -> Path:
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
 
 
+def cached(repository: str, file: str) -> Path | None:
+    """The file, if it was downloaded before."""
+    found = huggingface_hub.try_to_load_from_cache(repository, file)
+    return Path(found) if isinstance(found, str) else None
+
+
+def size(repository: str, file: str) -> int:
+    """A file's bytes, without downloading it. 0 if the server does not say."""
+    if path := cached(repository, file):
+        return path.stat().st_size
+    with _one_line_errors(f"{repository}/{file}"):
+        url = huggingface_hub.hf_hub_url(repository, file)
+        return huggingface_hub.get_hf_file_metadata(url).size or 0
+
+
 @contextmanager
 def _no_progress() -> Iterator[None]:
     """Hides progress bars: `snapshot_download` draws one even when every file is cached."""

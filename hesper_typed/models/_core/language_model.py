@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from jaxtyping import Float, Integer
+from jaxtyping import Bool, Float, Integer
 
 import hesper_typed as ht
 from hesper_typed import Tensor, nn
-from hesper_typed.models._core.kv_cache import Cache, Span, require_room
+from hesper_typed.models._core.kv_cache import Cache, Span, require_cache_dtype, require_room
 
 
 class LanguageModel(nn.Module, ABC):
@@ -28,36 +28,57 @@ class LanguageModel(nn.Module, ABC):
         self._cached_heads = tuple(cached_heads)
 
     def __call__(
-        self, tokens: Integer[Tensor, "b t"], cache: Cache | None = None
+        self,
+        tokens: Integer[Tensor, "b t"],
+        cache: Cache | None = None,
+        *,
+        mask: Bool[Tensor, "b t"] | None = None,
     ) -> Float[Tensor, "b t vocab"]:
         """The logits of the token after each one, `b t vocab`.
 
         Args:
-            tokens: Token numbers, `b t`. There is no padding mask, so pad on the right.
+            tokens: Token numbers, `b t`.
             cache: Holds the text that `tokens` continue, and is extended with them.
+            mask: True at real tokens and false at padding, `b t`. Padding may be anywhere in a row
+                and hold any number. The other tokens get the logits that they would without it,
+                and its own mean nothing.
         """
-        return self._head(self._features(tokens, self._span(tokens, cache)))
+        return self._head(self._padded_features(tokens, cache, mask))
 
     def next_logits(
-        self, tokens: Integer[Tensor, "b t"], cache: Cache | None = None
+        self,
+        tokens: Integer[Tensor, "b t"],
+        cache: Cache | None = None,
+        *,
+        mask: Bool[Tensor, "b t"] | None = None,
     ) -> Float[Tensor, "b vocab"]:
         """The logits of the token after the last one, `b vocab`, without the cost of the others.
 
         Args:
             tokens: Token numbers, `b t`.
             cache: Holds the text that `tokens` continue, and is extended with them.
+            mask: True at real tokens and false at padding, `b t`. Each row's logits are then those
+                after its last real token, and mean nothing if it has none.
         """
-        return self._head(self._features(tokens, self._span(tokens, cache))[:, -1])
+        features = self._padded_features(tokens, cache, mask)
+        if mask is None:
+            return self._head(features[:, -1])
+        last = ht.where(mask, ht.arange(mask.shape[1]), 0).max(axis=1)
+        return self._head(ht.take_along_axis(features, last[:, None, None], axis=1)[:, 0])
 
-    def new_cache(self, batch: int, capacity: int) -> Cache:
+    def new_cache(self, batch: int, capacity: int, *, dtype: ht.DType | None = None) -> Cache:
         """An empty key-value cache.
 
         Args:
             batch: The number of texts.
-            capacity: The tokens of each to allocate for, up to `context`. Writing past it raises
-                `IndexError` when the logits are read.
+            capacity: The tokens of each to allocate for, up to `context`. A row that is given
+                padding needs room for one more. Writing past it raises `IndexError` when the logits
+                are read.
+            dtype: How keys and values are stored, by default as the model computes. `ht.float16`
+                halves a `float32` model's cache, and attention still computes in `float32`.
         """
-        dtype = next(iter(self.state_dict().values())).dtype
+        require_cache_dtype(dtype)
+        dtype = dtype or next(iter(self.state_dict().values())).dtype
         return Cache(batch, capacity, self.context, self._cached_heads, dtype)
 
     @abstractmethod
@@ -68,9 +89,13 @@ class LanguageModel(nn.Module, ABC):
     def _head(self, x: Float[Tensor, "*batch d"]) -> Float[Tensor, "*batch vocab"]:
         """Turns features into logits."""
 
-    def _span(self, tokens: Integer[Tensor, "b t"], cache: Cache | None) -> Span:
+    def _padded_features(
+        self, tokens: Integer[Tensor, "b t"], cache: Cache | None, mask: Bool[Tensor, "b t"] | None
+    ) -> Float[Tensor, "b t d"]:
         b, t = tokens.shape
         require_room(t, self.context)
         if cache is not None and b != cache.batch:
             raise ht.ShapeError(f"the cache is for a batch of {cache.batch}, not {b}")
-        return Span(t, cache)
+        if mask is not None:
+            tokens = ht.where(mask, tokens, 0)
+        return self._features(tokens, Span(t, cache, mask))
