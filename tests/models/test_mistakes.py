@@ -35,11 +35,12 @@ def test_the_models_hide_nothing_from_the_checker():
 
 
 def test_the_models_use_only_public_names():
-    """Only the files that move weights from a file to the device may know how they are stored."""
-    loaders = {"_checkpoints", "_loading", "bitlinear_swap"}
+    """The loaders alone may know how weights are stored, and the decoding loop how `jit` works."""
+    privileged = {"_checkpoints", "_loading", "bitlinear_swap", "decoding"}
     for path in MODELS.rglob("*.py"):
         source = path.read_text("utf-8")
         assert set(re.findall(r"\bht\.(\w+)", source)) <= set(ht.__all__), path.name
         assert set(re.findall(r"\bnn\.(\w+)", source)) <= set(ht.nn.__all__), path.name
-        if loaders.isdisjoint([path.parent.name, path.stem]):
-            assert set(re.findall(r"\bhesper_typed\.(\w+)", source)) <= {"models"}, path.name
+        if privileged.isdisjoint([path.parent.name, path.stem]):
+            imported = set(re.findall(r"\bhesper_typed\.(\w+)", source))
+            assert imported <= {"models", "_pickle_names"}, path.name

@@ -96,7 +96,7 @@ class Tokenizer:
         """Decodes `tokens` as they come, in whole characters.
 
         Args:
-            tokens: Any iterable, such as what `generate` gives. If it ends inside a character,
+            tokens: An iterable, such as what `generate` gives. If it ends inside a character,
                 the last piece ends with U+FFFD.
             after: The tokens before these, which decide whether the first starts with a space.
             stop: Texts that end the stream, and are not yielded.
