@@ -1,6 +1,7 @@
 """Lowering, under the options in force and with the runtime's errors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering import lower
@@ -9,15 +10,16 @@ from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.linking import Lowered
 from hesper_typed.runtime import options
 from hesper_typed.runtime.errors import DeviceError
-from hesper_typed.runtime.progress import Progress
 
 
-def lower_for(outputs: Sequence[Node], target: Target, *, fuse: bool = True) -> Lowered:
+def lower_for(
+    outputs: Sequence[Node],
+    target: Target,
+    on_miss: Callable[[], AbstractContextManager[object]] = nullcontext,
+    *,
+    fuse: bool = True,
+) -> Lowered:
     try:
-        return lower(outputs, target, fuse=fuse and options.current().fuse, on_miss=_progress)
+        return lower(outputs, target, fuse=fuse and options.current().fuse, on_miss=on_miss)
     except LimitError as error:
         raise DeviceError(str(error)) from None
-
-
-def _progress() -> Progress:
-    return Progress("generating kernels")

@@ -13,6 +13,7 @@ from hesper_typed.lowering.ir.target import Target
 from hesper_typed.runtime import options
 from hesper_typed.runtime.accelerator.deferred_errors import raise_any
 from hesper_typed.runtime.accelerator.memory import Memory, Stored
+from hesper_typed.runtime.accelerator.progress import Progress
 from hesper_typed.runtime.accelerator.protocol import ComputeDevice
 from hesper_typed.runtime.accelerator.replay import LoadedExecutable
 from hesper_typed.runtime.executor import Array, CompiledGraph, Stats, computable
@@ -73,7 +74,7 @@ class AcceleratorExecutor:
         self, inputs: Sequence[Node], outputs: Sequence[Node], returned: Container[Node]
     ) -> CompiledGraph:
         target = self.target()
-        executable, used, results = lower_for(outputs, target)
+        executable, used, results = lower_for(outputs, target, _generating)
         likely_read = [position for position, node in enumerate(results) if node in returned]
         with self.memory:
             loaded = LoadedExecutable(self.memory, executable, target, likely_read)
@@ -116,7 +117,9 @@ class AcceleratorExecutor:
         target = self.target()
         with interrupts.allowed():
             computable(wanted)
-            executable, inputs, outputs = lower_for(list(dict.fromkeys(wanted)), target)
+            executable, inputs, outputs = lower_for(
+                list(dict.fromkeys(wanted)), target, _generating
+            )
         spent = () if is_retaining() else {node for node in inputs if not node.holders}
         values = LoadedExecutable(self.memory, executable, target).run(inputs, spent)
         for node, value in zip(outputs, values, strict=True):
@@ -130,6 +133,10 @@ class AcceleratorExecutor:
         if any(report.is_pending for report in value.reports):
             self.memory.device.wait()
         raise_any(value.reports)
+
+
+def _generating() -> Progress:
+    return Progress("generating kernels")
 
 
 def _empty(node: Node) -> Array:

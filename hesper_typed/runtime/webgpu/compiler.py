@@ -9,12 +9,12 @@ from typing import Final
 
 import wgpu
 
+from hesper_typed.runtime.accelerator.progress import Progress
 from hesper_typed.runtime.accelerator.protocol import Slot, Source
 from hesper_typed.runtime.errors import CompileError
 from hesper_typed.runtime.executor import Stats
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.log import logger
-from hesper_typed.runtime.progress import Progress
 from hesper_typed.runtime.webgpu import ffi
 from hesper_typed.runtime.webgpu.errors import compile_error
 from hesper_typed.runtime.webgpu.pipelines import MOST_PIPELINES, Kernel

@@ -6,8 +6,8 @@ from typing import Final, NamedTuple
 
 import wgpu
 
+from hesper_typed.runtime.accelerator.progress import Progress
 from hesper_typed.runtime.executor import Stats
-from hesper_typed.runtime.progress import Progress
 from hesper_typed.runtime.webgpu import ffi
 
 # An upload passes through staging memory. A large one goes in pieces, and waits for the device

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 import hesper_typed as ht
-from hesper_typed.runtime import progress
-from hesper_typed.runtime.progress import Progress
+from hesper_typed.runtime.accelerator import progress
+from hesper_typed.runtime.accelerator.progress import Progress
 
 
 class Terminal(io.StringIO):
