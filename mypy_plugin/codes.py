@@ -1,4 +1,4 @@
-"""The error codes. Making one registers it, so that mypy accepts it in options and comments."""
+"""The plugin's error codes. Constructing an `ErrorCode` registers it with mypy."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""The one place where a fault of the plugin's own is caught."""
+"""Turns an exception inside the plugin into a `shape-internal` error."""
 
 import os
 import traceback
@@ -10,7 +10,7 @@ RAISE_VARIABLE: Final = "HESPER_PLUGIN_RAISE"
 
 
 def guarded(work: Callable[[], object], on_fault: Callable[[str], object]) -> None:
-    """A fault costs only the work at hand, and `on_fault` is given the words to report it in."""
+    """Runs `work`. If it raises, `on_fault` gets the message to report, and checking goes on."""
     try:
         work()
     except Exception as fault:

@@ -1,4 +1,4 @@
-"""The analysis of one file: its top level, and each function for any arguments."""
+"""Analyses one file: its top level, then each function on symbolic arguments."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -15,7 +15,7 @@ from .interpreter.core import Interpreter
 from .interpreter.machine.context import Context
 from .interpreter.machine.diagnostics import Diagnostic
 from .interpreter.receivers import receiver_of
-from .passes.call_sites import one_for_each_cause
+from .passes.call_sites import deduplicated
 from .syntax import mypy_types
 from .syntax.source_file import SourceFile
 
@@ -37,7 +37,7 @@ class Analysis:
         self._guarded(nodes.Context(1), file.annotations.read_aliases)
         found = [Diagnostic.of(node, mistake) for node, mistake in file.annotations.mistakes]
         found += (diagnostic for frame in self.frames for diagnostic in frame.diagnostics)
-        self.diagnostics, self.error_lines = one_for_each_cause(file, found, errors_in)
+        self.diagnostics, self.error_lines = deduplicated(file, found, errors_in)
         self.diagnostics += self._faults
 
     def _guarded(self, node: nodes.Context, work: Callable[[], object]) -> None:
@@ -57,11 +57,11 @@ class Analysis:
                 self.frames.append(receiver.initializer)
                 return
             frame = receiver.frame_for(self.file, function)
-            entry_exit.enter_for_any(frame, receiver.instance_for(function))
+            entry_exit.enter_symbolically(frame, receiver.instance_for(function))
         else:
             frame = Interpreter.inside(Context(self.file), self.file, function)
             is_bound = access is Access.CLASS_METHOD
-            entry_exit.enter_for_any(
+            entry_exit.enter_symbolically(
                 frame, Reference(function.info.fullname) if is_bound else OPAQUE
             )
         frame.check_body()

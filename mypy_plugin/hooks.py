@@ -1,4 +1,4 @@
-"""Routes mypy's hooks. Nothing heavy is imported until a file has to be analysed."""
+"""Routes mypy's plugin hooks. The analysis is imported only once a file needs it."""
 
 import hashlib
 import os
@@ -76,7 +76,7 @@ class ShapePlugin(Plugin):
         if fullname != "builtins.str":
             return None
         if self._analyzer is None:
-            return self._meet_analyzer
+            return self._capture_analyzer
         self._begin_file(self._analyzer)
         return None
 
@@ -95,7 +95,7 @@ class ShapePlugin(Plugin):
             _record(results, Path(self._records, f"{file.fullname}.json"))
         return results.used_modules if results else set()
 
-    def _meet_analyzer(self, ctx: AnalyzeTypeContext) -> types.Type:
+    def _capture_analyzer(self, ctx: AnalyzeTypeContext) -> types.Type:
         assert isinstance(ctx.api, TypeAnalyser) and isinstance(ctx.api.api, SemanticAnalyzer)
         self._analyzer = ctx.api.api
         self._begin_file(self._analyzer)

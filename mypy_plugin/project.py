@@ -1,4 +1,4 @@
-"""The files of one build: each is checked in turn, and read whenever a call leads into it."""
+"""The files of one mypy build: checks each, and loads the others that its calls reach."""
 
 from collections.abc import Mapping
 
@@ -24,7 +24,7 @@ class Project:
         self._files: dict[str, SourceFile | None] = {}
 
     def forget(self, module: str) -> None:
-        """The daemon is about to analyse a file again. Any other may hold values from it."""
+        """Invalidates a file that the daemon analyses again, and with it all cached values."""
         if module in self._files:
             self._files.clear()
 
@@ -44,7 +44,7 @@ class Project:
         return Results.of(analysis, used, checker)
 
     def _release(self, file: SourceFile, earlier: SourceFile | None) -> None:
-        """mypy frees the tree, so that it must not stay within reach of the files of a cycle."""
+        """Drops the references to a checked tree, which mypy frees, even from its import cycle."""
         del self._files[file.name]
         others = filter(None, self._files.values())
         if earlier or any(file.name in other.symbols.used_modules for other in others):
@@ -64,7 +64,7 @@ class Project:
         return SourceFile(tree, self._modules, self._open, options)
 
     def _used_by(self, file: SourceFile) -> set[str]:
-        """The modules that it has read, and those that they have."""
+        """The modules that the file depends on, transitively."""
         used: set[str] = set()
         todo = [file]
         while todo:

@@ -1,4 +1,4 @@
-"""What an analysis found, as mypy's errors and types, and as a record for the command line."""
+"""Turns an analysis into mypy's errors and types, and a JSON record for the command line."""
 
 import json
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Results:
         )
 
     def report(self) -> None:
-        """One mistake gives one error, though a loop or a lambda may have met it often."""
+        """Reports each location once, though a loop or a lambda may have reached it often."""
         enabled = self.checker.options.enabled_error_codes
         optional = {name for name, code in CODES.items() if not code.default_enabled}
         standing = sorted(
@@ -63,7 +63,7 @@ class Results:
                 self.checker.msg.note(note, node, code=code)
 
     def scalar_types(self) -> dict[nodes.Context, str]:
-        """Where mypy's type for `x.item()` or `d ** -0.5` can be bettered."""
+        """Exact types for `x.item()` and `d ** -0.5`, for which mypy's own are too wide."""
         kinds = {Size: "builtins.int", Condition: "builtins.bool", float: "builtins.float"}
         kinds[Real] = kinds[float]
         return {

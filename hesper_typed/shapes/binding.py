@@ -1,4 +1,4 @@
-"""Matches tensors against annotations, whatever the order of the parameters."""
+"""Binds the names in shape strings to tensors' sizes, whatever the order of the parameters."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class Annotation:
 
 
 class Claim(NamedTuple):
-    """That a tensor fits an annotation. `subject` starts the message: `argument "x" of Linear`."""
+    """The obligation that a tensor fits an annotation. `subject` starts the message."""
 
     subject: str
     annotation: Annotation
@@ -138,8 +138,8 @@ class Bindings:
         return f"{written} is {wanted}, not {given}"
 
 
-def known_of(promised: Shape, found: Shape) -> Shape:
-    """All that is known of a shape from two accounts of it. Where they differ, the first holds."""
+def meet(promised: Shape, found: Shape) -> Shape:
+    """The meet of two descriptions of one shape. Where they conflict, `promised` wins."""
     if found.has_unknown_rank and not found.sizes:
         return found if promised == ANY_SHAPE else promised
     if promised.has_unknown_rank and not (

@@ -1,4 +1,4 @@
-"""The element types, and the sets of them that stand for what the checker knows."""
+"""Element types, and sets of them for a dtype that is known only in part."""
 
 from enum import Enum
 from typing import Final, TypeAlias

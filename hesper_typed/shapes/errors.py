@@ -1,4 +1,4 @@
-"""The mistakes that mypy and the runtime both report, in the same words."""
+"""The exceptions of the shape rules, whose messages mypy and the runtime share."""
 
 from typing import Self
 

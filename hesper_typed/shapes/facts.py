@@ -1,4 +1,4 @@
-"""What asserts and branches have established about named sizes."""
+"""Path conditions: the equalities and bounds that asserts and branches establish on sizes."""
 
 import operator
 from collections.abc import Iterable, Mapping
@@ -55,21 +55,21 @@ class Assumption(Comparison):
 
 
 @dataclass(frozen=True)
-class Spelling:
-    """That the batch with the key `name` stands for these axes."""
+class Expansion:
+    """The fact that the batch with the key `name` consists of these axes."""
 
     name: str
     shape: Shape
 
 
 @dataclass(frozen=True)
-class Doubt:
-    """That something holds of a size which the checker cannot follow, so that it becomes `_`."""
+class Havoc:
+    """Forgets a size's names, of which the code has established something too complex to track."""
 
     size: Size
 
 
-Fact: TypeAlias = Comparison | Spelling | Doubt
+Fact: TypeAlias = Comparison | Expansion | Havoc
 
 
 @dataclass(frozen=True)
@@ -113,14 +113,14 @@ class Facts:
                 result = result._assumed(result.of_size(fact.left), result.of_size(fact.right))
             elif isinstance(fact, Comparison):
                 result = result._compared(fact)
-            elif isinstance(fact, Spelling):
+            elif isinstance(fact, Expansion):
                 result = result._spelled(fact.name, fact.shape)
             else:
                 result = result._forgetting(result.of_size(fact.size).names)
         return result
 
     def common(self, other: "Facts") -> "Facts":
-        """What holds on both of two paths. A name solved differently on each is in doubt."""
+        """The join of two path conditions. A name that they solve differently becomes `_`."""
         if self is other:
             return self
         sizes = {n: s.common(other.sizes[n]) for n, s in self.sizes.items() if n in other.sizes}
@@ -129,7 +129,7 @@ class Facts:
         }
         return Facts(sizes, batches, tuple(s for s in self.non_negative if s in other.non_negative))
 
-    def without_doubts(self) -> "Facts":
+    def without_havocs(self) -> "Facts":
         sizes = {name: size for name, size in self.sizes.items() if size.is_known}
         return Facts(sizes, {name: shape for name, shape in self.batches.items() if shape.is_known})
 
@@ -208,16 +208,16 @@ def equal_shapes(left: Shape, right: Shape) -> tuple[Fact, ...]:
             del front[end], back[end]
     for rest, other in [(front, back), (back, front)]:
         if len(rest) == 1 and isinstance(batch := rest[0], Batch) and batch.key:
-            return (*facts, Spelling(batch.key, Shape(other)))
+            return (*facts, Expansion(batch.key, Shape(other)))
     hidden = (axis.key for axis in (*front, *back) if isinstance(axis, Batch))
-    return (*facts, *(Spelling(name, ANY_SHAPE) for name in hidden if name))
+    return (*facts, *(Expansion(name, ANY_SHAPE) for name in hidden if name))
 
 
 def weakened(facts: Iterable[Fact]) -> tuple[Fact, ...]:
-    """What is left of facts that may or may not hold: the names they would solve are in doubt."""
+    """For facts that may or may not hold: havocs the names that they would solve."""
     solved = Facts().assuming(fact for fact in facts if not isinstance(fact, Assumption))
-    batches = (Spelling(name, ANY_SHAPE) for name in solved.batches)
-    return (*batches, *(Doubt(Size.named(name)) for name in solved.sizes))
+    batches = (Expansion(name, ANY_SHAPE) for name in solved.batches)
+    return (*batches, *(Havoc(Size.named(name)) for name in solved.sizes))
 
 
 def _dividend(size: Size) -> Size | None:

@@ -1,4 +1,4 @@
-"""Code that runs, but is probably a mistake. mypy reports these; the runtime never does."""
+"""Warnings about code that runs but is probably wrong. Only the checker reports them."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ class Finding:
     code: Code
     message: str
     site: object
-    """That of the collector which was listening when it arose."""
+    """The `site` of the collector that was active when it arose."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""A hint is right or absent: it is tried before it is given."""
+"""Verifies a hint: the fix that an error message suggests is tried before it is given."""
 
 from collections.abc import Callable
 

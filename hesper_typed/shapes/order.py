@@ -1,4 +1,4 @@
-"""Tells a reshape that merges and splits neighbouring axes from one that scrambles them.
+"""Detects a reshape that scrambles axes, where a right one merges and splits neighbours.
 
 Each boundary between axes has an offset: the product of the sizes before it. Merging removes
 boundaries and splitting adds them, so of an old and a new offset one always divides the other.

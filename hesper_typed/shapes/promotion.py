@@ -1,4 +1,4 @@
-"""Which dtypes may meet in one operation. Two numeric dtypes never mix."""
+"""Dtype promotion: scalars take the tensors' dtype, and two numeric dtypes never mix."""
 
 from collections.abc import Sequence
 from typing import Final

@@ -1,4 +1,4 @@
-"""Readers, which turn an argument into what a rule takes.
+"""Argument converters, which coerce a value to the type of a rule's parameter.
 
 What a reader can make nothing of becomes unknown. To the plugin that matches anything; at run
 time, where all is known, it means that the argument is of the wrong type.

@@ -1,4 +1,4 @@
-"""The registry of rules."""
+"""The registry of shape rules, and the binding of a call's arguments to one."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Shapes, which deal with `_` and `*batch` so that no rule has to."""
+"""Symbolic shapes and broadcasting. They handle `_` and `*batch`, so that no rule has to."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Batch:
 
     @property
     def key(self) -> str | None:
-        """What facts know it by. Two batches without one are not known to be the same."""
+        """Its name in `Facts.batches`. Two batches without one are not known to be the same."""
         return self.name or (self.source and f"{self.source}[:{-self.cut or ''}]")
 
     @property
@@ -267,7 +267,7 @@ def _broadcast_sizes(a: Size, b: Size) -> Size | None:
 
 
 def _shifted_batch(long: Shape, short: Shape) -> str | None:
-    """Says so if `short` ends in a batch that `long` has further forward, as in `*b d` and `*b`."""
+    """The error, if `short` ends in a batch that lies earlier in `long`: `*b d` and `*b`."""
     batch = short.axes[-1] if short.axes else None
     if not isinstance(batch, Batch) or batch.name is None or batch not in long.axes:
         return None

@@ -22,7 +22,7 @@ MAX_EXPONENT: Final = 64
 MAX_REMEMBERED: Final = 20_000
 
 SERIAL_MARK: Final = "\0"
-"""A pair of these in a name encloses what tells it from others that read the same, unshown."""
+"""A pair of these encloses a serial number in a name, which is not printed."""
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""The seam through which the plugin unifies the sizes that meet in a rule.
+"""The solver interface, through which the plugin unifies the sizes that meet in a rule.
 
 At run time there is no solver, and every size is an integer. In the plugin, two sizes that have to
 be equal may be taken to be so from there on, and a rule fails only where they conflict.

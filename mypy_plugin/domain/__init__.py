@@ -1,1 +1,1 @@
-"""What the interpreter knows of values, types and other files. Nothing here reads syntax."""
+"""The abstract domain: values, their join, the heap and unification. It reads no syntax."""

@@ -1,4 +1,4 @@
-"""Annotations, reduced to what bears on shapes."""
+"""Declared types: annotations, reduced to what bears on shapes."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

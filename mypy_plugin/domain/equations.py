@@ -11,7 +11,7 @@ from .unknowns import Unknowns
 
 
 def solution_of(unknowns: Unknowns, left: Size, right: Size) -> Assumption | None:
-    """For the least firm symbol, and as a sum rather than a difference."""
+    """Solves for the symbol of the lowest `Kind`, preferring a sum to a difference."""
     return min(
         _solutions(left, right),
         key=lambda s: (unknowns.kind(s.left.names[0]), _is_difference(s.right)),

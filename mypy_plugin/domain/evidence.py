@@ -1,4 +1,4 @@
-"""The evidence that two sizes differ, and where it gives way. docs/inference.md has the rules."""
+"""Decides when two symbolic sizes provably differ. docs/inference.md has the rules."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Solved(Enum):
 
 @dataclass
 class Evidence:
-    """What is known as one operation begins."""
+    """What is known before one operation, from which two sizes may be proved to differ."""
 
     unknowns: Unknowns
     before: Facts
@@ -75,7 +75,7 @@ class Evidence:
             is_excused = self.is_conditional or Solved.AXIS in (left.provenance, right.provenance)
             for group in self.unknowns.groups:
                 applies = self.trusts_names if group.is_promised else not is_excused
-                if applies and (reason := self._breach(group, solved, after)):
+                if applies and (reason := self._merged_members(group, solved, after)):
                     return reason
         return self._differ_by_default(left, right)
 
@@ -104,7 +104,7 @@ class Evidence:
         return None
 
     def _is_rigid(self, name: str) -> bool:
-        """Whether the code has to work for any large value of it."""
+        """Whether a name is universally quantified: the code must work for any large value."""
         least = Kind.SIGNATURE if self.is_conditional else Kind.FIELD
         return self.unknowns.kind(name) >= least
 
@@ -162,8 +162,8 @@ class Evidence:
                 ):
                     yield first, second
 
-    def _breach(self, group: Group, solved: str, after: Facts) -> str | None:
-        """Says so if two members become one symbolic size. Both may be the same literal."""
+    def _merged_members(self, group: Group, solved: str, after: Facts) -> str | None:
+        """The reason, if two members would become one symbol. Both may equal the same literal."""
         members = {s: self.before.of_size(s) for s in map(Size.named, sorted(group.names))}
         for name, old in members.items():
             if solved in old.names and (new := after.of_size(old)).names:

@@ -1,4 +1,4 @@
-"""The full names of the library's definitions that have no rule, yet mean something to mypy."""
+"""The full names of the definitions that the plugin treats specially."""
 
 from typing import Final
 

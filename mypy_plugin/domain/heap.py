@@ -1,4 +1,4 @@
-"""What has been done to objects, lists and dicts since the values that stand for them were made.
+"""The abstract heap: the mutations of objects, lists and dicts since their creation.
 
 Values are immutable, so that a branch or a call costs nothing for the objects that it leaves alone.
 An assignment is a `Change` under the object's identity, and so is seen through every alias.
@@ -42,7 +42,7 @@ class Heap:
         return frozenset([owner for owner, _ in self.changes])
 
     def attribute(self, instance: Instance, name: str) -> tuple[Value, ...]:
-        """Empty if the object does not have it of its own."""
+        """The attribute as a 1-tuple, or an empty one if the object itself does not have it."""
         own = instance.attributes or {}
         found = (own[name],) if name in own else ()
         if self.clobbered and found and self.is_clobbered(instance, name):
@@ -92,10 +92,10 @@ class Heap:
         return self._updated(value, owners, enters_objects=True)
 
     def latest(self, place: Place, later: Change) -> tuple[Value, ...]:
-        """What is in a place here, given a later change to it."""
+        """The present value of a place, which is `later.before` if this heap has not changed it."""
         return (self.changes[place].after,) if place in self.changes else later.before
 
-    def news_since(self, earlier: "Heap") -> "Heap":
+    def changes_since(self, earlier: "Heap") -> "Heap":
         return Heap(
             {k: v for k, v in self.changes.items() if v is not earlier.changes.get(k)},
             {k: v for k, v in self.clobbered.items() if v != earlier.clobbered.get(k)},
@@ -113,7 +113,7 @@ class Heap:
         return Heap(changes, self.clobbered)
 
     def merged(self, other: "Heap", merge: Callable[[str, Value, Value], Value]) -> "Heap":
-        """Where two paths meet. An attribute that only one of them defines is kept."""
+        """The join of two heaps. An attribute that only one of them defines is kept."""
         if self is other:
             return self
         changes = {}

@@ -1,4 +1,4 @@
-"""What alternatives share: the values of two branches, two passes or two items."""
+"""The join of abstract values, for branches, loop iterations and a container's items."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -54,7 +54,7 @@ def join(left: Value, right: Value) -> Value:
 
 
 def _absorbed(options: list[Value]) -> Value:
-    """What is not annotated is taken to be a tensor if its alternative is one."""
+    """An unannotated value that is joined with a tensor is taken to be a tensor."""
     is_tensor = all(o is None or isinstance(o, Untyped | TensorType) for o in options)
     return ANY_TENSOR if is_tensor and None not in options else OPAQUE
 
@@ -84,11 +84,15 @@ def values_of(table: Table) -> tuple[Part, ...]:
     return (*table.entries.values(), *filter(None, [table.others]))
 
 
-def limited(value: Value, depth: int, since: int) -> Value:
-    """Cuts off what is nested deeper, so that a value which grows in a loop stops changing."""
+def depth_limited(value: Value, depth: int, since: int) -> Value:
+    """Widening: cuts off what lies below `depth`, so that a value that grows converges."""
     if depth and isinstance(value, Instance) and value.identity and max(value.identity) < since:
         return value  # It is older than the loop, and so does not grow.
-    return map_children(value, lambda child: limited(child, depth - 1, since)) if depth else OPAQUE
+    return (
+        map_children(value, lambda child: depth_limited(child, depth - 1, since))
+        if depth
+        else OPAQUE
+    )
 
 
 def _kind(value: Value) -> object:

@@ -1,4 +1,4 @@
-"""Hashable forms of values, under which the summary of a call is kept."""
+"""Hashable keys of abstract values, for the cache of call summaries."""
 
 from collections.abc import Hashable, Mapping
 

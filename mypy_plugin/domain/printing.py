@@ -1,4 +1,4 @@
-"""Values in words, for `reveal_type` and `hesper shapes`."""
+"""Prints abstract values, for `reveal_type` and `hesper shapes`."""
 
 from hesper_typed.shapes.dtypes import describe
 from hesper_typed.shapes.shape import Batch

@@ -1,4 +1,4 @@
-"""Widths that are rounded: `int(d / heads)`, `int(d * ratio)`, `d + -d % 256`, `max(8, d // 4)`."""
+"""Sizes rounded from floats, or clamped: `int(d * ratio)`, `max(8, d // 4)`."""
 
 from fractions import Fraction
 from typing import Final
@@ -40,7 +40,7 @@ def is_clamped(size: Size) -> bool:
 
 
 def as_symbol(size: Size) -> Size:
-    """One that is the same wherever the same expression is computed."""
+    """A symbol for the expression, which is the same wherever that is computed."""
     return _symbol(f"({size})" if len(size.exact or ()) > 1 else str(size), size.names)
 
 

@@ -1,11 +1,11 @@
-"""Functions that visit everything inside a value."""
+"""Recursive traversals of abstract values: mapping, substitution, cloning and pruning."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Final, TypeVar
 
 from hesper_typed.shapes.dtypes import ANY_DTYPE, FLOATING
-from hesper_typed.shapes.facts import Comparison, Doubt, Fact, Facts, Spelling
+from hesper_typed.shapes.facts import Comparison, Expansion, Fact, Facts, Havoc
 from hesper_typed.shapes.shape import ANY_SHAPE, Axis, Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import ANY_TENSOR, OPAQUE, Slice, TensorType
@@ -120,7 +120,7 @@ def children_of(value: Value) -> Iterable[Value]:
 
 
 def identities_in(value: Value) -> Identity:
-    """Those of all the mutable objects that can be reached from a value."""
+    """The identities of all the mutable objects that are reachable from a value."""
     if type(value) in _LEAVES:
         return _NO_IDENTITY
     if isinstance(value, Compound) and "identities" in value.derived:
@@ -210,13 +210,13 @@ class Rewriter:
     def of_fact(self, fact: Fact) -> Fact:
         if isinstance(fact, Comparison):
             return replace(fact, left=self.of_size(fact.left), right=self.of_size(fact.right))
-        if isinstance(fact, Doubt):
-            return Doubt(self.of_size(fact.size))
+        if isinstance(fact, Havoc):
+            return Havoc(self.of_size(fact.size))
         is_kept = self.of_batch(Batch(fact.name)).axes == (Batch(fact.name),)
-        return Spelling(fact.name, self.of_shape(fact.shape)) if is_kept else Doubt(UNKNOWN)
+        return Expansion(fact.name, self.of_shape(fact.shape)) if is_kept else Havoc(UNKNOWN)
 
     def _of_untyped(self, value: Untyped) -> Value:
-        """One whose axes have been inferred is a tensor from there on."""
+        """An unannotated value whose axes have been inferred becomes a tensor."""
         shape = self.of_batch(Batch(None, value.path))
         if shape.sizes and value.role is Role.TENSOR:
             return TensorType(shape)
@@ -286,7 +286,7 @@ def without_contents(value: Value) -> Value:
 
 
 def one_of_many(value: Value, since: int) -> Value:
-    """Makes the objects made after `since` stand for several, so that a change is a weak update."""
+    """Makes each object newer than `since` stand for several, so that updates to it are weak."""
     if max(identities_in(value), default=-1) < since:
         return value
     value = map_children(value, lambda child: one_of_many(child, since))
@@ -297,14 +297,14 @@ def one_of_many(value: Value, since: int) -> Value:
 
 
 def castable(value: Value) -> Value:
-    """An attribute of a module, in which `astype` may change any floating tensor."""
+    """Widens the floating dtypes in a module's attribute, since `astype` may change them."""
     if isinstance(value, TensorType):
         return value.with_dtypes(value.dtypes | FLOATING) if value.dtypes & FLOATING else value
     return map_children(value, castable) if isinstance(value, Series | Table | OneOf) else value
 
 
-def renewed(value: Value, since: int = 0) -> Value:
-    """A copy, in which the objects made after `since` can be changed without their originals."""
+def cloned(value: Value, since: int = 0) -> Value:
+    """A copy in which the objects newer than `since` have fresh identities."""
     twins: dict[int, int] = {}
 
     def copy(value: Value) -> Value:

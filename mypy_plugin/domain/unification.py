@@ -6,7 +6,7 @@ holds for what follows there and nowhere else.
 
 from dataclasses import dataclass, replace
 
-from hesper_typed.shapes.facts import Fact, Spelling
+from hesper_typed.shapes.facts import Expansion, Fact
 from hesper_typed.shapes.shape import Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
 
@@ -109,9 +109,9 @@ class Unifier:
         return self.unknowns.kind(name) >= Kind.PARAMETER
 
 
-def unfolding(unknowns: Unknowns, batch: Batch, count: int, *, is_whole: bool) -> Spelling:
-    """That an inferred `...` ends in so many axes, which are named by their place."""
+def unfolding(unknowns: Unknowns, batch: Batch, count: int, *, is_whole: bool) -> Expansion:
+    """The fact that an inferred `...` ends in `count` axes, each named after its position."""
     places = range(count) if is_whole else range(-batch.cut - count, -batch.cut)
     axes = [unknowns.named(f"{batch.source}.shape[{place}]", Kind.AXIS) for place in places]
     rest = [] if is_whole else [Batch(None, batch.source, batch.cut + count)]
-    return Spelling(batch.key or "", Shape([*rest, *axes]))
+    return Expansion(batch.key or "", Shape([*rest, *axes]))

@@ -1,4 +1,4 @@
-"""Symbols for the sizes that one function does not know, and what has been noted of them."""
+"""The symbols for one function's unknown sizes, with their kinds and disequalities."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ def unique(label: str) -> str:
 
 
 class Kind(IntEnum):
-    """How firmly the code pins a symbol down. Unification solves for the least firm."""
+    """The rigidity of a symbol. Unification solves for the least rigid."""
 
     AXIS = 0
     """An axis of a tensor without a shape string. It may be 1, or equal to its neighbour."""
@@ -53,7 +53,7 @@ class Unknowns:
     defaults: dict[str, Size] = field(default_factory=dict)
     """The default of each constructor's parameter, and of each config's field, that has one."""
     given_widths: set[str] = field(default_factory=set)
-    """Those of the modules that are parameters. They may be 1, or equal to one another."""
+    """The widths of modules that are passed in. They may be 1, or equal to one another."""
     neighbours: dict[tuple[Size, Size], None] = field(default_factory=dict)
     """The batch axis of an annotated result, with each axis that no argument gives."""
     sides: list[set[str | None]] = field(default_factory=list)
@@ -93,13 +93,15 @@ class Unknowns:
         self.alternatives[size.names[0]] = possible
         return size
 
-    def keep_apart(self, names: Iterable[str], reason: str, *, is_promised: bool = False) -> None:
+    def assume_distinct(
+        self, names: Iterable[str], reason: str, *, is_promised: bool = False
+    ) -> None:
         group = Group(frozenset(names), reason, is_promised)
         if len(group.names) > 1 and group not in self.groups:
             self.groups.append(group)
 
     def note_sides(self, left: Size, right: Size, layer: str) -> None:
-        """The two widths of a layer are meant to differ, unless they may be the same choice."""
+        """Assumes that a layer's two widths differ, unless a condition may choose them equal."""
         names = [size.name for size in (left, right) if size.name]
         kinds = [Kind.DERIVED if name in self.given_widths else self.kind(name) for name in names]
         if (
@@ -109,7 +111,7 @@ class Unknowns:
         ):
             pairs = itertools.product(self._options_of(left), self._options_of(right))
             if not any(itertools.starmap(Size.matches, pairs)):
-                self.keep_apart(names, f"the two sides of one {layer}")
+                self.assume_distinct(names, f"the two sides of one {layer}")
 
     def copy(self) -> "Unknowns":
         return Unknowns(**{name: table.copy() for name, table in vars(self).items()})

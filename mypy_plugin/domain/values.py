@@ -1,4 +1,4 @@
-"""The interpreter's values: those of `shapes.values`, and the rest of Python's that matter.
+"""Abstract values: those of `shapes.values`, and Python's containers, objects and functions.
 
 An `int` is a `Size`, and whatever is not understood is `OPAQUE`.
 """
@@ -25,7 +25,7 @@ FLOAT: Final = math.inf
 """A `float` whose value is not known. Any other stands for itself, as in `int(64 * 0.25)`."""
 
 PATH: Final = "<path>"
-"""A hidden argument of an object that stands for any: the parameter that it is."""
+"""A hidden argument of a symbolic object: the access path of the parameter that it is."""
 
 Identity: TypeAlias = frozenset[int]
 """The mutable objects that a container may be. A change to one reaches every alias of it."""
@@ -38,7 +38,7 @@ def new_identity() -> Identity:
 
 
 def now() -> int:
-    """Whatever is made from here on has a larger number in its identity."""
+    """The allocation clock. Every later object has a larger number in its identity."""
     return next(_serial_numbers)
 
 

@@ -1,1 +1,1 @@
-"""The ties to mypy: a hook for each file, its cache, and the other files of a build."""
+"""Integration with mypy's build: the per-file hook, the cache, and reparsing."""

@@ -1,4 +1,4 @@
-"""mypy has no hook for a file, so each file gets a first statement that calls the plugin."""
+"""A per-file hook, which mypy lacks: a hidden first statement that calls the plugin."""
 
 from collections.abc import Iterable
 from typing import Final
@@ -29,7 +29,7 @@ def call_in(tree: nodes.MypyFile) -> nodes.CallExpr | None:
 
 
 def finish(tree: nodes.MypyFile, used_names: Iterable[str]) -> None:
-    """The call now mentions what the analysis used, so that the daemon repeats it on a change."""
+    """Makes the hook depend on `used_names`, so that the daemon reruns it when one changes."""
     references: list[nodes.Expression] = []
     for name in used_names:
         reference = nodes.NameExpr(NAME)

@@ -1,4 +1,4 @@
-"""Which files can see tensors. The others are not checked."""
+"""Import reachability. A file is checked only if it imports tensors, however indirectly."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ class Imports:
         self._without_tensors: set[str] = set()
 
     def begin(self, module: str) -> None:
-        """The daemon meets a file again once it has changed, and its imports may have."""
+        """Called before a file is analysed. Under the daemon, its imports may have changed."""
         if module in self._finished:
             self._finished.remove(module)
             self._without_tensors.clear()
@@ -24,7 +24,7 @@ class Imports:
         self._finished.add(module)
 
     def reach_tensors(self, tree: nodes.MypyFile) -> bool:
-        """A finished file carries the answer. Within an import cycle it has to be searched for."""
+        """Whether the file imports tensors. Within an import cycle, this takes a search."""
         seen, todo = {tree.fullname}, [tree]
         while todo:
             current = todo.pop()

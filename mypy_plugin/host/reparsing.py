@@ -1,4 +1,4 @@
-"""The bodies of another file's functions.
+"""Parses another file again, to recover its function bodies.
 
 mypy's cache has only a file's symbol table, and mypy frees a file's syntax once it is checked. So a
 file that a call leads into is parsed again, which takes a millisecond or two, and its definitions
@@ -21,7 +21,7 @@ _FLAGS: Final = ("is_class", "is_static", "is_property")
 
 
 def is_readable(tree: nodes.MypyFile, imports: Imports) -> bool:
-    """The user's own files are, and those of installed packages that have tensors or configs."""
+    """Whether its source is analysed: users' files, and packages with tensors or configs."""
     if tree.is_stub or not tree.path.endswith((".py", ".pyw")) or tree.is_partial_stub_package:
         return False
     return (
@@ -37,7 +37,7 @@ def reparsed(known: nodes.MypyFile, options: Options) -> nodes.MypyFile:
     source = Path(known.path).read_bytes()
     tree = parse(source, known.path, known.fullname, Errors(whole), whole, eager=True)
     tree._fullname, tree.names = known.fullname, known.names
-    _tie(tree.defs, known)
+    _link(tree.defs, known)
     return tree
 
 
@@ -46,7 +46,7 @@ def _is_dataclass(symbol: nodes.SymbolTableNode) -> bool:
     return isinstance(node, nodes.TypeInfo) and "dataclass" in node.metadata
 
 
-def _tie(body: list[nodes.Statement], owner: nodes.MypyFile | nodes.TypeInfo) -> None:
+def _link(body: list[nodes.Statement], owner: nodes.MypyFile | nodes.TypeInfo) -> None:
     def defined(name: str) -> nodes.SymbolNode | None:
         node = owner.names[name].node if name in owner.names else None
         return node if node and node.fullname == f"{owner.fullname}.{name}" else None
@@ -55,14 +55,14 @@ def _tie(body: list[nodes.Statement], owner: nodes.MypyFile | nodes.TypeInfo) ->
         match statement:
             case nodes.ClassDef(name=name) if isinstance(info := defined(name), nodes.TypeInfo):
                 statement.info = info
-                _tie(statement.defs.body, info)
+                _link(statement.defs.body, info)
             case nodes.AssignmentStmt(lvalues=[nodes.NameExpr(name=name)]):
                 statement.is_alias_def = isinstance(defined(name), nodes.TypeAlias)
             case nodes.FuncDef() | nodes.Decorator() | nodes.OverloadedFuncDef():
-                _tie_function(statement, defined(functions_in(statement)[0].name), owner)
+                _link_function(statement, defined(functions_in(statement)[0].name), owner)
 
 
-def _tie_function(
+def _link_function(
     statement: nodes.Statement, symbol: nodes.SymbolNode | None, owner: nodes.SymbolNode
 ) -> None:
     analysed = symbol.func if isinstance(symbol, nodes.Decorator) else symbol

@@ -1,4 +1,4 @@
-"""What mypy's cache keeps of a file, as the type of a variable that no code can name.
+"""Stores a file's summary in mypy's cache, as the type of a hidden variable.
 
 mypy writes symbol tables to its cache, sends them between workers and compares them in the daemon.
 A file's digest is therefore part of its interface: when one of its bodies changes, the files whose

@@ -1,1 +1,1 @@
-"""An abstract interpreter over mypy's tree. It follows values, and the rules judge them."""
+"""An abstract interpreter over mypy's syntax tree, which applies the shape rules."""

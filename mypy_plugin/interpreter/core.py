@@ -1,4 +1,4 @@
-"""The interpreter, put together from its parts."""
+"""The concrete `Frame`: dispatches statements, expressions and calls to their handlers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -71,11 +71,11 @@ class Interpreter(Frame):
 
     def callee(self, file: SourceFile, function: nodes.FuncItem) -> "Interpreter":
         frame, state = Interpreter.inside(self.context, file, function), self.state
-        frame.state = State({}, state.assumed, state.facts, heap=state.heap)
-        frame.is_varying, frame.is_called_in_doubt = self.is_varying, self.is_conditional
+        frame.state = State({}, state.path_condition, state.facts, heap=state.heap)
+        frame.is_varying, frame.is_called_conditionally = self.is_varying, self.is_conditional
         return frame
 
-    def aside(self, file: SourceFile, owner: nodes.ClassDef | None = None) -> "Interpreter":
+    def detached(self, file: SourceFile, owner: nodes.ClassDef | None = None) -> "Interpreter":
         context = Context(file)
         if owner is not None:
             frame = Interpreter.inside_class(context, file, owner)
@@ -85,7 +85,7 @@ class Interpreter(Frame):
         return frame
 
     def check_body(self) -> None:
-        """Looks for mistakes in a function that has been entered for any arguments."""
+        """Checks a function that has been entered with symbolic arguments."""
         assert self.function is not None
         self.is_checking = True
         with self.reporting():
@@ -99,7 +99,7 @@ class Interpreter(Frame):
         if end.is_reachable:
             self.returns.append((None, end))
         while self.uncalled_lambdas:
-            self.state = State({}, end.assumed, end.facts)
+            self.state = State({}, end.path_condition, end.facts)
             closure = next(iter(self.uncalled_lambdas.values()))
             self.call(replace(closure, frame=frozenset()), Arguments(is_open=True))
         self.state = end
@@ -172,7 +172,7 @@ class Interpreter(Frame):
 
     def define(self, statement: nodes.Statement) -> None:
         if self.is_top_level:
-            return  # Those of the top level are checked by themselves, and called by name.
+            return  # A top-level function is checked by itself, and called by name.
         for function in functions_in(statement):
             if self.is_checking:
                 self._check_inner(function)
@@ -187,11 +187,13 @@ class Interpreter(Frame):
         inner = Interpreter.inside(context, self.file, function)
         captured: dict[Path, Value] = {(k,): v for k, v in closures.capturable(self).items()}
         captured = {k: shared(self.file, self.state.heap.committed(v)) for k, v in captured.items()}
-        inner.state = State(captured, self.state.assumed, self.state.facts)
+        inner.state = State(captured, self.state.path_condition, self.state.facts)
         inner.names, inner.given, inner.repetition = self.bindings(), self.given, self.repetition
-        entry_exit.enter_for_any(inner, OPAQUE)
+        entry_exit.enter_symbolically(inner, OPAQUE)
         inner.check_body()
-        self.diagnostics += [replace(d, doubt=d.doubt + self.doubt) for d in inner.diagnostics]
+        self.diagnostics += [
+            replace(d, branch_depth=d.branch_depth + self.branch_depth) for d in inner.diagnostics
+        ]
         self.observed.update(inner.observed)
         self.inner_frames.append(inner)
 

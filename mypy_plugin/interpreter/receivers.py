@@ -1,4 +1,4 @@
-"""The `self` of a method that is checked by itself: any object of its class, at any time."""
+"""Infers a class invariant: the `self` on which each method is checked by itself."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from hesper_typed.shapes.shape import ANY_SHAPE
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE
 
-from ..domain.join import join, limited
+from ..domain.join import depth_limited, join
 from ..domain.traversal import Rewriter, erased, without_contents
 from ..domain.values import PATH, Instance, Value, now
 from ..syntax.definitions import Class, class_named
@@ -18,14 +18,14 @@ from ..syntax.source_file import SourceFile
 from ..syntax.walk import statements_in, targets_of
 from .calls import entry_exit
 from .calls.construction import blank, build, finished
-from .calls.parameters import constructor_arguments, naming_for
+from .calls.parameters import constructor_arguments, factory_for
 from .core import Interpreter
 from .machine.context import Context
 from .machine.state import State
 from .operations.attributes import matcher_for
 from .operations.escape import shared
 
-# Attributes that methods assign from one another have settled after so many rounds, or are unknown.
+# An attribute that has not reached a fixed point after this many rounds becomes unknown.
 MAX_ROUNDS: Final = 4
 MAX_DEPTH: Final = 8
 
@@ -34,9 +34,9 @@ MAX_DEPTH: Final = 8
 class Receiver:
     instance: Instance
     context: Context
-    """Has the object's symbols."""
+    """The context that holds the object's symbols."""
     end: State
-    """Has what building it established."""
+    """The state after construction, with the facts that it established."""
     initializer: Interpreter | None = None
     """The frame that has checked its own `__init__`."""
 
@@ -44,7 +44,7 @@ class Receiver:
         built = self.context
         context = Context(built.file, built.unknowns.copy(), built.start, lines={**built.lines})
         frame = Interpreter.inside(context, file, method)
-        frame.state = State({}, self.end.assumed, self.end.facts)
+        frame.state = State({}, self.end.path_condition, self.end.facts)
         return frame
 
     def instance_for(self, method: nodes.FuncDef) -> Instance:
@@ -64,8 +64,10 @@ def receiver_of(file: SourceFile, info: nodes.TypeInfo) -> Receiver:
     definition = class_named(file, info.fullname)
     if definition is None:
         return unknown
-    return file.once(
-        (Receiver, info.fullname), lambda: _settled(_built(file, definition), definition), unknown
+    return file.memoised(
+        (Receiver, info.fullname),
+        lambda: _with_invariant(_built(file, definition), definition),
+        unknown,
     )
 
 
@@ -76,25 +78,25 @@ def _built(file: SourceFile, definition: Class) -> Receiver:
         frame = Interpreter.inside(context, file, own)
     else:
         frame, own = Interpreter.inside_class(context, file, file.index.classes[name]), None
-    naming = naming_for(frame, definition, "self", 0, set() if definition.is_module else None)
+    factory = factory_for(frame, definition, "self", 0, set() if definition.is_module else None)
     if own is not None:
         constructor = replace(definition.constructor, overloads=(frame.signature,))
         definition = replace(definition, constructor=constructor)
-    arguments = constructor_arguments(naming, definition)
+    arguments = constructor_arguments(factory, definition)
     if own is None:
-        instance = build(frame, definition, arguments, naming.matcher, {PATH: "self"})
+        instance = build(frame, definition, arguments, factory.matcher, {PATH: "self"})
         return Receiver(instance, context, frame.state)
     since, instance = now(), blank(frame, definition, arguments, {PATH: "self"})
     matcher = matcher_for(frame, file.annotations.with_locals(own), arguments, instance, instance)
-    matcher.bindings.sizes = naming.matcher.bindings.sizes | matcher.bindings.sizes
+    matcher.bindings.sizes = factory.matcher.bindings.sizes | matcher.bindings.sizes
     entry_exit.enter(frame, matcher, arguments, instance)
     frame.check_body()
     frame.state = frame.final_state()
     return Receiver(finished(frame, definition, instance, since), context, frame.state, frame)
 
 
-def _settled(receiver: Receiver, definition: Class) -> Receiver:
-    """Joins in what the methods assign, until that adds nothing."""
+def _with_invariant(receiver: Receiver, definition: Class) -> Receiver:
+    """Joins the attributes that the methods assign into the object, up to a fixed point."""
     file = receiver.context.file
     outside = file.writes.top_level.other_attributes
     instance = shared(file, receiver.instance, settled=definition.rebound - outside)
@@ -104,7 +106,7 @@ def _settled(receiver: Receiver, definition: Class) -> Receiver:
         attributes = dict(instance.attributes or {})
         for home, method in definition.rebinding:
             for name, value in _assigned_by(receiver, home, method).items():
-                joined = limited(join(attributes.get(name, value), value), MAX_DEPTH, 0)
+                joined = depth_limited(join(attributes.get(name, value), value), MAX_DEPTH, 0)
                 is_stable = joined == attributes.get(name)
                 attributes[name] = joined if number < MAX_ROUNDS or is_stable else OPAQUE
         if attributes == (instance.attributes or {}):
@@ -114,10 +116,10 @@ def _settled(receiver: Receiver, definition: Class) -> Receiver:
 
 
 def _assigned_by(receiver: Receiver, file: SourceFile, method: nodes.FuncDef) -> dict[str, Value]:
-    """What a method leaves in the attributes, without the sizes of that one call."""
+    """The attributes that a method assigns, without the sizes that are local to one call."""
     frame = receiver.frame_for(file, method)
     frame.is_varying = True
-    entry_exit.enter_for_any(frame, receiver.instance)
+    entry_exit.enter_symbolically(frame, receiver.instance)
     frame.run(method.body.body)
     own = receiver.context.unknowns.kinds
 

@@ -1,1 +1,1 @@
-"""Passes over what the interpreter found in a file."""
+"""Passes over the interpreter's results for a file."""

@@ -1,4 +1,4 @@
-"""One error for one cause: a mistake is reported in its function, or else at the nearest call."""
+"""Deduplicates errors: a mistake is reported in its function, or else at the nearest call."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -6,12 +6,12 @@ from ..interpreter.machine.diagnostics import MISTAKE_CODES, TRACED_CODES, Diagn
 from ..syntax.source_file import SourceFile
 
 
-def one_for_each_cause(
+def deduplicated(
     file: SourceFile,
     found: Iterable[Diagnostic],
     errors_in: Callable[[str], Mapping[str, list[int]]],
 ) -> tuple[list[Diagnostic], dict[str, list[int]]]:
-    """Drops what leads into a function that has an error itself. Also gives the lines, by code."""
+    """Drops errors traced into a function that has its own. Also gives the lines, by code."""
     kept: list[Diagnostic] = []
     lines: dict[str, list[int]] = {}
     causes: set[tuple[Step, str]] = set()

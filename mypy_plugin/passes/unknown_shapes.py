@@ -55,7 +55,7 @@ def _targets(body: nodes.Block) -> set[nodes.Expression]:
 
 
 def _excused(frame: Frame, body: nodes.Block) -> set[nodes.Expression]:
-    """What is given a shape at once: by an annotation, by `expect`, or as a kernel's result."""
+    """Expressions whose shape is stated at once: by an annotation, `expect` or a launch."""
     found = [
         statement.rvalue
         for statement in statements_in(body.body)

@@ -1,1 +1,1 @@
-"""Reads what can be told from mypy's tree without following the flow."""
+"""Flow-insensitive analyses of mypy's syntax tree."""

@@ -129,13 +129,13 @@ class AnnotationReader:
         return self._aliases[definition.value]
 
     def read_aliases(self) -> None:
-        """Finds the mistakes in those of the top level, used or not."""
+        """Reads every top-level alias, so that a malformed one is reported even if it is unused."""
         for definition in self.index.top_level.values():
             if isinstance(definition, AliasDefinition):
                 self.alias(definition)
 
     def full_name(self, expression: nodes.Expression, scope: Scope) -> str:
-        """That of a global or an import, also of one that mypy could not follow. Else empty."""
+        """The full name of a global or an import, even one that mypy skipped. Otherwise empty."""
         first, dot, rest = _dotted(expression).partition(".")
         node = self._look_up(first + dot + rest, scope) if first else None
         if isinstance(node, nodes.SymbolNode) and not isinstance(node, nodes.Var):
@@ -175,7 +175,7 @@ class AnnotationReader:
         if isinstance(target, nodes.TypeVarExpr):
             return TypeVariable(target.name)
         if isinstance(target, nodes.TypeAlias):
-            home = self.symbols.home(target.fullname)
+            home = self.symbols.defining_file(target.fullname)
             definition = home and home.index.top_level.get(target.name)
             if home and isinstance(definition, AliasDefinition):
                 return home.annotations.alias(definition)
@@ -229,7 +229,7 @@ class AnnotationReader:
     def record(self, info: nodes.TypeInfo) -> Declared:
         """A `TypedDict`."""
         if info.fullname not in self.index.classes:
-            home = self.symbols.home(info.fullname)
+            home = self.symbols.defining_file(info.fullname)
             is_read = home is not None and info.fullname in home.index.classes
             return home.annotations.record(info) if home and is_read else TableOf(Plain.ANY)
         if info.fullname in self._records:
@@ -338,7 +338,7 @@ def _array(dtype_name: str, text: str) -> ArrayOf | None:
 
 
 def _string(written: types.Type) -> str | None:
-    """mypy has already tried to parse a string as a type."""
+    """The text of a string in an annotation, which mypy may have parsed as a type."""
     if isinstance(written, types.RawExpressionType):
         return written.literal_value if isinstance(written.literal_value, str) else None
     text: str | None = getattr(written, "original_str_expr", None)

@@ -1,4 +1,4 @@
-"""What a function's or a class's definition says without its body being run."""
+"""Static facts about functions and classes: signatures, defaults, constructors and fields."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -119,11 +119,11 @@ class Class:
 
 def function_named(file: SourceFile, name: str) -> Function | None:
     """None, if nothing of use is known."""
-    return file.once((Function, name), lambda: _function_named(file, name), None)
+    return file.memoised((Function, name), lambda: _function_named(file, name), None)
 
 
 def class_named(file: SourceFile, name: str) -> Class | None:
-    return file.once((Class, name), lambda: _class_named(file, name), None)
+    return file.memoised((Class, name), lambda: _class_named(file, name), None)
 
 
 def inner_function(file: SourceFile, node: nodes.LambdaExpr | nodes.FuncDef) -> Function:
@@ -134,16 +134,16 @@ def inner_function(file: SourceFile, node: nodes.LambdaExpr | nodes.FuncDef) -> 
         signature = Signature(tuple(parameters), Plain.ANY)
         return Function((signature,), Access.FUNCTION, {}, file, node, is_followed=True)
 
-    return file.once(node, read, Function())
+    return file.memoised(node, read, Function())
 
 
 def is_redefined(file: SourceFile, class_name: str, name: str) -> bool:
     """Whether a subclass defines or assigns a member, in this file or in that of the class."""
-    return name in file.once((is_redefined, class_name), lambda: {*_below(file, class_name)})
+    return name in file.memoised((is_redefined, class_name), lambda: {*_below(file, class_name)})
 
 
 def _below(file: SourceFile, class_name: str) -> Iterator[str]:
-    for each in {file, file.symbols.home(class_name) or file}:
+    for each in {file, file.symbols.defining_file(class_name) or file}:
         for subclass in each.index.subclasses.get(class_name, ()):
             bases = (base for base in subclass.info.mro if not base.has_base(class_name))
             mixins = (base for base in bases if not _is_base_of(file, base, class_name))
@@ -157,9 +157,9 @@ def _is_base_of(file: SourceFile, base: nodes.TypeInfo, class_name: str) -> bool
 
 
 def _function_named(file: SourceFile, name: str) -> Function | None:
-    home = file.symbols.home(name)
+    home = file.symbols.defining_file(name)
     if home is not None and (statement := home.index.functions.get(name)):
-        return home.once(statement, lambda: _defined_by(home, statement), Function())
+        return home.memoised(statement, lambda: _defined_by(home, statement), Function())
     node = file.symbols.node(name)
     if not isinstance(node, nodes.FuncBase | nodes.Decorator):
         return None
@@ -212,7 +212,7 @@ def _is_placeholder(function: nodes.FuncDef) -> bool:
 
 
 def _class_named(file: SourceFile, name: str) -> Class | None:
-    info, home = file.symbols.info(name), file.symbols.home(name)
+    info, home = file.symbols.info(name), file.symbols.defining_file(name)
     if info is None or home is None:
         return None
     if name not in home.index.classes:
@@ -242,7 +242,7 @@ def _made_by_namedtuple(info: nodes.TypeInfo) -> Class | None:
 
 def _homes(file: SourceFile, info: nodes.TypeInfo) -> Iterator[tuple[str, SourceFile]]:
     for base in info.mro:
-        home = file.symbols.home(base.fullname)
+        home = file.symbols.defining_file(base.fullname)
         if home is not None and base.fullname in home.index.classes:
             yield base.fullname, home
 
@@ -283,4 +283,4 @@ def _annotations(file: SourceFile, definition: nodes.ClassDef) -> dict[str, Decl
             if isinstance(target := statement.lvalues[0], nodes.MemberExpr)
         }
 
-    return file.once(definition, read, {})
+    return file.memoised(definition, read, {})

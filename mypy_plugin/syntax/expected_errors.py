@@ -1,4 +1,4 @@
-"""Finds the mistakes that code makes on purpose, or is ready for."""
+"""Finds the errors that code expects, under `except`, `suppress` or `pytest.raises`."""
 
 from collections.abc import Callable, Iterable
 from typing import Final
@@ -23,7 +23,7 @@ _RAISING: Final = frozenset(
 def expected_codes(
     statement: nodes.TryStmt | nodes.WithStmt, full_name: Callable[[nodes.Expression], str]
 ) -> set[str]:
-    """Those that an `except` or `suppress` names, or all under `pytest.raises` and its like."""
+    """The codes that an `except` or `suppress` names, or all under `pytest.raises`."""
     if isinstance(statement, nodes.TryStmt):
         return _codes_of(filter(None, statement.types), full_name)
     codes: set[str] = set()

@@ -1,4 +1,4 @@
-"""A file's definitions, and the names that each one's annotations can see."""
+"""An index of a file's definitions, with the scope of each one's annotations."""
 
 from collections import ChainMap
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Index:
         self.subclasses: dict[str, list[nodes.ClassDef]] = {}
         """By the full name of each base."""
         self.functions: dict[str, nodes.Statement] = {}
-        """Those of the top level and of classes, by full name."""
+        """The top-level functions and the methods, by full name."""
         self.bodies: list[nodes.FuncDef] = []
         """Their bodies, in order. A function inside a function is met by interpreting that."""
         self.lambdas: dict[nodes.FuncItem, Scope] = {}

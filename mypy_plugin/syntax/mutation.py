@@ -1,4 +1,4 @@
-"""Finds what each scope assigns to, changes in place and calls."""
+"""Mod analysis: the variables and attributes that each scope assigns or mutates."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class Writes:
     mutated: set[str] = field(default_factory=set)
     """The variables and attributes whose container is changed, by the last part of their names."""
     mutated_within: set[str] = field(default_factory=set)
-    """Those of them that an inner scope changes, other than by an `__init__` on its `self`."""
+    """The part of `mutated` that an inner scope changes, other than `__init__` on `self`."""
     own_attributes: set[str] = field(default_factory=set)
     """The attributes that are assigned on the function's first parameter."""
     other_attributes: set[str] = field(default_factory=set)
@@ -45,7 +45,7 @@ class Writes:
     may_check: bool = False
     """Whether it has an `assert` or a `raise`."""
     outer: "Writes | None" = None
-    """Those of the function around it."""
+    """The writes of the enclosing function."""
 
     def is_local(self, name: str) -> bool:
         return name in self.counts or (self.outer is not None and self.outer.is_local(name))

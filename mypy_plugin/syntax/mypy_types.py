@@ -1,4 +1,4 @@
-"""Reads the types that mypy has analysed. They have lost their shape strings."""
+"""Converts mypy's analysed types, which have lost their shape strings, to declared types."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -116,7 +116,7 @@ def access_of(function: nodes.FuncBase) -> Access:
 
 
 def overloads_of(node: nodes.FuncBase | nodes.Decorator) -> tuple[Signature, ...]:
-    """For a function whose source is not read. Empty, if its type is of no use."""
+    """The signatures of a function whose source is not read. Empty if they are of no use."""
     function = node.func if isinstance(node, nodes.Decorator) else node
     analysed = types.get_proper_type(node.type)
     if not isinstance(analysed, types.FunctionLike) or len(analysed.items) > MAX_OVERLOADS:

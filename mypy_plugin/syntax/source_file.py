@@ -1,4 +1,4 @@
-"""One file as the interpreter reads it: its syntax, and what has been worked out from that."""
+"""One file's syntax tree, with its lazily computed analyses."""
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
@@ -21,7 +21,7 @@ _ABSENT: Final[Any] = object()
 
 
 class SourceFile:
-    """Everything is worked out when it is first asked for, since files ask each other."""
+    """Each analysis is lazy and memoised, since files depend on one another."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class SourceFile:
         self.symbols: Symbols[SourceFile] = Symbols(modules, self.index.classes, open_file)
         self.annotations = AnnotationReader(tree, self.index, self.symbols, options)
         self.globals: dict[str, Value] = {}
-        """What the top level has assigned so far, as functions may rely on it."""
+        """The globals assigned so far, as the file's functions may assume them."""
         self.is_checked = False
         """Whether it is the file being checked, whose top level is run as a whole."""
         self._known: dict[Hashable, Any] = {}
@@ -52,11 +52,11 @@ class SourceFile:
             name.partition(".")[0] in fullnames.OTHER_ARRAYS for name in imported_by(self.tree)
         )
 
-    def once(self, key: Hashable, compute: Callable[[], T], meanwhile: object = None) -> T:
-        """What `compute` gives. A definition that depends on itself sees `meanwhile`."""
+    def memoised(self, key: Hashable, compute: Callable[[], T], if_recursive: object = None) -> T:
+        """Memoises `compute`. A recursive request for the same key gets `if_recursive`."""
         found: T = self._known.get(key, _ABSENT)
         if found is _ABSENT:
-            self._known[key] = meanwhile
+            self._known[key] = if_recursive
             found = self._known[key] = compute()
         return found
 

@@ -1,4 +1,4 @@
-"""One file's view of the program, which remembers what the file has relied on."""
+"""Resolves full names for one file, and records its dependencies for incremental checks."""
 
 from collections.abc import Callable, Mapping
 from typing import Generic, Protocol, TypeVar
@@ -51,7 +51,7 @@ class Symbols(Generic[File_co]):
         info = self.info(name)
         return info is not None and info.has_base(base)
 
-    def home(self, name: str) -> File_co | None:
+    def defining_file(self, name: str) -> File_co | None:
         """The file that defines a name, if its source is read."""
         if name not in self._homes:
             module = name.rpartition(".")[0]
@@ -71,7 +71,7 @@ class Symbols(Generic[File_co]):
         if name in self._modules:
             return self._modules[name]
         node = self.member(self.node(owner), last) if owner else None
-        if node is None and "@" in last and (home := self.home(name)):
+        if node is None and "@" in last and (home := self.defining_file(name)):
             definition = home.index.classes.get(name)
             return definition.info if definition else None
         return node

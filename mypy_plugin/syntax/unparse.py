@@ -1,10 +1,10 @@
-"""A condition as text, for messages. mypy keeps no source."""
+"""Prints a condition for an error message, since mypy keeps no source text."""
 
 from mypy import nodes
 
 
 def unparse(expression: nodes.Expression) -> str:
-    """What has no bearing on sizes is `...`."""
+    """Prints `...` for any part that has no bearing on sizes."""
     match expression:
         case nodes.NameExpr(name=name):
             return name

@@ -1,4 +1,4 @@
-"""The one rule that goes by a name: that for a check in a package whose bodies are not read."""
+"""Recognises an assertion helper by its name, in a package whose source is not read."""
 
 import re
 from typing import Final

@@ -1,4 +1,4 @@
-"""Walks over statements, and takes them apart."""
+"""Traversals of mypy's statements: their blocks, targets, expressions and imports."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, TypeAlias

@@ -1,4 +1,4 @@
-"""What a tensor tells of itself."""
+"""The rules of a tensor's attributes and conversions: `shape`, `len`, `item` and the like."""
 
 from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER
 from hesper_typed.shapes.errors import ShapeError
@@ -74,7 +74,7 @@ def number(x: TensorType) -> Value:
 
 @rule("Tensor.__index__", called="index", x=read_tensor)
 def integer(x: TensorType) -> Value:
-    """Only a scalar is one: NumPy would take `a[x]` for `a[int(x)]`, and drop the axes of `x`."""
+    """Only a scalar is an index: NumPy would take `a[x]` for `a[int(x)]`, and drop `x`'s axes."""
     if x.shape.sizes:
         hint = "use `int(x)` for its one element" if passes(number, x) else None
         raise ScalarError(f"expected a scalar, got {x.shape}", hint)

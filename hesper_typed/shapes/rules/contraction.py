@@ -1,4 +1,4 @@
-"""Matrix products and their relatives."""
+"""The rules of tensor contractions: `matmul` and its relatives."""
 
 from typing import Final
 

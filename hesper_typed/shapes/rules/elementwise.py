@@ -1,4 +1,4 @@
-"""Operations on each element, and Python's operators."""
+"""The rules of elementwise operations and of Python's operators."""
 
 from collections import Counter
 from collections.abc import Callable

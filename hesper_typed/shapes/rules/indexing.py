@@ -1,4 +1,4 @@
-"""Reading and writing by index, with NumPy's rules."""
+"""The rules of indexing, gathers and scatters, which follow NumPy's."""
 
 from collections.abc import Sequence
 from functools import reduce

@@ -52,7 +52,7 @@ def floating(*operands: TensorType | None) -> DTypes:
 
 @contextmanager
 def about(argument: str) -> Iterator[None]:
-    """Says which argument a mistake concerns."""
+    """Puts the argument's name into the message of an error in the block."""
     try:
         yield
     except RULE_ERRORS as mistake:

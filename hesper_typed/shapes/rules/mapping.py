@@ -1,4 +1,4 @@
-"""`map`, whose function decides the dtype."""
+"""The rule of `map`, whose function decides the dtype."""
 
 from functools import reduce
 

@@ -1,4 +1,4 @@
-"""Operations that keep the elements and change the axes."""
+"""The rules of reshapes, transposes and broadcasts."""
 
 from typing import Final
 

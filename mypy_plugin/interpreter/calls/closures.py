@@ -1,4 +1,4 @@
-"""Lambdas and nested functions: what they capture, and their calls."""
+"""Closures: the variables that lambdas and nested functions capture, and their calls."""
 
 from dataclasses import replace
 
@@ -14,13 +14,13 @@ from ...syntax.definitions import inner_function
 from ...syntax.walk import Path
 from ..machine.frame import Arguments, Frame
 from . import functions
-from .summaries import hand_back
+from .summaries import propagate_effects
 
 
 def closure_of(frame: Frame, node: nodes.LambdaExpr | nodes.FuncDef) -> Closure:
-    """Its names are the enclosing function's, unless its own parameters bind them."""
+    """Captures the free variables, and the size names that its own parameters do not bind."""
     file = frame.file
-    used = file.once((closure_of, node), lambda: _names_in(node))
+    used = file.memoised((closure_of, node), lambda: _names_in(node))
     captured = {name: value for name, value in capturable(frame).items() if name in used}
     if isinstance(node, nodes.LambdaExpr):
         file.index.lambdas[node] = frame.scope
@@ -45,7 +45,7 @@ def capturable(frame: Frame) -> dict[str, Value]:
 
 
 def call_closure(frame: Frame, closure: Closure, arguments: Arguments) -> Value:
-    """In the frame that made it, it sees the variables as they are now."""
+    """Calls a closure. In the frame that made it, it sees the variables' current values."""
     node, file = closure.node, frame.symbols.file(closure.module)
     if file is None or (node not in file.index.lambdas and node not in file.index.inner):
         return functions.call_unknown(frame, arguments)
@@ -69,7 +69,7 @@ def _names_in(node: nodes.FuncItem) -> set[str]:
 def _live(frame: Frame, closure: Closure) -> dict[str, Value]:
     """A name that is assigned once may since have been hidden by a comprehension's variable."""
     writes, variables = frame.writes, frame.state.variables
-    used = frame.file.once((closure_of, closure.node), lambda: _names_in(closure.node))
+    used = frame.file.memoised((closure_of, closure.node), lambda: _names_in(closure.node))
     names = (name for name in used if (name,) in variables and name not in writes.shared)
     return {
         name: variables[name,]
@@ -79,7 +79,7 @@ def _live(frame: Frame, closure: Closure) -> dict[str, Value]:
 
 
 def _call_in_place(frame: Frame, closure: Closure, arguments: Arguments) -> Value:
-    """A lambda of the function being checked has its shapes and mistakes in its own text."""
+    """Inlines a lambda of the checked function, so that errors are reported inside it."""
     node, context = closure.node, frame.context
     assert isinstance(node, nodes.LambdaExpr)
     function = inner_function(frame.file, node)
@@ -96,7 +96,7 @@ def _call_in_place(frame: Frame, closure: Closure, arguments: Arguments) -> Valu
     result = frame.evaluate(node.expr())
     context.stack.pop()
     end, frame.state = frame.state, outer
-    hand_back(outer, end)
+    propagate_effects(outer, end)
     return result
 
 

@@ -13,7 +13,7 @@ from ...domain import fullnames
 from ...domain.heap import ANY_ATTRIBUTE
 from ...domain.keys import keys_of
 from ...domain.sequences import list_of
-from ...domain.traversal import Rewriter, castable, children_of, map_children, one_of_many, renewed
+from ...domain.traversal import Rewriter, castable, children_of, cloned, map_children, one_of_many
 from ...domain.unknowns import Kind
 from ...domain.values import (
     Instance,
@@ -81,9 +81,9 @@ def build(
     matcher: Matcher,
     hidden: Mapping[str, Value] | None = None,
 ) -> Instance:
-    """With `hidden` arguments, the object stands for any of its class or of a subclass."""
+    """Runs `__init__`. With `hidden` arguments, the object may be of any subclass."""
     since, instance = now(), blank(frame, definition, variables, hidden)
-    with frame.withholding() as found:
+    with frame.capturing() as found:
         _run_initializer(frame, definition, instance, variables, matcher)
     frame.diagnostics += found
     if any(diagnostic.code in ("shape", "dtype") for diagnostic in found):
@@ -102,7 +102,7 @@ def blank(
 
 
 def finished(frame: Frame, definition: Class, instance: Instance, since: int) -> Instance:
-    """The object with all that has been assigned to it, which the heap no longer needs."""
+    """Commits the heap's changes into a newly built object, and drops them from the heap."""
     heap = frame.state.heap
     whole = heap.committed(instance, since)
     assert isinstance(whole, Instance)
@@ -113,7 +113,7 @@ def finished(frame: Frame, definition: Class, instance: Instance, since: int) ->
 
 
 def materialized(frame: Frame, instance: Instance) -> Instance:
-    """An object that was built out of sight, with the attributes that any such object has."""
+    """Gives an object whose construction was not seen the attributes that `__init__` assigns."""
     definition = class_named(frame.file, instance.class_name)
     if definition is None:
         return instance
@@ -210,7 +210,7 @@ def _library_object(frame: Frame, definition: Class, variables: dict[str, Value]
         return Instance(name, arguments, {} if definition.is_module else None, new_identity(), True)
     frame.context.bodies_without_tensors = 0
     plain = {name: _PLAIN_SIZES(value) for name, value in variables.items()}
-    built = renewed(_layer(frame, definition, plain))
+    built = cloned(_layer(frame, definition, plain))
     assert isinstance(built, Instance)
     weight = (built.attributes or {}).get("weight")
     if isinstance(weight, TensorType) and len(sizes := weight.shape.sizes) > 1:
@@ -234,12 +234,12 @@ def _layer(frame: Frame, definition: Class, arguments: dict[str, Value]) -> Valu
         return Rewriter(Facts(sizes).of_size, lambda batch: Shape([batch]))(template.instance)
     template = _template(frame, definition, arguments, is_exact=True)
     for mistake in template.mistakes[:1]:
-        frame.fail(mistake.at(frame.node, frame.doubt))
+        frame.fail(mistake.at(frame.node, frame.branch_depth))
     return template.instance
 
 
 class _Template(NamedTuple):
-    """The object that some arguments give anywhere, and what building it finds and establishes."""
+    """A memoised construction: the object, its errors, and the facts that it establishes."""
 
     instance: Instance
     mistakes: Sequence[Diagnostic] = ()
@@ -250,23 +250,25 @@ def _template(
     frame: Frame, definition: Class, arguments: Mapping[str, Value], *, is_exact: bool
 ) -> _Template:
     name = definition.info.fullname
-    home = frame.symbols.home(name)
+    home = frame.symbols.defining_file(name)
     assert home is not None
 
     def run() -> _Template:
-        aside = frame.aside(home)
+        detached = frame.detached(home)
         signature = definition.constructor.signature
-        matcher = matcher_for(aside, signature, dict(arguments), OPAQUE, OPAQUE)
+        matcher = matcher_for(detached, signature, dict(arguments), OPAQUE, OPAQUE)
         variables = functions.parameters_of(matcher, signature, arguments)
-        built = build(aside, definition, variables, matcher, None if is_exact else {})
-        mistakes = [found for found in aside.diagnostics if found.code == "shape"]
-        return _Template(built, mistakes, aside.state.assumed)
+        built = build(detached, definition, variables, matcher, None if is_exact else {})
+        mistakes = [found for found in detached.diagnostics if found.code == "shape"]
+        return _Template(built, mistakes, detached.state.path_condition)
 
-    return home.once((name, keys_of(arguments), is_exact), run, _Template(Instance(name, {}, {})))
+    return home.memoised(
+        (name, keys_of(arguments), is_exact), run, _Template(Instance(name, {}, {}))
+    )
 
 
 def _unseen(value: Value) -> Value:
-    """Objects that were built out of sight share no identity, and their lists may have changed."""
+    """Drops the identities from a template's attribute, and forgets its empty containers."""
     if isinstance(value, Instance):
         return Instance(value.class_name, {k: _unseen(v) for k, v in value.arguments.items()})
     if isinstance(value, Series | Table) and value.identity and not children_of(value):

@@ -1,4 +1,4 @@
-"""A function seen from inside: its parameters on entry, and what it returns and yields."""
+"""Function entry and exit: binds the parameters, and checks returned and yielded values."""
 
 from collections.abc import Mapping
 
@@ -20,11 +20,11 @@ from ...syntax.definitions import Default, Function, class_named
 from ..machine.frame import Frame
 from ..operations.attributes import as_base, in_braces, matcher_for
 from ..operations.matching import Matcher, refine
-from .parameters import Naming
+from .parameters import ArgumentFactory
 
 
-def enter_for_any(frame: Frame, receiver: Value) -> None:
-    """Gives the parameters values that stand for whatever their annotations allow."""
+def enter_symbolically(frame: Frame, receiver: Value) -> None:
+    """Binds each parameter to the most general value that its annotation allows."""
     function, unknowns = frame.function, frame.context.unknowns
     assert isinstance(function, nodes.FuncDef)
     everything = frame.file.annotations.with_locals(function)
@@ -40,8 +40,8 @@ def enter_for_any(frame: Frame, receiver: Value) -> None:
         for argument in function.arguments
         if argument.initializer and function not in frame.file.index.inner
     }
-    naming = Naming(frame, matcher, Kind.SIGNATURE, role)
-    arguments = naming.arguments(Function((frame.signature,), defaults=defaults))
+    factory = ArgumentFactory(frame, matcher, Kind.SIGNATURE, role)
+    arguments = factory.arguments(Function((frame.signature,), defaults=defaults))
     for name in (name for name in everything.names if name.startswith("{")):
         roots = {key: present(value) for key, value in arguments.items()}
         matcher.bindings.sizes[name] = in_braces(frame, name, {"self": receiver, **roots})
@@ -50,12 +50,12 @@ def enter_for_any(frame: Frame, receiver: Value) -> None:
         if name not in everything.names:  # `classes` may well be the `c` of "b c".
             unknowns.kinds[size.names[0]] = Kind.PARAMETER
     symbols = (size.names[0] for size in integers.values())
-    unknowns.keep_apart(symbols, f"different parameters of {frame.title}", is_promised=True)
+    unknowns.assume_distinct(symbols, f"different parameters of {frame.title}", is_promised=True)
     written = {name: sizes.get(name, UNKNOWN) for name in everything.names}
     names = [s.name for s in written.values() if s.name and unknowns.kind(s.name) > Kind.FIELD]
     for name in names:
         unknowns.named(name, Kind.SIGNATURE)
-    unknowns.keep_apart(
+    unknowns.assume_distinct(
         names, f"different names in the signature of {frame.title}", is_promised=True
     )
     _tie_to_instance(frame, written, names)
@@ -101,7 +101,7 @@ def check_defaults(frame: Frame, function: nodes.FuncItem) -> None:
                 Matcher(frame).check((f'the default of "{name}"', declared[name], default))
 
 
-def give_back(frame: Frame, value: Value) -> None:
+def record_return(frame: Frame, value: Value) -> None:
     promised = frame.signature.result
     if not (isinstance(promised, Plain) or frame.writes.is_generator):
         with frame.reporting():
@@ -109,7 +109,7 @@ def give_back(frame: Frame, value: Value) -> None:
     frame.returns.append((value, frame.state.copy()))
 
 
-def give_out(frame: Frame, values: Series) -> None:
+def record_yield(frame: Frame, values: Series) -> None:
     """`yield` and `yield from`."""
     for value in exact_items(values.parts) or [item_of(values.parts)]:
         frame.yields.append((value, frame.state.copy()))
@@ -136,7 +136,7 @@ def _takes_tensors(frame: Frame, function: nodes.FuncDef) -> bool:
 
 
 def _own_symbol(frame: Frame, name: str) -> Size:
-    """A name that the module or an enclosing function has too is another size here."""
+    """A symbol for a signature's name, fresh if the module or an outer function has it too."""
     unknowns = frame.context.unknowns
     is_taken = name in unknowns.kinds
     return (
@@ -157,12 +157,12 @@ def _name_axes(frame: Frame, matcher: Matcher) -> None:
 
 
 def _tie_to_instance(frame: Frame, written: Mapping[str, Size], symbols: list[str]) -> None:
-    """A name that a tensor bound in `__init__` is no other name of a method that has it too."""
+    """A name that a tensor bound in `__init__` differs from a method's other names."""
     unknowns = frame.context.unknowns
     for name, size in written.items():
         if (bound := f"self.{name}") in unknowns.bound_by_tensors:
             others = (symbol for symbol in symbols if symbol != size.name)
-            unknowns.keep_apart((bound, *others), f"different names in {frame.title}")
+            unknowns.assume_distinct((bound, *others), f"different names in {frame.title}")
 
 
 def _check_result(frame: Frame, noun: str, declared: Declared, value: Value) -> None:

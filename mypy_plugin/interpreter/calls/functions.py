@@ -1,4 +1,4 @@
-"""Calls of functions and methods: by rule, by annotation, and into the body."""
+"""Calls of functions and methods: by shape rule, by signature, or by interpreting the body."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -49,7 +49,7 @@ from ...domain.values import (
 )
 from ...syntax.definitions import Default, Function, class_named, function_named, is_redefined
 from ..machine.frame import Arguments, Frame
-from ..machine.state import doubts_about
+from ..machine.state import havocs_for
 from ..operations.attributes import as_base, matcher_for
 from ..operations.constants import default_value
 from ..operations.escape import escape, shared
@@ -109,7 +109,7 @@ def call_typed(frame: Frame, callee: Typed, arguments: Arguments) -> Value:
 
 
 def call_unknown(frame: Frame, arguments: Arguments) -> Value:
-    """It may change any list that it is given, and call the methods of any object."""
+    """A call of unknown code, which may mutate any list and call any object's methods."""
     for value in arguments.parts:
         if isinstance(value, Series | Table) and value.identity:
             _forget(frame, value, erased(value))
@@ -155,7 +155,7 @@ def call(
         variables[function.definition.arguments[0].variable.name] = _receiver(function, receiver)
     variables |= parameters_of(matcher, signature, bound)
     found = follow(frame, function, variables, matcher)
-    if function.is_cached:  # Other callers have had the same object in hand.
+    if function.is_cached:  # Other callers may have changed the cached object.
         found = shared(frame.context.file, found)
     return _result(matcher, signature, found)
 
@@ -224,17 +224,17 @@ def check_arguments(
 
 
 def assume_compared(frame: Frame, arguments: Iterable[Part]) -> None:
-    """For a check whose body is not run. It can have settled only sizes that differ."""
+    """Havocs the sizes that differ among the arguments of a check that is not interpreted."""
     shapes = [shape for argument in arguments for shape in _shapes(argument)]
     if len(set(shapes)) > 1:
-        frame.state.assume(f for shape in shapes for axis in shape for f in doubts_about(axis))
+        frame.state.assume(f for shape in shapes for axis in shape for f in havocs_for(axis))
     for argument in arguments:
         if isinstance(argument, Condition):
             frame.state.assume(weakened(argument.when_true + argument.when_false))
 
 
 def _shapes(value: Part) -> Iterator[Shape]:
-    """Those of the tensors in a value, and those that its integers spell."""
+    """The shapes of the tensors in a value, and those that its integers form."""
     match value:
         case Size() | Batch():
             yield Shape([value])
@@ -328,7 +328,7 @@ def _result(matcher: Matcher, signature: Signature, found: Value) -> Value:
 
 
 def with_widths(frame: Frame, module: Instance, label: str) -> Instance:
-    """A model of the library's that was built out of sight, with a symbol for each of its sizes."""
+    """Gives a library model whose construction was not seen a symbol for each size."""
     is_model = module.class_name.startswith(fullnames.MODELS)
     definition = class_named(frame.file, module.class_name) if is_model else None
     if not (definition and definition.is_module):

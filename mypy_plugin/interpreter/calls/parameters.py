@@ -1,4 +1,4 @@
-"""Values that stand for whatever arguments a signature allows, with a symbol for every size."""
+"""Symbolic arguments: the most general values that a signature allows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Final
 
 from hesper_typed.shapes.binding import Annotation, Bindings
-from hesper_typed.shapes.facts import Doubt, Fact, Spelling
+from hesper_typed.shapes.facts import Expansion, Fact, Havoc
 from hesper_typed.shapes.provenance import with_column
 from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape
 from hesper_typed.shapes.size import UNKNOWN, Size
@@ -62,13 +62,13 @@ MAX_NESTING: Final = 3
 
 
 @dataclass
-class Naming:
-    """Makes the arguments of one function or constructor."""
+class ArgumentFactory:
+    """Makes the symbolic arguments of one function or constructor."""
 
     frame: Frame
     matcher: Matcher
     kind: Kind
-    """That of its `int` parameters."""
+    """The kind of the symbols for its `int` parameters."""
     role: Role
     prefix: str = ""
     depth: int = 0
@@ -202,10 +202,10 @@ class Naming:
             return with_widths(self.frame, Instance(class_name), path)
         is_spelled = self.depth == 0 and "dataclass" in definition.info.metadata
         spelled = self.spelled if is_spelled and not definition.is_module else None
-        naming = naming_for(self.frame, definition, path, self.depth + 1, spelled)
-        arguments = constructor_arguments(naming, definition)
-        with self.frame.withholding():
-            built = build(self.frame, definition, arguments, naming.matcher, {PATH: path})
+        factory = factory_for(self.frame, definition, path, self.depth + 1, spelled)
+        arguments = constructor_arguments(factory, definition)
+        with self.frame.capturing():
+            built = build(self.frame, definition, arguments, factory.matcher, {PATH: path})
         return shared(self.frame.context.file, built)
 
     def _when_absent(
@@ -213,55 +213,59 @@ class Naming:
     ) -> Iterable[Fact]:
         """Where an optional parameter is None, the names that only it binds are free."""
         if isinstance(value, Size):
-            return [Doubt(value)]
+            return [Havoc(value)]
         certain = (p.declared for p in signature.parameters if not isinstance(p.declared, UnionOf))
         others = {*(axis.name for axis in binders_in(*certain)), *self.matcher.given}
         own = (axis for axis in binders_in(parameter.declared) if axis.name not in others)
         sizes = self.matcher.bindings.sizes
         return (
-            Doubt(sizes.get(a.name or "", a))
+            Havoc(sizes.get(a.name or "", a))
             if isinstance(a, Size)
-            else Spelling(a.name or "", ANY_SHAPE)
+            else Expansion(a.name or "", ANY_SHAPE)
             for a in own
         )
 
 
-def naming_for(
+def factory_for(
     frame: Frame, definition: Class, path: str, depth: int = 0, spelled: set[str] | None = None
-) -> Naming:
-    """For an object that is a parameter. Of other modules' widths, the code may rely on any."""
+) -> ArgumentFactory:
+    """For an object that is a parameter. Another module's widths may have any value."""
     if path == "self" or mypy_types.is_record(definition.info):
         kind = Kind.FIELD
     else:
         kind = Kind.DATA if definition.is_module else Kind.DERIVED
-    return Naming(frame, Matcher(frame, Bindings()), kind, Role.SETTING, f"{path}.", depth, spelled)
+    return ArgumentFactory(
+        frame, Matcher(frame, Bindings()), kind, Role.SETTING, f"{path}.", depth, spelled
+    )
 
 
-def constructor_arguments(naming: Naming, definition: Class) -> dict[str, Value]:
-    unknowns, signature = naming.frame.context.unknowns, definition.constructor.signature
-    sizes = naming.matcher.bindings.sizes
+def constructor_arguments(factory: ArgumentFactory, definition: Class) -> dict[str, Value]:
+    unknowns, signature = factory.frame.context.unknowns, definition.constructor.signature
+    sizes = factory.matcher.bindings.sizes
     for name in signature.integers:
-        naming.matcher.bindings.sizes[name] = UNKNOWN
+        factory.matcher.bindings.sizes[name] = UNKNOWN
     binders = binders_in(*(parameter.declared for parameter in signature.parameters))
     free = {axis.names[0] for axis in binders if isinstance(axis, Size)} - sizes.keys()
-    sizes |= {name: unknowns.named(naming.prefix + name, naming.kind) for name in sorted(free)}
+    sizes |= {name: unknowns.named(factory.prefix + name, factory.kind) for name in sorted(free)}
     integers_first = sorted(signature.parameters, key=lambda p: p.name not in signature.integers)
     reordered = replace(
         definition.constructor, overloads=(Signature(tuple(integers_first), Plain.NONE),)
     )
-    if naming.spelled is not None and naming.depth == 0:
-        naming.spelled.update(signature.integers)
-    arguments = naming.arguments(reordered)
-    if naming.spelled is not None:
-        naming.spelled.update(signature.integers)
-    if naming.kind is Kind.DATA:
-        unknowns.given_widths.update(naming.widths)
-    if naming.kind is Kind.FIELD:
+    if factory.spelled is not None and factory.depth == 0:
+        factory.spelled.update(signature.integers)
+    arguments = factory.arguments(reordered)
+    if factory.spelled is not None:
+        factory.spelled.update(signature.integers)
+    if factory.kind is Kind.DATA:
+        unknowns.given_widths.update(factory.widths)
+    if factory.kind is Kind.FIELD:
         noun = "fields" if definition.has_fields else "parameters"
-        unknowns.keep_apart(naming.widths, f"different {noun} of {definition.info.name}")
-        tensors = [naming.prefix + name for name in free]
+        unknowns.assume_distinct(factory.widths, f"different {noun} of {definition.info.name}")
+        tensors = [factory.prefix + name for name in free]
         unknowns.bound_by_tensors.update(tensors)
-        unknowns.keep_apart(tensors, f"different names in the {noun} of {definition.info.name}")
+        unknowns.assume_distinct(
+            tensors, f"different names in the {noun} of {definition.info.name}"
+        )
     return arguments
 
 

@@ -18,7 +18,7 @@ from hesper_typed.shapes.values import OPAQUE, TensorType
 from ...domain import fullnames
 from ...domain.join import join_all
 from ...domain.keys import keys_of
-from ...domain.traversal import Rewriter, identities_in, renewed
+from ...domain.traversal import Rewriter, cloned, identities_in
 from ...domain.values import Instance, Part, Run, Series, Value, now
 from ...syntax.definitions import Function
 from ...syntax.mutation import BUILDERS
@@ -39,7 +39,7 @@ _FORGETTING: Final = Rewriter(
 
 
 def may_follow(frame: Frame, function: Function, given: Iterable[Part]) -> bool:
-    """The library's functions are known by rules and annotations, unless they build layers."""
+    """Whether to interpret a callee's body. Of the library's, only layers' constructors are."""
     file, definition, context = function.file, function.definition, frame.context
     if file is None or definition is None or not function.is_followed:
         return False
@@ -77,7 +77,7 @@ def follow(frame: Frame, function: Function, variables: dict[str, Value], names:
 def summarised(
     frame: Frame, callee: Hashable, inputs: Mapping[str, Value], run: Callable[[], Value]
 ) -> Value:
-    """What `run` gives, or gave before for the same inputs, unless it changes an object."""
+    """Memoises `run` by its inputs and the facts, unless it mutates an object."""
     context, before = frame.context, frame.state.copy()
     heap = before.heap
     inputs = {name: heap.committed(value) for name, value in inputs.items()}
@@ -90,7 +90,7 @@ def summarised(
         if summary.given in (None, given) and _are_same(summary.facts, before.facts):
             return _replay(frame, summary)
     since = now()
-    with frame.withholding() as found:
+    with frame.capturing() as found:
         try:
             result = run()
         finally:
@@ -100,12 +100,12 @@ def summarised(
     if (
         after.is_reachable
         and after.heap is heap
-        and after.assumed[: len(before.assumed)] == before.assumed
+        and after.path_condition[: len(before.path_condition)] == before.path_condition
     ):
         holds_given = min(identities_in(result), default=since) < since
         summary = Summary(
             before.facts,
-            after.assumed[len(before.assumed) :],
+            after.path_condition[len(before.path_condition) :],
             after.facts,
             _FORGETTING(result),
             diagnostics,
@@ -122,11 +122,11 @@ def _are_same(left: Facts, right: Facts) -> bool:
 
 def _replay(frame: Frame, summary: Summary) -> Value:
     if summary.learnt or summary.facts_after is not summary.facts:
-        frame.state.assumed += summary.learnt
+        frame.state.path_condition += summary.learnt
         frame.state.facts = summary.facts_after
     for diagnostic in summary.diagnostics:
-        frame.fail(diagnostic.at(frame.node, frame.doubt))
-    return renewed(summary.result, summary.since)
+        frame.fail(diagnostic.at(frame.node, frame.branch_depth))
+    return cloned(summary.result, summary.since)
 
 
 def _run(frame: Frame, function: Function, variables: dict[str, Value], names: Matcher) -> Value:
@@ -147,7 +147,7 @@ def _run(frame: Frame, function: Function, variables: dict[str, Value], names: M
     reported = list(_reported(callee))
     if not frame.interruptions:  # A mistake in a `try` may be expected.
         for diagnostic in reported:
-            frame.fail(diagnostic.at(frame.node, frame.doubt))
+            frame.fail(diagnostic.at(frame.node, frame.branch_depth))
     if any(diagnostic.code in MISTAKE_CODES for diagnostic in reported):
         return OPAQUE
     end = callee.final_state()
@@ -156,25 +156,25 @@ def _run(frame: Frame, function: Function, variables: dict[str, Value], names: M
     if not end.is_reachable:
         return OPAQUE
     end.commit(since)
-    hand_back(frame.state, end)
+    propagate_effects(frame.state, end)
     return end.variables[RESULT]
 
 
-def hand_back(state: State, end: State) -> None:
+def propagate_effects(state: State, end: State) -> None:
     """Gives a caller the facts and the heap at the end of its callee."""
-    state.assumed, state.facts = end.assumed, end.facts
-    news = end.heap.news_since(state.heap) if end.heap is not state.heap else None
-    if news and (news.changes or news.clobbered):
+    state.path_condition, state.facts = end.path_condition, end.facts
+    delta = end.heap.changes_since(state.heap) if end.heap is not state.heap else None
+    if delta and (delta.changes or delta.clobbered):
         state.heap = end.heap
-        state.refresh(news)
+        state.refresh(delta)
 
 
 def _while_iterating(callee: Frame, start: State, end: State) -> State:
-    """A generator's body may have run to any point. What it has checked is in doubt."""
+    """The state while a generator is suspended at any point. Its checks are havocked."""
     states = [replace(start, variables={}), end, *(state for _, state in callee.yields)]
     merged = merge(replace(state, variables={}) for state in states).copy()
     for state in states[1:]:
-        merged.doubt_checks(start, state)
+        merged.havoc_checks(start, state)
     items = [state.heap.committed(value) for value, state in callee.yields]
     merged.variables[RESULT] = Series((Run(_FORGETTING(join_all(items))),))
     return merged
@@ -189,11 +189,11 @@ def _reported(callee: Frame) -> Iterator[Diagnostic]:
     assert function is not None
     for found in callee.diagnostics:
         is_mistake = found.code in MISTAKE_CODES
-        if found.doubt or found.code not in TRACED_CODES:
+        if found.branch_depth or found.code not in TRACED_CODES:
             continue
         if file.is_silenced(found.node, found.code) and not (is_mistake and found.is_certain):
             continue
-        if file.is_library and is_mistake:  # Its lines mean nothing to the user.
+        if file.is_library and is_mistake:  # The library's lines mean nothing to the user.
             return (yield found)
         if not file.is_library and found.code not in seen:
             seen.add(found.code)

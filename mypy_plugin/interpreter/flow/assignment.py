@@ -25,10 +25,10 @@ from ...syntax.walk import Path, path_of
 from ..machine.frame import Frame
 from ..operations import containers
 from ..operations.attributes import declared_attribute, has_setter, matcher_within
-from ..operations.constants import lasting_global
+from ..operations.constants import global_invariant
 from ..operations.escape import forget_object
 from ..operations.matching import Matcher, refine
-from .conditions import spell_batch
+from .conditions import expand_batch
 
 # With any other weight, tied or not, every call of the layer fails.
 _WEIGHTS: Final = {
@@ -53,7 +53,7 @@ def assign(frame: Frame, target: nodes.Expression, value: Value, is_declared: bo
         and frame.is_building
         and isinstance(target, nodes.NameExpr | nodes.MemberExpr)
     ):
-        width = frame.symbol(target.name, Kind.DATA)  # In case it is one.
+        width = frame.symbol(target.name, Kind.DATA)  # In case the value is a size.
         value = Untyped(None, width, Role.ARGUMENT)
     with frame.reporting():
         match target:
@@ -67,7 +67,7 @@ def assign(frame: Frame, target: nodes.Expression, value: Value, is_declared: bo
             case nodes.IndexExpr(base=base, index=index):
                 containers.store(frame, frame.evaluate(base), frame.evaluate(index), value)
                 check_contents(frame, base)
-                check_lasting(frame, base)
+                check_lost_write(frame, base)
             case nodes.TupleExpr(items=targets) | nodes.ListExpr(items=targets):
                 for inner, item in zip(targets, _unpack(frame, targets, value), strict=True):
                     assign(frame, inner, item, is_declared)
@@ -98,7 +98,7 @@ def _inferable(frame: Frame, target: nodes.Expression, tensor: Value) -> Value:
 
 
 def check_contents(frame: Frame, container: nodes.Expression) -> None:
-    """Holds a list or dict that has just been changed to its variable's annotation."""
+    """Checks a list or dict that has just been mutated against its variable's annotation."""
     path = path_of(container)
     if path in frame.declared and isinstance(
         value := frame.state.variables.get(path), Series | Table
@@ -110,8 +110,8 @@ def check_contents(frame: Frame, container: nodes.Expression) -> None:
         )
 
 
-def check_lasting(frame: Frame, written: nodes.Expression) -> None:
-    """What would be a view in NumPy is a copy here, so that a write to it changes nothing."""
+def check_lost_write(frame: Frame, written: nodes.Expression) -> None:
+    """Reports a write to a temporary, which would be a view in NumPy and is a copy here."""
     match written:
         case nodes.IndexExpr(base=source) | nodes.MemberExpr(name="T" | "mT", expr=source):
             pass
@@ -128,7 +128,7 @@ def check_lasting(frame: Frame, written: nodes.Expression) -> None:
 
 
 def _enforce(matcher: Matcher, subject: str, declared: Declared, value: Value) -> Value:
-    """After a mistake the value is unknown, so that it causes no second one."""
+    """Checks a value against its annotation, and erases it on failure to avoid a cascade."""
     described = matcher.describe(declared)
     with matcher.frame.reporting():
         matcher.check_each(subject, declared, value)
@@ -141,7 +141,7 @@ def _assign_name(frame: Frame, target: nodes.NameExpr, value: Value) -> None:
     frame.state.assign((name,), value)
     frame.observe(target, value)
     if frame.is_top_level and name in frame.writes.counts:
-        lasting = lasting_global(frame, name, value)
+        lasting = global_invariant(frame, name, value)
         frame.file.globals[name] = join(frame.file.globals.get(name, lasting), lasting)
 
 
@@ -156,7 +156,7 @@ def _assign_attribute(frame: Frame, target: nodes.MemberExpr, value: Value) -> N
         if (declared := declared_attribute(frame, owner, target.name)) is not Plain.ANY:
             value = _enforce(matcher_within(frame, owner, declared), subject, declared, value)
         # A condition such as `config.tied` may hold only where the sizes agree.
-        if owner.class_name in _WEIGHTS and target.name == "weight" and not frame.doubt:
+        if owner.class_name in _WEIGHTS and target.name == "weight" and not frame.branch_depth:
             _check_weight(frame, owner, path_of(target.expr), value)
     frame.observe(target, value)
     if isinstance(value, TensorType) and frame.is_building:
@@ -175,13 +175,13 @@ def _assign_attribute(frame: Frame, target: nodes.MemberExpr, value: Value) -> N
 
 
 def _note_weight(frame: Frame, shape: Shape) -> None:
-    """The library's layers are noted as they are built, since a given one may be square."""
+    """Notes that a weight's sides differ. `construction` does so for the library's layers."""
     if not frame.file.is_library and len(shape.trailing) > 1:
         frame.context.unknowns.note_sides(shape[-2], shape[-1], "weight")
 
 
 def _check_weight(frame: Frame, layer: Instance, path: Path | None, weight: Value) -> None:
-    """After a mistake the layer is unknown, so that it causes no second one."""
+    """Checks a layer's new weight, and erases the layer on failure to avoid a cascade."""
     wanted = _WEIGHTS[layer.class_name]
     try:
         matcher_within(frame, layer, wanted).check_each('attribute "weight"', wanted, weight)
@@ -207,7 +207,7 @@ def _unpack(frame: Frame, targets: list[nodes.Expression], value: Value) -> list
     batches = [part for part in parts if isinstance(part, Batch) and part.name]
     if star is None and len(batches) == 1:
         # `b, t, d = x.shape` says that the batch of `*batch d` is two axes.
-        frame.state.assume([spell_batch(batches[0], len(targets) - len(parts) + 1)])
+        frame.state.assume([expand_batch(batches[0], len(targets) - len(parts) + 1)])
         parts = containers.items(frame, under(frame.state.facts, Series(parts)))
     return unpacked(parts, len(targets), star)
 

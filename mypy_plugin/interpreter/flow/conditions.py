@@ -1,11 +1,11 @@
-"""Splits the state on a condition."""
+"""Branch conditions: splits the state in two, and refines each side."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from mypy import nodes
 
-from hesper_typed.shapes.facts import Fact, Spelling, weakened
+from hesper_typed.shapes.facts import Expansion, Fact, weakened
 from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
@@ -73,8 +73,8 @@ def evaluate_logic(frame: Frame, expression: nodes.OpExpr | nodes.UnaryExpr) -> 
         return result.value
     if not result.is_undecided:
         return result.if_true.is_reachable
-    known = len(before.assumed)
-    return Condition(result.if_true.assumed[known:], result.if_false.assumed[known:])
+    known = len(before.path_condition)
+    return Condition(result.if_true.path_condition[known:], result.if_false.path_condition[known:])
 
 
 def evaluate_comparison(frame: Frame, expression: nodes.ComparisonExpr) -> Value:
@@ -92,8 +92,8 @@ def evaluate_comparison(frame: Frame, expression: nodes.ComparisonExpr) -> Value
     return Condition(tuple(fact for condition in conditions for fact in condition.when_true))
 
 
-def spell_batch(batch: Batch, count: int) -> Fact:
-    return Spelling(batch.name or "", Shape(Size.fresh() for _ in range(count)))
+def expand_batch(batch: Batch, count: int) -> Fact:
+    return Expansion(batch.name or "", Shape(Size.fresh() for _ in range(count)))
 
 
 def _split_chain(frame: Frame, expression: nodes.OpExpr) -> Split:
@@ -104,7 +104,7 @@ def _split_chain(frame: Frame, expression: nodes.OpExpr) -> Split:
     if not first.if_true.is_reachable:
         return left
     frame.state = first.if_true
-    with frame.doubting(first.is_undecided):
+    with frame.conditionally(first.is_undecided):
         right = split(frame, expression.right)
     second = right.negated() if is_or else right
     value = right.value
@@ -130,12 +130,14 @@ def _rank_condition(
             batch = tensor.shape.axes[tensor.shape.batch_at]
             if not isinstance(batch, Batch) or batch.key is None:
                 continue
-            unknown = (Spelling(batch.key, ANY_SHAPE),)
+            unknown = (Expansion(batch.key, ANY_SHAPE),)
             rank = operands[position - 1]
             if expression.operators in (["=="], ["!="]) and isinstance(rank, Size) and rank.value:
                 count = max(rank.value - len(tensor.shape.sizes), 0)
                 inferred = unfolding(frame.context.unknowns, batch, count, is_whole=True)
-                equal = Condition((spell_batch(batch, count) if batch.name else inferred,), unknown)
+                equal = Condition(
+                    (expand_batch(batch, count) if batch.name else inferred,), unknown
+                )
                 return equal if expression.operators == ["=="] else equal.negated()
             return Condition(unknown, unknown)
     return None
@@ -158,9 +160,9 @@ def _narrow(frame: Frame, expression: nodes.Expression, result: Split) -> None:
         case nodes.ComparisonExpr(
             operands=[nodes.CallExpr(callee=nodes.NameExpr(name="type"), args=[subject]), _]
         ):
-            doubts = weakened(evidence_of(options_of(frame.latest.get(subject, OPAQUE))))
-            result.if_true.assume(doubts)
-            result.if_false.assume(doubts)
+            havocs = weakened(evidence_of(options_of(frame.latest.get(subject, OPAQUE))))
+            result.if_true.assume(havocs)
+            result.if_false.assume(havocs)
         case nodes.ComparisonExpr(operators=["is" | "is not" as sign], operands=[subject, other]):
             if frame.latest.get(other, OPAQUE) is None:
                 sides = result if sign == "is" else result.negated()

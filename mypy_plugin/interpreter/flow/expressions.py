@@ -1,4 +1,4 @@
-"""The value of each kind of expression."""
+"""Evaluates each kind of expression."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -33,7 +33,7 @@ from ..calls import entry_exit
 from ..calls.closures import closure_of
 from ..calls.functions import assume_compared
 from ..machine.frame import Arguments, Frame
-from ..machine.state import doubts_about, merge
+from ..machine.state import havocs_for, merge
 from ..operations import containers, operators
 from ..operations.attributes import is_property
 from ..operations.constants import global_named
@@ -61,7 +61,7 @@ def _member(frame: Frame, expression: nodes.MemberExpr) -> Value:
 
 
 def _name_axes(frame: Frame, name: str) -> None:
-    """Sizes that are read from a tensor stay tied to it, though they are not known."""
+    """Gives symbols to a variable's unknown axes, so that sizes read from it stay tied to it."""
     tensor = _read(frame, (name,))
     if isinstance(tensor, TensorType) and not tensor.shape.is_known:
         axes, batch_at = tensor.shape.axes, tensor.shape.batch_at
@@ -118,7 +118,7 @@ def _terms_of(bound: nodes.Expression | None) -> list[str]:
 
 
 def _is_unknown_index(value: Value) -> bool:
-    """Such an `i` still cancels in `data[i : i + t]`."""
+    """Whether it is an unknown integer, which should still cancel in `data[i : i + t]`."""
     if isinstance(value, TensorType):
         return value.shape.rank == 0 and value.dtypes <= INTEGER
     return value is OPAQUE
@@ -156,9 +156,9 @@ def _evaluate_rarer(frame: Frame, expression: nodes.Expression) -> Value:
         case nodes.SuperExpr():
             return _super(frame, expression)
         case nodes.YieldExpr(expr=source):
-            entry_exit.give_out(frame, Series((frame.evaluate(source) if source else None,)))
+            entry_exit.record_yield(frame, Series((frame.evaluate(source) if source else None,)))
         case nodes.YieldFromExpr(expr=source):
-            entry_exit.give_out(frame, Series(containers.items(frame, frame.evaluate(source))))
+            entry_exit.record_yield(frame, Series(containers.items(frame, frame.evaluate(source))))
         case nodes.AwaitExpr(expr=source):
             frame.evaluate(source)
         case nodes.SetComprehension(generator=generator):
@@ -170,7 +170,7 @@ def _evaluate_rarer(frame: Frame, expression: nodes.Expression) -> Value:
 
 def _set_of(frame: Frame, items: Value) -> Value:
     """`len({x.shape, y.shape}) == 1` asks whether the shapes are equal. Keys stay known."""
-    frame.state.assume(doubts_about(items))
+    frame.state.assume(havocs_for(items))
     return containers.keys_of(items)
 
 
@@ -194,7 +194,7 @@ def _read(frame: Frame, path: Path) -> Value:
 
 
 def _operands(frame: Frame, expressions: list[nodes.Expression]) -> list[Value]:
-    """What a later one checks holds for the earlier ones too."""
+    """Evaluates in order, and applies to each value the facts that later ones established."""
     facts = frame.state.facts
     values = [frame.evaluate(expression) for expression in expressions]
     return values if frame.state.facts is facts else [under(frame.state.facts, v) for v in values]
@@ -226,7 +226,7 @@ def _conditional(frame: Frame, expression: nodes.ConditionalExpr) -> Value:
     ]:
         frame.state = state
         if state.is_reachable:
-            with frame.doubting(condition.is_undecided):
+            with frame.conditionally(condition.is_undecided):
                 value = frame.evaluate(branch)
             frame.state.variables[_CHOSEN] = value
         ends.append(frame.state)
@@ -254,9 +254,9 @@ def _call(frame: Frame, expression: nodes.CallExpr) -> Value:
 def _is_unread(frame: Frame, callee: Value) -> bool:
     """Whether the checks that a function makes are not known."""
     if isinstance(callee, Reference):
-        return frame.symbols.home(callee.name) is None
+        return frame.symbols.defining_file(callee.name) is None
     if isinstance(callee, Method):
-        return frame.symbols.home(f"{callee.owner}.{callee.name}") is None
+        return frame.symbols.defining_file(f"{callee.owner}.{callee.name}") is None
     return callee is OPAQUE or isinstance(callee, Typed | Untyped)
 
 

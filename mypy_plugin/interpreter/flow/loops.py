@@ -18,7 +18,7 @@ from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE
 
 from ...domain.heap import Change
-from ...domain.join import item_of, length_of, limited
+from ...domain.join import depth_limited, item_of, length_of
 from ...domain.sequences import exact_items
 from ...domain.traversal import one_of_many
 from ...domain.unknowns import Kind
@@ -59,12 +59,12 @@ def run_for(frame: Frame, statement: nodes.ForStmt) -> None:
         breaks = _unroll(frame, exact, one_pass)
     elif parts:
         entry, item, passes = frame.state.copy(), item_of(parts), length_of(parts)
-        with frame.doubting(_may_be_empty(frame, passes)):
-            breaks, first = _settle(frame, lambda: one_pass(item), passes)
+        with frame.conditionally(_may_be_empty(frame, passes)):
+            breaks, first = _fixed_point(frame, lambda: one_pass(item), passes)
         if not breaks:
             _count_appends(frame, statement.body, entry, first, passes)
         if not (breaks or _is_data(frame, passes)) and first.is_reachable:
-            learnt = first.assumed[len(entry.assumed) :]
+            learnt = first.path_condition[len(entry.path_condition) :]
             frame.state.assume(fact for fact in learnt if isinstance(fact, Assumption))
     else:
         breaks = []
@@ -81,7 +81,7 @@ def run_while(frame: Frame, statement: nodes.WhileStmt) -> None:
             condition.if_true, statement.body, not frame.is_checking and condition.is_undecided
         )
 
-    breaks, _ = _settle(frame, one_pass)
+    breaks, _ = _fixed_point(frame, one_pass)
     frame.state = merge([exits[0], replace(frame.state, is_reachable=exits[0].is_reachable)])
     _leave(frame, statement.else_body, breaks)
 
@@ -97,7 +97,7 @@ def comprehend(
         return (element(),)
     parts = items(frame, frame.evaluate(expression.sequences[level]))
     # A generator runs later, when any of these may have been assigned.
-    for name in frame.file.once((comprehend, expression), lambda: _rebound_in(expression)):
+    for name in frame.file.memoised((comprehend, expression), lambda: _rebound_in(expression)):
         frame.state.assign((name,), OPAQUE)
     own = {(name,) for name in names_in_target(expression.indices[level])}
     hidden = {path: frame.state.variables[path] for path in own & frame.state.variables.keys()}
@@ -113,7 +113,7 @@ def comprehend(
         is_undecided = any(state.is_reachable for state in skipped)
         if frame.state.is_reachable:
             since = now()
-            with frame.doubting(is_undecided):
+            with frame.conditionally(is_undecided):
                 inner = comprehend(frame, expression, element, level + 1)
             if inner and count:
                 length = UNKNOWN if is_undecided else count * length_of(inner)
@@ -129,8 +129,8 @@ def comprehend(
         _unroll(frame, exact, one_pass)
     else:
         passes = length_of(parts)
-        with frame.doubting(_may_be_empty(frame, passes)):
-            _settle(frame, lambda: one_pass(item_of(parts), passes), doubts_checks=False)
+        with frame.conditionally(_may_be_empty(frame, passes)):
+            _fixed_point(frame, lambda: one_pass(item_of(parts), passes), havocs_checks=False)
     return tuple(produced)
 
 
@@ -142,12 +142,12 @@ def _is_short(frame: Frame, values: Sequence[Value]) -> bool:
 
 
 def _may_be_empty(frame: Frame, length: Size) -> bool:
-    """For the arguments of one call."""
+    """Whether a callee's loop may run zero times, so that its body is conditional."""
     return not frame.is_checking and _is_data(frame, length)
 
 
 def _is_data(frame: Frame, length: Size) -> bool:
-    """Any other length is a depth that has a name, and is taken to be at least 1."""
+    """Whether a length depends on data. Any other is a named depth, taken to be at least 1."""
     kinds = map(frame.context.unknowns.kind, length.names)
     return not length.is_known or Kind.DATA in kinds
 
@@ -161,32 +161,32 @@ def _unroll(
     frame: Frame, values: Sequence[Value], one_pass: Callable[[Value], None]
 ) -> list[State]:
     """A mistake behind an undecided condition stands only if every pass makes it."""
-    doubt = frame.doubt
+    branch_depth = frame.branch_depth
     breaks: list[State] = []
     passes: list[list[Diagnostic]] = []
     for value in values:
         if frame.state.is_reachable:
             found, loop = _pass(frame, lambda: one_pass(value), Loop(), len(values))  # noqa: B023
-            passes.append([replace(d, doubt=d.doubt + bool(breaks)) for d in found])
+            passes.append([replace(d, branch_depth=d.branch_depth + bool(breaks)) for d in found])
             breaks += loop.breaks
     everywhere = set.intersection(*({d.node for d in found} for found in passes)) if passes else ()
     lines: set[int] = set()
     for found in passes:
-        standing = [d for d in found if d.doubt <= doubt or d.node in everywhere]
+        standing = [d for d in found if d.branch_depth <= branch_depth or d.node in everywhere]
         frame.diagnostics += [d for d in standing if d.node.line not in lines]
         lines |= {d.node.line for d in standing}
     return breaks
 
 
-def _settle(
+def _fixed_point(
     frame: Frame,
     one_pass: Callable[[], None],
     passes: Size = UNKNOWN,
     *,
-    doubts_checks: bool = True,
+    havocs_checks: bool = True,
 ) -> tuple[list[State], State]:
-    """Leaves the state at the top of any pass. Gives the breaks, and the end of the first pass."""
-    head, doubt, since = frame.state, frame.doubt, now()
+    """Iterates to the loop's invariant. Returns the breaks, and the state after one pass."""
+    head, branch_depth, since = frame.state, frame.branch_depth, now()
     returns, yields = len(frame.returns), len(frame.yields)
 
     def attempt(start: State, ignores_failures: bool = True) -> tuple[list[Diagnostic], Loop]:
@@ -201,7 +201,7 @@ def _settle(
         head.variables = dict.fromkeys(head.variables, OPAQUE)
     found, loop = attempt(head)
     first = end = frame.state
-    certain = [diagnostic for diagnostic in found if diagnostic.doubt <= doubt]
+    certain = [diagnostic for diagnostic in found if diagnostic.branch_depth <= branch_depth]
     is_repeated = (
         passes.is_known and passes.value != 1 and not (loop.breaks or frame.returns[returns:])
     )
@@ -211,7 +211,7 @@ def _settle(
         and _widened(head, end, MAX_NESTING, since)
     ):
         with frame.unobserved():
-            certain += [d for d in attempt(first)[0] if d.doubt <= doubt]
+            certain += [d for d in attempt(first)[0] if d.branch_depth <= branch_depth]
     for number in itertools.count():
         if (wider := _widened(head, end, MAX_NESTING * (number < MAX_PASSES), since)) is None:
             break
@@ -224,21 +224,21 @@ def _settle(
         _, loop = attempt(head, ignores_failures=False)  # What follows a mistake is unknown.
         end = frame.state
     frame.state = merge([head, end])
-    if end.is_reachable and doubts_checks:
-        frame.state.doubt_checks(head, end)
+    if end.is_reachable and havocs_checks:
+        frame.state.havoc_checks(head, end)
     return loop.breaks, first
 
 
 def _widened(head: State, end: State, depth: int, since: int) -> State | None:
-    """The top of the loop once a pass that ends so comes round, or None if that is no different."""
+    """The widened state at the loop's head, or None at the fixed point."""
     merged = merge([head, end])
     variables = {
         path: merged.variables[path] for path in head.variables if path in merged.variables
     }
     heap = merged.heap
     changed = {
-        place: Change(change.before, limited(change.after, depth, since))
-        for place, change in heap.news_since(head.heap).changes.items()
+        place: Change(change.before, depth_limited(change.after, depth, since))
+        for place, change in heap.changes_since(head.heap).changes.items()
         if (change.after,) != head.heap.latest(place, change)
     }
     is_clobbered = heap.clobbered.keys() != head.heap.clobbered.keys()
@@ -246,21 +246,21 @@ def _widened(head: State, end: State, depth: int, since: int) -> State | None:
         return None
     for path, value in variables.items():
         if value != head.variables[path]:
-            variables[path] = limited(value, depth, since)
+            variables[path] = depth_limited(value, depth, since)
     return replace(merged, variables=variables, heap=heap.written(changed))
 
 
 def _pass(
     frame: Frame, one_pass: Callable[[], None], loop: Loop, weight: int
 ) -> tuple[list[Diagnostic], Loop]:
-    doubt, repetition = frame.doubt, frame.repetition
+    branch_depth, repetition = frame.branch_depth, frame.repetition
     expected = frame.remembered()
     frame.loops.append(loop)
     frame.repetition *= weight
-    with frame.withholding() as found:
+    with frame.capturing() as found:
         one_pass()
     frame.loops.pop()
-    frame.doubt, frame.repetition = doubt, repetition
+    frame.branch_depth, frame.repetition = branch_depth, repetition
     frame.state = merge([frame.state, *loop.continues])
     for path in frame.remembered() - expected:
         del frame.state.variables[path]  # `expect` binds afresh in each pass.
@@ -312,6 +312,6 @@ def _changes(statement: nodes.Statement, path: Path) -> bool:
 
 def _leave(frame: Frame, otherwise: nodes.Block | None, breaks: list[State]) -> None:
     if otherwise:
-        with frame.doubting(bool(breaks)):
+        with frame.conditionally(bool(breaks)):
             frame.execute(otherwise.body)
     frame.state = merge([frame.state, *breaks])

@@ -13,7 +13,7 @@ from ...domain.sequences import exact_items, unpacked
 from ...domain.values import Condition, Series, Value, options_of, present
 from ...syntax.walk import path_of
 from ..machine.frame import Frame
-from ..machine.state import doubts_about, merge
+from ..machine.state import havocs_for, merge
 from ..operations import containers, operators
 from .assignment import assign
 from .conditions import split
@@ -30,7 +30,7 @@ def run_match(frame: Frame, statement: nodes.MatchStmt) -> None:
     for pattern, guard, body in cases:
         frame.state = before.copy()
         frame.state.assume(
-            f for value in tested if isinstance(value, TensorType) for f in doubts_about(value)
+            f for value in tested if isinstance(value, TensorType) for f in havocs_for(value)
         )
         options, is_certain = _match(frame, pattern, subject)
         if not options:
@@ -54,7 +54,7 @@ def run_match(frame: Frame, statement: nodes.MatchStmt) -> None:
     frame.state = merge([*(end for _, end in ends), before])
     for entry, end in ends:
         if end.is_reachable and end is not frame.state:
-            frame.state.doubt_checks(entry, end)
+            frame.state.havoc_checks(entry, end)
 
 
 def _is_none(pattern: patterns.Pattern) -> bool:

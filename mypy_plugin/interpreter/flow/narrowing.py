@@ -1,4 +1,4 @@
-"""Answers `isinstance`."""
+"""Type narrowing by `isinstance` and class patterns."""
 
 from typing import Final
 
@@ -61,7 +61,7 @@ def _narrowed(frame: Frame, value: Value, info: nodes.TypeInfo | None) -> Value:
 
 
 def _is_instance(frame: Frame, value: Value, info: nodes.TypeInfo | None) -> bool | None:
-    """None if it may be either."""
+    """The result of `isinstance`, or None if it may be either."""
     if info is None or info.is_protocol or info.module_name in ("numbers", "typing"):
         return None
     if info.fullname == "builtins.object":

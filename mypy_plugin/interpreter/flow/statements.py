@@ -1,4 +1,4 @@
-"""The effect of each kind of statement."""
+"""Executes each kind of statement."""
 
 from mypy import nodes
 from mypy.operators import op_methods
@@ -21,7 +21,7 @@ from ..machine.state import State, merge
 from ..operations import containers, operators
 from ..operations.escape import forget_object
 from . import loops
-from .assignment import assign, check_lasting
+from .assignment import assign, check_lost_write
 from .conditions import split
 from .match_statement import run_match
 
@@ -38,7 +38,7 @@ def execute(frame: Frame, statement: nodes.Statement) -> None:
             if not (frame.is_top_level and _starts_the_program(frame, expression)):
                 frame.evaluate(expression)
         case nodes.ReturnStmt(expr=expression):
-            entry_exit.give_back(frame, frame.evaluate(expression) if expression else None)
+            entry_exit.record_return(frame, frame.evaluate(expression) if expression else None)
             _jump(frame, [])
         case nodes.OperatorAssignmentStmt():
             _update(frame, statement)
@@ -116,7 +116,7 @@ def _update(frame: Frame, statement: nodes.OperatorAssignmentStmt) -> None:
     if isinstance(old, TensorType) and sign != "@":
         frame.call_method(old, f"__i{op_methods[sign][2:]}", operators.as_operand(operand))
         if isinstance(statement.lvalue, nodes.IndexExpr):
-            check_lasting(frame, statement.lvalue.base)
+            check_lost_write(frame, statement.lvalue.base)
     elif isinstance(old, Series) and old.identity and sign == "+":
         containers.series_method(frame, old, "extend", Arguments((operand,)))
     elif isinstance(old, Table) and sign == "|":
@@ -129,7 +129,7 @@ def _update(frame: Frame, statement: nodes.OperatorAssignmentStmt) -> None:
 
 
 def _assert(frame: Frame, test: nodes.Expression) -> None:
-    """One about a tensor's shape that cannot pass is a mistake, as is one about a call's sizes."""
+    """Assumes the test. It is an error if known shapes, or a call's sizes, make it fail."""
     before = frame.state.copy()
     frame.state = split(frame, test).if_true
     if not frame.state.is_reachable and (reason := _sizes_in(frame, test)):
@@ -146,7 +146,7 @@ def _raise(frame: Frame) -> None:
 
 
 def _subject(frame: Frame) -> str:
-    """A mistake inside the library is reported without its place."""
+    """How a message names the failing code. The library's has no line, so it is named."""
     return frame.title if frame.file.is_library else "this"
 
 
@@ -184,9 +184,9 @@ def _if(frame: Frame, statement: nodes.IfStmt) -> None:
     if all(end.is_reachable for end in ends) and not _is_flag(frame, statement.expr[0]):
         # The same condition may be tested again, by code that relies on what a branch checked.
         for start, end in zip(starts, ends, strict=True):
-            frame.state.doubt_checks(start, end)
+            frame.state.havoc_checks(start, end)
     if frame.writes.may_check and _only_appends(statement.body[0]):
-        frame.state.assume(weakened(starts[1].assumed[len(frame.state.assumed) :]))
+        frame.state.assume(weakened(starts[1].path_condition[len(frame.state.path_condition) :]))
 
 
 def _is_flag(frame: Frame, test: nodes.Expression) -> bool:
@@ -226,7 +226,7 @@ def _with(frame: Frame, statement: nodes.WithStmt) -> None:
 
 
 def _guarded_body(frame: Frame, statement: nodes.TryStmt | nodes.WithStmt) -> None:
-    """In a callee, any handler may be there for this call's mistake."""
+    """Runs a body without the errors that it expects. In a callee, any handler expects all."""
 
     def full_name(expression: nodes.Expression) -> str:
         known = frame.latest.get(expression)
@@ -239,7 +239,7 @@ def _guarded_body(frame: Frame, statement: nodes.TryStmt | nodes.WithStmt) -> No
     expected = expected_codes(statement, full_name)
     if not frame.is_checking and isinstance(statement, nodes.TryStmt) and statement.handlers:
         expected.update(MISTAKE_CODES)
-    with frame.withholding() as found:
+    with frame.capturing() as found:
         frame.execute(statement.body.body)
     frame.diagnostics += [diagnostic for diagnostic in found if diagnostic.code not in expected]
 

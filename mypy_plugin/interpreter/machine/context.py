@@ -1,4 +1,4 @@
-"""What the frames share that run while one function is checked."""
+"""The state that all frames share while one function is checked: symbols and summaries."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -17,13 +17,13 @@ from .diagnostics import Diagnostic, Line
 
 # How many bodies the calls of one function may lead into. It keeps the time linear in the code.
 MAX_BODIES: Final = 2000
-# After so many in a row without an operation on tensors, the code is about something else.
+# After this many in a row with no tensor operation, only calls with tensors are followed.
 MAX_BODIES_WITHOUT_TENSORS: Final = 24
 
 
 @dataclass(frozen=True)
 class Summary:
-    """What came of a call that changed no object, for any like call under the same facts."""
+    """The effect of a call that mutated nothing, to replay for like calls under like facts."""
 
     facts: Facts
     learnt: tuple[Fact, ...]
@@ -33,7 +33,7 @@ class Summary:
     since: int
     """The objects in the result that are younger are made anew by each call."""
     given: Identity | None
-    """The objects that it was given, if the result holds some of them."""
+    """The identities of the arguments, if the result aliases any of them."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""What the interpreter reports: the place, the calls that lead to it, and the sizes' sources."""
+"""A diagnostic: its location, its call trace, and where its sizes came from."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,9 +10,9 @@ from mypy import nodes
 from hesper_typed.shapes.errors import DTypeError
 
 MISTAKE_CODES: Final = ("shape", "dtype")
-"""Those of code that would raise. The others are findings in code that runs."""
+"""The codes of errors that would raise. The others are warnings about code that runs."""
 TRACED_CODES: Final = (*MISTAKE_CODES, "shape-order", "shape-column")
-"""Those that are reported at a call which leads to them."""
+"""The codes that are also reported at a call which leads to them."""
 
 
 class Line(NamedTuple):
@@ -20,7 +20,7 @@ class Line(NamedTuple):
     number: int
 
     def words(self, tree: nodes.MypyFile) -> str:
-        """As a message in `tree` names it."""
+        """`line 3`, with the file's name if that is not `tree`."""
         elsewhere = "" if self.path == tree.path else f" of {PurePath(self.path).name}"
         return f"line {self.number}{elsewhere}"
 
@@ -41,8 +41,8 @@ class Diagnostic:
     node: nodes.Context
     code: str
     message: str
-    doubt: int = 0
-    """How many undecided conditions lie on the way to it."""
+    branch_depth: int = 0
+    """How many undecided branches lie on the path to it."""
     trace: tuple[Step, ...] = ()
     """The way from the call at `node` to the operation that fails, which comes last."""
     sources: tuple[tuple[str, Line | None], ...] = ()
@@ -51,12 +51,12 @@ class Diagnostic:
     """False if it rests on names standing for different sizes."""
 
     @staticmethod
-    def of(node: nodes.Context, mistake: Exception, doubt: int = 0) -> "Diagnostic":
+    def of(node: nodes.Context, mistake: Exception, branch_depth: int = 0) -> "Diagnostic":
         code = "dtype" if isinstance(mistake, DTypeError) else "shape"
-        return Diagnostic(node, code, str(mistake), doubt)
+        return Diagnostic(node, code, str(mistake), branch_depth)
 
-    def at(self, call: nodes.Context, doubt: int) -> "Diagnostic":
-        return replace(self, node=call, doubt=doubt)
+    def at(self, call: nodes.Context, branch_depth: int) -> "Diagnostic":
+        return replace(self, node=call, branch_depth=branch_depth)
 
     def headline(self, tree: nodes.MypyFile) -> str:
         if not self.trace:

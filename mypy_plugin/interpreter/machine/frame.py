@@ -1,4 +1,4 @@
-"""One run of the interpreter over one function, and what the other files may ask of it."""
+"""An activation of one function, and the interface through which handlers recurse."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -91,7 +91,7 @@ class Frame(ABC):
     function: nodes.FuncItem | None = None
     signature: Signature = _NO_SIGNATURE
     is_checking: bool = False
-    """Whether it runs for any arguments, to find mistakes, and not for those of one call."""
+    """Whether it runs on symbolic arguments to find errors, and not on those of one call."""
     is_top_level: bool = False
     owner: nodes.ClassDef | None = None
     """The class whose own body this is."""
@@ -102,23 +102,23 @@ class Frame(ABC):
     names: Bindings = field(default_factory=Bindings)
     """What the names in the function's annotations stand for."""
     given: Mapping[str, Value] = field(default_factory=dict)
-    """Those of them that are `int` parameters, or sizes of the module."""
+    """The part of `names` that comes from `int` parameters or the module's sizes."""
     declared: dict[Path, Declared] = field(default_factory=dict)
     identity: Identity = field(default_factory=new_identity)
 
     loops: list[Loop] = field(default_factory=list)
     interruptions: list[list[State]] = field(default_factory=list)
     """For each enclosing `try`, the states in which its body may be left."""
-    doubt: int = 0
-    is_called_in_doubt: bool = False
+    branch_depth: int = 0
+    is_called_conditionally: bool = False
     jumps: int = 0
     repetition: int = 1
     """How many times the enclosing loops multiply the work of interpreting a statement."""
     is_varying: bool = False
-    """Whether this pass stands for many, so that a new symbol would stand for many sizes."""
+    """Whether this pass stands for many iterations, so that it may make no new symbol."""
     trusts_names: bool = True
     guard: nodes.Expression | None = None
-    """The condition that the sizes have decided, and that leads to the code at hand."""
+    """The innermost condition that known sizes decided, and that leads to the current code."""
     uncalled_lambdas: dict[nodes.FuncItem, Closure] = field(default_factory=dict)
 
     diagnostics: list[Diagnostic] = field(default_factory=list)
@@ -162,11 +162,11 @@ class Frame(ABC):
 
     @abstractmethod
     def callee(self, file: SourceFile, function: nodes.FuncItem) -> "Frame":
-        """A frame for a call from here, which starts from the facts and the heap at hand."""
+        """A frame for a callee, which starts from this frame's path condition and heap."""
 
     @abstractmethod
-    def aside(self, file: SourceFile, owner: nodes.ClassDef | None = None) -> "Frame":
-        """A frame that knows nothing of this one, for a constant or a default."""
+    def detached(self, file: SourceFile, owner: nodes.ClassDef | None = None) -> "Frame":
+        """A frame with a context of its own, for evaluating a constant or a default."""
 
     @abstractmethod
     def materialized(self, instance: Instance) -> Instance:
@@ -182,7 +182,7 @@ class Frame(ABC):
 
     @property
     def is_conditional(self) -> bool:
-        return self.is_called_in_doubt or self.doubt > 0
+        return self.is_called_conditionally or self.branch_depth > 0
 
     @property
     def names_unknowns(self) -> bool:
@@ -229,7 +229,7 @@ class Frame(ABC):
         return {path for path in self.state.variables if path[0].startswith(_EXPECTED)}
 
     def symbol(self, label: str, kind: Kind) -> Size:
-        """A new one, for a size that is the same wherever it is read from here on."""
+        """A fresh symbol, or `_` in a pass that stands for many iterations."""
         return UNKNOWN if self.is_varying else self._noted(self.context.unknowns.fresh(label, kind))
 
     def choose(self, label: str, left: Value, right: Value) -> Size | None:
@@ -266,7 +266,7 @@ class Frame(ABC):
         return value
 
     def report_mistake(self, mistake: Exception) -> None:
-        found = Diagnostic.of(self.node, mistake, self.doubt)
+        found = Diagnostic.of(self.node, mistake, self.branch_depth)
         if conflict := self.context.conflict:
             sources = tuple(dict.fromkeys(self.context.sources(conflict, self.state.facts)))
             found = replace(found, sources=sources, is_certain=conflict.is_literal)
@@ -282,19 +282,19 @@ class Frame(ABC):
         return self.call(self.attribute(owner, name), Arguments(arguments))
 
     def report(self, code: str, message: str, node: nodes.Context | None = None) -> None:
-        self.diagnostics.append(Diagnostic(node or self.node, code, message, self.doubt))
+        self.diagnostics.append(Diagnostic(node or self.node, code, message, self.branch_depth))
 
     def reporting(self) -> "_Reporting":
         """Reports a mistake, and carries on after the block."""
         return _Reporting(self)
 
     def unifying(self, operands: Sequence[Shape] = ()) -> "_Unifying":
-        """For one operation. If it succeeds, the sizes that met in it are equal from here on."""
+        """Installs the solver for one operation, and keeps its equalities if that succeeds."""
         return _Unifying(self, operands)
 
     @contextmanager
-    def withholding(self) -> Iterator[list[Diagnostic]]:
-        """Hands over the block's diagnostics, which may not stand."""
+    def capturing(self) -> Iterator[list[Diagnostic]]:
+        """Collects the block's diagnostics in a list of their own, for the caller to filter."""
         outer, self.diagnostics = self.diagnostics, []
         try:
             yield self.diagnostics
@@ -303,7 +303,7 @@ class Frame(ABC):
 
     @contextmanager
     def unobserved(self) -> Iterator[None]:
-        """For a trial run, whose values are not those that the code will see."""
+        """Discards the values observed in the block, which is a trial run."""
         outer, self.observed = self.observed, {}
         try:
             yield
@@ -311,8 +311,8 @@ class Frame(ABC):
             self.observed = outer
 
     @contextmanager
-    def trying(self) -> Iterator[None]:
-        """For a call that the code does not make here, and that leaves the state as it is."""
+    def speculating(self) -> Iterator[None]:
+        """Runs the block on a copy of the state, and discards its effects."""
         outer, self.state = self.state, self.state.copy()
         try:
             with self.unobserved():
@@ -321,21 +321,21 @@ class Frame(ABC):
             self.state = outer
 
     @contextmanager
-    def doubting(self, is_undecided: bool = True) -> Iterator[None]:
-        """For code that may not run. After a jump out of it, what follows may not run either."""
+    def conditionally(self, is_undecided: bool = True) -> Iterator[None]:
+        """Marks the block as conditional. After a jump out of it, so is the code that follows."""
         jumps = self.jumps
-        self.doubt += is_undecided
+        self.branch_depth += is_undecided
         try:
             yield
         finally:
-            self.doubt -= is_undecided and jumps == self.jumps
+            self.branch_depth -= is_undecided and jumps == self.jumps
 
     def branch(self, state: State, block: nodes.Block | None, is_undecided: bool = True) -> State:
         """Runs a block from a state, and gives the state at its end."""
         self.state = state
         if block is not None and state.is_reachable:
             state.is_reachable = not block.is_unreachable
-            with self.doubting(is_undecided):
+            with self.conditionally(is_undecided):
                 self.execute(block.body)
         return self.state
 
@@ -354,7 +354,7 @@ class Frame(ABC):
         else:
             heap = heap.clobbering(name)
         self.state.heap = heap
-        self.state.refresh(heap.news_since(earlier))
+        self.state.refresh(heap.changes_since(earlier))
 
     def mutate(self, container: Series | Table, changed: Value) -> None:
         """Changes a list or dict under all its names."""
@@ -377,7 +377,7 @@ RESULT: Final[Path] = ("<result>",)
 
 
 class _Reporting:
-    """A class, since a generator's context would cost more than most statements do."""
+    """The context of `Frame.reporting`. `contextmanager` would cost more than most statements."""
 
     def __init__(self, frame: Frame) -> None:
         self._frame = frame

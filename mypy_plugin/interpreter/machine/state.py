@@ -1,11 +1,11 @@
-"""What is known at one point of a function."""
+"""The abstract state at a program point: variables, path condition and heap."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Final, TypeAlias
 
-from hesper_typed.shapes.facts import Assumption, Doubt, Fact, Facts, Spelling, weakened
+from hesper_typed.shapes.facts import Assumption, Expansion, Fact, Facts, Havoc, weakened
 from hesper_typed.shapes.shape import ANY_SHAPE, Batch
 from hesper_typed.shapes.size import UNKNOWN, Size
 from hesper_typed.shapes.values import OPAQUE, TensorType
@@ -30,39 +30,39 @@ Chooser: TypeAlias = Callable[[str, Value, Value], Size | None]
 """Gives a variable that is one of two sizes a symbol of its own."""
 
 _EVIDENCE: Final = "<evidence>"
-"""A hidden argument of an object: what held on the one branch that made an object of its class."""
+"""A hidden argument of an object: the path condition of the branch that made it."""
 
 
 @dataclass
 class State:
     variables: dict[Path, Value] = field(default_factory=dict)
     """Also the attributes that a test has narrowed, and those of objects that are not known."""
-    assumed: tuple[Fact, ...] = ()
-    """What the way here has established, in order. `facts` is the same, solved."""
+    path_condition: tuple[Fact, ...] = ()
+    """The facts established on the way here, in order. `facts` is their solved form."""
     facts: Facts = field(default_factory=Facts)
     is_reachable: bool = True
     has_failed: bool = False
-    """Whether the way here passes a mistake, so that a loop should not learn from its values."""
+    """Whether the path has passed an error, so that a loop should not learn from its values."""
     heap: Heap = field(default_factory=Heap)
 
     def copy(self) -> "State":
         return State(
             dict(self.variables),
-            self.assumed,
+            self.path_condition,
             self.facts,
             self.is_reachable,
             self.has_failed,
             self.heap,
         )
 
-    def refresh(self, news: Heap) -> None:
+    def refresh(self, delta: Heap) -> None:
         """Brings the variables up to date with these changes to the heap."""
-        assigned = {name for _, name in news.changes} | news.clobbered.keys()
+        assigned = {name for _, name in delta.changes} | delta.clobbered.keys()
         for path, value in list(self.variables.items()):
             if len(path) > 1 and (ANY_ATTRIBUTE in assigned or not assigned.isdisjoint(path[1:])):
                 del self.variables[path]
             else:
-                self.variables[path] = news.refreshed(value)
+                self.variables[path] = delta.refreshed(value)
 
     def commit(self, since: int) -> None:
         """Writes the changes to the objects made after `since` into the variables."""
@@ -72,18 +72,18 @@ class State:
 
     def assume(self, facts: Iterable[Fact]) -> None:
         if new := tuple(facts):
-            self.assumed += new
+            self.path_condition += new
             self.facts = self.facts.assuming(new)
 
-    def doubt_checks(self, start: "State", end: "State") -> None:
-        """Puts in doubt what was checked between two states, in code that may not have run."""
+    def havoc_checks(self, start: "State", end: "State") -> None:
+        """Havocs the sizes that were checked between two states, in code that may not have run."""
         checked = (
             fact
-            for fact in end.assumed[len(start.assumed) :]
-            if not isinstance(fact, Spelling | Assumption)
+            for fact in end.path_condition[len(start.path_condition) :]
+            if not isinstance(fact, Expansion | Assumption)
         )
         solved = Facts().assuming(checked).sizes
-        self.assume(Doubt(Size.named(name)) for name in solved if name not in self.facts.sizes)
+        self.assume(Havoc(Size.named(name)) for name in solved if name not in self.facts.sizes)
 
     def assign(self, path: Path, value: Value) -> None:
         """Also forgets the attributes of what was there before."""
@@ -101,11 +101,11 @@ def merge(states: Iterable[State], choose: Chooser | None = None) -> State:
 
 
 def either(left: State, right: State) -> State:
-    """Like `merge` for the two ways that `a or b` can hold: what each solves is in doubt."""
+    """Like `merge`, for the two ways that `a or b` can hold: havocs what either one solves."""
     merged = merge([left, right])
     if left.is_reachable and right.is_reachable:
         for side in (left, right):
-            merged.assume(weakened(side.assumed[len(_shared_facts(left, right)) :]))
+            merged.assume(weakened(side.path_condition[len(_shared_facts(left, right)) :]))
     return merged
 
 
@@ -116,33 +116,36 @@ def evidence_of(options: Sequence[Value]) -> tuple[Fact, ...]:
     return facts if len(options) == 1 else weakened(facts)
 
 
-def doubts_about(value: Part) -> list[Fact]:
-    """For a value that is tested in a way that the checker does not follow."""
+def havocs_for(value: Part) -> list[Fact]:
+    """Facts that havoc a value's sizes, for a test that the checker cannot interpret."""
     match value:
         case Size():
-            return [Doubt(value)]
+            return [Havoc(value)]
         case Batch(name) if name:
-            return [Spelling(name, ANY_SHAPE)]
+            return [Expansion(name, ANY_SHAPE)]
         case TensorType(shape):
-            return [f for axis in shape if isinstance(axis, Batch) for f in doubts_about(axis)]
+            return [f for axis in shape if isinstance(axis, Batch) for f in havocs_for(axis)]
         case Run(item):
-            return doubts_about(item)
+            return havocs_for(item)
         case Series(parts):
-            return [fact for part in parts for fact in doubts_about(part)]
+            return [fact for part in parts for fact in havocs_for(part)]
     return []
 
 
 def _shared_facts(left: State, right: State) -> tuple[Fact, ...]:
-    if left.assumed is right.assumed:
-        return left.assumed
-    pairs = enumerate(zip(left.assumed, right.assumed, strict=False))
-    count = next((i for i, (a, b) in pairs if a != b), min(len(left.assumed), len(right.assumed)))
-    return left.assumed[:count]
+    if left.path_condition is right.path_condition:
+        return left.path_condition
+    pairs = enumerate(zip(left.path_condition, right.path_condition, strict=False))
+    count = next(
+        (i for i, (a, b) in pairs if a != b),
+        min(len(left.path_condition), len(right.path_condition)),
+    )
+    return left.path_condition[:count]
 
 
 def _merge_two(left: State, right: State, choose: Chooser | None) -> State:
     shared = _shared_facts(left, right)
-    which = Condition(left.assumed[len(shared) :], right.assumed[len(shared) :])
+    which = Condition(left.path_condition[len(shared) :], right.path_condition[len(shared) :])
     merged_pairs: dict[tuple[int, int], Value] = {}
 
     def merged(label: str, ours: Value, theirs: Value) -> Value:
@@ -171,7 +174,7 @@ def _merge_two(left: State, right: State, choose: Chooser | None) -> State:
 def _reconcile(left: Value, left_facts: Facts, right: Value, right_facts: Facts) -> Value:
     """After `if t == 1`, a tensor that is `b 1` on one side and `b t` on the other is `b t`."""
     for special, facts, general in [(left, left_facts, right), (right, right_facts, left)]:
-        if left_facts is not right_facts and (solved := facts.without_doubts()):
+        if left_facts is not right_facts and (solved := facts.without_havocs()):
             narrowed = under(solved, general)
             if not identities_in(general) and join(narrowed, under(solved, special)) == narrowed:
                 return general
@@ -179,7 +182,7 @@ def _reconcile(left: Value, left_facts: Facts, right: Value, right_facts: Facts)
 
 
 def _correlate(joined: Value, left: Value, right: Value, which: Condition) -> Value:
-    """A flag, None or class that tells which branch ran brings back what it established."""
+    """Ties each branch's path condition to a flag, None or class that tells which one ran."""
     if isinstance(left, bool) and isinstance(right, bool) and left != right:
         return which if left else which.negated()
     if isinstance(joined, OneOf):

@@ -1,1 +1,1 @@
-"""Models: what a call gives, where the function has neither a shape rule nor a body to read."""
+"""Library models: transfer functions for callees with no shape rule and no readable body."""

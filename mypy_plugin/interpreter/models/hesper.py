@@ -1,8 +1,8 @@
-"""The parts of hesper-typed whose meaning needs more than a rule: they take functions or scopes."""
+"""Models of hesper-typed's higher-order and scope-dependent functions, which no rule describes."""
 
 from mypy import nodes
 
-from hesper_typed.shapes.binding import Annotation, Claim, known_of
+from hesper_typed.shapes.binding import Annotation, Claim, meet
 from hesper_typed.shapes.dtypes import ANY_DTYPE, FLOATING, INTEGER
 from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.pattern import parse
@@ -104,7 +104,7 @@ def _repeat(frame: Frame, layer: Value, x: Value, result: Value) -> Value:
     ):
         x = joined
         try:
-            with frame.withholding():
+            with frame.capturing():
                 result = frame.call(layer, Arguments((x,)))
         except RULE_ERRORS:
             return ANY_TENSOR
@@ -113,7 +113,7 @@ def _repeat(frame: Frame, layer: Value, x: Value, result: Value) -> Value:
 
 def check_chain(frame: Frame, sequential: Instance) -> None:
     """Neighbours that do not fit are a mistake whatever the input."""
-    with frame.trying():
+    with frame.speculating():
         call_sequential(frame, sequential, ANY_TENSOR)
 
 
@@ -144,7 +144,7 @@ def expect(frame: Frame, tensor: TensorType, text: Value) -> Value:
             if not bindings.sizes.get(axis.name, UNKNOWN).is_known:
                 bindings.sizes[axis.name] = _new_size(frame, axis.name)
             frame.remember(axis.name, bindings.sizes[axis.name])
-    return tensor.with_shape(known_of(bindings.resolve(annotation).shape, tensor.shape))
+    return tensor.with_shape(meet(bindings.resolve(annotation).shape, tensor.shape))
 
 
 def _new_size(frame: Frame, name: str) -> Size:
@@ -157,7 +157,7 @@ def _new_size(frame: Frame, name: str) -> Size:
     unknowns = frame.context.unknowns
     size = unknowns.named(name, Kind.SIGNATURE)
     names = (other for other, kind in unknowns.kinds.items() if kind is Kind.SIGNATURE)
-    unknowns.keep_apart(names, f"different names in {frame.title}", is_promised=True)
+    unknowns.assume_distinct(names, f"different names in {frame.title}", is_promised=True)
     return frame.state.facts.of_size(size)
 
 

@@ -21,7 +21,7 @@ from ...domain.values import (
     present,
 )
 from ..machine.frame import Arguments, Frame
-from ..machine.state import doubts_about
+from ..machine.state import havocs_for
 from ..operations import containers, operators
 from ..operations.containers import items
 from .registry import ANY_NUMBER, NotModelledError, model
@@ -61,7 +61,7 @@ def _list(frame: Frame, values: list[Value], _: Arguments) -> Value:
 @model("set", "frozenset")
 def _set(frame: Frame, values: list[Value], _: Arguments) -> Value:
     members = Series(items(frame, values[0]))
-    frame.state.assume(doubts_about(members))
+    frame.state.assume(havocs_for(members))
     return containers.keys_of(members)
 
 
@@ -165,7 +165,7 @@ def _any(frame: Frame, values: list[Value], _: Arguments) -> Value:
 
 
 def _conditions_in(value: Value) -> list[Condition]:
-    """A run may be empty, so what its items would establish is only in doubt."""
+    """The conditions among the items. A run may be empty, so its facts only havoc."""
     found = []
     for part in value.parts if isinstance(value, Series) else ():
         if isinstance(part, Condition):

@@ -6,7 +6,7 @@ from hesper_typed.shapes.values import OPAQUE
 
 from ...domain import fullnames
 from ...domain.heap import ANY_ATTRIBUTE
-from ...domain.traversal import erased, map_children, renewed
+from ...domain.traversal import cloned, erased, map_children
 from ...domain.unknowns import unique
 from ...domain.values import (
     Condition,
@@ -78,7 +78,7 @@ def _class_of(frame: Frame, values: list[Value], _: Arguments) -> Value:
 @model("copy.deepcopy")
 def _deep_copy(frame: Frame, values: list[Value], _: Arguments) -> Value:
     whole = frame.state.heap.committed(values[0])
-    return unseen_config(frame, "copy") if isinstance(whole, Untyped) else renewed(whole)
+    return unseen_config(frame, "copy") if isinstance(whole, Untyped) else cloned(whole)
 
 
 @model("copy.copy")
@@ -158,7 +158,7 @@ def call_entry(frame: Frame, callee: Untyped, arguments: Arguments) -> Value:
 
 
 def unseen_config(frame: Frame, label: str) -> Value:
-    """A config from outside, whose entries are each one size."""
+    """A config read from a file or the command line, with a symbol for each entry."""
     return OPAQUE if frame.is_varying else untyped(unique(label), Role.SETTING)
 
 

@@ -1,4 +1,4 @@
-"""The registry of models: what calls of functions without rules or summaries give."""
+"""The registry of library models, by the name of the function."""
 
 from collections.abc import Callable
 from typing import Final, TypeAlias
@@ -11,7 +11,7 @@ Model: TypeAlias = Callable[[Frame, list[Value], Arguments], Value]
 """Takes the positional arguments, and all of them. Raises `NotModelledError` for the unusual."""
 
 MODELS: Final[dict[str, Model]] = {}
-"""By `names.public`."""
+"""By `fullnames.public`."""
 
 
 class NotModelledError(Exception):

@@ -1,4 +1,4 @@
-"""Follows the f-strings that name layers, such as `f"block{i}"`."""
+"""Constant folding of the f-strings that name layers, such as `f"block{i}"`."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""Attributes: of modules, classes, tensors and objects."""
+"""Attribute lookup on Python modules, classes, tensors and objects."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -240,7 +240,7 @@ def member_of(frame: Frame, class_name: str, name: str) -> tuple[str, nodes.Symb
         frame.symbols.used_names.add(f"{class_name}.{name}")
         return (base.fullname, frame.symbols.member(base, name)) if base else ("", None)
 
-    return frame.file.once((class_name, name), find, ("", None))
+    return frame.file.memoised((class_name, name), find, ("", None))
 
 
 def is_property(member: nodes.SymbolNode | None) -> bool:

@@ -1,4 +1,4 @@
-"""The values of globals, class attributes and defaults, each worked out once for its file."""
+"""Evaluates globals, class attributes and default arguments, once for each file."""
 
 from typing import Final
 
@@ -8,7 +8,7 @@ from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE
 
 from ...domain.fullnames import NUMPY_RANDOM
-from ...domain.traversal import erased, renewed, substitution, without_contents
+from ...domain.traversal import cloned, erased, substitution, without_contents
 from ...domain.values import Instance, Reference, Typed, Value
 from ...syntax import mypy_types
 from ...syntax.definitions import Default
@@ -18,7 +18,7 @@ from ..machine.frame import Arguments, Frame
 from .escape import shared
 from .matching import Matcher
 
-# Their functions and dtypes are variables and aliases to mypy, and are known by name here.
+# Packages whose functions and dtypes are variables and aliases to mypy, and go by name here.
 _NAMED_BY_VARIABLES: Final = ("numpy.",)
 _KEYWORDS: Final[dict[str, Value]] = {"None": None, "True": True, "False": False}
 
@@ -50,7 +50,7 @@ def value_of(frame: Frame, node: nodes.SymbolNode | None) -> Value:
         return OPAQUE
     if not isinstance(node, nodes.Var):
         return Reference(node.fullname)
-    home = frame.symbols.home(node.fullname)
+    home = frame.symbols.defining_file(node.fullname)
     if home is not None and (value := _assigned(frame, home, node.fullname)) is not OPAQUE:
         root = frame.context.file
         return value if home is root and not node.info else _seen_from(root, node, value)
@@ -63,22 +63,24 @@ def value_of(frame: Frame, node: nodes.SymbolNode | None) -> Value:
 
 def default_value(frame: Frame, default: Default) -> Value:
     def evaluate() -> tuple[Value, bool]:
-        """Also whether each call gets one of its own."""
-        aside, source = frame.aside(default.file, default.owner), default.expression
-        if not (isinstance(source, nodes.CallExpr) and _is_field(aside, source)):
-            return shared(default.file, _whole(aside, aside.evaluate(source))), False
-        options = dict(zip(source.arg_names, map(aside.evaluate, source.args), strict=True))
+        """The default, and whether each call gets a fresh copy of it."""
+        detached, source = frame.detached(default.file, default.owner), default.expression
+        if not (isinstance(source, nodes.CallExpr) and _is_field(detached, source)):
+            return shared(default.file, _whole(detached, detached.evaluate(source))), False
+        options = dict(zip(source.arg_names, map(detached.evaluate, source.args), strict=True))
         if "default_factory" in options:
-            with aside.reporting():
-                return _whole(aside, aside.call(options["default_factory"], Arguments())), True
+            with detached.reporting():
+                return _whole(
+                    detached, detached.call(options["default_factory"], Arguments())
+                ), True
         return options.get("default", OPAQUE), False
 
-    value, is_new = default.file.once(default.expression, evaluate, (OPAQUE, False))
-    return renewed(value) if is_new else value
+    value, is_new = default.file.memoised(default.expression, evaluate, (OPAQUE, False))
+    return cloned(value) if is_new else value
 
 
-def lasting_global(frame: Frame, name: str, value: Value) -> Value:
-    """A function may run after any assignment, and the top level's symbols mean nothing in it."""
+def global_invariant(frame: Frame, name: str, value: Value) -> Value:
+    """What a function may assume of a global: it runs at any time, without top-level symbols."""
     writes = frame.file.writes.top_level
     if not writes.is_stable(name):
         return erased(value)
@@ -96,21 +98,21 @@ def _is_field(frame: Frame, call: nodes.CallExpr) -> bool:
 
 
 def _seen_from(root: SourceFile, node: nodes.Var, value: Value) -> Value:
-    """The file at hand may assign another's variable as an attribute: `settings.WIDTH = 8`."""
+    """Weakens another file's variable if this one assigns it: `settings.WIDTH = 8`."""
     writes = root.writes.top_level
     if node.name in writes.other_attributes:
         return erased(value)
     names = {f".{node.name}", *([] if node.info else [node.name])}
     if not names.isdisjoint(writes.mutated | writes.mutated_within):
         value = without_contents(value)
-    return root.once((_seen_from, node.fullname), lambda: shared(root, value), value)
+    return root.memoised((_seen_from, node.fullname), lambda: shared(root, value), value)
 
 
 def _assigned(frame: Frame, home: SourceFile, fullname: str) -> Value:
     owner, _, name = fullname.rpartition(".")
     if owner == home.name and home.is_checked:
         return home.globals.get(name, OPAQUE)
-    return home.once((_assigned, fullname), lambda: _evaluate(frame, home, owner, name), OPAQUE)
+    return home.memoised((_assigned, fullname), lambda: _evaluate(frame, home, owner, name), OPAQUE)
 
 
 def _evaluate(frame: Frame, home: SourceFile, owner: str, name: str) -> Value:
@@ -120,11 +122,11 @@ def _evaluate(frame: Frame, home: SourceFile, owner: str, name: str) -> Value:
     found = [statement for statement in statements_in(body) if name in names_assigned_by(statement)]
     if len(found) != 1 or not isinstance(statement := found[0], nodes.AssignmentStmt):
         return OPAQUE
-    aside = frame.aside(home, definition)
-    aside.execute([statement])
-    value = aside.state.variables.get((name,), OPAQUE)
+    detached = frame.detached(home, definition)
+    detached.execute([statement])
+    value = detached.state.variables.get((name,), OPAQUE)
     if definition is None:
-        return lasting_global(aside, name, value)
-    if isinstance(statement.rvalue, nodes.CallExpr) and _is_field(aside, statement.rvalue):
+        return global_invariant(detached, name, value)
+    if isinstance(statement.rvalue, nodes.CallExpr) and _is_field(detached, statement.rvalue):
         value = default_value(frame, Default(home, statement.rvalue, definition))
-    return _whole(aside, value)
+    return _whole(detached, value)

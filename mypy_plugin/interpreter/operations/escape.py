@@ -1,4 +1,4 @@
-"""What is left of an object once code that is not followed may have changed it."""
+"""Escape analysis: forgets what code outside the analysis may have changed in an object."""
 
 from collections.abc import Iterable, Set
 from dataclasses import replace
@@ -32,7 +32,7 @@ def shared(file: SourceFile, value: Value, *, settled: Set[str] = frozenset()) -
                 (
                     of_instance(value, settled)
                     if isinstance(value, Instance)
-                    else _lasting(map_children(value, visit))
+                    else _without_placeholders(map_children(value, visit))
                 ),
             )
         return visited[id(value)][1]
@@ -52,7 +52,7 @@ def shared(file: SourceFile, value: Value, *, settled: Set[str] = frozenset()) -
 
 
 def escape(frame: Frame, parts: Iterable[Part]) -> None:
-    """For the objects that are given to code which is not followed."""
+    """Forgets what unanalysed code may change in the objects reachable from its arguments."""
     todo = [part.item if isinstance(part, Run) else part for part in parts]
     seen: set[frozenset[int]] = set()
     while todo:
@@ -70,7 +70,7 @@ def escape(frame: Frame, parts: Iterable[Part]) -> None:
 
 
 def forget_object(frame: Frame, owner: Value) -> None:
-    """For one of which any attribute may have been assigned."""
+    """Forgets all attributes of an object, any of which may have been assigned."""
     if isinstance(owner, Instance) and owner.identity:
         path = owner.arguments.get(PATH) if frame.is_building else None
         sizes = _as_symbols(frame.state.heap.committed(owner), path) if path else {}
@@ -81,7 +81,7 @@ def forget_object(frame: Frame, owner: Value) -> None:
 
 
 def _as_symbols(config: Value, path: Value) -> dict[str, Value]:
-    """The sizes of a config that stands for any, and that takes any attribute as a keyword."""
+    """Symbols for the sizes of a symbolic config that takes any attribute as a keyword."""
     symbols: dict[str, Value] = {}
     for name, held in (getattr(config, "attributes", None) or {}).items():
         if as_size(present(held)).name:
@@ -101,7 +101,7 @@ def _forget(frame: Frame, instance: Instance, rebound: Set[str], mutated: Set[st
 
 
 def _volatile(file: SourceFile, class_name: str) -> tuple[Set[str], Set[str]]:
-    """The attributes that code in sight assigns after `__init__`, and those that it changes."""
+    """The attributes that visible code assigns after `__init__`, and those that it mutates."""
 
     def find() -> tuple[Set[str], Set[str]]:
         definition = class_named(file, class_name)
@@ -114,11 +114,11 @@ def _volatile(file: SourceFile, class_name: str) -> tuple[Set[str], Set[str]]:
         mutated = {name[1:] for name in changed if name.startswith(".")}
         return rebound.union(definition.rebound if definition else ()), mutated
 
-    return file.once((_volatile, class_name), find, (set(), set()))
+    return file.memoised((_volatile, class_name), find, (set(), set()))
 
 
-def _lasting(value: Value) -> Value:
-    """A container that is empty or holds None is there to be filled, perhaps out of our sight."""
+def _without_placeholders(value: Value) -> Value:
+    """Erases a container that is empty or holds None, since unseen code may fill it."""
     if isinstance(value, Series | Table) and value.identity:
         contents = value.parts if isinstance(value, Series) else values_of(value)
         if not contents or any(

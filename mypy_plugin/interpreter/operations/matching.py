@@ -1,9 +1,9 @@
-"""Between annotations and values: what one describes, and whether a value fits one."""
+"""Checks a value against an annotation, and gives the value that an annotation describes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from hesper_typed.shapes.binding import Annotation, Bindings, Claim, known_of
+from hesper_typed.shapes.binding import Annotation, Bindings, Claim, meet
 from hesper_typed.shapes.dtypes import ANY_DTYPE
 from hesper_typed.shapes.errors import RULE_ERRORS
 from hesper_typed.shapes.shape import Batch, Shape
@@ -66,7 +66,7 @@ _PLAIN_VALUES: Mapping[Plain, Value] = {
 
 @dataclass
 class Matcher:
-    """Holds values to annotations that share their names, and then describes others in them."""
+    """Checks values against annotations that share names, then instantiates others with them."""
 
     frame: Frame
     bindings: Bindings = field(default_factory=Bindings)
@@ -84,7 +84,7 @@ class Matcher:
             self._check(self.bindings.copy(), [claim])
 
     def completed(self, declared: Declared, value: Value) -> Value:
-        """A value that has been checked, with the annotation's word for what it does not tell."""
+        """A checked value, with its unknown parts filled in from the annotation."""
         if isinstance(value, TensorType) and isinstance(declared, Annotation):
             if value.shape.is_known and value.dtypes <= declared.dtypes:
                 return value
@@ -183,7 +183,7 @@ class Matcher:
 
     def _may_hold(self, claims: list[Claim]) -> bool:
         try:
-            with self.frame.trying(), self.frame.withholding():
+            with self.frame.speculating(), self.frame.capturing():
                 self._check(self.bindings.copy(), claims)
         except RULE_ERRORS:
             return False
@@ -208,14 +208,14 @@ class Matcher:
         return Shape(map(as_size, sizes[:count]))
 
     def _check_callable(self, subject: str, declared: CallableOf, function: Value) -> None:
-        """For rank and dtype only, since its names are bound afresh at each call."""
+        """Checks a callable's rank and dtype only, since each call binds its names afresh."""
         if declared.parameters is None or (
             isinstance(function, Reference) and not function_named(self.frame.file, function.name)
         ):
             return
         arguments = tuple(Matcher(self.frame).describe(item) for item in declared.parameters)
         try:
-            with self.frame.trying(), self.frame.withholding():
+            with self.frame.speculating(), self.frame.capturing():
                 result = self.frame.call(function, Arguments(tuple(map(without_sizes, arguments))))
         except RULE_ERRORS as mistake:
             raise type(mistake)(
@@ -246,7 +246,7 @@ def refine(described: Value, value: Value, *, prefers_value: bool = False) -> Va
         return OneOf(tuple(inner(described, option) for option in value.options), value.presence)
     match present(described), value:
         case (TensorType(shape, dtypes), TensorType()):
-            known = known_of(value.shape, shape) if prefers_value else known_of(shape, value.shape)
+            known = meet(value.shape, shape) if prefers_value else meet(shape, value.shape)
             return TensorType(known, dtypes & value.dtypes or dtypes)
         case (TensorType() as tensor, Untyped()):
             return inner(tensor, as_tensor(value))

@@ -1,4 +1,4 @@
-"""NumPy arrays, followed so that `asarray` knows what it is given.
+"""NumPy arrays, tracked so that the shape of `asarray`'s result is known.
 
 They borrow the tensors' rules. NumPy allows more than those do, so a rule that fails gives an
 unknown, and nothing is reported or learnt.
@@ -21,7 +21,7 @@ from ...domain.values import FLOAT, Array, Method, Reference, Role, Run, Series,
 from ..machine.frame import Arguments, Frame
 from .rules import apply_rule
 
-# What `asarray` makes of each.
+# The dtype that `asarray` gives each of NumPy's.
 _DTYPES: Final = {
     **dict.fromkeys(["float", "float32", "float64"], FLOAT32),
     **dict.fromkeys(["int", "int32", "int64"], INT32),
@@ -54,7 +54,7 @@ def by_rule(frame: Frame, rule: str, arguments: Arguments, dtypes: DTypes) -> Va
         for part in arguments.positional
     )
     try:
-        with frame.trying(), frame.withholding():
+        with frame.speculating(), frame.capturing():
             result = apply_rule(frame, RULES[rule], Arguments(positional, keywords))
     except RULE_ERRORS:
         return OPAQUE

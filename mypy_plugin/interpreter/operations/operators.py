@@ -72,8 +72,8 @@ def binary(frame: Frame, sign: str, left: Value, right: Value) -> Value:
         case (Instance(), _) if (
             result := frame.call_method(left, op_methods[sign], right)
         ) is not OPAQUE:
-            is_doubtful = isinstance(right, TensorType) and not isinstance(result, TensorType)
-            return OPAQUE if is_doubtful else result
+            may_reflect = isinstance(right, TensorType) and not isinstance(result, TensorType)
+            return OPAQUE if may_reflect else result
         case (_, TensorType()):
             other = left if sign == "@" else beside(left, right)
             return frame.call_method(right, reverse_op_methods[op_methods[sign]], as_operand(other))
@@ -137,7 +137,7 @@ def _are_settings(*values: Value) -> bool:
 
 
 def _compare_untyped(frame: Frame, sign: str, left: Value, right: Value) -> Value:
-    """It may be an array, so that only a use as a condition takes it for a number."""
+    """Compares an unannotated value. It counts as a number only if the result is branched on."""
     found = compare(frame, sign, as_size(left), as_size(right))
     return (
         Condition(found.when_true, found.when_false, may_be_array=True)

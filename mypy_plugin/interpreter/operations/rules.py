@@ -1,4 +1,4 @@
-"""Applies the rule of an operation: the interpreter's values to the rules' and back."""
+"""Applies a shape rule, converting abstract values to the rule's and back."""
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
@@ -100,7 +100,7 @@ def apply_rule(frame: Frame, rule: Rule, arguments: Arguments) -> Value:
         _report(frame, finding)
     if any(None in union.options for union in unions):
         try:
-            with frame.trying():
+            with frame.speculating():
                 return join(result, apply(lambda v: None if None in options_of(v) else v))
         except RULE_ERRORS:
             pass  # mypy reports a None that is not allowed.
@@ -108,14 +108,14 @@ def apply_rule(frame: Frame, rule: Rule, arguments: Arguments) -> Value:
 
 
 def first_success(frame: Frame, options: Sequence[T], attempt: Callable[[T], Value]) -> Value:
-    """What the options give that pass, each on a path of its own. If none does, raises."""
+    """Joins the results of the options that succeed. If none does, raises the first error."""
     if len(options) == 1:
         return attempt(options[0])
     before, ends, mistakes = frame.state, [], []
     for option in options:
         frame.state = before.copy()
         try:
-            with frame.doubting(), frame.withholding() as found:
+            with frame.conditionally(), frame.capturing() as found:
                 result = attempt(option)
         except RULE_ERRORS as mistake:
             mistakes.append(mistake)
@@ -140,7 +140,7 @@ def _made(frame: Frame, tensor: TensorType) -> TensorType:
 
 
 def _report(frame: Frame, finding: Finding) -> None:
-    """A finding belongs where it arose, if that is in the function at hand."""
+    """Reports a finding where it arose, if that is in the current function."""
     site = finding.site if isinstance(finding.site, nodes.Expression) else None
     is_here = site is frame.node or site in frame.latest
     frame.report(finding.code, finding.message, site if is_here else None)

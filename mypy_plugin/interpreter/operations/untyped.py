@@ -1,4 +1,4 @@
-"""What is read from a value that has no annotation, and what is assigned to it."""
+"""Attributes, items and operands of a value that has no annotation."""
 
 from dataclasses import replace
 
@@ -54,7 +54,7 @@ def tensor_of(frame: Frame, value: Untyped) -> TensorType:
 
 
 def beside(value: Value, other: TensorType) -> Value:
-    """An operand of a tensor's operator. A setting, such as a scale, adds no axes to a batch."""
+    """The operand of a tensor's operator. A setting, such as a scale, adds no axes."""
     if not isinstance(value, Untyped) or value.role is not Role.SETTING:
         return value
     if len(other.shape.trailing) < 2:
