@@ -7,12 +7,12 @@ import ast
 import inspect
 import pkgutil
 import re
-import sys
 from contextlib import suppress
-from importlib import import_module, util
+from importlib import util
 
 import pytest
 
+import hesper_typed as ht
 from hesper_typed import models, nn
 from hesper_typed.mypy_plugin.domain import fullnames
 from hesper_typed.mypy_plugin.interpreter.core import MODELS
@@ -45,11 +45,24 @@ OURS = sorted(name for name in NAMES if name.startswith(fullnames.LIBRARY))
 OTHERS = sorted(NAMES - {*OURS, *RULES})
 
 
-def defined_as(definition):
-    """The full name that mypy gives it, which is that of its definition and not of an export."""
-    if inspect.ismodule(definition):
-        return definition.__name__
-    return f"{definition.__module__}.{definition.__qualname__}"
+def definitions():
+    """The full names that mypy gives to the library's modules, classes and functions.
+
+    They are read from the source, since `__module__` may name an export instead.
+    """
+    for path in (ROOT / "hesper_typed").rglob("*.py"):
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        yield module
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.ClassDef | ast.FunctionDef):
+                yield f"{module}.{node.name}"
+
+
+DEFINED = {*definitions(), "hesper_typed.mypy_plugin"}
+
+
+def defined_under(prefixes):
+    return {name: pkgutil.resolve_name(name) for name in DEFINED if name.startswith(prefixes)}
 
 
 def test_the_search_finds_the_names():
@@ -59,8 +72,9 @@ def test_the_search_finds_the_names():
 
 @pytest.mark.parametrize("name", OURS)
 def test_a_name_in_the_library_is_the_one_that_mypy_gives(name):
-    actual = defined_as(pkgutil.resolve_name(name.removesuffix(".")))
-    assert name.removesuffix(".") in (actual, fullnames.public(actual))
+    path = name.removesuffix(".")
+    is_public = path == fullnames.public(path) and path in map(fullnames.public, DEFINED)
+    assert path in DEFINED or (is_public and hasattr(ht, fullnames.short(path)))
 
 
 def test_a_name_in_another_package_exists():
@@ -77,17 +91,11 @@ def test_a_name_in_another_package_exists():
 
 
 def test_every_rule_is_found_from_a_definition():
-    for package in (prefix.removesuffix(".") for prefix in fullnames.WITH_RULES):
-        for found in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
-            import_module(found.name)
-    modules = [m for name, m in sys.modules.items() if name.startswith(fullnames.WITH_RULES)]
     found = set()
-    for definition in (value for module in modules for value in vars(module).values()):
-        if inspect.isfunction(definition):
-            found.add(id(rule_of(defined_as(definition))))
-        elif inspect.isclass(definition):
-            methods = (f"{defined_as(definition)}.{name}" for name in vars(definition))
-            found.update(id(rule_of(method, is_method=True)) for method in methods)
+    for name, definition in defined_under(fullnames.WITH_RULES).items():
+        found.add(id(rule_of(name)))
+        for member in vars(definition) if inspect.isclass(definition) else ():
+            found.add(id(rule_of(f"{name}.{member}", is_method=True)))
     unmodelled = (
         name for name in RULES if MODELS.keys().isdisjoint({name, f"hesper_typed.{name}"})
     )
@@ -101,6 +109,4 @@ def test_every_public_module_class_lies_under_its_prefix(package, prefix):
     exported = (getattr(package, name) for name in package.__all__)
     classes = [c for c in exported if inspect.isclass(c) and issubclass(c, nn.Module)]
     assert classes
-    assert {defined_as(c) for c in classes if not c.__module__.startswith(prefix)} <= {
-        fullnames.MODULE
-    }
+    assert set(classes) <= {*defined_under(prefix).values(), nn.Module}
