@@ -1,10 +1,11 @@
 // Functions that give NumPy's answers on any driver.
 //
 // F, U, I and B stand for f32, u32, i32 and bool, or for vectors of them. WGSL lets a compiler
-// assume that no value is NaN or infinite, and reassociate, so special values are told by their
-// bits and exact steps are taken in integers. Nothing loops: Mesa 22 gives an invocation 65,535
-// iterations in all, and a fused reduction needs them. The polynomials for sine, cosine, atan and
-// tanh have Cephes' coefficients, and those for erf have Norbert Juffa's.
+// assume that no value is NaN or infinite, and reassociate, as Metal's fast math does. So special
+// values are told and chosen by their bits, and a step whose order matters is taken in integers or
+// hidden by `np_opaque`. Nothing loops: Mesa 22 gives an invocation 65,535 iterations in all, and a
+// fused reduction needs them. The polynomials for sine, cosine, atan and tanh have Cephes'
+// coefficients, and those for erf have Norbert Juffa's.
 
 // Bits
 
@@ -12,9 +13,17 @@ fn np_float(bits: U) -> F { return bitcast<F>(bits); }
 
 fn np_magnitude(x: F) -> U { return bitcast<U>(x) & U(0x7fffffffu); }
 
-fn np_inf() -> F { return np_float(U(0x7f800000u)); }
+// An optimisation barrier. It is `x`, but a compiler cannot tell, since it changes one NaN's payload.
+fn np_opaque(x: F) -> F { return np_float(min(bitcast<U>(x), U(0xfffffffeu))); }
 
-fn np_nan() -> F { return np_float(U(0x7fc00000u)); }
+// A `select` that keeps NaN, infinities and the sign of zero.
+fn np_select(no: F, yes: F, flag: B) -> F {
+    return np_float(select(bitcast<U>(no), bitcast<U>(yes), flag));
+}
+
+fn np_inf_if(x: F, flag: B) -> F { return np_float(select(bitcast<U>(x), U(0x7f800000u), flag)); }
+
+fn np_nan_if(x: F, flag: B) -> F { return np_float(select(bitcast<U>(x), U(0x7fc00000u), flag)); }
 
 fn np_isnan(x: F) -> B { return np_magnitude(x) > U(0x7f800000u); }
 
@@ -35,7 +44,7 @@ fn np_copysign(x: F, like: F) -> F {
 
 fn np_negate_if(x: F, flag: B) -> F { return np_float(bitcast<U>(x) ^ (U(flag) << U(31u))); }
 
-fn np_keep_nan(result: F, x: F) -> F { return select(result, x, np_isnan(x)); }
+fn np_keep_nan(result: F, x: F) -> F { return np_select(result, x, np_isnan(x)); }
 
 // Extends to `x` an odd function whose value at `abs(x)` is `result`.
 fn np_odd(result: F, x: F) -> F { return np_keep_nan(np_copysign(result, x), x); }
@@ -43,8 +52,8 @@ fn np_odd(result: F, x: F) -> F { return np_keep_nan(np_copysign(result, x), x);
 fn np_nextafter(x: F, toward: F) -> F {
     let grows = (x < toward) != np_signbit(x);
     let moved = np_float(select(bitcast<U>(x) - 1u, bitcast<U>(x) + 1u, grows));
-    let result = select(np_copysign(np_float(U(1u)), toward), moved, np_nonzero(x));
-    return select(select(result, toward, x == toward), np_nan(), np_unordered(x, toward));
+    let result = np_select(np_copysign(np_float(U(1u)), toward), moved, np_nonzero(x));
+    return np_nan_if(np_select(result, toward, x == toward), np_unordered(x, toward));
 }
 
 // Conversions
@@ -54,7 +63,7 @@ fn np_round_half(x: F) -> F {
     let bits = np_magnitude(x);
     let normal = np_float((bits + 0xfffu + ((bits >> U(13u)) & U(1u))) & U(0xffffe000u));
     let finite = select(normal, round(abs(x) * 0x1p24) * 0x1p-24, bits < U(0x38800000u));
-    return np_odd(select(finite, np_inf(), bits >= U(0x477ff000u)), x);
+    return np_odd(np_inf_if(finite, bits >= U(0x477ff000u)), x);
 }
 
 fn np_nextafter_half(x: F, toward: F) -> F {
@@ -62,7 +71,7 @@ fn np_nextafter_half(x: F, toward: F) -> F {
     let inside = np_nextafter(start, toward);
     let gap = max(np_float(bitcast<U>(inside) & U(0x7f800000u)) * 0x1p-10, F(0x1p-24));
     let moved = np_copysign(np_round_half(start + select(-gap, gap, x < toward)), inside);
-    return select(select(moved, toward, x == toward), np_nan(), np_unordered(x, toward));
+    return np_nan_if(np_select(moved, toward, x == toward), np_unordered(x, toward));
 }
 
 // What does not fit becomes the lowest integer, as in NumPy on x86.
@@ -85,26 +94,26 @@ fn np_less(a: F, b: F) -> B { return (a < b) & !np_unordered(a, b); }
 
 fn np_less_equal(a: F, b: F) -> B { return (a <= b) & !np_unordered(a, b); }
 
-fn np_maximum(a: F, b: F) -> F { return select(max(a, b), np_nan(), np_unordered(a, b)); }
+fn np_maximum(a: F, b: F) -> F { return np_nan_if(max(a, b), np_unordered(a, b)); }
 
-fn np_minimum(a: F, b: F) -> F { return select(min(a, b), np_nan(), np_unordered(a, b)); }
+fn np_minimum(a: F, b: F) -> F { return np_nan_if(min(a, b), np_unordered(a, b)); }
 
-fn np_sign(x: F) -> F { return select(F(0.0), np_odd(F(1.0), x), np_nonzero(x)); }
+fn np_sign(x: F) -> F { return np_select(F(0.0), np_odd(F(1.0), x), np_nonzero(x)); }
 
 // Roots
 
-fn np_sqrt(x: F) -> F { return select(sqrt(x), np_nan(), x < F(0.0)); }
+fn np_sqrt(x: F) -> F { return np_nan_if(np_select(x, sqrt(x), np_nonzero(x)), x < F(0.0)); }
 
-fn np_rsqrt(x: F) -> F { return select(inverseSqrt(x), np_nan(), x < F(0.0)); }
+fn np_rsqrt(x: F) -> F { return np_nan_if(inverseSqrt(x), x < F(0.0)); }
 
 fn np_hypot(a: F, b: F) -> F {
     let larger = max(abs(a), abs(b));
     let raise = select(F(1.0), F(0x1p90), larger < F(0x1p-50));
     let scale = select(raise, F(0x1p-70), larger > F(0x1p50));
-    let x = a * scale;
-    let y = b * scale;
-    let result = select(sqrt(x * x + y * y) / scale, np_nan(), np_unordered(a, b));
-    return select(result, np_inf(), np_isinf(a) | np_isinf(b));
+    let x = np_opaque(a * scale);
+    let y = np_opaque(b * scale);
+    let result = np_nan_if(sqrt(x * x + y * y) / scale, np_unordered(a, b));
+    return np_inf_if(result, np_isinf(a) | np_isinf(b));
 }
 
 // Exponentials
@@ -125,12 +134,12 @@ fn np_sigmoid(x: F) -> F {
 fn np_sinh(x: F) -> F {
     let s = x * x;
     let near = x + x * s * (1.0 / 6.0 + s * (1.0 / 120.0 + s * (1.0 / 5040.0 + s / 362880.0)));
-    let grown = exp(abs(x) - 0.69314718056);
+    let grown = exp(np_opaque(abs(x) - 0.69314718056));
     return np_odd(select(grown - 0.25 / grown, near, s < F(1.0)), x);
 }
 
 fn np_cosh(x: F) -> F {
-    let grown = exp(abs(x) - 0.69314718056);
+    let grown = exp(np_opaque(abs(x) - 0.69314718056));
     return np_keep_nan(select(grown + 0.25 / grown, F(1.0), abs(x) < F(0x1p-12)), x);
 }
 
@@ -171,12 +180,13 @@ fn np_log_bits(x: F) -> I {
 fn np_log_exponent(x: F) -> F { return F(np_log_bits(x) >> U(23u)); }
 
 fn np_log_mantissa(x: F) -> F {
-    return np_log_near_one(bitcast<F>((np_log_bits(x) & I(0x7fffff)) + 0x3f3504f3) - 1.0);
+    let mantissa = bitcast<F>((np_log_bits(x) & I(0x7fffff)) + 0x3f3504f3);
+    return np_log_near_one(np_opaque(mantissa - 1.0));
 }
 
 fn np_log_domain(result: F, x: F) -> F {
-    let signed_result = select(select(x, result, np_isfinite(x)), np_nan(), np_signbit(x));
-    return select(-np_inf(), signed_result, np_nonzero(x));
+    let signed_result = np_nan_if(np_select(x, result, np_isfinite(x)), np_signbit(x));
+    return np_float(select(U(0xff800000u), bitcast<U>(signed_result), np_nonzero(x)));
 }
 
 fn np_log(x: F) -> F {
@@ -191,7 +201,7 @@ fn np_log2(x: F) -> F {
 fn np_log10(x: F) -> F {
     let exponent = np_log_exponent(x);
     let small = exponent * 2.48745663981e-4 + np_log_mantissa(x) * 0.434294481903;
-    return np_log_domain(exponent * 0.30078125 + small, x);
+    return np_log_domain(exponent * 0.30078125 + np_opaque(small), x);
 }
 
 fn np_log1p(x: F) -> F {
@@ -200,7 +210,7 @@ fn np_log1p(x: F) -> F {
 
 fn np_logaddexp(a: F, b: F) -> F {
     let gap = select(abs(a - b), F(0.0), bitcast<U>(a) == bitcast<U>(b));
-    return select(max(a, b) + np_log1p(exp(-gap)), np_nan(), np_unordered(a, b));
+    return np_nan_if(max(a, b) + np_log1p(exp(-gap)), np_unordered(a, b));
 }
 
 fn np_asinh(x: F) -> F {
@@ -210,16 +220,16 @@ fn np_asinh(x: F) -> F {
 }
 
 fn np_acosh(x: F) -> F {
-    let excess = x - 1.0;
+    let excess = np_opaque(x - 1.0);
     let near = np_log1p(excess + sqrt(excess * (x + 1.0)));
     let result = select(near, np_log(x) + 0.69314718056, x > F(4096.0));
-    return select(result, np_nan(), np_isnan(x) | (x < F(1.0)));
+    return np_nan_if(result, np_isnan(x) | (x < F(1.0)));
 }
 
 fn np_atanh(x: F) -> F {
     let a = abs(x);
-    let edge = select(np_nan(), np_inf(), a == F(1.0));
-    return np_odd(select(edge, 0.5 * np_log1p(2.0 * a / (1.0 - a)), a < F(1.0)), x);
+    let inside = 0.5 * np_log1p(2.0 * a / np_opaque(1.0 - a));
+    return np_odd(np_nan_if(np_inf_if(inside, a == F(1.0)), a > F(1.0)), x);
 }
 
 // Powers
@@ -239,11 +249,12 @@ fn np_power_finite(x: F, y: F) -> F {
     let y_high = np_float(bitcast<U>(y) & U(0xfffff000u));
     let estimate = y * (exponent + fraction);
     let whole = round(estimate);
-    let rest = (y_high * exponent - whole) + ((y - y_high) * exponent + y * fraction);
+    let small = np_opaque(y - y_high) * exponent + y * fraction;
+    let rest = np_opaque(y_high * exponent - whole) + small;
     let first = I(whole) >> U(1u);
     let scaled = bitcast<F>(bitcast<I>(exp2(rest)) + (first << U(23u)));
     let result = scaled * bitcast<F>((I(whole) - first + 127) << U(23u));
-    return select(select(F(0.0), np_inf(), estimate > F(0.0)), result, abs(estimate) < F(200.0));
+    return np_select(np_inf_if(F(0.0), estimate > F(0.0)), result, abs(estimate) < F(200.0));
 }
 
 fn np_pow(x: F, y: F) -> F {
@@ -252,17 +263,17 @@ fn np_pow(x: F, y: F) -> F {
     }
     let is_whole = y == trunc(y);
     let is_finite = np_isfinite(x) & np_isfinite(y) & np_nonzero(x);
-    let extreme = select(F(0.0), np_inf(), (abs(x) > F(1.0)) != np_signbit(y));
-    var result = select(extreme, np_power_finite(x, y), is_finite);
+    let extreme = np_inf_if(F(0.0), (abs(x) > F(1.0)) != np_signbit(y));
+    var result = np_select(extreme, np_power_finite(x, y), is_finite);
     // Small whole and half powers are products, which are exact where the result can be.
     let root = select(sqrt(abs(x)), F(1.0), is_whole);
     let product = np_power_step(F(1.0), abs(x), U(abs(y))) * root;
     let is_small = is_finite & (y + y == trunc(y + y)) & (abs(y) < F(16.0));
-    result = select(result, select(product, 1.0 / product, np_signbit(y)), is_small);
-    result = select(result, F(1.0), abs(x) == F(1.0));
+    result = np_select(result, select(product, 1.0 / product, np_signbit(y)), is_small);
+    result = np_select(result, F(1.0), abs(x) == F(1.0));
     result = np_negate_if(result, np_signbit(x) & is_whole & (y * 0.5 != trunc(y * 0.5)));
-    result = select(result, np_nan(), np_unordered(x, y) | (is_finite & np_signbit(x) & !is_whole));
-    return select(result, F(1.0), !np_nonzero(y) | (bitcast<U>(x) == U(0x3f800000u)));
+    result = np_nan_if(result, np_unordered(x, y) | (is_finite & np_signbit(x) & !is_whole));
+    return np_select(result, F(1.0), !np_nonzero(y) | (bitcast<U>(x) == U(0x3f800000u)));
 }
 
 fn np_power_step_uint(result: U, x: U, n: U) -> U {
@@ -340,7 +351,7 @@ fn np_sine(x: F, quarters: u32) -> F {
     let sine = r + r * s * (-1.6666654611e-1 + s * (8.3321608736e-3 - s * 1.9515295891e-4));
     let bend = 4.166664568298827e-2 + s * (-1.388731625493765e-3 + s * 2.443315711809948e-5);
     let result = select(sine, 1.0 + s * (s * bend - 0.5), (quadrant & U(1u)) != U(0u));
-    return select(np_nan(), np_negate_if(result, (quadrant & U(2u)) != U(0u)), np_isfinite(x));
+    return np_nan_if(np_negate_if(result, (quadrant & U(2u)) != U(0u)), !np_isfinite(x));
 }
 
 fn np_sin(x: F) -> F { return np_negate_if(np_sine(x, 0u), np_signbit(x)); }
@@ -350,9 +361,9 @@ fn np_cos(x: F) -> F { return np_sine(x, 1u); }
 fn np_tan(x: F) -> F { return np_sin(x) / np_cos(x); }
 
 fn np_atan2(y: F, x: F) -> F {
-    let smaller = min(abs(x), abs(y));
-    let larger = max(abs(x), abs(y));
-    let quotient = select(smaller / larger, F(1.0), np_isinf(smaller));
+    let smaller = np_float(min(np_magnitude(x), np_magnitude(y)));
+    let larger = np_float(max(np_magnitude(x), np_magnitude(y)));
+    let quotient = np_select(smaller / larger, F(1.0), np_isinf(smaller));
     let ratio = select(F(0.0), quotient, larger > F(0.0));
     let is_wide = ratio > F(0.41421356237);
     let r = select(ratio, (ratio - 1.0) / (ratio + 1.0), is_wide);
@@ -362,14 +373,17 @@ fn np_atan2(y: F, x: F) -> F {
     angle = select(angle, 0.78539816340 + angle, is_wide);
     angle = select(angle, 1.57079632679 - angle, abs(y) > abs(x));
     angle = select(angle, 3.14159265359 - angle, np_signbit(x));
-    return select(np_copysign(angle, y), np_nan(), np_unordered(x, y));
+    return np_nan_if(np_copysign(angle, y), np_unordered(x, y));
 }
 
 fn np_atan(x: F) -> F { return np_atan2(x, F(1.0)); }
 
-fn np_asin(x: F) -> F { return np_atan2(x, np_sqrt((1.0 - x) * (1.0 + x))); }
+// `sqrt(1 - x * x)`, without its cancellation.
+fn np_other_leg(x: F) -> F { return np_sqrt(np_opaque(1.0 - x) * np_opaque(1.0 + x)); }
 
-fn np_acos(x: F) -> F { return np_atan2(np_sqrt((1.0 - x) * (1.0 + x)), x); }
+fn np_asin(x: F) -> F { return np_atan2(x, np_other_leg(x)); }
+
+fn np_acos(x: F) -> F { return np_atan2(np_other_leg(x), x); }
 
 // Division, which rounds down. An integer divided by zero gives zero.
 
@@ -407,9 +421,9 @@ fn np_fmod(a: F, b: F) -> F {
     power = (np_multiply_modulo(power, power, m) << ((gap >> U(1u)) & U(1u))) % m;
     power = (np_multiply_modulo(power, power, m) << (gap & U(1u))) % m;
     let mantissa = F(np_multiply_modulo(a_mantissa % m, power, m));
-    let rest = np_copysign(mantissa * 0x1p-23 * np_float(b_exponent << U(23u)), a);
-    let result = select(rest, a, np_magnitude(a) < np_magnitude(b));
-    return select(np_nan(), result, np_isfinite(a) & np_nonzero(b) & !np_isnan(b));
+    let rest = np_copysign(np_opaque(mantissa * 0x1p-23) * np_float(b_exponent << U(23u)), a);
+    let result = np_select(rest, a, np_magnitude(a) < np_magnitude(b));
+    return np_nan_if(result, !np_isfinite(a) | !np_nonzero(b) | np_isnan(b));
 }
 
 fn np_remainder(a: F, b: F) -> F {
@@ -421,8 +435,8 @@ fn np_remainder(a: F, b: F) -> F {
 fn np_floor_divide(a: F, b: F) -> F {
     let rest = np_fmod(a, b);
     let is_negative = np_signbit(a) != np_signbit(b);
-    let size = round(abs((a - rest) / b)) + F(np_nonzero(rest) & is_negative);
-    return select(a / b, np_keep_nan(np_negate_if(size, is_negative), rest), np_nonzero(b));
+    let size = round(abs(np_opaque(a - rest) / np_opaque(b))) + F(np_nonzero(rest) & is_negative);
+    return np_select(a / b, np_keep_nan(np_negate_if(size, is_negative), rest), np_nonzero(b));
 }
 
 // Shifts, which WGSL takes modulo 32
