@@ -4,6 +4,7 @@
 whose parameters have equal names.
 """
 
+import itertools
 import math
 import zlib
 from collections.abc import Mapping
@@ -59,6 +60,39 @@ class VisionTransformer(Encoder):
         return [np.random.default_rng(0).standard_normal(shape, dtype=np.float32)]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Prefill(Encoder):
+    """Causal pre-norm blocks over a prompt, and then the logits of its last token."""
+
+    length: int
+    vocab: int = 32000
+
+    def inputs(self) -> list[NDArray[Any]]:
+        size = (self.batch, self.length)
+        return [np.random.default_rng(0).integers(self.vocab, size=size, dtype=np.int32)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResNet:
+    """Two basic blocks at each width, with batch norm, and then a classifier."""
+
+    name: str
+    batch: int
+    widths: tuple[int, ...] = (64, 128, 256, 512)
+    side: int = 224
+    classes: int = 1000
+
+    @property
+    def blocks(self) -> list[tuple[int, int]]:
+        """The channels into and out of each block. One that widens also halves the image."""
+        widths = [width for width in self.widths for _ in range(2)]
+        return list(itertools.pairwise([widths[0], *widths]))
+
+    def inputs(self) -> list[NDArray[Any]]:
+        shape = (self.batch, 3, self.side, self.side)
+        return [np.random.default_rng(0).standard_normal(shape, dtype=np.float32)]
+
+
 ENCODERS: Final = (
     Bert(name="BERT, MiniLM-L6, 8x128", batch=8, length=128, d=384, heads=12, layers=6),
     Bert(name="BERT, MiniLM-L6, 1x16", batch=1, length=16, d=384, heads=12, layers=6),
@@ -74,5 +108,5 @@ def random_weights(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, NDArray[n
         if len(shape) > 1:
             weights[name] = noise / math.sqrt(math.prod(shape[1:]))
         else:
-            weights[name] = noise / 10 + name.endswith("weight")
+            weights[name] = noise / 10 + name.endswith(("weight", "running_var"))
     return weights

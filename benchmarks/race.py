@@ -17,11 +17,13 @@ from benchmarks.contenders import Prepared
 from benchmarks.report import Report
 
 OURS: Final = "hesper"
+CLOCKS: Final = {"wall": time.perf_counter, "cpu": time.process_time}
 TURN_SECONDS: Final = 0.05
 SETTLE_SECONDS: Final = 0.1
 """The threads of a BLAS spin for a while after its turn."""
 
 _prepared: dict[Hashable, Prepared] = {}
+_first_times: dict[tuple[Hashable, Callable[[], float]], float] = {}
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ class Contender:
     def prepare(self, workload: Hashable) -> Any:
         """Warms the workload up, and returns its result."""
         return self._pool.submit(_prepare, self._module, workload).result()
+
+    def first_time(self, workload: Hashable, clock: Callable[[], float]) -> float:
+        """The seconds of a prepared workload's first run, by either of the `CLOCKS`."""
+        return self._pool.submit(_first_time, workload, clock).result()
 
     def best_time(self, workload: Hashable, clock: Callable[[], float]) -> float:
         return self._pool.submit(_best_time, workload, clock).result()
@@ -95,9 +101,16 @@ def _describe(module: str) -> str:
 
 def _prepare(module: str, workload: Hashable) -> Any:
     prepared = _prepared[workload] = importlib.import_module(module).prepare(workload)
-    for _ in range(prepared.warm_ups):
+    starts = {clock: clock() for clock in CLOCKS.values()}
+    result = prepared.run()
+    _first_times.update({(workload, clock): clock() - start for clock, start in starts.items()})
+    for _ in range(prepared.warm_ups - 1):
         result = prepared.run()
     return prepared.read(result)
+
+
+def _first_time(workload: Hashable, clock: Callable[[], float]) -> float:
+    return _first_times[workload, clock]
 
 
 def _best_time(workload: Hashable, clock: Callable[[], float]) -> float:

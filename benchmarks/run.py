@@ -3,12 +3,11 @@
 import argparse
 import pkgutil
 import sys
-import time
 from importlib import util
 from pathlib import Path
 from typing import Final
 
-from benchmarks.race import Settings
+from benchmarks.race import CLOCKS, Settings
 from benchmarks.report import draw
 
 SECTIONS: Final = {
@@ -16,13 +15,13 @@ SECTIONS: Final = {
     "matmuls": "benchmarks.operations:matmuls",
     "decoding": "benchmarks.decoding:gpt2",
     "quantized": "benchmarks.decoding:quantized",
+    "models": "benchmarks.whole_models:cold_and_warm",
     "training": "benchmarks.training:small_gpt",
     "fusion": "benchmarks.fusion:kernels_per_block",
     "host": "benchmarks.host_time:jitted_calls",
     "registers": "benchmarks.registers:main_kernels",
     "cpu": "benchmarks.cpu_backend:whole_models",
 }
-CLOCKS: Final = {"wall": time.perf_counter, "cpu": time.process_time}
 
 
 def main() -> int:

@@ -76,13 +76,17 @@ def typed(name, shape):
 def open_session(signature, body):
     header = '<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>'
     model = onnx.parser.parse_model(f"{header} g {signature} {{ {body} }}")
+    return session_of(model.SerializeToString(), may_use_cpu=False)
+
+
+def session_of(model, *, may_use_cpu):
     options = ort.SessionOptions()
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(not may_use_cpu)))
     devices = [d for d in ort.get_ep_devices() if d.ep_name == "WebGpuExecutionProvider"]
     if not devices:
         raise RuntimeError("it lists no WebGPU device")
     options.add_provider_for_devices(devices[:1], {})
-    return ort.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
+    return ort.InferenceSession(model, options, enable_fallback=False)
 
 
 def upload(array):

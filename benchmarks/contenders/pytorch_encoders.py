@@ -20,13 +20,13 @@ class Block(nn.Module):
         self.up, self.down = nn.Linear(config.d, config.hidden), nn.Linear(config.hidden, config.d)
         self.first_norm, self.second_norm = nn.LayerNorm(config.d), nn.LayerNorm(config.d)
 
-    def attend(self, x, mask=None):
+    def attend(self, x, mask=None, causal=False):
         b, t, d = x.shape
         q, k, v = (
             project(x).reshape(b, t, self.heads, d // self.heads).transpose(1, 2)
             for project in (self.query, self.key, self.value)
         )
-        y = functional.scaled_dot_product_attention(q, k, v, attn_mask=mask)
+        y = functional.scaled_dot_product_attention(q, k, v, attn_mask=mask, is_causal=causal)
         return self.out(y.transpose(1, 2).reshape(b, t, d))
 
     def feed_forward(self, x):
@@ -69,9 +69,63 @@ class VisionTransformer(nn.Module):
         return self.head(self.norm(x)[:, 0])
 
 
+class Prefill(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.tokens = nn.Embedding(config.vocab, config.d)
+        self.positions = nn.Embedding(config.length, config.d)
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
+        self.norm = nn.LayerNorm(config.d)
+
+    def forward(self, tokens):
+        x = self.tokens(tokens) + self.positions(torch.arange(tokens.shape[1]))
+        for block in self.blocks:
+            x = x + block.attend(block.first_norm(x), causal=True)
+            x = x + block.feed_forward(block.second_norm(x))
+        return self.norm(x[:, -1]) @ self.tokens.weight.T
+
+
+class BasicBlock(nn.Module):
+    def __init__(self, before, after):
+        super().__init__()
+        stride = after // before
+        self.first = normalised_convolution(before, after, 3, stride)
+        self.second = normalised_convolution(after, after, 3, 1)
+        self.shortcut = normalised_convolution(before, after, 1, stride) if stride > 1 else None
+
+    def forward(self, x):
+        y = self.second(functional.relu(self.first(x)))
+        return functional.relu(y + (self.shortcut(x) if self.shortcut else x))
+
+
+class ResNet(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.stem = normalised_convolution(3, config.widths[0], 7, 2)
+        self.blocks = nn.Sequential(*(BasicBlock(*widths) for widths in config.blocks))
+        self.head = nn.Linear(config.widths[-1], config.classes)
+
+    def forward(self, images):
+        x = functional.max_pool2d(functional.relu(self.stem(images)), 3, stride=2, padding=1)
+        return self.head(self.blocks(x).mean((2, 3)))
+
+
+def normalised_convolution(before, after, size, stride):
+    convolution = nn.Conv2d(before, after, size, stride=stride, padding=size // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(after))
+
+
+MODELS = {
+    encoders.Bert: Bert,
+    encoders.VisionTransformer: VisionTransformer,
+    encoders.Prefill: Prefill,
+    encoders.ResNet: ResNet,
+}
+
+
 def build(encoder):
-    model = (Bert if isinstance(encoder, encoders.Bert) else VisionTransformer)(encoder)
-    shapes = {name: tuple(x.shape) for name, x in model.state_dict().items()}
+    model = MODELS[type(encoder)](encoder)
+    shapes = {name: tuple(x.shape) for name, x in model.state_dict().items() if x.ndim}
     weights = encoders.random_weights(shapes)
     model.load_state_dict({name: torch.from_numpy(x) for name, x in weights.items()})
     return model.eval()
