@@ -10,9 +10,9 @@ from hesper_typed.graph.primitives import Convolution
 from hesper_typed.runtime.cpu.blas import TILE_ELEMENTS, for_blas, tiles
 from hesper_typed.runtime.executor import Array
 
-_FEWEST_POSITIONS: Final = 512
+_FEWEST_POSITIONS: Final = 256
 """With fewer in a tile, BLAS would spend its time packing the filters."""
-_PRODUCTS_PER_COPY: Final = 300
+_PRODUCTS_PER_COPY: Final = 100
 """So many multiply-adds take as long as NumPy takes to start copying a row."""
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.passes.liveness import liveness
+from hesper_typed.runtime.cpu.cache import ProgramCache
 from hesper_typed.runtime.cpu.compiler import compile_graph
 from hesper_typed.runtime.cpu.memory import Memory, Stored
 from hesper_typed.runtime.cpu.program import BadIndex, Program, UndoLog
@@ -23,6 +24,7 @@ class NumpyExecutor:
         self.device = Device(backend="numpy", name=f"NumPy {np.__version__}")
         self.features: frozenset[str] = frozenset()
         self._memory = Memory(self.device)
+        self._programs = ProgramCache()
         self._lock = threading.RLock()
 
     def stats(self) -> Stats:
@@ -66,8 +68,9 @@ class NumpyExecutor:
             try:
                 yield
             except MemoryError as error:
-                self._memory.drop_decoded()
-                raise NoRoomError(f"out of memory: {error or 'the system has no more'}") from None
+                self._memory.stop_keeping_weights()
+                cause = str(error) or "the system has no more"
+                raise NoRoomError(f"out of memory: {cause}") from None
 
     def _settle(self, nodes: Sequence[Node]) -> None:
         wanted = [node for node in nodes if node.value is None]
@@ -75,10 +78,10 @@ class NumpyExecutor:
             return
         with interrupts.allowed():
             order = computable(wanted)
-            kept, dead = liveness(order, wanted)
-            inputs = [node for node in order if node.value is not None]
-            program = compile_graph(inputs, kept, dead)
-        for node, value in zip(kept, self._run(program, inputs, dead), strict=True):
+            lives = liveness(order, wanted)
+        inputs = [node for node in order if node.value is not None]
+        values = self._run(self._programs.program(order, lives), inputs, lives.dead)
+        for node, value in zip(lives.kept, values, strict=True):
             node.settle(value)
 
     def _run(

@@ -17,7 +17,7 @@ from hesper_typed.runtime.finalizers import ReferenceQueue
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.memory_limit import chosen_limit, in_units, memory_limit
 
-_SHARE_FOR_WEIGHTS: Final = 0.5
+SHARE_FOR_WEIGHTS: Final = 0.5
 """Weights are kept decoded only while all that is in use stays within this share of the limit."""
 
 
@@ -45,6 +45,7 @@ class Memory:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._default_limit: int | None = None
+        self._share = SHARE_FOR_WEIGHTS
         self._stats = Stats()
         self._counting = threading.Lock()
         self._freed: ReferenceQueue[int] = ReferenceQueue()
@@ -96,7 +97,7 @@ class Memory:
         """The weight in `float32`, kept as long as `stored` lives. None if memory is short."""
         if stored.decoded is not None:
             return stored.decoded if stored.decoding == weight.decoding else None
-        is_short = self._reserved() + weight.nbytes + spare_bytes > _SHARE_FOR_WEIGHTS * self.limit
+        is_short = self._reserved() + weight.nbytes + spare_bytes > self._share * self.limit
         if is_short or isinstance(stored.data, BadIndex):
             return None
         with interrupts.allowed(), np.errstate(all="ignore"):
@@ -114,6 +115,11 @@ class Memory:
             for reference in self._weights.values():
                 if stored := reference():
                     stored.decoded = None
+
+    def stop_keeping_weights(self) -> None:
+        """For when the system refuses memory within the limit, which was therefore too high."""
+        self._share = 0
+        self.drop_decoded()
 
     def _adopt(self, node: Node) -> Stored:
         if not isinstance(array := node.value, np.ndarray):

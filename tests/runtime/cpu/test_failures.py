@@ -205,3 +205,18 @@ def test_threads_share_a_jitted_function_and_a_weight():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(decode, range(8))) == [list(range(1, 33))] * 8
+
+
+@pytest.mark.usefixtures("no_collector")
+def test_weights_are_decoded_on_each_call_once_the_system_has_refused_memory(monkeypatch):
+    faults = [run_out]
+
+    def matmul(left, right, *, out, sound=kernels._matmul):
+        if faults:
+            faults.pop()()
+        sound(left, right, out=out)
+
+    monkeypatch.setattr(kernels, "_matmul", matmul)
+    weight = packed(np.eye(32, dtype=np.float32) * 127)
+    assert (ht.ones((32,)) @ weight.T).tolist() == [127] * 32
+    assert ht.stats().reserved_bytes == ht.stats().live_bytes

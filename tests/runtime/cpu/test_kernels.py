@@ -14,7 +14,7 @@ from hesper_typed.graph import build
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Convolution, Primitive
 from hesper_typed.graph.quantized import Block, from_blocks
-from hesper_typed.runtime.cpu import attention, blas, convolution, kernels
+from hesper_typed.runtime.cpu import attention, blas, cache, convolution, kernels
 from hesper_typed.runtime.reference import primitives
 from tests.lowering.graphs import apply, array, check, normal, reduce
 
@@ -94,7 +94,8 @@ def test_convolution(monkeypatch, seed, dtype):
     groups, c, out, kh, kw, *steps = map(int, rng.integers(1, 4, 9))
     steps[:2] = steps[:2] if seed < 6 else (1, 1)
     padding = tuple(map(tuple, rng.integers(0, 3, (2, 2)).tolist()))
-    op = Convolution(tuple(steps[:2]), padding if seed % 2 else ((0, 0),) * 2, steps[2:], groups)
+    padding = padding if seed % 2 else ((0, 0), (0, 0))
+    op = Convolution(tuple(steps[:2]), padding, tuple(steps[2:]), groups)
     x = build.permute(normal(3, 9, 8, groups * c, dtype=dtype), (0, 3, 1, 2))
     weight = normal(groups * out, c, kh, kw, dtype=dtype)
     check([build.convolution(x, weight, op)], rtol=2e-3 * (dtype == "float16"), atol=1e-5)
@@ -159,3 +160,20 @@ def test_a_primitive_without_a_kernel_runs_on_its_reference(monkeypatch):
     mirrored = Node(Mirror(), (x,), x.shape, x.dtype)
     result = apply("subtract", apply("negative", mirrored), x)
     assert runtime.read(result).tolist() == [-6, -6, -6]
+
+
+def test_an_eager_graph_is_compiled_once_for_each_structure_and_constant(monkeypatch):
+    compiled = []
+
+    def compile_graph(*arguments, sound=cache.compile_graph):
+        compiled.append(None)
+        return sound(*arguments)
+
+    monkeypatch.setattr(cache, "compile_graph", compile_graph)
+    cases = [(1.0, 0.0), (2.0, 0.0), (1.0, -0.0), (1.0, np.nan), (3.0, np.nan), (-1.0, -0.0)]
+    results = [(ht.asarray([x]) / divisor).item() for x, divisor in cases]
+    assert_array_equal(results, [np.inf, np.inf, -np.inf, np.nan, np.nan, np.inf])
+    assert len(compiled) == 3
+    monkeypatch.setattr(cache, "_CAPACITY_BYTES", 0)
+    assert [(ht.asarray([1.0]) / 0.0).item() for _ in range(3)] == [np.inf] * 3
+    assert len(compiled) == 5
