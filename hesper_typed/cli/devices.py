@@ -48,4 +48,6 @@ def run(arguments: argparse.Namespace) -> int:
         print("None is chosen, as HESPER_DEVICE is numpy.")
     else:
         print("* is chosen. HESPER_ADAPTER picks another, by number or by part of its name.")
+    if in_use and backend.is_numpy_faster(in_use):
+        print("It is a software adapter: HESPER_DEVICE=numpy runs most models faster.")
     return 0

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 if TYPE_CHECKING:
-    from hesper_typed.models import Sampler
+    from hesper_typed.models import LanguageModel, Sampler
 
 HELP: Final = "generate text with a pretrained language model"
 
@@ -101,8 +101,18 @@ def run(arguments: argparse.Namespace) -> int:
     for piece in tokenizer.stream(timer, after=() if is_chat else prompt, stop=arguments.stop):
         print(piece, end="", flush=True)
     print(flush=True)
-    print(f"{timer.report(len(prompt))} on {ht.device().name}", file=sys.stderr)
+    print(f"{timer.report(len(prompt))} on {ht.device().name}{_advice(model)}", file=sys.stderr)
     return 0
+
+
+def _advice(model: "LanguageModel") -> str:
+    from hesper_typed.runtime import backend, device
+
+    weights = {id(tensor): tensor for tensor in model.state_dict().values()}.values()
+    decoded_bytes = sum(4 * x.size for x in weights if x.nbytes < 4 * x.size)
+    if backend.is_numpy_faster(device(), sum(x.nbytes for x in weights), decoded_bytes):
+        return "; HESPER_DEVICE=numpy would be faster than this software adapter"
+    return ""
 
 
 def _sampler(arguments: argparse.Namespace) -> "Sampler":

@@ -7,10 +7,11 @@ from typing import Final
 
 from hesper_typed.runtime.accelerator.executor import AcceleratorExecutor
 from hesper_typed.runtime.cpu.executor import NumpyExecutor
+from hesper_typed.runtime.cpu.memory import SHARE_FOR_WEIGHTS
 from hesper_typed.runtime.errors import DeviceError
-from hesper_typed.runtime.executor import Executor
+from hesper_typed.runtime.executor import Device, Executor
 from hesper_typed.runtime.log import logger
-from hesper_typed.runtime.memory_limit import chosen_limit
+from hesper_typed.runtime.memory_limit import chosen_limit, memory_limit
 
 NO_ADAPTER: Final = (
     "no GPU adapter was found; install the GPU's Vulkan driver, or lavapipe to run kernels on the "
@@ -40,6 +41,17 @@ def accelerator(purpose: str) -> AcceleratorExecutor:
     if not isinstance(found := executor(), AcceleratorExecutor):
         raise DeviceError(f"{purpose} needs a wgpu adapter, and the backend is NumPy")
     return found
+
+
+def is_numpy_faster(device: Device, stored_bytes: int = 0, decoded_bytes: int = 0) -> bool:
+    """Whether `device` is a software adapter, and NumPy would have room to keep weights decoded.
+
+    The weights take `stored_bytes`, and the packed ones `decoded_bytes` more in `float32`.
+    """
+    if device.backend != "wgpu" or device.kind != "CPU":
+        return False
+    room = SHARE_FOR_WEIGHTS * (memory_limit(device) or 0)
+    return not decoded_bytes or stored_bytes + decoded_bytes <= room
 
 
 def announce() -> None:

@@ -1,5 +1,10 @@
+from dataclasses import replace
+
+import pytest
+
 import hesper_typed as ht
 from hesper_typed.cli.main import main
+from hesper_typed.runtime import backend
 
 
 def test_marks_the_adapter_in_use(capfd):
@@ -18,3 +23,10 @@ def test_an_unknown_adapter_is_one_line_that_lists_the_others(capfd, monkeypatch
     (line,) = capfd.readouterr().err.splitlines()
     assert "'abacus' matches no adapter" in line
     assert name in line
+
+
+@pytest.mark.parametrize("kind", ["CPU", "DiscreteGPU"])
+def test_advises_numpy_in_place_of_a_software_adapter(capfd, monkeypatch, kind):
+    monkeypatch.setattr(backend.executor(), "device", replace(ht.device(), kind=kind))
+    assert main(["devices"]) == 0
+    assert ("HESPER_DEVICE=numpy" in capfd.readouterr().out) == (kind == "CPU")

@@ -1,10 +1,12 @@
 import io
 import re
+from dataclasses import replace
 
 import pytest
 
 from hesper_typed import models
 from hesper_typed.cli.main import main
+from hesper_typed.runtime import backend
 from tests.models import reference, tiny, to_gguf
 
 
@@ -104,3 +106,20 @@ def test_a_missing_model_is_one_line(generate, tmp_path):
     status, _, err = generate("--prompt", "x", model=tmp_path / "absent")
     assert status == 1
     assert re.fullmatch("hesper: there is no folder or file .*absent'\n", err)
+
+
+@pytest.mark.parametrize(
+    ("kind", "room", "options", "is_advised"),
+    [
+        ("CPU", 1, (), True),
+        ("CPU", 1 << 30, ("--quantize", "q8_0"), True),
+        ("CPU", 1, ("--quantize", "q8_0"), False),
+        ("IntegratedGPU", 1 << 30, (), False),
+    ],
+)
+def test_advises_numpy_where_it_is_faster(generate, monkeypatch, kind, room, options, is_advised):
+    executor = backend.executor()
+    monkeypatch.setattr(executor, "device", replace(executor.device, kind=kind))
+    monkeypatch.setattr(backend, "memory_limit", lambda device: room)
+    status, _, err = generate("--prompt", "Once!", *options)
+    assert (status, "HESPER_DEVICE=numpy would be faster" in err) == (0, is_advised)
