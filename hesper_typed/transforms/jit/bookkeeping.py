@@ -8,11 +8,12 @@ import threading
 import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable
-from types import FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Final, TypeAlias
 
 from hesper_typed.runtime.errors import TracingError
 from hesper_typed.transforms.jit.bytecode import Use, names_in, nested_in
+from hesper_typed.transforms.jit.escapes import parts_of
 from hesper_typed.transforms.jit.footprint import Footprint
 from hesper_typed.transforms.jit.kinds import ATOMS, Role, kind_of
 from hesper_typed.transforms.jit.packages import Trust, trust_in
@@ -131,6 +132,8 @@ def _is_plain_data(root: object) -> bool:
             role, read, _, _ = kind_of(type(value))
             if read is not None:
                 pending += read(value)
-            elif role in (Role.TENSOR, Role.OBJECT) or getattr(value, "__closure__", None):
+            elif type(value) is FunctionType:
+                pending += parts_of(value)
+            elif role in (Role.TENSOR, Role.OBJECT) or type(value) is CellType:
                 return False
     return True

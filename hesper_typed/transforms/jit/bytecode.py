@@ -7,6 +7,7 @@ variable. So an instruction that a new Python brings can cost a retrace, and nev
 import dis
 import enum
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import CodeType
@@ -61,6 +62,8 @@ _ITEM_INCREMENT: Final = [
     "SWAP 2",
     "STORE_SUBSCR",
 ]
+_FORMAT_FIELD: Final = re.compile(r"\{([\w.]+)")
+"""Such as `{config.scale}`, from which `str.format` reads attributes."""
 _JUMPS: Final = frozenset(dis.hasjrel)
 
 
@@ -84,6 +87,9 @@ def names_in(code: CodeType) -> Names:
             elif action == "LOAD":
                 offsets[instruction.offset] = _use_of_container(instructions, steps, at)
             scopes[scope][instruction.argval] |= offsets.get(instruction.offset, Use.READ)
+    for text in (constant for constant in code.co_consts if isinstance(constant, str)):
+        for field in _FORMAT_FIELD.findall(text):
+            scopes["attributes"].update(dict.fromkeys(field.split(".")[1:], Use.READ))
     for inner in nested_in(code):
         cells = names_in(inner).cells
         for name in cells.keys() & inner.co_freevars:

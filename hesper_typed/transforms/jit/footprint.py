@@ -5,9 +5,13 @@ is not looked inside until one of its attributes is used.
 """
 
 import operator
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from types import MemberDescriptorType
 from typing import Any, Final
+
+import numpy as np
 
 from hesper_typed.contracts.observations import INIT_SIZES
 from hesper_typed.transforms.jit.attributes import hook_instances
@@ -21,6 +25,7 @@ from hesper_typed.transforms.jit.kinds import (
     kind_of,
     slots_of,
 )
+from hesper_typed.transforms.jit.packages import Trust, trust_in
 from hesper_typed.transforms.jit.variables import ITEM, SLOT, Access, Change, Contents, Variable
 
 _WHOLE: Final = ("__dict__", "__reduce_ex__", "__reduce__", "__getstate__")
@@ -61,12 +66,14 @@ class Footprint:
             if kind not in self._is_hooked:
                 self._is_hooked[kind] = attributes == "hooked" and hook_instances(kind)
                 self._on_class(kind)
-            if read is not None:
+            if value is sys.modules:  # Any import changes it, so it only leads to what it holds.
+                pending += (x for name, x in [*value.items()] if trust_in(name) is Trust.NONE)
+            elif read is not None:
                 pending += self._take_contents(value)
             if attributes != "none" and not self._is_hooked[kind]:
                 self.add_all_attributes(value)
             if role is Role.BUFFER:
-                self._digests.append((value, digest(value)))
+                self._take_buffer(value)
             elif role is Role.OPAQUE:
                 self._on_opaque(value)
 
@@ -115,11 +122,19 @@ class Footprint:
     def all_variables(self) -> list[Variable]:
         return [place for place in self._places if isinstance(place, Variable)]
 
+    def _take_buffer(self, buffer: object) -> None:
+        self._digests.append((buffer, digest(buffer)))
+        if isinstance(buffer, np.ndarray) and buffer.dtype == object:
+            for item in buffer.flat:  # Its bytes are only their addresses.
+                self.add_root(item)
+
     def _take_contents(self, container: Any) -> Iterable[object]:
         contents = self.contents[id(container)] = Contents(container)
         parts = contents.before = contents.read()
         if kind_of(type(container)).role is not Role.TUPLE:
             self._places.append(contents)
+        if isinstance(container, defaultdict):
+            self._add(SLOT, container, "default_factory", Use.READ)
         if isinstance(container, dict | set | frozenset):
             # A lookup compares hashes, which were taken of a key's attributes long ago.
             for key in parts[: len(container)]:

@@ -7,6 +7,7 @@ holds no argument, and does not mind a tensor or a module being replaced by one 
 """
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
@@ -80,7 +81,7 @@ class GuardBuilder:
             self._steps.append(lambda _: list(map(own_node, tensors)) == nodes)
 
     def require_addresses(self, made: Iterable[object]) -> None:
-        """An object whose `id` is in a constant, or in one that the call `made`, is to keep it."""
+        """An object whose `id` or hash is in a constant, old or `made`, is to keep its address."""
         constants = filter(is_constant, chain(self._constants, made))
         if numbers := frozenset(map(int, re.findall(r"\d{7,20}", repr(list(constants))))):
             self._steps.append(_have_addresses(self.values, self._distinct, numbers))
@@ -154,7 +155,7 @@ class GuardBuilder:
             holder = values[position]
             read = kind_of(type(holder)).read
             variables = footprint.variables.get(id(holder), {}).values()
-            is_namespace = any(variable.access is ITEM for variable in variables)
+            is_namespace = holder is sys.modules or any(x.access is ITEM for x in variables)
             is_whole = read is not None and (id(holder) in footprint.contents or not is_namespace)
             if is_whole and type(holder) is dict and {*map(type, holder)} <= {str}:
                 named.append(position)
@@ -272,8 +273,11 @@ def _are_identical(positions: list[int], others: list[int]) -> Step:
 
 def _have_addresses(traced: list[Any], positions: list[int], numbers: frozenset[int]) -> Step:
     def known(values: list[Any]) -> dict[int, int]:
-        addresses = zip(map(id, map(values.__getitem__, positions)), positions, strict=True)
-        return {address: position for address, position in addresses if address in numbers}
+        return {
+            position: id(value)
+            for position in positions
+            if id(value := values[position]) in numbers or object.__hash__(value) in numbers
+        }
 
     expected = known(traced)
     return lambda values: known(values) == expected

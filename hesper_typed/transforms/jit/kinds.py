@@ -6,6 +6,7 @@ import enum
 import functools
 import io
 import operator
+import queue
 import threading
 import weakref
 from collections import deque
@@ -106,6 +107,8 @@ def _find_kind(kind: type) -> Kind:
         return Kind(Role.OPAQUE)
     if kind is ContextVar:
         return Kind(Role.OPAQUE, lambda variable: [variable.get(MISSING)])
+    if kind is queue.SimpleQueue:
+        return Kind(Role.OPAQUE, lambda waiting: [None] * waiting.qsize())
     if issubclass(kind, SimpleNamespace | threading.local):
         return Kind(Role.OBJECT, attributes="whole")
     has_attributes = is_mutable_class(kind) and bool(kind.__dictoffset__ or slots_of(kind))

@@ -68,6 +68,7 @@ class Observer:
         self.advanced: list[object] = []
         """The earlier iterators that the call advanced."""
         self.uses_id = False
+        """Whether the call can turn an object's address into a number, by `id` or `hash`."""
         self._is_busy = False
         self._root_frame: FrameType | None = None
         self._has_asides = False
@@ -295,7 +296,7 @@ class Observer:
 
     def _meet_opaque(self, value: Any) -> None:
         kind = type(value)
-        self.uses_id |= value is id
+        self.uses_id |= value is id or value is hash
         if value is os.getenv:
             self.footprint.add_root(os.environ)
         if id(value) in _REFLECTION or kind is operator.attrgetter:

@@ -8,6 +8,8 @@ from itertools import filterfalse
 from types import CellType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hesper_typed.graph.build import placeholder
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.quantized import stored, with_stored
@@ -242,9 +244,11 @@ class _Conclusion:
         return cached
 
     def _find_obstacle(self, made: Iterable[object], changes: Iterable[Change]) -> None:
-        for value in filterfalse(can_remake, made):
-            self._obstacle = f"it hands on a {type(value).__name__} that a replay cannot make anew"
-            break
+        for value in made:
+            is_view = isinstance(value, np.ndarray) and id(value.base) in self._positions
+            if is_view or not can_remake(value):
+                self._obstacle = f"it hands on a {type(value).__name__} that cannot be made anew"
+                break
         for change in changes:
             if change.place.writer is None:
                 self._obstacle = f"it changes a {type(change.place.holder).__name__}"

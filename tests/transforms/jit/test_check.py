@@ -1,7 +1,6 @@
 """`HESPER_CHECK=jit`."""
 
 import functools
-import queue
 
 import numpy as np
 import pytest
@@ -39,23 +38,23 @@ def test_raises_where_a_file_changes_the_trace(use, words, tmp_path):
     assert x.tolist() == [1, 1]
 
 
-def test_traces_on_every_call_and_changes_no_result(monkeypatch):
+def test_traces_on_every_call_and_changes_no_result(monkeypatch, capsys):
     def train():
         ht.random.seed(0)
         model, optimizer = nn.Sequential(nn.Linear(2, 1), nn.Dropout(0.5)), ht.optim.Adam(0.1)
-        runs, traces = queue.SimpleQueue(), []
+        traces = []
         ones = functools.cache(lambda: ht.ones((2,)))
 
         @ht.jit
         def step(x):
-            runs.put(None)
+            print("run")
             traces.append("trace")
             loss, grads = ht.value_and_grad(lambda m: m(x * ones()).sum())(model)
             optimizer.step(model, grads)
             return {"loss": loss, "nan": float("nan"), "activation": lambda y: y}
 
         losses = [step(ht.full((4, 2), float(i)))["loss"].item() for i in range(5)]
-        return losses, len(traces), runs.qsize()
+        return losses, len(traces), capsys.readouterr().out.count("run")
 
     checked = train()
     monkeypatch.delenv("HESPER_CHECK")

@@ -473,6 +473,14 @@ def test_new_objects_of_one_form_share_a_recording():
     assert f._trace_count == 1
 
 
+def test_an_import_elsewhere_keeps_a_recording_that_looked_a_module_up(monkeypatch):
+    f = ht.jit(lambda x: x * sys.modules["math"].pi)
+    f(ht.ones(()))
+    monkeypatch.setitem(sys.modules, "jit_test_other", types.ModuleType("jit_test_other"))
+    f(ht.ones(()))
+    assert f._trace_count == 1
+
+
 def test_each_state_keeps_its_recording():
     model = nn.Dropout(0.5)
     f = ht.jit(lambda x: model(x))

@@ -121,6 +121,12 @@ def import_by_name():
 
 
 @setting
+def python_module_in_the_table_of_all():
+    name = "jit_test_settings"
+    return lambda x: x * sys.modules[name].scale, set_in(sys.modules[name])
+
+
+@setting
 def nested_class():
     class Config:
         class Optimizer:
@@ -287,6 +293,13 @@ def factory_of_a_defaultdict():
     box = Box(scale=1.0)
     table = defaultdict(lambda: box.scale)
     return lambda x: x * table.default_factory(), set_in(box)
+
+
+@setting
+def replaced_factory_of_a_defaultdict():
+    table = defaultdict(lambda: 1.0)
+    put = set_in(table, "default_factory")
+    return lambda x: x * table.default_factory(), lambda value: put(lambda: value)
 
 
 @setting
@@ -471,6 +484,18 @@ def object_with_its_own_new():
 def format_string():
     box = Box(scale=1.0)
     return lambda x: x * float("{0.scale}".format(box)), set_in(box)  # noqa: UP030, UP032
+
+
+@setting
+def format_string_on_a_class():
+    config = type("Config", (), {"scale": 1.0})
+    return lambda x: x * float("{0.scale}".format(config)), set_in(config)  # noqa: UP030, UP032
+
+
+@setting
+def array_of_objects():
+    boxes = np.array([Box(scale=1.0)])
+    return lambda x: x * boxes[0].scale, set_in(boxes[0])
 
 
 @setting
@@ -833,11 +858,31 @@ def rotated_deque(jit):
 
 
 @program
-def queue_of_batches(jit):
-    batches = queue.Queue()
-    for i in range(4):
-        batches.put(ht.asarray(float(i)))
-    return calls(jit(lambda x: x * batches.get()))
+def queues_of_batches(jit):
+    seen = []
+    for batches in (queue.Queue(), queue.SimpleQueue()):
+        for i in range(4):
+            batches.put(ht.asarray(float(i)))
+        seen += calls(jit(lambda x, batches=batches: x * batches.get()))
+    return seen
+
+
+@program
+def log_of_functions_that_hold_tensors(jit):
+    log = []
+    f = jit(lambda x: log.append(lambda doubled=x * 2: doubled))
+    for i in range(3):
+        f(ht.asarray(float(i)))
+    return [each().item() for each in log]
+
+
+@program
+def returned_view_of_an_array(jit):
+    numbers = np.zeros(2)
+    first = jit(lambda: numbers[:1])
+    for _ in range(3):
+        first()[0] += 1
+    return numbers.tolist()
 
 
 @program
@@ -868,6 +913,7 @@ PROGRAMS += [
     pytest.param(momentum_in(dict, lambda p: p), id="keyed_by_tensor"),
     pytest.param(momentum_in(dict, lambda p: (p, "m")), id="keyed_by_tuple"),
     pytest.param(momentum_in(dict, id), id="keyed_by_id"),
+    pytest.param(momentum_in(dict, hash), id="keyed_by_hash"),
     pytest.param(momentum_in(dict, lambda p: f"m{id(p)}"), id="keyed_by_text_of_id"),
 ]
 
