@@ -37,6 +37,7 @@ from hesper_typed.shapes.dtypes import DType as DType
 from hesper_typed.shapes.errors import DTypeError as DTypeError
 from hesper_typed.shapes.errors import ShapeError as ShapeError
 from hesper_typed.tensor import *  # noqa: F403
+from hesper_typed.tensor import linalg as linalg
 from hesper_typed.tensor.ops.quantize import quantize as quantize
 from hesper_typed.transforms.custom_gradient import custom_gradient as custom_gradient
 from hesper_typed.transforms.grad import grad as grad

@@ -14,7 +14,18 @@ from hesper_typed.cli.main import COMMANDS
 ROOT: Final = Path(__file__).parent.parent
 PAGE: Final = ROOT / "docs" / "reference.md"
 PACKAGE: Final = "hesper_typed"
-NAMESPACES: Final = ("", ".random", ".nn", ".optim", ".distributed", ".shader", ".gpu", ".models")
+NAMESPACES: Final = (
+    "",
+    ".random",
+    ".linalg",
+    ".nn",
+    ".nn.init",
+    ".optim",
+    ".distributed",
+    ".shader",
+    ".gpu",
+    ".models",
+)
 HEADER: Final = """\
 # API reference
 

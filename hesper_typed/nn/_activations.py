@@ -2,9 +2,12 @@
 
 import math
 
+from jaxtyping import Float
+
 from hesper_typed import tensor as ht
 from hesper_typed.graph.primitives import Function
-from hesper_typed.nn._common import upcast
+from hesper_typed.module.base import Module
+from hesper_typed.nn._common import per_channel, upcast
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.operation import operation
 from hesper_typed.tensor.ops.unary import unary
@@ -29,6 +32,42 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
         [-0.5, 3.0]
     """
     return ht.where(x <= 0, negative_slope * x, x)
+
+
+@operation
+def prelu(x: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with slopes that can be learned.
+
+    Args:
+        x: A floating tensor. If it has more than one axis, its channels are on axis 1.
+        weight: The slopes below zero: one for all, or a vector with one for each channel.
+
+    Example:
+        >>> nn.prelu(ht.asarray([[-2.0, -2.0]]), ht.asarray([0.5, 0.25])).tolist()
+        [[-1.0, -0.5]]
+    """
+    slopes = weight.reshape(()) if weight.size == 1 else per_channel(weight, x)
+    return ht.where(x > 0, x, slopes * x)
+
+
+class PReLU(Module):
+    """Applies `prelu` with a learned `weight`, of shape `num_parameters`.
+
+    Args:
+        num_parameters: 1 for a single slope, or the number of channels, which are on axis 1.
+        init: The slope to start with.
+
+    Example:
+        >>> nn.PReLU()(ht.asarray([-2.0, 3.0])).tolist()
+        [-0.5, 3.0]
+    """
+
+    def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
+        self.num_parameters = num_parameters
+        self.weight = ht.full((num_parameters,), float(init))
+
+    def __call__(self, x: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
+        return prelu(x, self.weight)
 
 
 @operation
@@ -63,6 +102,27 @@ def silu(x: Tensor) -> Tensor:
 def softplus(x: Tensor) -> Tensor:
     """`log(1 + exp(x))`, without overflow."""
     return ht.logaddexp(x, ht.zeros_like(x))
+
+
+@operation
+def hardsigmoid(x: Tensor) -> Tensor:
+    """`clip(x / 6 + 0.5, 0, 1)`, with a gradient of 0 at -3 and 3."""
+    ramp = ((upcast(x) + 3) / 6).astype(x.dtype)
+    return ht.where(x <= -3, 0.0, ht.where(x >= 3, 1.0, ramp))
+
+
+@operation
+def hardswish(x: Tensor) -> Tensor:
+    """`x * hardsigmoid(x)`, as in MobileNetV3."""
+    wide = upcast(x)
+    return (wide * hardsigmoid(wide)).astype(x.dtype)
+
+
+@operation
+def mish(x: Tensor) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    wide = upcast(x)
+    return (wide * ht.tanh(softplus(wide))).astype(x.dtype)
 
 
 @operation

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Final, Literal, TypeAlias
 
 from hesper_typed import tensor as ht
 from hesper_typed.graph.build import Ints
@@ -14,6 +14,14 @@ from hesper_typed.tensor.ops.gather import positions
 Single: TypeAlias = int | tuple[int]
 Pair: TypeAlias = int | tuple[int, int]
 
+PAD_MODES: Final[dict[str, Literal["constant", "reflect", "edge", "wrap"]]] = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
+"""The mode of `pad` for each of PyTorch's."""
+
 
 def upcast(x: Tensor) -> Tensor:
     """`x` in `float32`, for steps that overflow or lose digits in `float16`. The casts fuse."""
@@ -23,6 +31,11 @@ def upcast(x: Tensor) -> Tensor:
 def in_range(indices: Tensor, size: int) -> Tensor:
     """`int32` indices that raise `IndexError` if out of range. A negative one does not wrap."""
     return Tensor(positions(node_of(indices), size, wraps=False))
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
 def initial_bound(fan_in: int) -> float:

@@ -15,6 +15,8 @@ from hesper_typed.tensor.handle import node_of
 from hesper_typed.tensor.operation import operation
 
 PaddingName: TypeAlias = Literal["same", "valid"]
+Ends: TypeAlias = int | tuple[int, int]
+"""The padding of one axis: that of each end, or a pair `(before, after)`."""
 T = TypeVar("T")
 
 
@@ -24,7 +26,7 @@ def conv1d(
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Single = 1,
-    padding: Single | PaddingName = 0,
+    padding: int | tuple[Ends] | PaddingName = 0,
     *,
     dilation: Single = 1,
     groups: int = 1,
@@ -37,7 +39,8 @@ def conv1d(
         bias: A vector `out_channels` to add.
         stride: The step between windows.
         padding: The number of zeros at each end, or `"valid"` for none, or `"same"` to keep the
-            size, which needs a stride of 1.
+            size, which needs a stride of 1. `((before, after),)` pads the ends unevenly, as a
+            causal convolution does.
         dilation: The spacing of the kernel's elements. Unlike in PyTorch, it is keyword-only.
         groups: The number of groups of channels that are convolved separately. It divides both
             `in_channels` and `out_channels`.
@@ -50,6 +53,8 @@ def conv1d(
         >>> x, weight = ht.asarray([[[1.0, 2.0, 4.0]]]), ht.asarray([[[-1.0, 1.0]]])
         >>> nn.conv1d(x, weight).tolist()
         [[[1.0, 2.0]]]
+        >>> nn.conv1d(x, weight, padding=((1, 0),)).tolist()
+        [[[1.0, 1.0, 2.0]]]
     """
     return _biased(_convolve(x, weight, stride, padding, dilation, groups), bias)
 
@@ -60,7 +65,7 @@ def conv2d(
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Pair = 1,
-    padding: Pair | PaddingName = 0,
+    padding: int | tuple[Ends, Ends] | PaddingName = 0,
     *,
     dilation: Pair = 1,
     groups: int = 1,
@@ -75,7 +80,8 @@ def conv2d(
         bias: A vector `out_channels` to add.
         stride: The step between windows.
         padding: The number of zeros at each end, or `"valid"` for none, or `"same"` to keep the
-            size, which needs a stride of 1.
+            size, which needs a stride of 1. `((top, bottom), (left, right))` pads the ends
+            unevenly.
         dilation: The spacing of the kernel's elements. Unlike in PyTorch, it is keyword-only.
         groups: The number of groups of channels that are convolved separately. It divides both
             `in_channels` and `out_channels`.
@@ -172,12 +178,18 @@ def conv_transpose2d(
     return _biased(y, bias)
 
 
+def end_pairs(padding: int | tuple[Ends, ...], rank: int) -> list[Ints]:
+    """`(before, after)` for each axis, from any way to write them as numbers."""
+    each = padding if isinstance(padding, Sequence) else [padding] * rank
+    return [per_axis(ends, 2) for ends in each]
+
+
 def padding_widths(
-    padding: int | Ints | str, kernel: Ints, dilations: Ints
+    padding: int | tuple[Ends, ...] | str, kernel: Ints, dilations: Ints
 ) -> list[tuple[int, int]]:
     """The padding before and after each spatial axis."""
     if not isinstance(padding, str):
-        return [(pad, pad) for pad in per_axis(padding, len(kernel))]
+        return [_pair(pair) for pair in end_pairs(padding, len(kernel))]
     if padding not in ("same", "valid"):
         raise ValueError(f'padding must be a number, "same" or "valid", got {padding!r}')
     reaches = [gap * (size - 1) for size, gap in zip(kernel, dilations, strict=True)]
@@ -192,7 +204,7 @@ def _convolve(
     x: Tensor,
     weight: Tensor,
     stride: int | Ints,
-    padding: int | Ints | str,
+    padding: int | tuple[Ends, ...] | str,
     dilation: int | Ints,
     groups: int,
 ) -> Tensor:

@@ -1,35 +1,33 @@
 """Convolutional layers. Channels come first, and a size may be one number or one for each axis."""
 
 import math
-from typing import ClassVar, Final, Generic, Literal, TypeAlias, TypeVar, cast
+from typing import ClassVar, Generic, Literal, TypeAlias, TypeVar, cast, get_args
 
 from jaxtyping import Float
 
 from hesper_typed import tensor as ht
 from hesper_typed.module.base import Module
-from hesper_typed.nn._common import initial_bound, per_axis
+from hesper_typed.nn._common import PAD_MODES, check_choice, initial_bound, per_axis
 from hesper_typed.nn._convolution import (
+    Ends,
     PaddingName,
     conv1d,
     conv2d,
     conv_transpose1d,
     conv_transpose2d,
+    end_pairs,
     padding_widths,
 )
 from hesper_typed.shapes.errors import ShapeError
-from hesper_typed.shapes.rules.images import check_groups
+from hesper_typed.shapes.rules.images import check_groups, padding_totals
 from hesper_typed.shapes.size import Size
 from hesper_typed.tensor import Tensor
 
 PaddingMode: TypeAlias = Literal["zeros", "reflect", "replicate", "circular"]
 PerAxis = TypeVar("PerAxis", bound=tuple[int, ...])
 """`tuple[int]` in a 1d layer, and `tuple[int, int]` in a 2d one."""
-
-_MODES_OF_PAD: Final[dict[PaddingMode, Literal["reflect", "edge", "wrap"]]] = {
-    "reflect": "reflect",
-    "replicate": "edge",
-    "circular": "wrap",
-}
+PerAxisEnds = TypeVar("PerAxisEnds", bound=tuple[Ends, ...])
+"""Likewise, with `Ends` for `int`."""
 
 
 class _Layer(Module, Generic[PerAxis]):
@@ -63,14 +61,14 @@ class _Layer(Module, Generic[PerAxis]):
         return cast(PerAxis, sizes)
 
 
-class _Conv(_Layer[PerAxis]):
+class _Conv(_Layer[PerAxis], Generic[PerAxis, PerAxisEnds]):
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
         kernel_size: int | PerAxis,
         stride: int | PerAxis = 1,
-        padding: int | PerAxis | PaddingName = 0,
+        padding: int | PerAxisEnds | PaddingName = 0,
         groups: int = 1,
         bias: bool = True,
         *,
@@ -78,12 +76,11 @@ class _Conv(_Layer[PerAxis]):
         padding_mode: PaddingMode = "zeros",
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, stride, dilation, groups)
-        if padding_mode != "zeros" and padding_mode not in _MODES_OF_PAD:
-            raise ValueError(f"padding_mode must be one of zeros, {', '.join(_MODES_OF_PAD)}")
+        check_choice("padding_mode", padding_mode, get_args(PaddingMode))
         if padding == "same" and set(self.stride) != {1}:
             raise ShapeError(f'{type(self).__name__} cannot have padding="same" with a stride')
-        self.padding: PerAxis | PaddingName = (
-            padding if isinstance(padding, str) else self._setting("padding", padding)
+        self.padding: PerAxisEnds | PaddingName = (
+            padding if isinstance(padding, str) else self._padding(padding)
         )
         self.padding_mode = padding_mode
         shape = (out_channels, in_channels // groups, *self.kernel_size)
@@ -91,12 +88,18 @@ class _Conv(_Layer[PerAxis]):
         self.weight = ht.random.uniform(shape, low=-bound, high=bound)
         self.bias = ht.random.uniform((out_channels,), low=-bound, high=bound) if bias else None
 
-    def _padded(self, x: Tensor) -> tuple[Tensor, int | PerAxis | PaddingName]:
+    def _padding(self, padding: int | PerAxisEnds) -> PerAxisEnds:
+        pairs = end_pairs(padding, self._rank)
+        sizes = tuple(tuple(map(Size.of, pair)) for pair in pairs)
+        padding_totals(type(self).__name__, sizes, self._rank)
+        return cast(PerAxisEnds, tuple(a if a == b else (a, b) for a, b in pairs))
+
+    def _padded(self, x: Tensor) -> tuple[Tensor, int | PerAxisEnds | PaddingName]:
         """The input, and the padding that is left to the convolution, which adds zeros for free."""
         if self.padding_mode == "zeros":
             return x, self.padding
         widths = padding_widths(self.padding, self.kernel_size, self.dilation)
-        return ht.pad(x, [(0, 0), (0, 0), *widths], mode=_MODES_OF_PAD[self.padding_mode]), 0
+        return ht.pad(x, [(0, 0), (0, 0), *widths], mode=PAD_MODES[self.padding_mode]), 0
 
 
 class _ConvTranspose(_Layer[PerAxis]):
@@ -122,7 +125,7 @@ class _ConvTranspose(_Layer[PerAxis]):
         self.bias = ht.random.uniform((out_channels,), low=-bound, high=bound) if bias else None
 
 
-class Conv1d(_Conv[tuple[int]]):
+class Conv1d(_Conv[tuple[int], tuple[Ends]]):
     """A 1-D convolution layer, from `b in_channels t` to `b out_channels _`.
 
     Its `weight` is `out_channels in_channels//groups kernel_size`. `conv1d` gives the output's
@@ -134,7 +137,7 @@ class Conv1d(_Conv[tuple[int]]):
         kernel_size: The size of the window.
         stride: The step between windows.
         padding: The number of elements added at each end, or `"valid"` for none, or `"same"` to
-            keep the size, which needs a stride of 1.
+            keep the size, which needs a stride of 1. `((before, after),)` pads the ends unevenly.
         groups: The number of groups of channels that are convolved separately. It divides both
             counts of channels. It is the sixth argument, where PyTorch has `dilation`.
         bias: Whether to add a learned bias.
@@ -162,7 +165,7 @@ class Conv1d(_Conv[tuple[int]]):
         )
 
 
-class Conv2d(_Conv[tuple[int, int]]):
+class Conv2d(_Conv[tuple[int, int], tuple[Ends, Ends]]):
     """A 2-D convolution layer, from `b in_channels h w` to `b out_channels _ _`.
 
     Its `weight` is `out_channels in_channels//groups kh kw`. `kernel_size`, `stride`, `padding` and
@@ -175,7 +178,8 @@ class Conv2d(_Conv[tuple[int, int]]):
         kernel_size: The size of the window.
         stride: The step between windows.
         padding: The number of elements added at each end, or `"valid"` for none, or `"same"` to
-            keep the size, which needs a stride of 1.
+            keep the size, which needs a stride of 1. `((top, bottom), (left, right))` pads the ends
+            unevenly.
         groups: The number of groups of channels that are convolved separately. It divides both
             counts of channels. It is the sixth argument, where PyTorch has `dilation`.
         bias: Whether to add a learned bias.

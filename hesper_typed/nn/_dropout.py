@@ -21,7 +21,7 @@ def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
         >>> sorted(set(nn.dropout(ht.ones(100), p=0.5).tolist()))
         [0.0, 2.0]
     """
-    _check_probability(p)
+    check_probability(p)
     if not training or p == 0:
         return x.copy()
     is_kept = ht.random.uniform(x.shape) >= p
@@ -43,13 +43,13 @@ class Dropout(Module):
     """
 
     def __init__(self, p: float = 0.5) -> None:
-        _check_probability(p)
+        check_probability(p)
         self.p = p
 
     def __call__(self, x: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
         return dropout(x, self.p, self.training)
 
 
-def _check_probability(p: float) -> None:
+def check_probability(p: float) -> None:
     if not 0 <= p <= 1:
         raise ValueError(f"dropout needs a probability from 0 to 1, got {p}")

@@ -87,7 +87,7 @@ from hesper_typed.tensor.ops.creation import (
 )
 from hesper_typed.tensor.ops.einsum import einsum, rearrange
 from hesper_typed.tensor.ops.evaluation import eval
-from hesper_typed.tensor.ops.gather import index_add, nonzero, take, take_along_axis
+from hesper_typed.tensor.ops.gather import nonzero, take, take_along_axis
 from hesper_typed.tensor.ops.joining import (
     concat,
     diff,
@@ -131,6 +131,7 @@ from hesper_typed.tensor.ops.reshaping import (
     squeeze,
     swapaxes,
 )
+from hesper_typed.tensor.ops.scatter import index_add, index_reduce, scatter_reduce
 from hesper_typed.tensor.ops.sorting import (
     UniqueAll,
     UniqueCounts,
@@ -269,6 +270,7 @@ __all__ = [
     "iinfo",
     "imag",
     "index_add",
+    "index_reduce",
     "inf",
     "int32",
     "isclose",
@@ -326,6 +328,7 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "scatter_reduce",
     "searchsorted",
     "sign",
     "signbit",

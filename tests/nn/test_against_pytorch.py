@@ -7,6 +7,7 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed import nn
+from tests.references import same_as_pytorch
 
 pytestmark = pytest.mark.full
 
@@ -15,6 +16,8 @@ BOTH_WAYS = {"num_layers": 2, "bidirectional": True, "batch_first": True}
 
 LAYERS = [
     ("Linear", (6, 3), {}, SEQUENCE),
+    ("PReLU", (4,), {}, IMAGE),
+    ("PReLU", (), {}, SEQUENCE),
     ("LayerNorm", (6,), {}, SEQUENCE),
     ("RMSNorm", (6,), {"eps": 1e-6}, SEQUENCE),
     ("GroupNorm", (2, 4), {}, IMAGE),
@@ -140,3 +143,85 @@ def test_cross_entropy(torch, weight):
     value, gradient = ht.value_and_grad(loss)(*tensors)
     close(value, expected)
     close(gradient, logits.grad)
+
+
+@pytest.mark.parametrize("name", ["hardswish", "hardsigmoid", "mish"])
+def test_activations_at_their_kinks(torch, name):
+    x = np.array([-90, -4, -3, -2.5, 0, 0.1, 3, 4, 90])
+    same_as_pytorch(getattr(nn, name), getattr(torch.nn.functional, name), x)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("huber_loss", {"delta": 2.0}),
+        ("huber_loss", {"reduction": "none"}),
+        ("kl_div", {"reduction": "batchmean"}),
+        ("kl_div", {"reduction": "sum", "log_target": True}),
+        ("cosine_similarity", {"eps": 1e-3}),
+    ],
+)
+def test_losses_of_two_tensors(torch, name, options):
+    x, y = torch.randint(-2, 3, (13, 7)).numpy() * 1.0, torch.randint(1, 4, (13, 7)).numpy() * 1.0
+    x[0] = 0
+    ours, theirs = (partial(getattr(nn, name), **options) for nn in (ht.nn, torch.nn.functional))
+    same_as_pytorch(ours, theirs, x, y)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_nll_loss(torch, reduction):
+    labels, weight = torch.tensor([[0, 4, -100], [2, 2, 1]]), torch.rand(5)
+    ours = partial(nn.nll_loss, labels=ht.asarray(labels), weight=ht.asarray(weight))
+    same_as_pytorch(
+        partial(ours, ignore_index=-100, reduction=reduction),
+        lambda x: torch.nn.functional.nll_loss(x.mT, labels, weight, reduction=reduction),
+        torch.randn(2, 3, 5).numpy(),
+    )
+
+
+@pytest.mark.parametrize("padding", [((0, 1), (0, 1)), ((5, 0), 1), (0, (1, 4))])
+@pytest.mark.parametrize("groups", [1, 4])
+def test_uneven_padding(torch, padding, groups):
+    options = {"stride": (2, 1), "dilation": (1, 2), "groups": groups}
+    widths = [int(n) for ends in padding[::-1] for n in np.broadcast_to(ends, 2)]
+    functional = torch.nn.functional
+    same_as_pytorch(
+        partial(nn.conv2d, padding=padding, **options),
+        lambda x, weight: functional.conv2d(functional.pad(x, widths), weight, **options),
+        torch.randn(IMAGE).numpy(),
+        torch.randn(8, 4 // groups, 3, 2).numpy(),
+    )
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rope_with_tables(torch, interleaved):
+    def theirs(x, cos, sin):
+        cos, sin = (table.expand(2, 5, 3) for table in (cos, sin))
+        return torch.onnx.ops.rotary_embedding(
+            x, cos, sin, interleaved=interleaved, rotary_embedding_dim=6
+        )
+
+    x, cos, sin = torch.randn(2, 3, 5, 11), torch.randn(5, 3), torch.randn(5, 3)
+    tables = {"cos": ht.asarray(cos), "sin": ht.asarray(sin)}
+    ours = nn.rope(ht.asarray(x), **tables, interleaved=interleaved, rotary_dim=6)
+    close(ours, theirs(x, cos, sin))
+
+
+def test_attention_dropout(torch):
+    """With the identity among the values, the result shows which weights were dropped."""
+    q, k, v = (torch.randn(2, heads, length, 3) for heads, length in [(4, 5), (2, 7), (2, 7)])
+    mask = torch.rand(5, 7) < 0.7
+
+    def ours(q, k, v):
+        ht.random.seed(0)
+        return nn.attention(q, k, v, mask=ht.asarray(mask), dropout_p=0.3)
+
+    identity = torch.eye(7).expand(2, 2, 7, 7)
+    is_kept = torch.as_tensor(ours(*map(ht.asarray, (q, k, identity))).numpy() != 0)
+
+    def theirs(q, k, v):
+        attention = torch.nn.functional.scaled_dot_product_attention
+        weights = attention(q, k, identity, mask, enable_gqa=True)
+        return (weights * is_kept / 0.7) @ v.repeat_interleave(2, dim=1)
+
+    same_as_pytorch(ours, theirs, q.numpy(), k.numpy(), v.numpy())

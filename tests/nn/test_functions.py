@@ -1,12 +1,14 @@
 """Activations, norms, losses and look-ups against NumPy in float64."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 
 import hesper_typed as ht
 from hesper_typed import nn
+from tests.references import same_as_numpy
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3, 5, 7)) * 2
@@ -43,6 +45,9 @@ UNARY = {
     "silu": (nn.silu, lambda x: x * sigmoid(x)),
     "softplus": (nn.softplus, lambda x: np.logaddexp(x, 0)),
     "gelu": (nn.gelu, lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))),
+    "hardsigmoid": (nn.hardsigmoid, lambda x: np.clip(x + 3, 0, 6) / 6),
+    "hardswish": (nn.hardswish, lambda x: x * np.clip(x + 3, 0, 6) / 6),
+    "mish": (nn.mish, lambda x: x * np.tanh(np.logaddexp(x, 0))),
     "gelu_tanh": (lambda x: nn.gelu(x, approximate=True), tanh_gelu),
     "gelu_quick": (nn.gelu_quick, lambda x: x * sigmoid(1.702 * x)),
     "softmax": (lambda x: nn.softmax(x, axis=1), lambda x: np.exp(log_softmax(x, 1))),
@@ -100,6 +105,53 @@ def test_pointwise_losses():
         nn.mse_loss(x, target[0])
     with pytest.raises(ValueError, match="reduction must be"):
         nn.mse_loss(x, target, reduction="average")
+
+
+def huber(x, y):
+    return np.where(abs(x - y) < 1.5, (x - y) ** 2 / 2, 1.5 * (abs(x - y) - 0.75))
+
+
+def cosines(x, y):
+    return (x * y).sum(1) / np.linalg.norm(x, axis=1) / np.linalg.norm(y, axis=1)
+
+
+BINARY = {
+    "prelu": (
+        lambda x, y: nn.prelu(x, y[0, :, 0]),
+        lambda x, y: np.where(x > 0, x, x * y[0, :, :1]),
+    ),
+    "huber_loss": (lambda x, y: nn.huber_loss(x, y, reduction="none", delta=1.5), huber),
+    "kl_div": (
+        lambda x, y: nn.kl_div(x, abs(y), reduction="batchmean"),
+        lambda x, y: (abs(y) * (np.log(abs(y)) - x)).sum() / 3,
+    ),
+    "kl_div_of_logarithms": (
+        lambda x, y: nn.kl_div(x, y, log_target=True),
+        lambda x, y: (np.exp(y) * (y - x)).mean(),
+    ),
+    "cosine_similarity": (
+        lambda x, y: nn.cosine_similarity(x, y[:1], axis=1),
+        lambda x, y: cosines(x, y[:1]),
+    ),
+    "nll_loss": (
+        lambda x, y: nn.nll_loss(x * y, ht.asarray(LABELS), ignore_index=2),
+        lambda x, y: -np.take_along_axis(x * y, LABELS[..., None], -1)[LABELS != 2].mean(),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BINARY)
+def test_functions_of_two_tensors(name):
+    same_as_numpy(*BINARY[name], X, np.roll(X, 1) / 2)
+
+
+def test_kl_div_passes_over_masked_classes():
+    model = ht.asarray([-math.inf, 0.0])
+    for target, is_log in [(ht.exp(model), False), (model, True)]:
+        loss = partial(nn.kl_div, log_target=is_log)
+        value, gradients = ht.value_and_grad(lambda pair, loss=loss: loss(*pair))([model, target])
+        assert value.item() == 0
+        assert all(ht.isfinite(gradient).all() for gradient in gradients)
 
 
 def test_cross_entropy():

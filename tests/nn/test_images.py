@@ -190,3 +190,16 @@ def test_impossible_settings_are_refused(mistake, message):
 def test_a_fractional_size_is_refused():
     with pytest.raises(TypeError, match="integer"):
         nn.upsample(ht.zeros(X.shape), 1.5)
+
+
+@pytest.mark.parametrize(("mode", "numpy_mode"), [("zeros", "constant"), ("reflect", "reflect")])
+def test_uneven_padding(mode, numpy_mode):
+    layer = nn.Conv2d(2, 3, (3, 2), 2, ((2, 0), 1), bias=False, padding_mode=mode)
+    x = np.random.default_rng(0).normal(size=(2, 2, 5, 6))
+    padded = np.pad(x, [(0, 0), (0, 0), (2, 0), (1, 1)], numpy_mode)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 2), (2, 3))[:, :, ::2, ::2]
+    expected = np.einsum("bchwij,ocij->bohw", windows, layer.weight.numpy())
+    np.testing.assert_allclose(layer(ht.asarray(x)), expected, atol=1e-5)
+    assert layer.padding == ((2, 0), 1)
+    with pytest.raises(ht.ShapeError, match="padding to be at least 0"):
+        nn.Conv1d(2, 3, 3, padding=((1, -1),))

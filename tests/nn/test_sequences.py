@@ -5,6 +5,7 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed import nn
+from tests.references import same_as_numpy
 
 RNG = np.random.default_rng(0)
 
@@ -133,3 +134,64 @@ def test_a_tensor_is_no_scale_since_its_gradient_would_be_lost():
 def test_rope_never_takes_an_offset_for_each_text_as_one_for_each_head():
     with pytest.raises(ht.ShapeError, match='"2" needs an axis for each of "2 2"'):
         nn.rope(ht.ones((2, 2, 5, 8)), offset=ht.asarray([0, 7]))
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rope_turns_some_features_by_given_angles(interleaved):
+    first, second = (np.s_[0:4:2], np.s_[1:4:2]) if interleaved else (np.s_[0:2], np.s_[2:4])
+    random, options = np.random.default_rng(0), {"interleaved": interleaved, "rotary_dim": 4}
+
+    def reference(x, angles):
+        turned, y = (x[..., first] + 1j * x[..., second]) * np.exp(1j * angles), x.copy()
+        y[..., first], y[..., second] = turned.real, turned.imag
+        return y
+
+    def ours(x, angles):
+        return nn.rope(x, cos=ht.cos(angles), sin=ht.sin(angles), **options)
+
+    x = random.normal(size=(2, 3, 5, 7))
+    same_as_numpy(ours, reference, x, random.normal(size=(2, 1, 5, 2)))
+    expected = reference(x, np.arange(3, 8)[:, None] * [1, 0.01])
+    np.testing.assert_allclose(nn.rope(ht.asarray(x), offset=3, **options), expected, atol=1e-5)
+
+
+def test_rope_takes_tables_or_an_offset():
+    x, table = ht.ones((3, 4)), ht.ones((3, 2))
+    with pytest.raises(ValueError, match="both of cos and sin"):
+        nn.rope(x, cos=table)
+    with pytest.raises(ValueError, match="replace offset and base"):
+        nn.rope(x, cos=table, sin=table, offset=1)
+
+
+def test_attention_dropout_zeroes_some_weights_and_scales_the_others():
+    ht.random.seed(0)
+    q, k, bias = map(ht.random.normal, [(2, 4, 19, 3), (2, 2, 17, 3), (19, 17)])
+    identity = ht.broadcast_to(ht.eye(17), (2, 2, 17, 17))
+    options = {"causal": True, "bias": bias, "softcap": 2.0}
+    weights = nn.attention(q, k, identity, **options).numpy()
+    attend = ht.jit(lambda q: nn.attention(q, k, identity, dropout_p=0.25, **options))
+    first, second = attend(q).numpy(), attend(q).numpy()
+    np.testing.assert_allclose(first, np.where(first == 0, 0, weights / 0.75), atol=1e-5)
+    assert abs((first[weights > 0] == 0).mean() - 0.25) < 0.04
+    assert (first != second).any()
+
+
+def test_attention_dropout_hides_padding_and_has_the_usual_gradients():
+    ht.random.seed(0)
+    is_token = ht.asarray([True, True, False])
+    x = ht.where(is_token[:, None], ht.random.normal((1, 3, 4)), ht.nan)
+
+    def total(x, p):
+        return (nn.attention(x, x, x, mask=is_token & is_token[:, None], dropout_p=p) ** 2).sum()
+
+    expected = ht.grad(total)(x, 0.0).numpy()
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(ht.grad(total)(x, 1e-9), expected, atol=1e-4)
+
+
+def test_multi_head_attention_drops_weights_only_while_training():
+    layer, x = nn.MultiHeadAttention(4, 2, dropout=1.0), ht.ones((1, 3, 4))
+    assert not layer(x).any()
+    assert layer.eval()(x).any()
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        nn.attention(x, x, x, dropout_p=1.5)

@@ -10,13 +10,14 @@ from hesper_typed.shapes.readers import (
     read_flag,
     read_layer,
     read_size,
+    read_sizes,
     read_tensor,
     unread,
 )
 from hesper_typed.shapes.rule import rule
-from hesper_typed.shapes.rules.layers import floating, match
-from hesper_typed.shapes.shape import Shape
-from hesper_typed.shapes.size import UNKNOWN, Size
+from hesper_typed.shapes.rules.layers import floating, match, result
+from hesper_typed.shapes.shape import ANY_SHAPE, Batch, Shape
+from hesper_typed.shapes.size import UNKNOWN, Size, total
 from hesper_typed.shapes.values import OPAQUE, TensorType, Value
 
 _ZERO: Final = Size.of(0)
@@ -48,7 +49,17 @@ def _per_axis(operation: str, name: str, value: Value, rank: int, least: int = 1
     return sizes
 
 
-def _windows(operation: str, rank: int, options: Mapping[str, Value]) -> list[_Window]:
+def padding_totals(operation: str, padding: Value, rank: int) -> list[Size]:
+    """The padding of both ends of each axis together. An axis may have a pair `(before, after)`."""
+    each = padding if isinstance(padding, tuple) else (padding,) * rank
+    if len(each) != rank:
+        raise ShapeError(f"{operation} needs {rank} values for padding, got {len(each)}")
+    return [total(_per_axis(operation, "padding", ends, 2, 0)) for ends in each]
+
+
+def _windows(
+    operation: str, rank: int, options: Mapping[str, Value], *, may_be_uneven: bool = False
+) -> list[_Window]:
     kernels, strides, dilations = (
         _per_axis(operation, name, options.get(name, OPAQUE), rank)
         for name in ("kernel_size", "stride", "dilation")
@@ -58,9 +69,12 @@ def _windows(operation: str, rank: int, options: Mapping[str, Value]) -> list[_W
         if any(stride.value not in (1, None) for stride in strides):
             raise ShapeError(f'{operation} cannot have padding="same" with a stride')
         pads = [gap * (kernel - 1) for kernel, gap in zip(kernels, dilations, strict=True)]
+    elif padding == "valid":
+        pads = [_ZERO] * rank
+    elif may_be_uneven:
+        pads = padding_totals(operation, padding, rank)
     else:
-        each = _per_axis(operation, "padding", _ZERO if padding == "valid" else padding, rank, 0)
-        pads = [2 * pad for pad in each]
+        pads = [2 * pad for pad in _per_axis(operation, "padding", padding, rank, 0)]
     return list(map(_Window, kernels, strides, pads, dilations))
 
 
@@ -90,8 +104,9 @@ def _convolution(operation: str, rank: int, x: TensorType, options: Mapping[str,
     )
     check_groups(operation, groups, inputs, outputs)
     match({"in_channels": inputs}, x=(x, f"b in_channels {_SPATIAL[rank]}"))
-    windows = _windows(operation, rank, options)
-    if "transpose" not in operation.lower():
+    is_transposed = "transpose" in operation.lower()
+    windows = _windows(operation, rank, options, may_be_uneven=not is_transposed)
+    if not is_transposed:
         return Shape([x.shape[0], outputs, *_slid(operation, x.shape, windows)])
     extras = _per_axis(operation, "output_padding", options.get("output_padding", OPAQUE), rank, 0)
     sizes = []
@@ -208,3 +223,86 @@ def upsample(x: TensorType, scale: Value, *, mode: Value = "nearest") -> TensorT
     rows, columns = _per_axis("upsample", "scale", scale, 2)
     shape = Shape([x.shape[0], x.shape[1], x.shape[-2] * rows, x.shape[-1] * columns])
     return TensorType(shape, floating(x) if mode == "bilinear" else x.dtypes)
+
+
+_INTERPOLATED_RANKS: Final = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+"""The number of spatial axes that a mode needs. The others take 1, 2 or 3."""
+
+
+@rule(
+    "interpolate",
+    x=read_tensor,
+    size=read_as_is,
+    scale_factor=read_as_is,
+    mode=read_as_is,
+    align_corners=unread,
+    recompute_scale_factor=unread,
+    antialias=unread,
+)
+def interpolate(
+    x: TensorType,
+    size: Value = None,
+    scale_factor: Value = None,
+    mode: Value = "nearest",
+    align_corners: object = None,
+    recompute_scale_factor: object = None,
+    antialias: object = None,
+) -> TensorType:
+    """A `float` factor gives a size that is not known, since no rule sees a float's value."""
+    name, given = "interpolate", scale_factor if size is None else size
+    if given is None:
+        raise ShapeError("interpolate needs a size or a scale_factor")
+    rank = _INTERPOLATED_RANKS.get(mode) if isinstance(mode, str) else None
+    dtypes = floating(x) if rank or mode == "area" else x.dtypes
+    if x.shape.rank is not None:
+        if x.shape.rank - 2 not in ([rank] if rank else [1, 2, 3]):
+            wanted = f"{rank} for {mode!r}" if rank else "1, 2 or 3"
+            raise ShapeError(
+                f"{x.shape} must be a batch, channels and spatial axes, which number {wanted}"
+            )
+        rank = x.shape.rank - 2
+    count = read_sizes(given).rank if isinstance(given, tuple) else rank
+    rank = rank or count
+    if rank is None:
+        return TensorType(Shape([x.shape[0], x.shape[1], Batch()]), dtypes)
+    shape = x.shape.unfolded(rank + 2, is_whole=True).with_rank(rank + 2)
+    if count is None or (size is not None and scale_factor is not None):
+        sizes = [UNKNOWN] * rank
+    elif size is not None:
+        sizes = _per_axis(name, "size", size, rank)
+    else:
+        factors = _per_axis(name, "scale_factor", scale_factor, rank)
+        sizes = [shape[2 + at] * factor for at, factor in enumerate(factors)]
+    _require_pixels(shape)
+    return TensorType(Shape([shape[0], shape[1], *sizes]), dtypes)
+
+
+@rule(
+    "grid_sample",
+    x=read_tensor,
+    grid=read_tensor,
+    mode=read_as_is,
+    padding_mode=unread,
+    align_corners=unread,
+)
+def grid_sample(
+    x: TensorType,
+    grid: TensorType,
+    mode: Value = "bilinear",
+    padding_mode: object = None,
+    align_corners: object = None,
+) -> TensorType:
+    dtypes, rank = floating(x, grid), x.shape.rank or grid.shape.rank
+    if rank is None:
+        return TensorType(ANY_SHAPE, dtypes)
+    if rank == 5 and mode == "bicubic":
+        raise ShapeError(f'"bicubic" takes images, and not the volumes {x.shape}')
+    old, new = ("d h w", "out_d out_h out_w") if rank == 5 else ("h w", "out_h out_w")
+    bindings = match(x=(x, f"b c {old}"), grid=(grid, f"b {new} {len(old.split())}"))
+    _require_pixels(x.shape)
+    return result(bindings, f"b c {new}", dtypes)
+
+
+def _require_pixels(x: Shape) -> None:
+    if x.rank is not None and any(size.value == 0 for size in x.sizes[2:]):
+        raise ShapeError(f"there is nothing to sample in {x}, which has an empty spatial axis")

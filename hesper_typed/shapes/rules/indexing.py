@@ -5,11 +5,21 @@ from functools import reduce
 from types import EllipsisType
 from typing import TypeAlias
 
-from hesper_typed.shapes.dtypes import BOOLEAN, INTEGER, NUMERIC, describe
+from hesper_typed.shapes.dtypes import BOOLEAN, FLOATING, INTEGER, NUMERIC, describe
 from hesper_typed.shapes.errors import DTypeError, OutOfRangeError, ShapeError
 from hesper_typed.shapes.hints import passes
 from hesper_typed.shapes.promotion import INT32, common_dtypes, require
-from hesper_typed.shapes.readers import FIRST, LAST, read_axis, read_operand, read_size, read_tensor
+from hesper_typed.shapes.readers import (
+    FIRST,
+    LAST,
+    read_axis,
+    read_operand,
+    read_size,
+    read_tensor,
+    read_tensors,
+    read_text,
+    unread,
+)
 from hesper_typed.shapes.rule import rule
 from hesper_typed.shapes.rules.creation import read_data
 from hesper_typed.shapes.shape import ANY_SHAPE, Axis, Batch, Shape, broadcast, stretch
@@ -163,13 +173,85 @@ def taken_along(x: TensorType, indices: TensorType, axis: Size = LAST) -> Tensor
     return x.with_shape(shape)
 
 
-@rule("index_add", x=read_tensor, indices=read_tensor, values=read_operand, axis=read_size)
-def added_at(x: TensorType, indices: TensorType, values: Operand, axis: Size = FIRST) -> TensorType:
-    """`values` broadcasts to what `take` would give."""
-    target = taken(x, indices, axis)
+def _read_indices(value: Value) -> tuple[TensorType, ...] | Many:
+    """One tensor or several. What has no type may be either."""
+    return (value,) if isinstance(value, TensorType) else read_tensors(value)
+
+
+@rule("index_add", x=read_tensor, indices=_read_indices, values=read_operand, axis=read_size)
+def added_at(
+    x: TensorType, indices: tuple[TensorType, ...] | Many, values: Operand, axis: Size = FIRST
+) -> TensorType:
+    """`values` broadcasts to what indexing would give."""
+    target = ANY_SHAPE if isinstance(indices, Many) else _indexed(x, indices, axis)
     if isinstance(values, TensorType):
-        stretch(values.shape, target.shape)
+        stretch(values.shape, target)
     return x.with_dtypes(common_dtypes((x, values), NUMERIC))
+
+
+def _indexed(x: TensorType, indices: tuple[TensorType, ...], axis: Size) -> Shape:
+    """The indices broadcast together, and replace as many axes as they number, from `axis` on."""
+    if not indices:
+        raise ShapeError("expected at least one tensor of indices")
+    picks = reduce(broadcast, (require(index, INTEGER).shape for index in indices))
+    if len(indices) == 1:
+        return taken(x, TensorType(picks, INT32), axis).shape
+    start = x.shape.position(axis)
+    if start is None:
+        return ANY_SHAPE
+    rest = Shape(x.shape.axes[start:])
+    if rest.rank is not None and rest.rank < len(indices):
+        raise ShapeError(
+            f"{x.shape} does not have {len(indices)} axes to index from axis {axis} on"
+        )
+    return Shape((*x.shape.axes[:start], *picks, *rest.split_first(len(indices))[1]))
+
+
+@rule(
+    "index_reduce",
+    x=read_tensor,
+    indices=_read_indices,
+    values=read_operand,
+    reduce=read_text,
+    axis=read_size,
+    include_self=unread,
+)
+def reduced_at(
+    x: TensorType,
+    indices: tuple[TensorType, ...] | Many,
+    values: Operand,
+    reduce: str | None,
+    axis: Size = FIRST,
+    *,
+    include_self: object = ...,
+) -> TensorType:
+    return require(added_at(x, indices, values, axis), FLOATING if reduce == "mean" else NUMERIC)
+
+
+@rule(
+    "scatter_reduce",
+    x=read_tensor,
+    indices=read_tensor,
+    values=read_operand,
+    reduce=read_text,
+    axis=read_size,
+    include_self=unread,
+)
+def reduced_along(
+    x: TensorType,
+    indices: TensorType,
+    values: Operand,
+    reduce: str | None,
+    axis: Size = LAST,
+    *,
+    include_self: object = ...,
+) -> TensorType:
+    """`values` broadcasts to what `take_along_axis` would give. `x` itself never broadcasts."""
+    target = taken_along(x, indices, axis).shape
+    stretch(indices.shape.replace(axis, 1), x.shape)
+    if isinstance(values, TensorType):
+        stretch(values.shape, target)
+    return x.with_dtypes(common_dtypes((x, values), FLOATING if reduce == "mean" else NUMERIC))
 
 
 @rule("nonzero", x=read_tensor)

@@ -14,15 +14,17 @@ from hesper_typed.shapes.readers import (
     optional,
     read_as_is,
     read_dtype,
+    read_layer,
+    read_number,
     read_size,
     read_sizes,
     read_tensor,
     unread,
 )
 from hesper_typed.shapes.rule import rule
-from hesper_typed.shapes.shape import ANY_SHAPE, Shape, agree, stretch
+from hesper_typed.shapes.shape import ANY_SHAPE, Shape, agree, broadcast, cannot_stretch, stretch
 from hesper_typed.shapes.size import Size
-from hesper_typed.shapes.values import TensorType, Value
+from hesper_typed.shapes.values import OPAQUE, TensorType, Value
 
 _LAST_AXIS: Final = Shape([-1])
 
@@ -61,12 +63,35 @@ def about(argument: str) -> Iterator[None]:
 
 @rule(
     *("relu", "leaky_relu", "elu", "gelu", "gelu_quick", "silu", "sigmoid", "softplus", "dropout"),
+    *("hardsigmoid", "hardswish", "mish"),
     x=read_tensor,
     options=read_as_is,
     keywords=read_as_is,
 )
 def activation(x: TensorType, *options: Value, **keywords: Value) -> TensorType:
     return require(x, FLOATING)
+
+
+@rule("prelu", x=read_tensor, weight=read_tensor)
+def prelu(x: TensorType, weight: TensorType) -> TensorType:
+    """One slope, or one for each channel."""
+    if len(weight.shape.sizes) > 1:
+        raise ShapeError(f"prelu needs a vector of slopes, got {weight.shape}")
+    if weight.shape.rank == 1:
+        _check_slopes(weight.shape[0], x.shape)
+    return TensorType(x.shape, floating(x, weight))
+
+
+@rule("PReLU.__call__", self=read_layer, x=read_tensor)
+def prelu_layer(self: Mapping[str, Value], x: TensorType) -> TensorType:
+    _check_slopes(read_size(self.get("num_parameters", OPAQUE)), x.shape)
+    return require(x, FLOATING)
+
+
+def _check_slopes(count: Size, x: Shape) -> None:
+    channels = Size.of(1) if x.rank in (0, 1) else x[1]
+    if cannot_stretch(count, channels):
+        raise ShapeError(f"{count} slopes do not fit the {channels} channels of {x}")
 
 
 @rule("softmax", "log_softmax", "normalize", x=read_tensor, axis=read_size, eps=unread)
@@ -154,6 +179,44 @@ def distance(
 
 
 @rule(
+    "huber_loss",
+    prediction=read_tensor,
+    target=read_tensor,
+    reduction=read_as_is,
+    delta=read_number,
+)
+def huber_loss(
+    prediction: TensorType, target: TensorType, *, reduction: Value = "mean", delta: object = None
+) -> TensorType:
+    return _pointwise_loss(prediction, target, reduction)
+
+
+@rule(
+    "kl_div",
+    log_probabilities=read_tensor,
+    target=read_tensor,
+    reduction=read_as_is,
+    log_target=unread,
+)
+def kl_div(
+    log_probabilities: TensorType,
+    target: TensorType,
+    *,
+    reduction: Value = "mean",
+    log_target: object = None,
+) -> TensorType:
+    return _pointwise_loss(log_probabilities, target, reduction)
+
+
+@rule("cosine_similarity", x1=read_tensor, x2=read_tensor, axis=read_size, eps=unread)
+def cosine_similarity(
+    x1: TensorType, x2: TensorType, axis: Size = LAST, *, eps: object = None
+) -> TensorType:
+    """The two broadcast, and `axis` of the result goes."""
+    return TensorType(broadcast(x1.shape, x2.shape).replace(axis), floating(x1, x2))
+
+
+@rule(
     "binary_cross_entropy",
     logits=read_tensor,
     target=read_tensor,
@@ -191,6 +254,35 @@ def cross_entropy(
     label_smoothing: object = None,
     weight: TensorType | None = None,
 ) -> TensorType:
+    return _label_loss("cross_entropy of logits", logits, labels, weight, reduction)
+
+
+@rule(
+    "nll_loss",
+    log_probabilities=read_tensor,
+    labels=read_tensor,
+    ignore_index=optional(read_size),
+    reduction=read_as_is,
+    weight=optional(read_tensor),
+)
+def nll_loss(
+    log_probabilities: TensorType,
+    labels: TensorType,
+    ignore_index: object = None,
+    *,
+    reduction: Value = "mean",
+    weight: TensorType | None = None,
+) -> TensorType:
+    return _label_loss("nll_loss of", log_probabilities, labels, weight, reduction)
+
+
+def _label_loss(
+    subject: str,
+    logits: TensorType,
+    labels: TensorType,
+    weight: TensorType | None,
+    reduction: Value,
+) -> TensorType:
     """`*batch classes` with integers `*batch`."""
     dtypes = floating(logits)
     with about("labels"):
@@ -202,7 +294,7 @@ def cross_entropy(
             require(weight, FLOATING)
     if batch.conflicts_with(labels.shape):
         raise ShapeError(
-            f"cross_entropy of logits {logits.shape} needs labels {batch}, got {labels.shape}",
+            f"{subject} {logits.shape} needs labels {batch}, got {labels.shape}",
             hint=_classes_hint(logits.shape, labels.shape),
         )
     return _reduced(agree(batch, labels.shape), reduction, dtypes)

@@ -10,6 +10,7 @@ from hesper_typed.shapes.readers import (
     read_as_is,
     read_flag,
     read_layer,
+    read_number,
     read_operand,
     read_size,
     read_tensor,
@@ -32,6 +33,7 @@ from hesper_typed.shapes.values import OPAQUE, TensorType, Value
     scale=unread,
     bias=optional(read_tensor),
     softcap=unread,
+    dropout_p=read_number,
 )
 def attention(
     q: TensorType,
@@ -43,6 +45,7 @@ def attention(
     scale: object = None,
     bias: TensorType | None = None,
     softcap: object = None,
+    dropout_p: object = None,
 ) -> TensorType:
     bindings = match(q=(q, "*b heads t e"), k=(k, "*b kv_heads s e"), v=(v, "*b kv_heads s f"))
     dtypes = floating(q, k, v)
@@ -116,11 +119,36 @@ def multi_head_attention(
     return result(bindings, "b t dim", floating(x, context))
 
 
-@rule("rope", x=read_tensor, offset=read_operand, base=unread)
-def rope(x: TensorType, *, offset: Value = None, base: object = None) -> TensorType:
-    batch, (_, width) = x.shape.split_last(2)
-    if width.value is not None and width.value % 2:
+@rule(
+    "rope",
+    x=read_tensor,
+    offset=read_operand,
+    base=unread,
+    cos=optional(read_tensor),
+    sin=optional(read_tensor),
+    interleaved=unread,
+    rotary_dim=optional(read_size),
+)
+def rope(
+    x: TensorType,
+    *,
+    offset: Value = None,
+    base: object = None,
+    cos: TensorType | None = None,
+    sin: TensorType | None = None,
+    interleaved: object = None,
+    rotary_dim: Size | None = None,
+) -> TensorType:
+    batch, (length, width) = x.shape.split_last(2)
+    rotated = width if rotary_dim is None else rotary_dim
+    if rotary_dim is None and (width.value or 0) % 2:
         raise ShapeError(f"rope rotates the halves of the last axis, which is odd in {x.shape}")
+    if (rotated.value or 0) % 2 or rotated.is_negative or ((rotated - width).value or 0) > 0:
+        raise ShapeError(f"rotary_dim must be even, and from 0 to {width}, got {rotated}")
+    for name, table in [("cos", cos), ("sin", sin)]:
+        if table is not None:
+            with about(name):
+                _check_table(table, batch.append(length), rotated // 2)
     if isinstance(offset, TensorType):
         with about("offset"):
             if require(offset, INTEGER).shape.count.value != 1:
@@ -131,6 +159,16 @@ def rope(x: TensorType, *, offset: Value = None, base: object = None) -> TensorT
                         f"{offset.shape} needs an axis for each of {batch}", "add `[:, None]`"
                     )
     return TensorType(x.shape, floating(x))
+
+
+def _check_table(table: TensorType, positions: Shape, pairs: Size) -> None:
+    rows, (columns,) = require(table, FLOATING).shape.split_last(1)
+    if columns.conflicts_with(pairs):
+        raise ShapeError(
+            f"{table.shape} needs a column for each of {pairs} pairs of features",
+            "take its first half if it repeats, or set `rotary_dim` if only some features rotate",
+        )
+    stretch(rows, positions)
 
 
 def _recurrent(

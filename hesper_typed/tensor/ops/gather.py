@@ -1,4 +1,4 @@
-"""Gather, scatter-add and stream compaction."""
+"""Gather and stream compaction."""
 
 import math
 
@@ -8,9 +8,9 @@ from hesper_typed.graph import build
 from hesper_typed.graph.node import Node
 from hesper_typed.shapes.dtypes import DType
 from hesper_typed.shapes.errors import OutOfRangeError
-from hesper_typed.tensor.core import Operand, Tensor
+from hesper_typed.tensor.core import Tensor
 from hesper_typed.tensor.handle import node_of
-from hesper_typed.tensor.operands import as_axis, as_node, check_positions
+from hesper_typed.tensor.operands import as_axis, check_positions
 from hesper_typed.tensor.operation import operation
 from hesper_typed.tensor.ops import binary
 
@@ -72,35 +72,18 @@ def take_along_axis(x: Tensor, /, indices: Tensor, axis: int = -1) -> Tensor:
 
 def pick_along(x: Tensor, places: Tensor, axis: int) -> Tensor:
     """`take_along_axis`, for `int32` places that are known to be in range."""
+    return Tensor(build.gather(node_of(x.flatten()), node_of(offsets_along(x, places, axis)), 0))
+
+
+def offsets_along(x: Tensor, places: Tensor, axis: int) -> Tensor:
+    """Where in the flattened `x` the elements at `places` along an axis lie."""
     check_positions(x.size)
     offsets = places * math.prod(x.shape[axis + 1 :]) if axis < x.ndim - 1 else places
     for other, size in enumerate(x.shape):
         if other != axis and size != 1:
             steps = Tensor(build.iota(size)).reshape(build.replaced((1,) * x.ndim, other, size))
             offsets = offsets + steps * math.prod(x.shape[other + 1 :])
-    return Tensor(build.gather(node_of(x.flatten()), node_of(offsets), 0))
-
-
-@operation
-def index_add(x: Tensor, /, indices: Tensor, values: Operand, axis: int = 0) -> Tensor:
-    """Returns `x` with `values` added at `indices`: a scatter-add.
-
-    A repeated index adds each time, unlike in `x[indices] += values`.
-
-    Args:
-        x: The tensor to add to, which is not changed.
-        indices: Integer positions along `axis`, of any shape. Negative ones count from the end.
-        values: A scalar, or a tensor that broadcasts to the shape of `take(x, indices, axis)`.
-        axis: The axis to index.
-
-    Example:
-        >>> ht.index_add(ht.zeros(3), ht.asarray([0, 2, 0]), 1.0).tolist()
-        [2.0, 0.0, 1.0]
-    """
-    axis = as_axis(axis, x.ndim)
-    places = positions(node_of(indices), x.shape[axis])
-    added = as_node(values, build.replaced(x.shape, axis, *places.shape), x.dtype)
-    return Tensor(build.scatter(node_of(x), places, added, axis, adds=True))
+    return offsets
 
 
 @operation

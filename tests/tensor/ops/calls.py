@@ -181,6 +181,24 @@ def _index_add(d, x):
     return (x, indices, d.like(x, d.stretching_to(shape))), {"axis": axis}
 
 
+def _reduction(d, x):
+    names = ["sum", "max", "min", *["mean"] * (x.dtype.kind == "f")]
+    return {"reduce": d.choice(names), "include_self": d.flag()}
+
+
+def _index_reduce(d, x):
+    axis, picks = d.randrange(x.ndim), d.shape(2)
+    stop = d.randint(axis + 1, x.ndim)
+    indices = tuple(d.indices(d.stretching_to(picks), size) for size in x.shape[axis:stop])
+    values = d.like(x, d.stretching_to((*x.shape[:axis], *picks, *x.shape[stop:])))
+    return (x, indices, values), {"axis": axis, **_reduction(d, x)}
+
+
+def _scatter_reduce(d, x):
+    (_, indices), how = _take_along(d, x)
+    return (x, indices, d.like(x, d.stretching_to(indices.shape))), how | _reduction(d, x)
+
+
 def _matmul(d, x):
     batch = d.stretching_to(x.shape[:-2]) if x.ndim > 2 else d.shape(1)
     shape = d.choice([x.shape[-1:], (*batch, x.shape[-1], d.size())])
@@ -296,6 +314,8 @@ ARGUMENTS = {
     "take": lambda d, x: ((x, d.indices(d.shape(2), min(x.shape))), _along_one_or_all(d, x)[1]),
     "take_along_axis": _take_along,
     "index_add": _index_add,
+    "index_reduce": _index_reduce,
+    "scatter_reduce": _scatter_reduce,
     "cumulative_sum": lambda d, x: ((x,), {"axis": d.axis(x.ndim), "include_initial": d.flag()}),
     "sort": lambda d, x: ((x,), {"axis": d.axis(x.ndim)}),
     "argsort": lambda d, x: ((x,), {"axis": d.axis(x.ndim), "stable": True}),
@@ -343,6 +363,26 @@ def _added_at(x, indices, values, axis):
     return result
 
 
+def _reduced_at(x, indices, values, axis, **how):
+    places = np.arange(x.size).reshape(x.shape)[(*[slice(None)] * axis, *indices)]
+    return _reduced_into(x, places, values, **how)
+
+
+def _reduced_along(x, indices, values, axis, **how):
+    _require(indices.ndim == x.ndim)
+    np.broadcast_to(0 * indices.sum(axis, keepdims=True), x.shape)
+    places = np.take_along_axis(np.arange(x.size).reshape(x.shape), indices, axis)
+    return _reduced_into(x, places, values, **how)
+
+
+def _reduced_into(x, places, values, reduce, include_self):
+    result, values = x.flatten(), np.broadcast_to(values, places.shape)
+    for place in np.unique(places):
+        group = np.append(values[places == place], result[place : place + include_self])
+        result[place] = getattr(np, reduce)(group).astype(x.dtype)
+    return result.reshape(x.shape)
+
+
 def _topk(x, k, axis):
     _require(k <= x.shape[axis])
     # NaN is the largest, and equal values keep their order.
@@ -385,6 +425,8 @@ REFERENCES = {
     "logsumexp": lambda x, **how: np.log(np.sum(np.exp(x), **how)),
     "unique_values": lambda x: np.unique(x, equal_nan=False),
     "index_add": _added_at,
+    "index_reduce": _reduced_at,
+    "scatter_reduce": _reduced_along,
     "topk": _topk,
     "rearrange": _rearranged,
 }

@@ -32,6 +32,7 @@ ANY_ZERO = (
     "unique_values",
     "matmul",
     "dot",
+    "reduce",
 )
 
 

@@ -229,3 +229,85 @@ def class_weights(logits: Float[Tensor, "n k"], labels: Int[Tensor, " n"]) -> ob
 def positive_weights(logits: Float[Tensor, "n k"]) -> object:
     # error: n is not k [shape]
     return nn.binary_cross_entropy(logits, logits, pos_weight=logits[:, 0])
+
+
+def hardswish_of_integers(x: Int[Tensor, "n d"]) -> object:
+    # error: hardswish: expected floating [dtype]
+    return nn.hardswish(x)
+
+
+def hardsigmoid_of_integers(x: Int[Tensor, "n d"]) -> object:
+    # error: hardsigmoid: expected floating [dtype]
+    return nn.hardsigmoid(x)
+
+
+def mish_of_integers(x: Int[Tensor, "n d"]) -> object:
+    # error: mish: expected floating [dtype]
+    return nn.mish(x)
+
+
+def prelu_with_channels_last(x: Float[Tensor, "b t d"], slopes: Float[Tensor, " d"]) -> object:
+    # error: d slopes do not fit the t channels [shape]
+    return nn.prelu(x, slopes)
+
+
+def prelu_layer_of_another_width(x: Float[Tensor, "b 4 t"]) -> object:
+    # error: 8 slopes do not fit the 4 channels [shape]
+    return nn.PReLU(8)(x)
+
+
+def huber_loss_of_a_column(x: Float[Tensor, "n 1"], y: Float[Tensor, " n"]) -> object:
+    # error: a loss never broadcasts [shape]
+    return nn.huber_loss(x, y)
+
+
+def kl_div_of_labels(x: Float[Tensor, "n k"], y: Int[Tensor, " n"]) -> object:
+    # error: a loss never broadcasts [shape]
+    return nn.kl_div(x, y)
+
+
+def nll_loss_with_classes_second(x: Float[Tensor, "b k t"], y: Int[Tensor, "b t"]) -> object:
+    # error: the classes go on the last axis [shape]
+    return nn.nll_loss(x, y)
+
+
+def cosines_of_two_batches(x: Float[Tensor, "m d"], y: Float[Tensor, "n d"]) -> object:
+    # error: cannot broadcast [shape]
+    return nn.cosine_similarity(x, y)
+
+
+def rope_with_repeated_tables(x: Float[Tensor, "b h t 8"], table: Float[Tensor, "t 8"]) -> object:
+    # error: needs a column for each of 4 pairs [shape]
+    return nn.rope(x, cos=table, sin=table)
+
+
+def rope_with_tables_of_other_positions(
+    x: Float[Tensor, "b h t 8"], table: Float[Tensor, "s 4"]
+) -> object:
+    # error: s is not t [shape]
+    return nn.rope(x, cos=table, sin=table)
+
+
+def rope_of_too_many_features(x: Float[Tensor, "b h t 8"]) -> object:
+    # error: rotary_dim must be even, and from 0 to 8 [shape]
+    return nn.rope(x, rotary_dim=16)
+
+
+def xavier_of_a_bias(bias: Float[Tensor, " n"]) -> object:
+    # error: axes for outputs and inputs [shape]
+    return nn.init.xavier_uniform_(bias)
+
+
+def normal_of_integers(x: Int[Tensor, "m n"]) -> object:
+    # error: normal_: expected floating [dtype]
+    return nn.init.normal_(x)
+
+
+def eye_of_kernels(x: Float[Tensor, "m n k"]) -> object:
+    # error: eye_: argument "tensor" [shape]
+    return nn.init.eye_(x)
+
+
+def dirac_of_a_matrix(x: Float[Tensor, "m n"]) -> object:
+    # error: expected a convolution's weight [shape]
+    return nn.init.dirac_(x)

@@ -58,3 +58,27 @@ def index_add_of_other_rows(
 
 def nonzero_of_a_scalar(x: Float[Tensor, "n"]) -> object:
     return ht.nonzero(x.sum())  # error: has rank 0 [shape]
+
+
+def indices_of_two_lengths(
+    x: Float[Tensor, "h w"], i: Int[Tensor, " n"], j: Int[Tensor, " m"]
+) -> object:
+    # error: cannot broadcast [shape]
+    return ht.index_add(x, (i, j), 1.0)
+
+
+def more_indices_than_axes(x: Float[Tensor, "h w"], i: Int[Tensor, " n"]) -> object:
+    # error: does not have 2 axes to index [shape]
+    return ht.index_add(x, (i, i), 1.0, axis=1)
+
+
+def mean_of_integers(x: Int[Tensor, "h w"], i: Int[Tensor, " n"]) -> object:
+    # error: index_reduce: expected floating [dtype]
+    return ht.index_reduce(x, i, 1, "mean")
+
+
+def scatter_of_other_values(
+    x: Float[Tensor, "b v"], i: Int[Tensor, "b t"], y: Float[Tensor, "b s"]
+) -> object:
+    # error: s is not t [shape]
+    return ht.scatter_reduce(x, i, y, "max")

@@ -74,3 +74,29 @@ def pooled(x: Float[Tensor, "b c h w"]) -> Tensor:
     fixed = nn.adaptive_avg_pool2d(same, (2, 7))  # shape: b c 2 7
     row = nn.max_pool1d(fixed[:, :, 0], 2, ceil_mode=True)  # shape: b c 4
     return nn.avg_pool1d(row, 3, ceil_mode=True)  # shape: b c 2
+
+
+def mobile(x: Float[Tensor, "b c h w"], slopes: Float[Tensor, " c"]) -> Float[Tensor, "b c h w"]:
+    x = nn.hardswish(x) * nn.hardsigmoid(x) + nn.mish(x)  # shape: b c h w
+    return nn.PReLU()(nn.PReLU(len(slopes))(nn.prelu(x, slopes)))  # shape: b c h w
+
+
+def distilled(
+    x: Float[Tensor, "b t v"], y: Float[Tensor, "b t v"], labels: Int[Tensor, "b t"]
+) -> Float[Tensor, ""]:
+    each = nn.nll_loss(x, labels, reduction="none")  # shape: b t
+    angles = nn.cosine_similarity(x, y[0])  # shape: b t
+    loss = nn.huber_loss(each, angles, delta=2)  # shape: ()
+    return loss + nn.kl_div(x, y, reduction="batchmean")  # shape: ()
+
+
+def partly(q: Float[Tensor, "b h t 10"], table: Float[Tensor, "t 2"]) -> Float[Tensor, "b h t 10"]:
+    q = nn.rope(q, cos=table, sin=table, rotary_dim=4, interleaved=True)  # shape: b h t 10
+    return nn.attention(q, q, q, dropout_p=0.1)  # shape: b h t 10
+
+
+def initialised(m: int, n: int) -> Float32[Tensor, "m n"]:
+    w = nn.init.trunc_normal_(nn.init.eye_(ht.empty((m, n))), std=0.02)  # shape: float32 m n
+    w = nn.init.orthogonal_(nn.init.sparse_(nn.init.constant_(w, 1), 0.5))  # shape: float32 m n
+    w = nn.init.dirac_(nn.init.zeros_(w)[..., None])[..., 0]  # shape: float32 m n
+    return nn.init.kaiming_normal_(w, mode="fan_out")  # shape: float32 m n

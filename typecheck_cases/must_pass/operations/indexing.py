@@ -1,6 +1,6 @@
 """Reading and writing by index."""
 
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 import hesper_typed as ht
 from hesper_typed import Tensor
@@ -43,3 +43,17 @@ def writes(cache: Float[Tensor, "b t+5 d"], x: Float[Tensor, "b t d"], t: int) -
     y[y < 0] = 0
     y = ht.index_add(y, ht.arange(t), x, axis=1)  # shape: b t+5 d
     return y
+
+
+def confusion_matrix(
+    truth: Int[Tensor, " n"], guess: Int[Tensor, " n"], weights: Float[Tensor, "n d"], k: int
+) -> Float[Tensor, "k k d"]:
+    counts = ht.zeros((k, k, weights.shape[1]))
+    return ht.index_add(counts, (truth, guess), weights)  # shape: k k d
+
+
+def pooled_messages(
+    nodes: Float[Tensor, "b n d"], targets: Int[Tensor, " e"], messages: Float[Tensor, "b e d"]
+) -> Float[Tensor, "b n d"]:
+    y = ht.index_reduce(nodes, targets, messages, "max", 1, include_self=False)  # shape: b n d
+    return ht.scatter_reduce(y, targets[None, :, None], messages, "mean", axis=1)  # shape: b n d
