@@ -7,7 +7,7 @@ from tests.mypy_plugin.mutants import FOLDER, mutants_in
 
 CODES = {"shape", "dtype", "shape-order", "shape-column"}
 MUTANTS = [mutant for path in sorted(FOLDER.glob("*.toml")) for mutant in mutants_in(path.stem)]
-# The mutants of the larger programs take a minute, so only those that are missed run by default.
+# The larger programs are slow to check, so only their missed mutants run by default.
 SLOW = [mutant for mutant in mutants_in("models") if not mutant.missed]
 QUICK = [mutant for mutant in MUTANTS if mutant not in SLOW]
 
