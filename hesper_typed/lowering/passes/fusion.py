@@ -15,7 +15,7 @@ from typing import Final
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.ir.index_algebra import Position, row_major, strided
-from hesper_typed.lowering.ir.registry import LOWERINGS
+from hesper_typed.lowering.ir.registry import LOWERINGS, product_depth
 from hesper_typed.lowering.ir.stages import Group, Kind, Rows, Stage, each_of
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.passes.split_stages import bindings
@@ -26,6 +26,11 @@ _MOST_EPILOGUE_NODES: Final = 64
 
 MOST_REDUCTIONS: Final = 8
 """Each may loop over the row, and Mesa 22 ends an invocation's loops after 65,535 iterations."""
+
+_FEWEST_TO_SHARE: Final = 3
+_LARGE_WORK: Final = 1 << 25
+_DEEP: Final = 256
+_THIN_LINES: Final = 16
 
 
 class _Level(Enum):
@@ -60,11 +65,30 @@ def fuse_stages(
     return list(groups)
 
 
+def _bare_products(stages: Sequence[Stage], target: Target) -> set[Node]:
+    """The products that take no epilogue, so that one compiled kernel serves them all.
+
+    lavapipe compiles a large tile for a second, and again for each epilogue. Beside a deep sum, a
+    further pass over the result costs it next to nothing.
+    """
+    if not target.is_cpu:
+        return set()
+    large = {
+        node
+        for node in (stage.node for stage in stages if stage.kind is Kind.TUNED)
+        if (depth := product_depth(node) or 0) >= _DEEP
+        and node.size * depth >= _LARGE_WORK
+        and node.size > _THIN_LINES * max(node.shape[-2:])
+    }
+    return large if len(large) >= _FEWEST_TO_SHARE else set()
+
+
 class _Fuser:
     def __init__(self, stages: Sequence[Stage], required: Iterable[Node], target: Target) -> None:
         self.groups: dict[Node, _OpenGroup] = {}
         self._stages = {stage.node: stage for stage in stages}
         self._target = target
+        self._bare = _bare_products(stages, target)
         self._ranks = itertools.count()
         self._read_by: defaultdict[Node, list[Node]] = defaultdict(list)
         # A node is stored unless all of its readers are in its group.
@@ -113,7 +137,8 @@ class _Fuser:
 
     def _level(self, stage: Stage, producer: _OpenGroup) -> _Level | None:
         """The loop level of `producer` at which the stage can run, or None if it cannot fuse."""
-        if producer.is_tuned and not LOWERINGS[type(producer.stages[0].node.op)].has_epilogue:
+        head = producer.stages[0].node
+        if producer.is_tuned and (head in self._bare or not LOWERINGS[type(head.op)].has_epilogue):
             return None
         is_reduction = stage.kind is Kind.REDUCE
         if is_reduction and (producer.is_tuned or producer.rows not in (None, Rows.of(stage.node))):

@@ -212,3 +212,14 @@ def test_a_long_chain_of_views_needs_no_recursion(launches):
     for _ in range(1500):
         x = build.transpose(build.narrow(build.transpose(x), 1, 1, x.shape[0] - 1))
     assert len(launches(apply("exp", x))) < 100
+
+
+def test_large_products_share_one_kernel_on_a_software_adapter():
+    def sources(target):
+        x = given(384, 384)
+        y = apply("add", x, linear(gelu(linear(linear(x, 384), 1536)), 384))
+        launches = lower([y], target).executable.launches
+        return len({x.wgsl for x in launches if "matmul" in x.name}), len(launches)
+
+    assert sources(Target(**preset(is_cpu=True))) == (1, 6)
+    assert sources(Target()) == (3, 3)
