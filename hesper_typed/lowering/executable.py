@@ -47,7 +47,10 @@ class Executable:
     """Launches to run in order, over numbered buffers. Input `i` is in buffer `i`."""
 
     buffers: tuple[int, ...]
-    """The size of each in bytes. Those that are not inputs need not be initialised."""
+    """The size of each in bytes. Those that are not inputs need not be initialised.
+
+    One over the target's largest buffer can be held in segments: no binding spans two.
+    """
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
     launches: tuple[Launch[int], ...]

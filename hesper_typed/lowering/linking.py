@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.executable import Check, Executable, Input, Output, Role
+from hesper_typed.lowering.ir.layout import largest_buffer
 from hesper_typed.lowering.ir.plan import Binding, Plan
+from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.memory_planning import assign_buffers
 
 
@@ -34,9 +36,9 @@ class Lowered(NamedTuple):
         return replace(old, inputs=tuple(new_inputs), outputs=tuple(new_outputs))
 
 
-def link(plan: Plan, order: Sequence[Node]) -> Lowered:
+def link(plan: Plan, order: Sequence[Node], target: Target) -> Lowered:
     """`order` is the graph that was planned, operands first."""
-    numbers, sizes = assign_buffers(plan)
+    numbers, sizes = assign_buffers(plan, largest_buffer(target))
     bits = {node: 1 << position for position, node in enumerate(plan.outputs)}
     dependents = _dependents(order, bits)
     inputs = (

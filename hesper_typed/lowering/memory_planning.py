@@ -9,10 +9,11 @@ from hesper_typed.lowering.ir.plan import Plan, VirtualBuffer
 _MOST_WASTE: Final = 4
 
 
-def assign_buffers(plan: Plan) -> tuple[dict[VirtualBuffer, int], list[int]]:
+def assign_buffers(plan: Plan, largest: int) -> tuple[dict[VirtualBuffer, int], list[int]]:
     """The number of each virtual buffer, and the size of each number. The inputs come first.
 
-    This is a linear scan with best fit. Only scratch buffers are shared.
+    This is a linear scan with best fit. Only scratch buffers are shared. Those over `largest` are
+    in segments, which the kernels of a smaller one know nothing of, so the two kinds stay apart.
     """
     numbers: dict[VirtualBuffer, int] = {}
     sizes: list[int] = []
@@ -27,10 +28,11 @@ def assign_buffers(plan: Plan) -> tuple[dict[VirtualBuffer, int], list[int]]:
 
     uses = [dict.fromkeys(each.buffer for each in launch.bindings) for launch in plan.launches]
     last_use = {x: step for step, used in enumerate(uses) for x in used if x not in numbers}
-    free: list[tuple[int, int]] = []
+    free_lists: tuple[list[tuple[int, int]], ...] = ([], [])
     for step, used in enumerate(uses):
         for buffer in used:
             if buffer not in numbers:
+                free = free_lists[buffer.nbytes > largest]
                 fit = bisect.bisect_left(free, (buffer.nbytes, 0))
                 if fit < len(free) and free[fit][0] <= buffer.nbytes * _MOST_WASTE:
                     numbers[buffer] = free.pop(fit)[1]
@@ -43,5 +45,6 @@ def assign_buffers(plan: Plan) -> tuple[dict[VirtualBuffer, int], list[int]]:
                     add(buffer)
         for buffer in used:
             if last_use.get(buffer) == step:
+                free = free_lists[buffer.nbytes > largest]
                 bisect.insort(free, (sizes[numbers[buffer]], numbers[buffer]))
     return numbers, sizes

@@ -51,7 +51,7 @@ def lower(
 
     def make() -> Lowered:
         with on_miss():
-            return link(_plan(order, live, target, fuse), order)
+            return link(_plan(order, live, target, fuse), order, target)
 
     return reused_executable(order, live, (target, fuse), make)
 

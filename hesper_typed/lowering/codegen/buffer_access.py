@@ -1,14 +1,15 @@
 """A kernel's access to one buffer: its bindings, and its load and store functions.
 
 A buffer larger than a binding is bound only over the window that the kernel can touch. If even that
-is too large it is bound as several pages, and each access switches on the page.
+is too large it is bound as several pages, and each access switches on the page. So is a window
+that spans the segments of an array too large for one buffer, with pages that end where they do.
 """
 
 from collections.abc import Hashable, Iterator
 from typing import Final, NamedTuple
 
 from hesper_typed.lowering.codegen.templates import render
-from hesper_typed.lowering.ir.layout import element_bytes, page_bytes
+from hesper_typed.lowering.ir.layout import element_bytes, page_bytes, spans_segments
 from hesper_typed.lowering.ir.plan import Binding, LimitError, VirtualBuffer
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import window_bytes
@@ -126,13 +127,24 @@ class BufferAccess:
 
     @property
     def window(self) -> range:
-        return window_bytes(self.buffer, self.dtype, self._lowest, self._highest, self._target)
+        target = self._target
+        window = window_bytes(self.buffer, self.dtype, self._lowest, self._highest, target)
+        if spans_segments(self.buffer.nbytes, window, target):
+            return range(window.start - window.start % page_bytes(target), window.stop)
+        return window
+
+    @property
+    def is_paged(self) -> bool:
+        if not self.is_windowed:
+            return False
+        window = self.window
+        is_long = len(window) > self._target.max_binding_bytes
+        return is_long or spans_segments(self.buffer.nbytes, window, self._target)
 
     def bindings(self) -> list[Binding]:
         """One for the window, or one for each of its pages."""
         window = self.window
-        fits = len(window) <= self._target.max_binding_bytes
-        size = len(window) if fits else page_bytes(self._target)
+        size = page_bytes(self._target) if self.is_paged else len(window)
         return [
             Binding(self.buffer, start, min(size, window.stop - start), self.is_writable)
             for start in window[::size]

@@ -94,8 +94,7 @@ class KernelBuilder:
     @property
     def paged_bytes(self) -> int:
         """The size of the windows that one binding cannot cover."""
-        sizes = (len(access.window) for access in self._accesses.values() if access.is_windowed)
-        return sum(size for size in sizes if size > self.target.max_binding_bytes)
+        return sum(len(access.window) for access in self._accesses.values() if access.is_paged)
 
     @property
     def has_too_many_bindings(self) -> bool:

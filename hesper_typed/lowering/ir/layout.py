@@ -46,6 +46,23 @@ def page_bytes(target: Target) -> int:
     return 1 << (target.max_binding_bytes.bit_length() - 1)
 
 
+def largest_buffer(target: Target) -> int:
+    """The most bytes in one piece. A larger array is stored in segments."""
+    return max(target.max_buffer_bytes, target.max_binding_bytes) // GRANULE * GRANULE
+
+
+def segment_bytes(target: Target) -> int:
+    """The size of each segment but the last. It is a power of two, and so a number of pages."""
+    return 1 << (largest_buffer(target).bit_length() - 1)
+
+
+def spans_segments(nbytes: int, window: range, target: Target) -> bool:
+    """Whether these bytes of an array of `nbytes` lie in more than one segment."""
+    if nbytes <= target.max_binding_bytes or nbytes <= largest_buffer(target):
+        return False
+    return window.start // segment_bytes(target) != (window.stop - 1) // segment_bytes(target)
+
+
 def pack(array: NDArray[Any]) -> NDArray[np.uint8]:
     """The bytes to upload: a whole number of words, and no copy where none is needed."""
     stored = np.ascontiguousarray(array, _STORED_AS[DType(array.dtype.name)])

@@ -6,7 +6,7 @@ from hesper_typed.graph.custom import ClearedDispatch, Differentiated, Dispatch,
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.elementwise import copy
 from hesper_typed.lowering.codegen.template_kernel import Job
-from hesper_typed.lowering.ir.layout import element_bytes
+from hesper_typed.lowering.ir.layout import element_bytes, spans_segments
 from hesper_typed.lowering.ir.plan import Binding, Cost, Launch
 from hesper_typed.lowering.ir.registry import lowers, rewrites
 from hesper_typed.lowering.ir.target import Target
@@ -47,7 +47,9 @@ def _input(view: View, job: Job) -> Binding:
     if view.size:
         flat = view.reshape((view.size,))
         is_in_order = view.size == 1 or (flat is not None and flat.strides == (1,))
-        if not is_in_order or view.offset * itemsize % job.target.binding_alignment:
+        window = range(view.offset * itemsize, (view.offset + view.size) * itemsize)
+        is_split = spans_segments(view.buffer.nbytes, window, job.target)
+        if not is_in_order or is_split or window.start % job.target.binding_alignment:
             view = job.copy(view)
         nbytes = -(-view.size * itemsize // _WORD) * _WORD
         return Binding(view.buffer, view.offset * itemsize, nbytes, is_writable=False)

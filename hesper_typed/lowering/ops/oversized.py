@@ -10,7 +10,7 @@ from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Function
 from hesper_typed.graph.quantized import Dequantize
 from hesper_typed.lowering.ir.access import around
-from hesper_typed.lowering.ir.layout import device_bytes, element_bytes, page_bytes
+from hesper_typed.lowering.ir.layout import device_bytes, element_bytes, largest_buffer, page_bytes
 from hesper_typed.lowering.ir.registry import rewrites
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import viewed
@@ -91,7 +91,14 @@ def _operands_along_first_axis(node: Node) -> int:
 def _pages(x: Node, target: Target) -> int:
     """The pages that `x` may need: at most its source's, and a window may start a little early."""
     nbytes = min(device_bytes(x), device_bytes(viewed(x)))
-    return (nbytes + target.binding_alignment) // page_bytes(target) + 1
+    return (nbytes + _lead(x, target)) // page_bytes(target) + 1
+
+
+def _lead(x: Node, target: Target) -> int:
+    """How far before its first element a window may begin: in segments, it begins on a page."""
+    source = device_bytes(viewed(x))
+    is_part_of_segments = source > max(largest_buffer(target), device_bytes(x))
+    return page_bytes(target) if is_part_of_segments else target.binding_alignment
 
 
 def _most_at_once(x: Node, axis: int, target: Target) -> int | None:
@@ -102,7 +109,9 @@ def _most_at_once(x: Node, axis: int, target: Target) -> int | None:
     if outer > 1 or length * row_bytes <= room:
         return None
     # A range's window may begin before it, at the last place where a binding can.
-    return (room - target.binding_alignment) // row_bytes or None
+    is_segmented = max(length * row_bytes, device_bytes(viewed(x))) > largest_buffer(target)
+    lead = page_bytes(target) if is_segmented else target.binding_alignment
+    return (room - lead) // row_bytes or None
 
 
 def _ranges(x: Node, axis: int, most: int) -> Iterator[tuple[int, Node]]:

@@ -1,11 +1,14 @@
 """A caching allocator. Buffers are pooled, since a new one costs a clear and new bind groups."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import Final
 
-from hesper_typed.runtime.accelerator.protocol import ComputeDevice, DeviceBuffer
+from hesper_typed.lowering.ir.layout import largest_buffer, segment_bytes
+from hesper_typed.runtime import options
+from hesper_typed.runtime.accelerator.limits import within_buffers_of
+from hesper_typed.runtime.accelerator.protocol import ComputeDevice, DeviceBuffer, Prefix
 from hesper_typed.runtime.errors import DeviceError, NoRoomError
 from hesper_typed.runtime.finalizers import ReferenceQueue
 from hesper_typed.runtime.log import logger
@@ -26,14 +29,16 @@ def size_class(nbytes: int) -> int:
 
 
 class Allocation:
-    """A buffer, and the number of values that are stored in it."""
+    """A buffer, or the segments of a larger one, and how many values are stored in it."""
 
-    __slots__ = ("buffer", "is_pooled", "is_reserved", "live_bytes", "size", "users")
+    __slots__ = ("buffer", "is_pooled", "is_reserved", "live_bytes", "segments", "size", "users")
 
     def __init__(
         self, buffer: DeviceBuffer, size: int, *, is_pooled: bool = True, is_reserved: bool = True
     ) -> None:
         self.buffer = buffer
+        self.segments: Sequence[DeviceBuffer] = (buffer,)
+        """Its consecutive parts, of which `buffer` is the first."""
         self.size = size
         self.is_pooled = is_pooled
         """False once other code has the buffer. We then never overwrite, reuse or destroy it."""
@@ -52,7 +57,9 @@ class Pool:
     def __init__(self, device: ComputeDevice) -> None:
         self._device = device
         self._stats = device.stats
-        self._largest = device.target.max_buffer_bytes // 16 * 16
+        chosen = options.from_environment().applied_to(device.target).max_buffer_bytes
+        target = within_buffers_of(min(chosen, device.target.max_buffer_bytes), device.target)
+        self.largest, self.segment_bytes = largest_buffer(target), segment_bytes(target)
         self.limit = memory_limit(device.description)
         self._released: ReferenceQueue[Allocation] = ReferenceQueue()
         # Hold every allocation strongly. Otherwise, collecting a tensor in a reference cycle would
@@ -68,19 +75,32 @@ class Pool:
         self._recent_demands: deque[int] = deque([0], _RECENT_BATCHES)
 
     def take(self, nbytes: int) -> Allocation:
-        size = max(nbytes, min(size_class(nbytes), self._largest))
+        size = max(nbytes, min(size_class(nbytes), self.largest))
         if candidates := self._idle.get(size):
             allocation, _ = candidates.popitem()
             self._idle_bytes -= size
         else:
-            allocation = Allocation(self._allocate(size), size)
+            allocation = self._allocate(size)
             self._all.add(allocation)
         self._taken.append(allocation)
         return allocation
 
     def take_unshared(self, size: int) -> Allocation:
         """A new buffer of exactly `size`, which is all zeros and which other code may be given."""
-        return Allocation(self._allocate(size), size, is_pooled=False)
+        if size > self.largest:
+            raise DeviceError(
+                f"out of device memory: {in_units(size)} is more than the largest buffer of "
+                f"{self._device.description.name}, {in_units(self.largest)}"
+            )
+        allocation = self._allocate(size)
+        allocation.is_pooled = False
+        return allocation
+
+    def parts(self, allocation: Allocation, nbytes: int) -> Iterator[tuple[int, Prefix]]:
+        """The first `nbytes` of an allocation by segment, each with the byte at which it starts."""
+        step = self.segment_bytes if len(allocation.segments) > 1 else max(nbytes, 1)
+        for start, buffer in zip(range(0, nbytes, step), allocation.segments, strict=False):
+            yield start, Prefix(buffer, min(step, nbytes - start))
 
     def take_again(
         self, sizes: Sequence[int], histories: Sequence[list[Allocation]]
@@ -97,12 +117,13 @@ class Pool:
         """Finds out by allocating that much, as WebGPU has no query for free memory."""
         self.trim(0)
         self._device.wait()
-        piece = min(self._largest, _PROBE_BYTES)
+        piece = min(self.largest, _PROBE_BYTES)
         held: list[DeviceBuffer] = []
         while len(held) * piece < nbytes:
-            if (buffer := self._create(min(piece, size_class(nbytes - len(held) * piece)))) is None:
+            size = min(piece, size_class(nbytes - len(held) * piece))
+            if (buffers := self._create_segments(size)) is None:
                 return False
-            held.append(buffer)
+            held += buffers
         return True
 
     def use(self, user: object, allocation: Allocation, live_bytes: int) -> None:
@@ -156,7 +177,8 @@ class Pool:
     def _free(self, allocation: Allocation) -> None:
         del self._idle[allocation.size][allocation]
         self._idle_bytes -= allocation.size
-        self._device.free(allocation.buffer)
+        for buffer in allocation.segments:
+            self._device.free(buffer)
         self._all.remove(allocation)
         self._stats.reserved_bytes -= allocation.size
         logger.debug("freed %d bytes", allocation.size)
@@ -178,17 +200,12 @@ class Pool:
         self._idle[allocation.size][allocation] = self._batch
         self._idle_bytes += allocation.size
 
-    def _allocate(self, size: int) -> DeviceBuffer:
+    def _allocate(self, size: int) -> Allocation:
         stats = self._stats
-        if size > self._largest:
-            raise DeviceError(
-                f"out of device memory: {in_units(size)} is more than the largest buffer of "
-                f"{self._device.description.name}, {in_units(self._largest)}"
-            )
-        if (buffer := self._create(size)) is None:
+        if (segments := self._create_segments(size)) is None:
             self.trim(0)
             self._device.wait()
-            if (buffer := self._create(size)) is None:
+            if (segments := self._create_segments(size)) is None:
                 raise NoRoomError(
                     f"out of device memory: {self._device.description.name} has no room for "
                     f"{in_units(size)} beside the {in_units(stats.reserved_bytes)} in use"
@@ -196,9 +213,19 @@ class Pool:
         stats.reserved_bytes += size
         stats.peak_bytes = max(stats.peak_bytes, stats.reserved_bytes)
         logger.info("allocated %d bytes; %d are reserved", size, stats.reserved_bytes)
-        return buffer
+        allocation = Allocation(segments[0], size)
+        allocation.segments = segments
+        return allocation
 
-    def _create(self, size: int) -> DeviceBuffer | None:
+    def _create_segments(self, size: int) -> list[DeviceBuffer] | None:
         if self.limit is not None and self._stats.reserved_bytes + size > self.limit:
             return None
-        return self._device.allocate(size)
+        step = size if size <= self.largest else self.segment_bytes
+        segments: list[DeviceBuffer] = []
+        for start in range(0, size, step):
+            if (buffer := self._device.allocate(min(step, size - start))) is None:
+                for segment in segments:
+                    self._device.free(segment)
+                return None
+            segments.append(buffer)
+        return segments

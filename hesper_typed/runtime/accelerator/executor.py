@@ -12,6 +12,7 @@ from hesper_typed.lowering.ir import layout
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.runtime import options
 from hesper_typed.runtime.accelerator.deferred_errors import raise_any
+from hesper_typed.runtime.accelerator.limits import within_buffers_of
 from hesper_typed.runtime.accelerator.memory import Memory, Stored
 from hesper_typed.runtime.accelerator.progress import Progress
 from hesper_typed.runtime.accelerator.protocol import ComputeDevice
@@ -31,7 +32,8 @@ class AcceleratorExecutor:
         self.features = device.features
 
     def target(self) -> Target:
-        return options.current().applied_to(self.memory.device.target)
+        target = options.current().applied_to(self.memory.device.target)
+        return within_buffers_of(self.memory.pool.largest, target)
 
     def stats(self) -> Stats:
         self.memory.collect_if_free()

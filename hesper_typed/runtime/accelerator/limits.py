@@ -1,6 +1,7 @@
 """Checks a launch against the device's limits, which the API would report late and unclearly."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.runtime.errors import DeviceError
@@ -17,3 +18,12 @@ def check_limits(
 def check_limit(name: str, what: str, needed: int, limit: int) -> None:
     if needed > limit:
         raise DeviceError(f"{name} needs {needed:,} {what}; the device's limit is {limit:,}")
+
+
+def within_buffers_of(nbytes: int, target: Target) -> Target:
+    """The target with no buffer over `nbytes`, and no binding larger than a buffer."""
+    largest = min(nbytes, target.max_buffer_bytes)
+    if target.max_binding_bytes <= largest and target.max_buffer_bytes // 16 == largest // 16:
+        return target
+    binding = min(target.max_binding_bytes, largest // 16 * 16)
+    return replace(target, max_buffer_bytes=largest, max_binding_bytes=binding)

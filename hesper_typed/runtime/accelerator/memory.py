@@ -126,11 +126,17 @@ class Memory:
 
     def upload(self, data: memoryview, live_bytes: int) -> Stored:
         allocation = self.pool.take(max(len(data), live_bytes))
-        self.device.write(allocation.buffer, data)
+        for start, part in self.pool.parts(allocation, len(data)):
+            self.device.write(part.buffer, data[start : start + part.nbytes])
         return Stored(self, allocation, live_bytes)
 
     def download(self, value: Stored, nbytes: int) -> bytes | bytearray:
         """The bytes of a value, from its readback if it has one and nobody else can write it."""
+        if len(value.allocation.segments) > 1:
+            data = bytearray(nbytes)
+            for start, part in self.pool.parts(value.allocation, nbytes):
+                memoryview(data)[start : start + part.nbytes] = self.device.read(*part)
+            return data
         if value.readback is None or not value.allocation.is_pooled:
             return self.device.read(value.allocation.buffer, nbytes)
         if value.readback.data is None:

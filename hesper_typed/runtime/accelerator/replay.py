@@ -30,6 +30,7 @@ from hesper_typed.runtime.accelerator.protocol import (
     Slot,
     Source,
 )
+from hesper_typed.runtime.accelerator.segments import SegmentTable
 from hesper_typed.runtime.accelerator.watchdog import submit_cuts
 
 # A few results this small, such as a token or a loss, are sent to the host before they are read.
@@ -66,6 +67,8 @@ class LoadedExecutable:
         parameters = bytearray()
         kernels = memory.device.compile([_source(launch) for launch in launches])
         dispatches = [self._placed(*x, parameters) for x in zip(launches, kernels, strict=True)]
+        self._segments = SegmentTable((*sizes, len(parameters)), memory.pool)
+        dispatches = list(map(self._segments.rebound, (x.name for x in launches), dispatches))
         cuts = list(submit_cuts(launches)) if target.has_watchdog else []
         self._sequence = memory.device.prepare(dispatches, cuts)
         self._parameters = memory.upload(memoryview(parameters), 0) if launches else None
@@ -79,7 +82,7 @@ class LoadedExecutable:
         affected = self._inherited_reports(values)
         readbacks = {position: values[buffer].readback for position, buffer in self._unchanged}
         if self._executable.launches:
-            self._dispatch([each.buffer for each in allocations], copies, affected, readbacks)
+            self._dispatch(self._segments.buffers(allocations), copies, affected, readbacks)
         for node in consumed:
             node.value = None  # Should anything reach it after all, it fails rather than lies.
         reports = propagate(affected, len(self._outputs))
@@ -95,7 +98,7 @@ class LoadedExecutable:
         """The seconds that each launch takes in one run, which changes none of the inputs."""
         allocations = self._allocate(self._memory.residents(inputs))
         copies, _ = self._copy_on_write(inputs, (), allocations)
-        buffers = [each.buffer for each in allocations]
+        buffers = self._segments.buffers(allocations)
         return self._memory.device.time(self._sequence, buffers, copies=copies)
 
     def _placed(self, launch: Launch[int], kernel: Kernel, parameters: bytearray) -> Dispatch:
@@ -123,7 +126,8 @@ class LoadedExecutable:
         self, inputs: Sequence[Node], spent: Container[Node], allocations: list[Allocation]
     ) -> tuple[list[tuple[Prefix, DeviceBuffer]], list[Node]]:
         """Swaps in a copy of each input that is written in place and that others still need."""
-        copies, consumed = [], []
+        copies: list[tuple[Prefix, DeviceBuffer]] = []
+        consumed = []
         for buffer in self._executable.overwritten:
             original = allocations[buffer]
             if inputs[buffer] in spent and original.users == 1 and original.is_pooled:
@@ -131,7 +135,8 @@ class LoadedExecutable:
             else:
                 nbytes = self._executable.buffers[buffer]
                 allocations[buffer] = copy = self._memory.pool.take(nbytes)
-                copies.append((Prefix(original.buffer, nbytes), copy.buffer))
+                parts = (part for _, part in self._memory.pool.parts(original, nbytes))
+                copies += zip(parts, copy.segments, strict=False)
         return copies, consumed
 
     def _inherited_reports(self, inputs: Sequence[Stored]) -> dict[Reports, int]:

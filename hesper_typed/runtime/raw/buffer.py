@@ -152,6 +152,11 @@ def buffer_of_node(node: Node) -> Buffer:
         executor.enqueue([node])
         value = memory.resident(node)
         executor.raise_bad_index(value)
+        if len(value.allocation.segments) > 1:
+            raise ValueError(
+                f"a tensor of shape {node.shape} is larger than this device's largest buffer, "
+                f"{memory.pool.largest:,} bytes, and so has no one buffer; share a slice of it"
+            )
         value.allocation.is_pooled = False
         shared = Stored(memory, value.allocation, 0)
     return Buffer.__new__(Buffer)._hold(shared, node.size * element_bytes(node.dtype))

@@ -169,6 +169,7 @@ def test_a_refused_allocation_loses_nothing(device_memory, monkeypatch):
         runtime.require_memory(1 << 20, "the model")
         assert (x + 1).tolist() == [2, 3]
     assert large.numpy()[-1] == (4 << 20) - 1
+    monkeypatch.setattr(device_memory.pool, "limit", 3 << 30)
     with pytest.raises(ht.DeviceError, match="out of device memory"):
         ht.eval(ht.ones((1 << 20, 1 << 10)) + 1)
 
@@ -219,7 +220,7 @@ def test_a_gpu_is_asked_for_room_by_allocating(device_memory, monkeypatch):
     monkeypatch.setattr(device_memory.pool, "limit", None)
     runtime.require_memory(300 << 20, "the model")
     granted = itertools.cycle([object(), None])
-    monkeypatch.setattr(device_memory.pool, "_create", lambda size: next(granted))
+    monkeypatch.setattr(device_memory.device, "allocate", lambda size: next(granted))
     with pytest.raises(ht.DeviceError, match="the model needs 300"):
         runtime.require_memory(300 << 20, "the model")
 
