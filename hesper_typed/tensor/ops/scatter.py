@@ -11,14 +11,14 @@ from hesper_typed.tensor.closed_form import with_gradient
 from hesper_typed.tensor.core import Operand, Tensor
 from hesper_typed.tensor.handle import node_of
 from hesper_typed.tensor.operands import as_axis, as_node, check_positions
-from hesper_typed.tensor.operation import operation
+from hesper_typed.tensor.operation import ArgumentError, check, operation, trim_traceback
 from hesper_typed.tensor.ops.binary import maximum, minimum, where
 from hesper_typed.tensor.ops.gather import offsets_along, positions
 
 ScatterReduction: TypeAlias = Literal["sum", "mean", "max", "min", "amax", "amin"]
 
 
-@operation
+@trim_traceback
 def index_add(
     x: Tensor, /, indices: Tensor | Sequence[Tensor], values: Operand, axis: int = 0
 ) -> Tensor:
@@ -41,10 +41,11 @@ def index_add(
         >>> ht.index_add(ht.zeros((2, 2)), (rows, columns), 1.0).tolist()
         [[0.0, 2.0], [1.0, 0.0]]
     """
+    check("index_add", x, _index_tensors("index_add", indices), values, axis)
     return index_reduce(x, indices, values, "sum", axis)
 
 
-@operation
+@trim_traceback
 def index_reduce(
     x: Tensor,
     /,
@@ -73,7 +74,9 @@ def index_reduce(
         >>> ht.index_reduce(ht.zeros(3), groups, values, "max", include_self=False).tolist()
         [-1.0, 0.0, 5.0]
     """
-    first, *others = [indices] if isinstance(indices, Tensor) else indices
+    indices = _index_tensors("index_reduce", indices)
+    check("index_reduce", x, indices, values, reduce, axis)
+    first, *others = indices
     axis = as_axis(axis, x.ndim)
     stop = axis + 1 + len(others)
     count = math.prod(x.shape[axis:stop])
@@ -83,6 +86,16 @@ def index_reduce(
         places = places * size + Tensor(positions(node_of(index), size))
     merged = x.reshape(*x.shape[:axis], count, *x.shape[stop:])
     return _combined(merged, places, values, axis, reduce, include_self).reshape(x.shape)
+
+
+def _index_tensors(name: str, indices: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
+    given = tuple(indices) if isinstance(indices, Sequence) else (indices,)
+    if not all(isinstance(index, Tensor) for index in given):
+        raise ArgumentError(
+            f"{name}: `indices` must be a tensor or a tuple of tensors; "
+            "make a tensor of data with `ht.asarray`"
+        )
+    return given
 
 
 @operation

@@ -181,7 +181,7 @@ def _index_add(d, x):
     return (x, indices, d.like(x, d.stretching_to(shape))), {"axis": axis}
 
 
-def _reduction(d, x):
+def _combining(d, x):
     names = ["sum", "max", "min", *["mean"] * (x.dtype.kind == "f")]
     return {"reduce": d.choice(names), "include_self": d.flag()}
 
@@ -191,12 +191,12 @@ def _index_reduce(d, x):
     stop = d.randint(axis + 1, x.ndim)
     indices = tuple(d.indices(d.stretching_to(picks), size) for size in x.shape[axis:stop])
     values = d.like(x, d.stretching_to((*x.shape[:axis], *picks, *x.shape[stop:])))
-    return (x, indices, values), {"axis": axis, **_reduction(d, x)}
+    return (x, indices, values), {"axis": axis, **_combining(d, x)}
 
 
 def _scatter_reduce(d, x):
     (_, indices), how = _take_along(d, x)
-    return (x, indices, d.like(x, d.stretching_to(indices.shape))), how | _reduction(d, x)
+    return (x, indices, d.like(x, d.stretching_to(indices.shape))), how | _combining(d, x)
 
 
 def _matmul(d, x):

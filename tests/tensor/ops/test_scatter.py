@@ -38,6 +38,12 @@ def test_each_index_is_checked_against_its_own_axis():
             ht.index_reduce(ht.zeros((5, 3)), (ht.asarray([0]), columns), 1.0, "max").numpy()
 
 
+@pytest.mark.parametrize("indices", [[0, 1], np.arange(2)])
+def test_indices_on_the_host_are_refused_with_advice(indices):
+    with pytest.raises(TypeError, match=r"index_add: `indices` .* `ht.asarray`"):
+        ht.index_add(ht.zeros(3), indices, 1.0)
+
+
 def test_an_unknown_reduction_is_refused():
     with pytest.raises(ValueError, match="reduce must be one of"):
         ht.index_reduce(ht.zeros(3), ht.arange(2), 1.0, "prod")
