@@ -18,7 +18,7 @@ DESCRIPTION: Final = "Mesa's compile-only AMD device (RADV, navi21)"
 
 
 class UnavailableError(Exception):
-    """This machine lacks Mesa's AMD driver or a C compiler."""
+    """This machine lacks a C compiler, or an AMD driver with that device."""
 
 
 @contextmanager

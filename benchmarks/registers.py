@@ -26,6 +26,8 @@ COLUMNS: Final = {
     "Instructions": "instructions",
 }
 """The driver's name of each statistic, and ours."""
+_NO_DEVICE: Final = 3
+"""The child's exit status."""
 _CASE: Final = "Compiling: "
 _SHADER: Final = "*** SHADER STATS ***"
 
@@ -70,6 +72,10 @@ def statistics(cases: Sequence[str]) -> dict[str, dict[str, int]]:
             text=True,
             check=False,
         )
+    if child.returncode == _NO_DEVICE:
+        raise idle_gpu.UnavailableError(
+            "this version of Mesa does not open its compile-only device"
+        )
     if child.returncode:
         raise RuntimeError(f"the kernels did not compile:\n{child.stderr[-2000:]}")
     return dict(_parsed(child.stderr))
@@ -97,6 +103,10 @@ def main_kernels(settings: Settings) -> Report:
 
 
 if __name__ == "__main__":
+    try:
+        ht.device()
+    except ht.DeviceError:
+        sys.exit(_NO_DEVICE)
     for case in sys.argv[1:]:
         print(_CASE + case, file=sys.stderr, flush=True)
         ht.eval(CASES[case]())

@@ -88,6 +88,14 @@ def test_each_matvec_variant_with_a_few_rows(variant):
         check(noise(3, 519), noise(519, 303), ("aligned", "oddT"), f"matvec_{variant.name}")
 
 
+@each_matvec
+def test_each_matvec_variant_with_a_layers_weights(variant):
+    with forced(MATVEC, variant.name):
+        kernel = f"matvec_{variant.name}"
+        check(noise(1, 592), noise(592, 451), ("aligned", "plainT"), kernel)
+        check(noise(3, 304), noise(304, 303), ("odd", "odd"), kernel)
+
+
 @pytest.mark.parametrize("rows", [2, 7, 13])
 def test_a_few_rows_or_columns(rows):
     check(noise(rows, 400), noise(400, 350), ("plain", "plainT"), "matvec")
