@@ -20,6 +20,7 @@ nav:
       - tensors.md
       - modules.md
       - training.md
+      - transforms.md
       - numerics.md
       - array-api.md
   - Speed:

@@ -44,4 +44,6 @@ from hesper_typed.transforms.grad import grad as grad
 from hesper_typed.transforms.grad import value_and_grad as value_and_grad
 from hesper_typed.transforms.jit import RetraceWarning as RetraceWarning
 from hesper_typed.transforms.jit import jit as jit
+from hesper_typed.transforms.remat import remat as remat
 from hesper_typed.transforms.scalar_map import map as map
+from hesper_typed.transforms.vmap import vmap as vmap

@@ -41,6 +41,7 @@ RECORDS_VARIABLE: Final = "HESPER_PLUGIN_RECORDS"
 _SCALAR_METHODS: Final = frozenset(
     {
         f"{fullnames.TENSOR}.item",
+        f"{fullnames.MAPPED_FUNCTION}.__call__",
         "builtins.int.__pow__",
         "builtins.float.__pow__",
         "builtins.float.__rpow__",
@@ -146,7 +147,9 @@ class ShapePlugin(Plugin):
         assert isinstance(ctx.api, TypeChecker)
         name = self._scalar_types.get(ctx.api.tree.fullname, {}).get(ctx.context)
         if name is not None:
-            return ctx.api.named_type(name)
+            symbol = self.lookup_fully_qualified(name)
+            assert symbol is not None and isinstance(symbol.node, nodes.TypeInfo)
+            return types.Instance(symbol.node, [])
         return (
             int_pow_callback(ctx) if method == "builtins.int.__pow__" else ctx.default_return_type
         )

@@ -63,9 +63,10 @@ class Results:
                 self.checker.msg.note(note, node, code=code)
 
     def scalar_types(self) -> dict[nodes.Context, str]:
-        """Exact types for `x.item()` and `d ** -0.5`, for which mypy's own are too wide."""
+        """Exact types for `x.item()`, `d ** -0.5` and calls under `vmap`, where mypy's are wide."""
         kinds = {Size: "builtins.int", Condition: "builtins.bool", float: "builtins.float"}
         kinds[Real] = kinds[float]
+        kinds[TensorType] = fullnames.TENSOR
         return {
             expression: kinds[type(value)]
             for expression, value in self.observed.items()
@@ -106,6 +107,8 @@ def _is_vague_to_mypy(expression: nodes.Expression, value: Value) -> bool:
             return isinstance(value, float)
         case nodes.CallExpr(callee=nodes.MemberExpr(name="item")):
             return True
+        case nodes.CallExpr():  # It may be under `vmap`, whose type only mypy's hook can tell.
+            return isinstance(value, TensorType)
     return False
 
 

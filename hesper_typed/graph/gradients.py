@@ -1,18 +1,21 @@
 """Reverse-mode differentiation. A gradient is a graph too, so it has gradients of its own."""
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import reduce, singledispatch
 from typing import Final, TypeAlias
 
 from hesper_typed.graph import attention, build, convolution
 from hesper_typed.graph import primitives as p
+from hesper_typed.graph.checkpoints import After, Checkpoint, after, fence, recomputed
 from hesper_typed.graph.derivatives import DERIVATIVES, PIECEWISE_CONSTANT, Term
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.primitives import Function, Reduction
 from hesper_typed.shapes.dtypes import FLOATING
 
 Gradients: TypeAlias = Sequence[Node | None]
+_Parts: TypeAlias = dict[Node, list[Node]]
+"""For some nodes, the terms of their gradients that are known so far."""
 
 _SPARSE_SHARE: Final = 16
 """A part is sparse if at most one element in so many is set. Denser ones are added faster fused."""
@@ -20,19 +23,60 @@ _SPARSE_SHARE: Final = 16
 
 def backpropagate(result: Node, sources: Sequence[Node]) -> list[Node]:
     """The gradient of the sum of `result` with respect to each of `sources`."""
-    active = depending_on(sources, [result])
-    steps = [node for node, is_source in active.items() if not is_source]
-
     parts = {result: [build.constant_like(1, result)]}
-    for node in reversed(steps):
-        if node not in parts or node.size == 0:
-            continue
-        gradient = _sum(parts.pop(node))
-        for operand, part in zip(node.inputs, pullback(node.op, node, gradient), strict=True):
-            if part is not None and operand in active:
-                parts.setdefault(operand, []).append(part)
+    _propagate(parts, sources)
     totals = {x: _sum(parts[x]) if x in parts else build.constant_like(0, x) for x in sources}
     return [totals[source] for source in sources]
+
+
+def _propagate(parts: _Parts, sources: Iterable[Node]) -> None:
+    """Carries the gradients in `parts` back, until those that are left are of `sources`."""
+    active = depending_on(sources, parts)
+    steps = [node for node, is_source in active.items() if not is_source]
+    regions: dict[tuple[Node, ...], list[Node]] = {}
+    for node in steps:
+        if isinstance(node.op, Checkpoint):
+            regions.setdefault(node.inputs, []).append(node)
+
+    for node in reversed(steps):
+        if isinstance(node.op, Checkpoint):
+            # By the earliest of a region's results, the gradients of all of them are complete.
+            if node is regions[node.inputs][0]:
+                _recompute(regions[node.inputs], parts, active)
+        elif node in parts and node.size:
+            gradient = _sum(parts.pop(node))
+            for operand, part in zip(node.inputs, pullback(node.op, node, gradient), strict=True):
+                if part is not None and operand in active:
+                    parts.setdefault(operand, []).append(part)
+
+
+def _recompute(checkpoints: Sequence[Node], parts: _Parts, active: Mapping[Node, bool]) -> None:
+    """The backward pass of a checkpointed region, through a copy of it between two fences.
+
+    The first keeps the copy from being computed early. The second has all its gradients computed
+    before the backward pass goes on, so that the copy's memory is free for the next region.
+    """
+    results, gradients, operands = [], [], set()
+    for node in checkpoints:
+        assert isinstance(node.op, Checkpoint)
+        operands = set(node.inputs[node.op.count :])
+        if node in parts and node.size:
+            results.append(node.inputs[node.op.which])
+            gradients.append(_sum(parts.pop(node)))
+    copies, starts = recomputed(
+        results, lambda x: x in operands or active.get(x, False), fence(gradients)
+    )
+    inner: _Parts = {}
+    for copy, gradient in zip(copies, gradients, strict=True):
+        inner.setdefault(copy, []).append(gradient)
+    wanted = {x: copy for x, copy in starts.items() if x in active}
+    _propagate(inner, wanted.values())
+    totals = {
+        x: _sum(parts.get(x, []) + inner[copy]) for x, copy in wanted.items() if copy in inner
+    }
+    done = fence(list(totals.values()))
+    for x, total in totals.items():
+        parts[x] = [total if active[x] else after(total, done)]
 
 
 def upstream(results: Iterable[Node], sources: Container[Node]) -> list[Node]:
@@ -97,6 +141,11 @@ def _elementwise(op: p.Elementwise, node: Node, gradient: Node) -> Gradients:
 @pullback.register
 def _cast(op: p.Cast | p.Identity, node: Node, gradient: Node) -> Gradients:
     return [build.cast(gradient, node.inputs[0].dtype)]
+
+
+@pullback.register
+def _after(op: After, node: Node, gradient: Node) -> Gradients:
+    return [gradient, None]
 
 
 @pullback.register

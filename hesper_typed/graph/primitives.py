@@ -124,7 +124,8 @@ class RandomBits(Primitive):
     """`uint32` noise from a state of four `uint32`s.
 
     Element `i`, in row-major order, is the first word of Threefry-2x32 (20 rounds) with the key
-    `(state[0], state[1] ^ state[3])` on the counter `(i, state[2])`.
+    `(state[0], state[1] ^ state[3])` on the counter `(i, state[2])`. If the state is `*batch 4`,
+    the node's shape starts with `*batch`, and each state gives the noise at its own position.
     """
 
 

@@ -15,6 +15,12 @@ def assign_buffers(plan: Plan, largest: int) -> tuple[dict[VirtualBuffer, int], 
     This is a linear scan with best fit. Only scratch buffers are shared. Those over `largest` are
     in segments, which the kernels of a smaller one know nothing of, so the two kinds stay apart.
     """
+    # Small results that outlive many large ones, as checkpoints do, need buffers of their own size.
+    scans = (_scan(plan, largest, most_waste) for most_waste in (_MOST_WASTE, 1))
+    return min(scans, key=lambda scan: sum(scan[1]))
+
+
+def _scan(plan: Plan, largest: int, most_waste: int) -> tuple[dict[VirtualBuffer, int], list[int]]:
     numbers: dict[VirtualBuffer, int] = {}
     sizes: list[int] = []
 
@@ -34,7 +40,7 @@ def assign_buffers(plan: Plan, largest: int) -> tuple[dict[VirtualBuffer, int], 
             if buffer not in numbers:
                 free = free_lists[buffer.nbytes > largest]
                 fit = bisect.bisect_left(free, (buffer.nbytes, 0))
-                if fit < len(free) and free[fit][0] <= buffer.nbytes * _MOST_WASTE:
+                if fit < len(free) and free[fit][0] <= buffer.nbytes * most_waste:
                     numbers[buffer] = free.pop(fit)[1]
                 elif fit:
                     # Grow a smaller one. Otherwise ever larger results, as in a loop of `concat`,

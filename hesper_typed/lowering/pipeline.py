@@ -23,6 +23,7 @@ from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import View, unreshaped
 from hesper_typed.lowering.linking import Lowered, link
 from hesper_typed.lowering.passes.build_stages import build_stages
+from hesper_typed.lowering.passes.fences import Schedule, remove_fences
 from hesper_typed.lowering.passes.fusion import fuse_stages
 from hesper_typed.lowering.passes.hoist_reads import hoist_reads
 from hesper_typed.lowering.passes.index_checks import has_report, index_checks
@@ -59,6 +60,7 @@ def lower(
 def _plan(order: Sequence[Node], live: Liveness, target: Target, fuse: bool) -> Plan:
     kept, dead = live
     copies = simplified(order, kept, target)
+    schedule = remove_fences(order, kept, copies)
     results = {node: unreshaped(copies[node]) for node in kept if node.size}
     leaves = {copies[node]: node for node in order if is_leaf(node) and node.size}
     private = in_order(results.values())
@@ -67,13 +69,13 @@ def _plan(order: Sequence[Node], live: Liveness, target: Target, fuse: bool) -> 
     protected = required | {leaf for leaf, node in leaves.items() if node not in dead}
     private = in_order([*results.values(), *unused]) if unused else private
 
-    groups = _groups(private, required, protected, target, fuse)
+    groups = _groups(schedule.arranged(private), schedule, required, protected, target, fuse)
     buffer_map = BufferMap(
         {node: _buffer_for(node) for node in private if is_given(node)},
         {node: VirtualBuffer(GRANULE) for node in private if has_report(node)},
     )
     inputs = {leaves[node]: buffer for node, buffer in buffer_map.buffers.items() if node in leaves}
-    generated = _launches(groups, buffer_map, protected, target, fuse)
+    generated = _launches(groups, schedule, buffer_map, protected, target, fuse)
     launches = list(fuse_horizontally(generated, target))
     outputs = {node: buffer_map.buffers[result] for node, result in results.items()}
     checks = index_checks(order, kept, copies, buffer_map.reports)
@@ -92,12 +94,19 @@ def _unused_checks(
 
 
 def _groups(
-    order: Sequence[Node], required: set[Node], protected: set[Node], target: Target, fuse: bool
+    order: Sequence[Node],
+    schedule: Schedule,
+    required: set[Node],
+    protected: set[Node],
+    target: Target,
+    fuse: bool,
 ) -> list[Group]:
     order, hoisted = hoist_reads(order, protected)
-    inlining = choose_inlining(order, required, hoisted, fuse)
+    inlining = choose_inlining(
+        order, required | schedule.awaited.intersection(order), hoisted, fuse
+    )
     split_stages(inlining, target)
-    groups = fuse_stages(build_stages(inlining, fuse), required, target, fuse)
+    groups = fuse_stages(build_stages(inlining, fuse), required, target, fuse, schedule.epochs)
     if fuse:
         rematerialize(groups, required)
     return groups
@@ -108,13 +117,21 @@ def _buffer_for(node: Node) -> VirtualBuffer:
 
 
 def _launches(
-    groups: Sequence[Group], buffer_map: BufferMap, protected: set[Node], target: Target, fuse: bool
-) -> Iterator[tuple[Launch, Candidate | None]]:
+    groups: Sequence[Group],
+    schedule: Schedule,
+    buffer_map: BufferMap,
+    protected: set[Node],
+    target: Target,
+    fuse: bool,
+) -> Iterator[tuple[Launch, Candidate | None] | None]:
     """Assigns buffers and generates code. `protected` nodes are stored and never overwritten."""
     needs = [group.needs() for group in groups]
     pending = Counter(node for nodes in needs for node in nodes)
     buffers, candidates = buffer_map.buffers, Candidates(target)
+    epoch = 0
     for group, needed in zip(groups, needs, strict=True):
+        if epoch != (epoch := schedule.epochs.get(group.stages[-1].node, 0)):
+            yield None
         stored = [
             stage
             for stage in group.stages

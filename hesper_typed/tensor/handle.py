@@ -51,6 +51,10 @@ def is_observed() -> bool:
     return _observer.get() is not None
 
 
+def current_observer() -> Observer | None:
+    return _observer.get()
+
+
 def node_of(x: Handle) -> Node:
     observer = _observer.get()
     return x._node if observer is None else observer.reading(x, x._node)

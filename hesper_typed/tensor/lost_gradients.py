@@ -5,6 +5,7 @@ a function with a custom gradient. Afterwards it looks at the finished graph, an
 that cut a path from the differentiated tensors.
 """
 
+import inspect
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import NamedTuple, Self
@@ -81,7 +82,7 @@ class Audit:
 
     def _report_calls(self, loss: Node) -> None:
         ops = (node.op for node in upstream([loss], self.sources))
-        applied = {op.rule for op in ops if isinstance(op, Differentiated)}
+        applied = {inspect.unwrap(op.rule) for op in ops if isinstance(op, Differentiated)}
         for name, rule, operands, used, site in self.calls:
             if rule not in applied:
                 continue

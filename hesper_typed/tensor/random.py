@@ -57,6 +57,14 @@ def seed(n: int) -> None:
     assign(state, _initial_state(operator.index(n)))
 
 
+def advance(step: Node) -> Node:
+    """Adds `step` to the state, and gives the state before. `vmap` reserves its draws so."""
+    with _state_lock:
+        current = node_of(state)
+        assign(state, build.elementwise(Function.ADD, current, step))
+    return current
+
+
 def _bits(shape: tuple[int, ...]) -> Tensor:
     with _state_lock:
         current = node_of(state)

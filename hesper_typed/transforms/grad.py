@@ -43,7 +43,15 @@ _TURN_SECONDS: Final = 1e-3
 # container it is `Any`, as each module in it turns into a dict.
 
 
-class _Gradient(Protocol[P]):
+class GradientFunction(Protocol):
+    """The type of a differentiated function, which `vmap` singles out to keep its overloads."""
+
+    @property
+    def _is_gradient(self) -> Literal[True]:
+        """Only for type checkers."""
+
+
+class _Gradient(GradientFunction, Protocol[P]):
     @overload
     def __call__(self, x: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor: ...
     @overload
@@ -52,7 +60,7 @@ class _Gradient(Protocol[P]):
     def __call__(self, x: object, /, *args: P.args, **kwargs: P.kwargs) -> Any: ...
 
 
-class _GradientFirst(Protocol[P, Other]):
+class _GradientFirst(GradientFunction, Protocol[P, Other]):
     @overload
     def __call__(self, x: Tensor, /, *args: P.args, **kw: P.kwargs) -> tuple[Tensor, Other]: ...
     @overload
@@ -61,7 +69,7 @@ class _GradientFirst(Protocol[P, Other]):
     def __call__(self, x: object, /, *args: P.args, **kw: P.kwargs) -> tuple[Any, Other]: ...
 
 
-class _GradientLast(Protocol[P, Other]):
+class _GradientLast(GradientFunction, Protocol[P, Other]):
     @overload
     def __call__(self, x: Tensor, /, *args: P.args, **kw: P.kwargs) -> tuple[Other, Tensor]: ...
     @overload

@@ -5,6 +5,7 @@ from typing import Final, overload
 
 from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
+from hesper_typed.graph.checkpoints import Checkpoint
 from hesper_typed.graph.custom import Differentiated
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.runtime import TracingError
@@ -90,7 +91,9 @@ def _widened(root: Node, wide: dict[Node, Node], shape: tuple[int, ...]) -> Node
     for node in in_order([root]):
         if not any(operand in wide for operand in node.inputs):
             continue
-        if isinstance(node.op, p.Gather) and node.inputs[0] not in wide and not node.shape:
+        if isinstance(node.op, Checkpoint):
+            wide[node] = of(node.inputs[node.op.which])
+        elif isinstance(node.op, p.Gather) and node.inputs[0] not in wide and not node.shape:
             wide[node] = build.gather(node.inputs[0], wide[node.inputs[1]], 0)
         elif isinstance(node.op, (*_AT_EACH_POSITION, Differentiated)) and not node.shape:
             wide[node] = Node(node.op, tuple(of(x) for x in node.inputs), shape, node.dtype)

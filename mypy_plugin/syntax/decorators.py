@@ -18,8 +18,13 @@ _PACKAGES: Final = (
 )
 CACHING: Final = ("functools.cache", "functools.cached_property", "functools.lru_cache")
 _OTHERS: Final = (*CACHING, "functools.wraps")
-DIFFERENTIATING: Final = (fullnames.GRAD, fullnames.VALUE_AND_GRAD)
-_KEEPING_THE_BODY: Final = ("hesper_typed.checked", "hesper_typed.jit", *DIFFERENTIATING)
+TRANSFORMS: Final = (fullnames.GRAD, fullnames.VALUE_AND_GRAD, fullnames.VMAP)
+_KEEPING_THE_BODY: Final = (
+    "hesper_typed.checked",
+    "hesper_typed.jit",
+    "hesper_typed.remat",
+    *TRANSFORMS,
+)
 
 
 class Decorator(NamedTuple):
@@ -52,7 +57,7 @@ def decorators_of(
 
 
 def keeps_signature(decorator: Decorator) -> bool:
-    """Whether the annotations hold for a call's arguments, and for the result before any `grad`."""
+    """Whether the annotations hold for a call, once any `grad` or `vmap` is allowed for."""
     return decorator.name.startswith(fullnames.LIBRARY) or keeps_body(decorator)
 
 

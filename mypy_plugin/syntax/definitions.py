@@ -21,7 +21,7 @@ from ..domain.declared_types import (
 from . import mypy_types
 from .decorators import (
     CACHING,
-    DIFFERENTIATING,
+    TRANSFORMS,
     Decorator,
     decorators_of,
     keeps_body,
@@ -54,8 +54,8 @@ class Function:
     is_followed: bool = False
     """Whether a call is sure to run the body of `definition`, on the same arguments."""
     is_cached: bool = False
-    gradients: tuple[Decorator, ...] = ()
-    """Its `grad` and `value_and_grad` decorators, from the innermost outwards."""
+    transforms: tuple[Decorator, ...] = ()
+    """Its `grad`, `value_and_grad` and `vmap` decorators, from the outermost inwards."""
 
     @property
     def signature(self) -> Signature:
@@ -190,8 +190,8 @@ def _defined_by(file: SourceFile, statement: nodes.Statement) -> Function:
         signatures = (replace(signatures[0], result=Plain.NEVER),)
     is_followed &= not _is_placeholder(body) and not file.index.is_ambiguous(body)
     is_cached = any(decorator.name in CACHING for decorator in decorators)
-    gradients = tuple(each for each in reversed(decorators) if each.name in DIFFERENTIATING)
-    return Function(signatures, access, defaults, file, body, is_followed, is_cached, gradients)
+    transforms = tuple(each for each in decorators if each.name in TRANSFORMS)
+    return Function(signatures, access, defaults, file, body, is_followed, is_cached, transforms)
 
 
 def _only_raises(function: nodes.FuncDef) -> bool:

@@ -15,7 +15,7 @@ from hesper_typed.lowering.codegen import scalar_ops
 from hesper_typed.lowering.codegen.buffer_access import BufferAccess, computed_type
 from hesper_typed.lowering.codegen.index_emitter import IndexEmitter
 from hesper_typed.lowering.codegen.kernel_builder import KernelBuilder
-from hesper_typed.lowering.ir.access import accesses, destination, regions
+from hesper_typed.lowering.ir.access import accesses, destination, noise_coordinates, regions
 from hesper_typed.lowering.ir.index_algebra import (
     Counter,
     LaneStride,
@@ -141,7 +141,8 @@ class Emitter:
                 return self._block.let(cast(self.positions(position), DType.int32))
             case p.RandomBits():
                 state = [self.value(*word) for word in accesses(node, position)]
-                return self._block.let(scalar_ops.threefry(state, self.positions(position)))
+                _, counter = noise_coordinates(node, position)
+                return self._block.let(scalar_ops.threefry(state, self.positions(counter)))
             case p.Gather():
                 table, indices = accesses(node, position)
                 self.value(*indices)  # They are checked even if every row of the table is the same.

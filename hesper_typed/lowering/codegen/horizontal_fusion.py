@@ -97,13 +97,19 @@ class _Bundle:
 
 
 def fuse_horizontally(
-    launches: Iterable[tuple[Launch, Candidate | None]], target: Target
+    launches: Iterable[tuple[Launch, Candidate | None] | None], target: Target
 ) -> Iterator[Launch]:
-    """The same work in fewer launches. One that merges moves up to the first of its dispatch."""
+    """The same work in fewer launches. One that merges moves up to the first of its dispatch.
+
+    A `None` among them is a fence, above which no launch moves.
+    """
     mode = target.variant("horizontal", "usual", ("never", "usual", "always"))
     scheduler = _Scheduler(target)
-    for launch, candidate in launches:
-        scheduler.add(launch, None if mode == "never" else candidate)
+    for entry in launches:
+        if entry is None:
+            scheduler.fence()
+        else:
+            scheduler.add(entry[0], None if mode == "never" else entry[1])
     repeats = Counter(_form(bundle.chains) for bundle in scheduler.bundles)
     fewest = 1 if mode == "always" else _FEWEST_REPEATS
     for bundle in sorted(scheduler.bundles, key=lambda bundle: bundle.position):
@@ -140,6 +146,10 @@ class _Scheduler:
             )
             if binding.is_writable:
                 self._last_write[binding.buffer] = position
+
+    def fence(self) -> None:
+        self._open.clear()
+        self._earliest_phase = self._phase = self._phase + 1
 
     def _place(self, launch: Launch, candidate: Candidate | None) -> _Position:
         if candidate is None or (size := workgroup_size(launch)) is None:

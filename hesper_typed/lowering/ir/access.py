@@ -38,8 +38,17 @@ def accesses(node: Node, position: Position) -> list[Access]:
         case p.Concat() | Pad():
             return [access for access, _ in regions(node, position)]
         case p.RandomBits():
-            return [(node.inputs[0], Position(word, ())) for word in range(4)]
+            stream, _ = noise_coordinates(node, position)
+            return [(node.inputs[0], total(word, [(stream, 4)])) for word in range(4)]
     return []
+
+
+def noise_coordinates(node: Node, position: Position) -> list[Position]:
+    """Which state an element of `RandomBits` is drawn from, and its number among that state's."""
+    streams = node.inputs[0].size // 4
+    if streams == 1:
+        return [Position(0, ()), position]
+    return coordinates(position, (streams, node.size // streams))
 
 
 def _indexed(table: Node, indices: Node, axis: int, position: Position) -> tuple[Lookup, Position]:

@@ -2,6 +2,7 @@
 
 import math
 
+from hesper_typed.graph.checkpoints import Checkpoint
 from hesper_typed.graph.custom import ClearedDispatch, Differentiated, Dispatch, Part
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.elementwise import copy
@@ -16,8 +17,9 @@ _WORD = 4
 
 
 @rewrites(Differentiated)
+@rewrites(Checkpoint)
 def _as_its_result(node: Node, target: Target) -> Node:
-    assert isinstance(node.op, Differentiated)
+    assert isinstance(node.op, Differentiated | Checkpoint)
     return node.inputs[node.op.which]
 
 

@@ -7,7 +7,7 @@ kernels with several reductions. The pass is greedy, in topological order.
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Final
@@ -55,10 +55,14 @@ class _OpenGroup(Group):
 
 
 def fuse_stages(
-    stages: Sequence[Stage], required: Collection[Node], target: Target, fuse: bool
+    stages: Sequence[Stage],
+    required: Collection[Node],
+    target: Target,
+    fuse: bool,
+    epochs: Mapping[Node, int],
 ) -> list[Group]:
-    """The fusion groups, in topological order."""
-    fuser = _Fuser(stages, required, target)
+    """The fusion groups, in topological order. None has nodes of two `epochs`."""
+    fuser = _Fuser(stages, required, target, epochs)
     for stage in stages:
         fuser.add(stage, may_join=fuse and stage.kind is not Kind.TUNED)
     groups = sorted(set(fuser.groups.values()), key=lambda group: group.rank)
@@ -84,7 +88,14 @@ def _bare_products(stages: Sequence[Stage], target: Target) -> set[Node]:
 
 
 class _Fuser:
-    def __init__(self, stages: Sequence[Stage], required: Iterable[Node], target: Target) -> None:
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        required: Iterable[Node],
+        target: Target,
+        epochs: Mapping[Node, int],
+    ) -> None:
+        self._epochs = epochs
         self.groups: dict[Node, _OpenGroup] = {}
         self._stages = {stage.node: stage for stage in stages}
         self._target = target
@@ -138,6 +149,8 @@ class _Fuser:
     def _level(self, stage: Stage, producer: _OpenGroup) -> _Level | None:
         """The loop level of `producer` at which the stage can run, or None if it cannot fuse."""
         head = producer.stages[0].node
+        if self._epochs.get(stage.node) != self._epochs.get(head):
+            return None
         if producer.is_tuned and (head in self._bare or not LOWERINGS[type(head.op)].has_epilogue):
             return None
         is_reduction = stage.kind is Kind.REDUCE

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from hesper_typed.graph import primitives as p
+from hesper_typed.graph.checkpoints import After, Fence
 from hesper_typed.graph.node import Node, is_retaining
 from hesper_typed.graph.quantized import Dequantize
 from hesper_typed.lowering.ir.primitives import VIEWS
 
-_NEVER_KEPT: Final = VIEWS | {p.Identity, p.Constant, p.Iota, Dequantize}
+_NEVER_KEPT: Final = VIEWS | {p.Identity, p.Constant, p.Iota, Dequantize, After, Fence}
 """Materialising these saves no work, and may take far more memory than their operands."""
 
 

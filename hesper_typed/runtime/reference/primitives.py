@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.build import placeholder
+from hesper_typed.graph.checkpoints import After, Checkpoint, Fence
 from hesper_typed.graph.composites import decompose
 from hesper_typed.graph.custom import Differentiated
 from hesper_typed.graph.node import Node, in_order
@@ -35,7 +36,7 @@ def _apply(node: Node, operands: Sequence[Array]) -> Array:
         case p.Iota(), ():
             return np.arange(node.size)
         case p.RandomBits(), (state,):
-            return _threefry(state, node.size).reshape(node.shape)
+            return _threefry(state, math.prod(node.shape[state.ndim - 1 :])).reshape(node.shape)
         case p.Elementwise(function), _:
             return (_FUNCTIONS.get(function) or getattr(np, function))(*operands)
         case p.Cast() | p.Identity(), (x,):
@@ -78,8 +79,12 @@ def _apply(node: Node, operands: Sequence[Array]) -> Array:
         case p.Matmul(), (left, right):
             wide = np.float32 if left.dtype == np.float16 else left.dtype
             return np.asarray(left.astype(wide, copy=False) @ right.astype(wide, copy=False))
-        case Differentiated(which), _:
+        case Differentiated(which) | Checkpoint(which), _:
             return operands[which]
+        case After(), (x, _):
+            return x
+        case Fence(), _:
+            return np.zeros(())
         case Dequantize(block), (words,):
             return dequantize(words, block, node.shape)
         case p.Attention() | p.Convolution(), _:
@@ -126,10 +131,11 @@ def _scatter(base: Array, where: tuple[Any, ...], values: Array, adds: bool) -> 
 
 
 def _threefry(state: Array, count: int) -> Array:
+    state = np.moveaxis(state, -1, 0)[..., None]
     first, second = state[0], state[1] ^ state[3]
     keys = (first, second, first ^ second ^ _THREEFRY_PARITY)
     left: Array = np.arange(count, dtype=np.uint32) + keys[0]
-    right: Array = np.full(count, state[2], np.uint32) + keys[1]
+    right: Array = np.zeros(count, np.uint32) + state[2] + keys[1]
     for group in range(5):
         for rotation in _THREEFRY_ROTATIONS[group % 2]:
             left = left + right

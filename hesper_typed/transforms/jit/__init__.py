@@ -79,6 +79,11 @@ def jit(function: F) -> F:
     return cast(F, _Jitted(function))
 
 
+def unjitted(module: Module) -> Module:
+    """Undoes `jit`: a module with the very same attributes, whose calls are not replayed."""
+    return _alias(module, module._plain_class) if isinstance(module, _JittedModule) else module
+
+
 @dataclass(eq=False, slots=True)
 class _Entry:
     """A recording, and when it applies."""

@@ -55,6 +55,7 @@ from ..operations.constants import default_value
 from ..operations.escape import escape, shared
 from ..operations.matching import Matcher, refine
 from ..operations.rules import apply_rule, first_success, rule_of
+from .batching import call_mapped
 from .gradients import differentiated
 from .summaries import follow, may_follow
 
@@ -127,18 +128,8 @@ def call(
     closure: Closure | None = None,
 ) -> Value:
     """Checks the arguments against the annotations, and interprets the body if it can."""
-    if function.gradients and function.file:
-        result = call(
-            frame, replace(function, gradients=()), title, arguments, receiver, view, closure
-        )
-        whole = arguments if function.access is Access.FUNCTION else arguments.after(receiver)
-        for name, keywords in function.gradients:
-            options = {
-                key or "**": default_value(frame, Default(function.file, expression))
-                for key, expression in keywords.items()
-            }
-            result = differentiated(frame, name, options, whole, result)
-        return result
+    if function.transforms:
+        return _call_transformed(frame, function, title, arguments, receiver, view, closure)
     signature = function.signature
     is_followed = may_follow(frame, function, (receiver, *arguments.parts))
     bound = bind(frame, function, signature, arguments) if is_followed else None
@@ -158,6 +149,36 @@ def call(
     if function.is_cached:  # Other callers may have changed the cached object.
         found = shared(frame.context.file, found)
     return _result(matcher, signature, found)
+
+
+def _call_transformed(
+    frame: Frame,
+    function: Function,
+    title: str,
+    arguments: Arguments,
+    receiver: Value,
+    view: Value,
+    closure: Closure | None,
+) -> Value:
+    """A call through a function's outermost transform, to which a receiver is an argument."""
+    assert function.file is not None
+    (name, keywords), *inner = function.transforms
+    options = {
+        key or "**": default_value(frame, Default(function.file, expression))
+        for key, expression in keywords.items()
+    }
+    is_method = function.access is not Access.FUNCTION
+
+    def plain(given: Arguments) -> Value:
+        own = given.first if is_method else receiver
+        rest = given._replace(positional=given.positional[is_method:])
+        beneath = replace(function, transforms=tuple(inner))
+        return call(frame, beneath, title, rest, own, view if own is receiver else own, closure)
+
+    whole = arguments.after(receiver) if is_method else arguments
+    if name == fullnames.VMAP:
+        return call_mapped(frame, options, whole, plain)
+    return differentiated(frame, name, options, whole, plain(whole))
 
 
 def parameters_of(

@@ -1,5 +1,7 @@
 """Models of hesper-typed's higher-order and scope-dependent functions, which no rule describes."""
 
+from functools import partial
+
 from mypy import nodes
 
 from hesper_typed.shapes.binding import Annotation, Claim, meet
@@ -29,6 +31,7 @@ from ...domain.values import (
     new_identity,
 )
 from ...syntax import mypy_types
+from ..calls.batching import call_mapped
 from ..calls.gradients import differentiated
 from ..machine.frame import Arguments, Frame
 from ..operations.attributes import in_braces, module_sizes
@@ -38,7 +41,7 @@ from ..operations.rules import apply_rule
 from .registry import ANY_NUMBER, model
 
 
-@model("hesper_typed.jit", "hesper_typed.checked", "functools.cache")
+@model("hesper_typed.jit", "hesper_typed.remat", "hesper_typed.checked", "functools.cache")
 def _same_function(frame: Frame, values: list[Value], _: Arguments) -> Value:
     return values[0]
 
@@ -51,6 +54,13 @@ def _gradient(frame: Frame, values: list[Value], arguments: Arguments) -> Value:
 @model(fullnames.VALUE_AND_GRAD)
 def _value_and_gradient(frame: Frame, values: list[Value], arguments: Arguments) -> Value:
     return Wrapped(fullnames.VALUE_AND_GRAD, values[0], Series(()), arguments.keywords)
+
+
+@model(fullnames.VMAP, takes=range(1, 4))
+def _vmap(frame: Frame, values: list[Value], arguments: Arguments) -> Value:
+    options = dict(zip(("in_axes", "out_axes"), values[1:], strict=False), **arguments.keywords)
+    unknown = {"**": OPAQUE} if arguments.is_open else {}
+    return Wrapped(fullnames.VMAP, values[0], Series(()), options | unknown)
 
 
 @model("hesper_typed.map", takes=ANY_NUMBER[2:])
@@ -69,6 +79,10 @@ def call_wrapped(frame: Frame, wrapped: Wrapped, arguments: Arguments) -> Value:
         positional = (*wrapped.positional.parts, *arguments.positional)
         keywords = {**wrapped.keywords, **arguments.keywords}
         return frame.call(wrapped.function, Arguments(positional, keywords, arguments.is_open))
+    if wrapped.wrapper == fullnames.VMAP:
+        return call_mapped(
+            frame, wrapped.keywords, arguments, partial(frame.call, wrapped.function)
+        )
     result = frame.call(wrapped.function, arguments)
     return differentiated(frame, wrapped.wrapper, wrapped.keywords, arguments, result)
 
