@@ -16,7 +16,8 @@ def vector_norm(
 ) -> Tensor:
     """The norm `sum(abs(x) ** ord) ** (1 / ord)`, computed in `float32`.
 
-    The gradient at a vector of zeros is zero, as in PyTorch.
+    As in NumPy, it is `inf` where the powers overflow. As in PyTorch, the gradient at a vector of
+    zeros is zero.
 
     Args:
         x: A floating tensor.
