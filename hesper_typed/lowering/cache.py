@@ -8,11 +8,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Final, Generic, NamedTuple, TypeVar
 
-from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.codegen.emitter import BufferMap
 from hesper_typed.lowering.executable import Executable
 from hesper_typed.lowering.ir.plan import Binding, Launch, VirtualBuffer
+from hesper_typed.lowering.ir.primitives import operation_key
 from hesper_typed.lowering.ir.stages import Group
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.linking import Lowered
@@ -73,11 +73,6 @@ _executables: Final[_LruCache[_Entry]] = _LruCache(30_000)
 _kernels: Final[_LruCache[tuple[list[VirtualBuffer], list[Launch]]]] = _LruCache(20_000)
 
 
-def _operation(node: Node) -> Hashable:
-    """Equal only where the results are, which `0.0 == -0.0` and `nan != nan` would upset."""
-    return repr(node.op.value) if isinstance(node.op, p.Constant) else node.op
-
-
 def reused_executable(
     order: Sequence[Node], lives: Liveness, settings: Hashable, make: Callable[[], Lowered]
 ) -> Lowered:
@@ -86,7 +81,7 @@ def reused_executable(
     forms = [
         (node.shape, node.dtype, node in lives.dead)
         if is_leaf(node)
-        else (node.shape, node.dtype, _operation(node), *[places[x] for x in node.inputs])
+        else (node.shape, node.dtype, operation_key(node), *[places[x] for x in node.inputs])
         for node in order
     ]
     key = _Signature(settings, tuple(places[node] for node in lives.kept), *forms)
@@ -139,7 +134,7 @@ def _forms(
                 numbers[node] = len(numbers)
                 places = number(buffer_map.buffers.get(node)), number(buffer_map.reports.get(node))
                 operands = [numbers.get(operand) for operand in node.inputs]
-                yield node.shape, node.dtype, _operation(node), *places, *operands
+                yield node.shape, node.dtype, operation_key(node), *places, *operands
         views = [(numbers[x], view.shape, view.strides, view.offset) for x, view in stage.operands]
         yield stage.kind, stage.is_per_row, numbers[stage.source], *views
     yield frozenset(map(number, buffer_map.forwarded))

@@ -13,6 +13,7 @@ from hesper_typed.lowering.codegen.elementwise import copy, lower_elementwise
 from hesper_typed.lowering.codegen.emitter import BufferMap
 from hesper_typed.lowering.codegen.horizontal_fusion import Candidate, Candidates, fuse_horizontally
 from hesper_typed.lowering.codegen.reduction import lower_reduction
+from hesper_typed.lowering.codegen.relocation import generate_all
 from hesper_typed.lowering.codegen.template_kernel import Job
 from hesper_typed.lowering.ir.layout import GRANULE, device_bytes
 from hesper_typed.lowering.ir.plan import Launch, Plan, VirtualBuffer
@@ -124,33 +125,54 @@ def _launches(
     target: Target,
     fuse: bool,
 ) -> Iterator[tuple[Launch, Candidate | None] | None]:
-    """Assigns buffers and generates code. `protected` nodes are stored and never overwritten."""
-    needs = [group.needs() for group in groups]
-    pending = Counter(node for nodes in needs for node in nodes)
-    buffers, candidates = buffer_map.buffers, Candidates(target)
+    """Generates code, and says of each launch what it may be merged with. None is a fence."""
+    placed = list(_assign_buffers(groups, buffer_map, protected, target))
+    classifier = Candidates(target)
+    candidates = [classifier.of(group, own.buffers) if fuse else None for group, own, _ in placed]
+    for (_, own, _), candidate in zip(placed, candidates, strict=True):
+        if candidate:
+            own.forwarded = candidate.forwarded
+
+    def generate(group: Group, own: BufferMap) -> list[Launch]:
+        return reused_launches(group, own, target, partial(_generate, group, own, target))
+
+    generated = generate_all([(group, own) for group, own, _ in placed], target, generate)
     epoch = 0
-    for group, needed in zip(groups, needs, strict=True):
+    for (group, _, copies), launches, candidate in zip(placed, generated, candidates, strict=True):
         if epoch != (epoch := schedule.epochs.get(group.stages[-1].node, 0)):
             yield None
+        yield from ((launch, None) for launch in copies)
+        yield from ((launch, candidate if len(launches) == 1 else None) for launch in launches)
+
+
+def _assign_buffers(
+    groups: Sequence[Group], buffer_map: BufferMap, protected: set[Node], target: Target
+) -> Iterator[tuple[Group, BufferMap, list[Launch]]]:
+    """Each group with its buffers, and the copies of the bases that it may not overwrite.
+
+    `protected` nodes are stored and never overwritten.
+    """
+    needs = [group.needs() for group in groups]
+    pending = Counter(node for nodes in needs for node in nodes)
+    buffers = buffer_map.buffers
+    for group, needed in zip(groups, needs, strict=True):
         stored = [
             stage
             for stage in group.stages
             if not stage.is_rematerialized
             and (stage.base or stage.node in protected or pending[stage.node])
         ]
+        copies: list[Launch] = []
         for stage in stored:
             node, base = stage.node, stage.base
             is_in_place = base is not None and base not in protected and pending[base] == 1
             buffers[node] = buffers[base] if base and is_in_place else _buffer_for(node)
             if base and not is_in_place and not isinstance(base.op, Unset):
                 whole = View.contiguous((base.size,), base.dtype, buffers[base])
-                yield from ((launch, None) for launch in copy(whole, buffers[node], target))
+                copies += copy(whole, buffers[node], target)
         pending.subtract(needed)
         seen = {node: buffers[node] for node in (*needed, *(stage.node for stage in stored))}
-        candidate = candidates.of(group, seen) if fuse else None
-        own = BufferMap(seen, buffer_map.reports, candidate.forwarded if candidate else frozenset())
-        launches = reused_launches(group, own, target, partial(_generate, group, own, target))
-        yield from ((launch, candidate if len(launches) == 1 else None) for launch in launches)
+        yield group, BufferMap(seen, buffer_map.reports), copies
 
 
 def _generate(group: Group, buffer_map: BufferMap, target: Target) -> list[Launch]:

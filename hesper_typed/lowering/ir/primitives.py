@@ -1,9 +1,11 @@
 """Primitives that exist only in lowering, the classes of primitives, and their nominal cost."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Final
 
 from hesper_typed.graph import primitives as p
+from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Function, Primitive, Reduction
 
 
@@ -64,3 +66,8 @@ _FLOPS: Final = {
 def function_flops(function: Function) -> int:
     """A nominal count: 1 for a single instruction, more for a polynomial approximation."""
     return _FLOPS.get(function, 1)
+
+
+def operation_key(node: Node) -> Hashable:
+    """Equal only where the results are, which `0.0 == -0.0` and `nan != nan` would upset."""
+    return repr(node.op.value) if isinstance(node.op, p.Constant) else node.op

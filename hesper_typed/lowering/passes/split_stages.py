@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
-from hesper_typed.lowering.ir.layout import device_bytes, page_bytes
+from hesper_typed.lowering.ir.layout import GRANULE, device_bytes, page_bytes
 from hesper_typed.lowering.ir.primitives import WRITES, Pad
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import unreshaped
@@ -37,6 +37,8 @@ class _Tree(NamedTuple):
 
 def bindings(node: Node, target: Target) -> int:
     """How many bindings a kernel may need for the node's buffer."""
+    if 4 * node.size + GRANULE <= target.max_binding_bytes:  # Nearly always, and quick to tell.
+        return 1
     nbytes = device_bytes(node)
     return 1 if nbytes <= target.max_binding_bytes else -(-nbytes // page_bytes(target))
 
