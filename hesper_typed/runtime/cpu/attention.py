@@ -51,7 +51,6 @@ class TiledAttention:
         q, k, v, *others = operands
         op, by_head = self._op, out.transpose(0, 2, 1, 3)
         queries = self._grouped(for_blas(q * (op.scale / (op.softcap or 1))))
-        keys, values = for_blas(k)[:, :, None], for_blas(v)[:, :, None]
         extras = dict(zip(self._roles, map(self._grouped, others), strict=True))
         results = self._grouped(by_head)
         for tile in self._tiles:
@@ -59,8 +58,11 @@ class TiledAttention:
             if seen.start >= seen.stop:
                 results[tile] = 0
                 continue
-            of_keys = (*tile[:2], slice(None), seen)
-            scores = _products(queries[tile], keys[of_keys])
+            keys, values = (
+                for_blas(x[tile[0], tile[1], None, seen].astype(np.float32, copy=False))
+                for x in (k, v)
+            )
+            scores = _products(queries[tile], keys)
             if op.softcap is not None:
                 np.multiply(np.tanh(scores, out=scores), op.softcap, out=scores)
             if "bias" in extras:
@@ -72,7 +74,7 @@ class TiledAttention:
             scores -= np.maximum.reduce(scores, -1, keepdims=True, initial=_LOWEST)
             np.exp(scores, out=scores)
             totals = np.add.reduce(scores, -1, keepdims=True, initial=1e-30)
-            np.divide(scores @ values[of_keys], totals, out=results[tile])
+            np.divide(scores @ values, totals, out=results[tile])
         if not np.isfinite(out).all():
             self._exact(*map(np.broadcast_to, operands, self._shapes), out=by_head)
 

@@ -12,10 +12,10 @@ from hesper_typed.shapes.dtypes import DType
 def rewritten(node: Node) -> Node | None:
     """A graph over the node's operands, or theirs, that has its value and suits the kernels."""
     match node.op, node.inputs:
-        case p.Matmul() | p.Convolution() | p.Attention(), operands if _has_float16(operands):
-            # BLAS has no `float16`, and these accumulate in `float32` anyway.
-            wide = Node(node.op, tuple(map(_widened, operands)), node.shape, DType.float32)
-            return build.cast(wide, node.dtype)
+        case p.Matmul() | p.Convolution(), operands if node.dtype is DType.float16:
+            return _in_float32(node, *map(_widened, operands))
+        case p.Attention(), (q, *others) if node.dtype is DType.float16:
+            return _in_float32(node, _widened(q), *others)  # It widens only the keys that it reads.
         case p.Attention(), _ if not is_supported(node):
             return decompose(node)
         case p.Gather(axis), (Node(op=Dequantize()) as table, indices) if axis < table.ndim - 1:
@@ -25,14 +25,13 @@ def rewritten(node: Node) -> Node | None:
     return None
 
 
-def _has_float16(nodes: tuple[Node, ...]) -> bool:
-    return any(node.dtype is DType.float16 for node in nodes)
+def _in_float32(node: Node, *operands: Node) -> Node:
+    """BLAS has no `float16`, and products accumulate in `float32` anyway."""
+    return build.cast(Node(node.op, operands, node.shape, DType.float32), node.dtype)
 
 
 def _widened(x: Node) -> Node:
     """The cast goes below a transpose, where it is of the stored weight and can be kept."""
-    if x.dtype is not DType.float16:
-        return x
     if isinstance(x.op, p.Permute) and x.value is None:
         return build.permute(build.cast(x.inputs[0], DType.float32), x.op.axes)
     return build.cast(x, DType.float32)

@@ -177,3 +177,12 @@ def test_an_eager_graph_is_compiled_once_for_each_structure_and_constant(monkeyp
     monkeypatch.setattr(cache, "_CAPACITY_BYTES", 0)
     assert [(ht.asarray([1.0]) / 0.0).item() for _ in range(3)] == [np.inf] * 3
     assert len(compiled) == 5
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_attention_over_a_float16_cache_ignores_its_unused_room(dtype):
+    q, (k, v) = normal(2, 4, 3, 5, dtype=dtype), (normal(2, 2, 9, 5, dtype="float16") for _ in "kv")
+    k.value[:, :, 6:] = v.value[:, :, 6:] = np.nan
+    mask = build.broadcast(array(np.arange(9) < 6, "bool"), (2, 4, 3, 9))
+    result = build.attention(q, k, v, mask, scale=0.5, causal=False)
+    check([result], rtol=1e-3 * (dtype == "float16"), atol=2e-6)
