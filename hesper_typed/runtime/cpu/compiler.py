@@ -37,8 +37,7 @@ def compile_graph(
     """The program that computes `outputs`. It may write to those `inputs` that are `dead`."""
     compiler = _Compiler(inputs)
     given = [compiler.values[node] for node in inputs]
-    with np.errstate(all="ignore"):
-        compiler.emit(outputs)
+    compiler.emit(outputs)
     results = compiler.exclusive(outputs)
     writable = {value for node, value in zip(inputs, given, strict=True) if node in dead}
     return assign_buffers(given, compiler.code, results, writable)

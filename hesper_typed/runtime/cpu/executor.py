@@ -51,7 +51,8 @@ class NumpyExecutor:
     def compile(
         self, inputs: Sequence[Node], outputs: Sequence[Node], returned: Container[Node]
     ) -> CompiledGraph:
-        program = compile_graph(inputs, outputs, {node for node in inputs if not node.holders})
+        with np.errstate(all="ignore"):  # It folds constants.
+            program = compile_graph(inputs, outputs, {node for node in inputs if not node.holders})
 
         @retried_without_garbage
         def replay(inputs: Sequence[Node], spent: Container[Node]) -> list[object]:
@@ -64,7 +65,7 @@ class NumpyExecutor:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         """One thread works at a time, and Ctrl-C takes effect only where it is allowed."""
-        with interrupts, self._lock:
+        with interrupts, self._lock, np.errstate(all="ignore"):
             try:
                 yield
             except MemoryError as error:

@@ -100,7 +100,7 @@ class Memory:
         is_short = self._reserved() + weight.nbytes + spare_bytes > self._share * self.limit
         if is_short or isinstance(stored.data, BadIndex):
             return None
-        with interrupts.allowed(), np.errstate(all="ignore"):
+        with interrupts.allowed():
             array = np.empty(weight.shape, np.float32)
             weight.decode(stored.data, out=array)
         stored.decoded, stored.decoding = array, weight.decoding

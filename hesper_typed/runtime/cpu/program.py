@@ -79,24 +79,23 @@ class Program:
         """The outputs. `values` is a copy of `slots` with the inputs filled in, and is used up."""
         is_tainted = BadIndex in set(map(type, values))
         fetch, empty = values.__getitem__, np.empty
-        with np.errstate(all="ignore"):
-            for call, slots, result, layout, target, region, dead in self.steps:
-                operands = [*map(fetch, slots)]
-                if is_tainted and (bad := _first_bad(operands)):
-                    values[result] = bad
-                elif layout is None:
-                    values[result] = call(*operands)
-                elif values[result] is None:
-                    values[result] = out = empty(*layout) if target is None else operands[target]
-                    if region:
-                        log.save(out, region(*operands))
-                    try:
-                        call(*operands, out=out)
-                    except IndexError as error:
-                        values[result], is_tainted = BadIndex(str(error)), True
-                    del out
-                for slot in dead:
-                    values[slot] = None
+        for call, slots, result, layout, target, region, dead in self.steps:
+            operands = [*map(fetch, slots)]
+            if is_tainted and (bad := _first_bad(operands)):
+                values[result] = bad
+            elif layout is None:
+                values[result] = call(*operands)
+            elif values[result] is None:
+                values[result] = out = empty(*layout) if target is None else operands[target]
+                if region:
+                    log.save(out, region(*operands))
+                try:
+                    call(*operands, out=out)
+                except IndexError as error:
+                    values[result], is_tainted = BadIndex(str(error)), True
+                del out
+            for slot in dead:
+                values[slot] = None
         return [values[slot] for slot in self.outputs]
 
 

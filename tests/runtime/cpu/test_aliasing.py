@@ -161,13 +161,38 @@ def append(cache, at):
 @pytest.mark.parametrize("step", [append, ht.jit(append)], ids=["eager", "jit"])
 def test_a_cache_is_written_in_place_unless_its_old_value_can_be_seen(step):
     cache = ht.zeros((3, 50))
-    before = address(cache)
-    assert [step(cache, ht.asarray([i])).item() for i in (1, 2, 3)] == [3, 9, 18]
-    assert address(cache) == before
-    old = cache[0]
-    assert step(cache, ht.asarray([4])).item() == 30
-    assert address(cache) != before
-    assert old.sum().item() == 6
+    before, old = address(cache), cache[0]
+    assert step(cache, ht.asarray([4])).item() == 12
+    assert (after := address(cache)) != before
+    assert old.sum().item() == 0
+    assert [step(cache, ht.asarray([i])).item() for i in (1, 2, 3)] == [15, 21, 30]
+    assert address(cache) == after
+
+
+def test_a_jitted_function_may_return_the_value_that_it_overwrites():
+    @ht.jit
+    def step(x):
+        old = Tensor(node_of(x))
+        x[0] += 1
+        return old
+
+    x = ht.zeros((2,))
+    assert [step(x).tolist() for _ in range(3)] == [[0, 0], [1, 0], [2, 0]]
+
+
+@pytest.mark.parametrize("then", [lambda weight: weight, lambda weight: weight * 2])
+def test_a_weight_that_is_kept_decoded_is_never_written(then):
+    @ht.jit
+    def step(half):
+        weight = half.astype(ht.float32)
+        return weight @ weight, then(weight)
+
+    half = ht.asarray(np.eye(2, dtype=np.float16))
+    for _ in range(3):
+        product, other = step(half)
+        other[0] = 5.0
+        assert other[0].tolist() == [5, 5]
+        assert product.tolist() == [[1, 0], [0, 1]]
 
 
 def test_an_array_from_the_host_is_never_written():
