@@ -16,6 +16,8 @@ SECTIONS: Final = {
     "decoding": "benchmarks.decoding:gpt2",
     "quantized": "benchmarks.decoding:quantized",
     "models": "benchmarks.whole_models:cold_and_warm",
+    "batches": "benchmarks.generation:batches",
+    "token": "benchmarks.generation:host_time",
     "training": "benchmarks.training:small_gpt",
     "fusion": "benchmarks.fusion:kernels_per_block",
     "host": "benchmarks.host_time:jitted_calls",

@@ -1,5 +1,7 @@
 """Greedy decoding with `hesper_typed.models`."""
 
+import itertools
+
 import hesper_typed as ht
 from benchmarks.contenders import Prepared, hesper
 from hesper_typed import models
@@ -11,10 +13,20 @@ def prepare(generation):
     before = ht.stats().live_bytes
     model = models.load(generation.model)
     weights = {id(tensor): tensor.nbytes for tensor in model.state_dict().values()}
+    computed = next(iter(model.parameters().values()))
 
     def generate():
-        for token in models.generate(model, generation.prompt, generation.LENGTH):
+        tokens = models.generate(model, generation.prompt, generation.LENGTH + 1)
+        for token in itertools.islice(tokens, generation.LENGTH):
             yield token, ht.stats()
+
+    stretch = generation.in_stretches(generate)
+
+    def run():
+        # Decoding runs a step ahead. Each stretch inherits one, so it must leave one finished.
+        steps = stretch()
+        ht.eval(computed)  # Waits for the device.
+        return steps
 
     def read(steps):
         tokens, stats = zip(*steps, strict=True)
@@ -26,4 +38,4 @@ def prepare(generation):
             "device memory over weights": memory / sum(weights.values()),
         }
 
-    return Prepared(generation.in_stretches(generate), read)
+    return Prepared(run, read)
