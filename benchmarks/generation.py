@@ -14,6 +14,7 @@ from benchmarks.race import OURS, Settings
 from benchmarks.report import Report, figure
 from hesper_typed import models
 
+DISTILGPT2: Final = "distilbert/distilgpt2"
 SMOLLM2: Final = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS: Final = (
     "The capital of France is",
@@ -78,22 +79,25 @@ def _in_turns(
 
 
 def batches(settings: Settings) -> Report:
-    report = Report("One prompt, and eight at once", ["tokens per second", "one", "eight", "ratio"])
-    for name in ("distilbert/distilgpt2", SMOLLM2):
-        model, tokenizer = models.load(name), models.load_tokenizer(name)
-        prompts = [tokenizer.encode(text) for text in PROMPTS]
-        one = eight = math.inf
-        for _ in range(settings.rounds + 1):  # The first also traces and compiles.
-            started = settings.clock()
-            alone = list(models.generate(model, prompts[0], COUNT))
-            between = settings.clock()
-            together = models.generate_batch(model, prompts, COUNT)
-            one, eight = min(one, between - started), min(eight, settings.clock() - between)
+    report = Report("Generating for one prompt and for eight, with distilgpt2")
+    model, tokenizer = models.load(DISTILGPT2), models.load_tokenizer(DISTILGPT2)
+    prompts = [tokenizer.encode(text) for text in PROMPTS]
+
+    def seconds(count: int) -> tuple[float, float]:
+        started = settings.clock()
+        alone = list(models.generate(model, prompts[0], count))
+        between = settings.clock()
+        together = models.generate_batch(model, prompts, count)
         if together[0] != alone:
-            report.failures.append(f"{name} gives other tokens in a batch than alone.")
-        rates = COUNT / one, len(prompts) * COUNT / eight
-        report.rows.append([name.partition("/")[2], *map(figure, (*rates, rates[1] / rates[0]))])
-        lengths = ", ".join(str(len(prompt)) for prompt in prompts)
-        report.notes.append(f"{name}'s prompts have {lengths} tokens, and the first is the one.")
-    report.notes.append(f"Whole calls, with the prompts, for {COUNT} tokens each on {ht.device()}.")
+            report.failures.append("A prompt gives other tokens in a batch than alone.")
+        return between - started, settings.clock() - between
+
+    seconds(3)  # Traces and compiles.
+    one, eight = map(min, zip(*(seconds(COUNT) for _ in range(settings.rounds)), strict=True))
+    rates = {"one prompt": COUNT / one, "eight prompts": len(prompts) * COUNT / eight}
+    report.header = ["", "tokens per second", "over the first row"]
+    report.rows = [[name, figure(rate), figure(rate * one / COUNT)] for name, rate in rates.items()]
+    lengths = ", ".join(str(len(prompt)) for prompt in prompts)
+    report.notes.append(f"The prompts have {lengths} tokens, and the first is also the one alone.")
+    report.notes.append(f"Whole calls, for {COUNT} tokens after each prompt, on {ht.device()}.")
     return report
