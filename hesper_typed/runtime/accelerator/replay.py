@@ -1,8 +1,10 @@
 """An `Executable` loaded on a device, to run once or on every call of a jitted function."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
+from operator import attrgetter
 from typing import Final
 
 from hesper_typed.graph.node import Node
@@ -36,6 +38,7 @@ from hesper_typed.runtime.accelerator.watchdog import submit_cuts
 # A few results this small, such as a token or a loss, are sent to the host before they are read.
 _PREFETCHED_BYTES: Final = 4096
 _MOST_PREFETCHED: Final = 4
+_reports_of: Final = attrgetter("reports")
 
 
 class LoadedExecutable:
@@ -83,13 +86,19 @@ class LoadedExecutable:
         readbacks = {position: values[buffer].readback for position, buffer in self._unchanged}
         if self._executable.launches:
             self._dispatch(self._segments.buffers(allocations), copies, affected, readbacks)
-        for node in consumed:
-            node.value = None  # Should anything reach it after all, it fails rather than lies.
         reports = propagate(affected, len(self._outputs))
-        results = [
-            Stored(memory, allocations[buffer], nbytes, inherited)
-            for (buffer, nbytes), inherited in zip(self._outputs, reports, strict=True)
-        ]
+        results = []
+        for (buffer, nbytes), inherited in zip(self._outputs, reports, strict=True):
+            if node := consumed.pop(buffer, None):
+                # The old value's storage passes to the new one, which saves the pool two updates.
+                node.value = None  # Should anything reach it after all, it fails rather than lies.
+                result = values[buffer]
+                result.reports, result.readback = inherited, None
+            else:
+                result = Stored(memory, allocations[buffer], nbytes, inherited)
+            results.append(result)
+        for node in consumed.values():
+            node.value = None
         for position, readback in readbacks.items():
             results[position].readback = readback
         return results
@@ -124,14 +133,14 @@ class LoadedExecutable:
 
     def _copy_on_write(
         self, inputs: Sequence[Node], spent: Container[Node], allocations: list[Allocation]
-    ) -> tuple[list[tuple[Prefix, DeviceBuffer]], list[Node]]:
+    ) -> tuple[list[tuple[Prefix, DeviceBuffer]], dict[int, Node]]:
         """Swaps in a copy of each input that is written in place and that others still need."""
         copies: list[tuple[Prefix, DeviceBuffer]] = []
-        consumed = []
+        consumed: dict[int, Node] = {}
         for buffer in self._executable.overwritten:
             original = allocations[buffer]
             if inputs[buffer] in spent and original.users == 1 and original.is_pooled:
-                consumed.append(inputs[buffer])
+                consumed[buffer] = inputs[buffer]
             else:
                 nbytes = self._executable.buffers[buffer]
                 allocations[buffer] = copy = self._memory.pool.take(nbytes)
@@ -142,9 +151,8 @@ class LoadedExecutable:
     def _inherited_reports(self, inputs: Sequence[Stored]) -> dict[Reports, int]:
         """For each set of reports among the inputs, a bit mask of the outputs that inherit it."""
         affected: defaultdict[Reports, int] = defaultdict(int)
-        for position, value in enumerate(inputs):
-            if value.reports:
-                affected[value.reports] |= self._executable.inputs[position].dependents
+        for position in itertools.compress(itertools.count(), map(_reports_of, inputs)):
+            affected[inputs[position].reports] |= self._executable.inputs[position].dependents
         return affected
 
     def _dispatch(

@@ -175,9 +175,9 @@ class WgpuDevice:
     ) -> wgpu.GPUCommandEncoder:
         encoder = ffi.new_encoder(self.raw)
         for (source, nbytes), destination in copies:
-            encoder.copy_buffer_to_buffer(source, 0, destination, 0, nbytes)
+            ffi.copy_buffer(encoder, source, destination, 0, nbytes)
         for buffer, nbytes in clears:
-            encoder.clear_buffer(buffer, 0, nbytes)
+            ffi.clear_buffer(encoder, buffer, nbytes)
         return encoder
 
     def _is_lost(self) -> bool:

@@ -19,7 +19,8 @@ from wgpu.backends.wgpu_native._api import libf
 
 from hesper_typed.runtime.webgpu.errors import MappingFailed
 
-BoundDispatch: TypeAlias = tuple[wgpu.GPUComputePipeline, wgpu.GPUBindGroup, tuple[int, int, int]]
+BoundDispatch: TypeAlias = tuple[object, object, int, int, int, tuple[object, ...]]
+"""The handles of a pipeline and a bind group, the workgroups, and the handles' owners."""
 
 BOUNDS_CHECKS: Final = 1
 """`WGPUShaderRuntimeChecks_BoundsChecks` in `wgpu.h`."""
@@ -93,6 +94,13 @@ def new_bind_group(
     return GPUBindGroup("", libf.wgpuDeviceCreateBindGroup(device._internal, descriptor), device)
 
 
+def bound(
+    pipeline: wgpu.GPUComputePipeline, group: wgpu.GPUBindGroup, workgroups: tuple[int, int, int]
+) -> BoundDispatch:
+    """Unwraps the handles once, which saves every replay two cache misses for each."""
+    return pipeline._internal, group._internal, *workgroups, (pipeline, group)
+
+
 def in_one_pass(encoder: wgpu.GPUCommandEncoder, dispatches: Iterable[BoundDispatch]) -> None:
     """Adds a compute pass, without a Python object for it."""
     handle = libf.wgpuCommandEncoderBeginComputePass(encoder._internal, ffi.NULL)
@@ -100,6 +108,23 @@ def in_one_pass(encoder: wgpu.GPUCommandEncoder, dispatches: Iterable[BoundDispa
         _fill_pass(handle, dispatches)
     finally:
         lib.wgpuComputePassEncoderRelease(handle)
+
+
+def copy_buffer(
+    encoder: wgpu.GPUCommandEncoder,
+    source: wgpu.GPUBuffer,
+    destination: wgpu.GPUBuffer,
+    offset: int,
+    nbytes: int,
+) -> None:
+    """The start of `source`, to `offset`. As in a pass, errors surface when the encoder ends."""
+    lib.wgpuCommandEncoderCopyBufferToBuffer(
+        encoder._internal, source._internal, 0, destination._internal, offset, nbytes
+    )
+
+
+def clear_buffer(encoder: wgpu.GPUCommandEncoder, buffer: wgpu.GPUBuffer, nbytes: int) -> None:
+    lib.wgpuCommandEncoderClearBuffer(encoder._internal, buffer._internal, 0, nbytes)
 
 
 def record(compute_pass: wgpu.GPUComputePassEncoder, dispatches: Iterable[BoundDispatch]) -> None:
@@ -114,11 +139,11 @@ def _fill_pass(handle: object, dispatches: Iterable[BoundDispatch]) -> None:
     set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
     dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
     current = None
-    for pipeline, bind_group, (x, y, z) in dispatches:
+    for pipeline, bind_group, x, y, z, _ in dispatches:
         if pipeline is not current:
-            set_pipeline(handle, pipeline._internal)
+            set_pipeline(handle, pipeline)
             current = pipeline
-        set_bind_group(handle, 0, bind_group._internal, 0, no_offsets)
+        set_bind_group(handle, 0, bind_group, 0, no_offsets)
         dispatch(handle, x, y, z)
     libf.wgpuComputePassEncoderEnd(handle)
 

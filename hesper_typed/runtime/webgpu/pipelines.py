@@ -9,7 +9,7 @@ from typing import Final, NamedTuple, TypeAlias
 import wgpu
 
 from hesper_typed.runtime.accelerator.protocol import READ_ONLY, UNIFORM, Dispatch, Slot
-from hesper_typed.runtime.webgpu.ffi import BoundDispatch, new_bind_group
+from hesper_typed.runtime.webgpu.ffi import BoundDispatch, bound, new_bind_group
 
 MOST_PIPELINES: Final = 1024
 MOST_BIND_GROUPS: Final = 16_384
@@ -79,7 +79,7 @@ class Pipelines:
 
     def _bind(self, sequence: DispatchSequence, *buffers: wgpu.GPUBuffer) -> list[BoundDispatch]:
         return [
-            (pipeline, self.bind_group(arrangement, *pick(buffers)), workgroups)
+            bound(pipeline, self.bind_group(arrangement, *pick(buffers)), workgroups)
             for pipeline, arrangement, pick, workgroups in sequence.steps
         ]
 

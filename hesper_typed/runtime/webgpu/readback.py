@@ -55,7 +55,7 @@ class ReadbackQueue:
         self, encoder: wgpu.GPUCommandEncoder, source: wgpu.GPUBuffer, nbytes: int
     ) -> Readback:
         readback, staging = Readback(), self._open
-        encoder.copy_buffer_to_buffer(source, 0, staging.buffer, staging.used, nbytes)
+        ffi.copy_buffer(encoder, source, staging.buffer, staging.used, nbytes)
         staging.pending.append((staging.used, staging.used + nbytes, weakref.ref(readback)))
         staging.used += nbytes
         return readback

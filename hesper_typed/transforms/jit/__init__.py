@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any, ClassVar, Final, SupportsIndex, TypeVar, cast
+from typing import Any, ClassVar, Final, NamedTuple, SupportsIndex, TypeVar, cast
 
 from hesper_typed.contracts.checked import checked
 from hesper_typed.graph.node import is_retaining
@@ -245,15 +245,31 @@ class _Jitted:
         return f"jit({self.__wrapped__!r})"
 
 
-def find_replay(
-    jitted: object, args: Sequence[object]
-) -> tuple[Recording, CompiledGraph, list[Any]] | None:
-    """What `jitted(*args)` would replay, and on which objects. None if it would run Python."""
+class Replay(NamedTuple):
+    """A recording that applies to a call, and the call's objects."""
+
+    recording: Recording
+    program: CompiledGraph
+    objects: list[Any]
+    still_applies: Callable[[], bool]
+    """Quickly, and apart from writes to tensors. If not, `find_replay` may yet find the same."""
+
+
+def find_replay(jitted: object, args: Sequence[object]) -> Replay | None:
+    """What `jitted(*args)` would replay. None if it would run Python."""
     assert isinstance(jitted, _Jitted)
     if _is_bypassed() or not (found := jitted._find(_key_of(args, {}), args)):
         return None
-    entry, values = found
-    return (entry.recording, entry.program, values) if entry.fingerprint is None else None
+    (entry, values), settings = found, options.current()
+    if entry.fingerprint is not None:
+        return None
+    is_unchanged = entry.guard.watch(values)
+
+    def still_applies() -> bool:
+        is_void = entry.ledger.is_void or _is_bypassed() or options.current() is not settings
+        return not is_void and is_unchanged()
+
+    return Replay(entry.recording, entry.program, values, still_applies)
 
 
 def _is_bypassed() -> bool:

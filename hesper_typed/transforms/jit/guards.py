@@ -6,10 +6,12 @@ C. So a call costs a few steps for each level of nesting, and no Python for each
 holds no argument, and does not mind a tensor or a module being replaced by one like it.
 """
 
+import gc
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, repeat
 from operator import is_, itemgetter
@@ -29,13 +31,24 @@ Step: TypeAlias = Callable[[list[Any]], bool]
 _flatten: Final = chain.from_iterable
 
 
+@dataclass
+class _Mutable:
+    """The parts of a guard that could fail even on the very objects that once passed it."""
+
+    dicts: list[int] = field(default_factory=list)
+    typed: list[int] = field(default_factory=list)
+    parts: list[tuple[Callable[[Any], Collection[object]], int]] = field(default_factory=list)
+    variables: list[tuple[Access, int, object]] = field(default_factory=list)
+    checks: list[Step] = field(default_factory=list)
+
+
 class Guard:
     """The conditions under which a recording stands for a call."""
 
-    __slots__ = ("_roots", "_steps")
+    __slots__ = ("_mutable", "_roots", "_steps")
 
-    def __init__(self, roots: Sequence[object], steps: Sequence[Step]) -> None:
-        self._roots, self._steps = roots, steps
+    def __init__(self, roots: Sequence[object], steps: Sequence[Step], mutable: _Mutable) -> None:
+        self._roots, self._steps, self._mutable = roots, steps, mutable
 
     def match(self, arguments: Sequence[object]) -> list[Any] | None:
         """This call's objects, in the traced call's positions, or None if anything differs."""
@@ -44,6 +57,41 @@ class Guard:
             if not step(values):
                 return None
         return values
+
+    def watch(self, values: list[Any]) -> Callable[[], bool]:
+        """A quick test that `match` would give these very objects again. It keeps them alive.
+
+        It may fail where `match` would not. It does not see writes to tensors.
+        """
+        mutable = self._mutable
+        dicts = [values[at] for at in mutable.dicts]
+        typed = (values[at] for at in mutable.typed)
+        instances = {id(x): x for x in typed if not isinstance(x, Tensor | tuple | list | dict)}
+        parts = [(read, values[at]) for read, at in mutable.parts]
+        variables = [
+            (access.get, values[at], key)
+            for access, at, key in mutable.variables
+            if key != "__dict__" or id(values[at]) not in instances
+        ]
+        holders = (*dicts, *instances.values())
+
+        def contents() -> tuple[list[object], list[object]]:
+            """What is to be equal, and what is to be identical."""
+            items = [read(holder) for read, holder in parts]
+            # One call lists each dict's values, and each instance's class and attributes.
+            objects = gc.get_referents(*holders)
+            objects += _flatten(items)
+            objects += [get(holder, key, MISSING) for get, holder, key in variables]
+            return [len(objects), *map(len, items), *map(len, dicts), *_flatten(dicts)], objects
+
+        layout, objects = contents()
+
+        def is_unchanged() -> bool:
+            now, found = contents()
+            is_same = now == layout and all(map(is_, found, objects))
+            return is_same and all(check(values) for check in mutable.checks)
+
+        return is_unchanged
 
 
 class GuardBuilder:
@@ -58,6 +106,7 @@ class GuardBuilder:
         self.positions: dict[int, int] = {}
         """By `id`, where each object that is not a constant first appears among the values."""
         self._steps: list[Step] = []
+        self._mutable = _Mutable()
         self._distinct: list[int] = []
         self._repeats: list[int] = []
         self._constants: list[object] = []
@@ -72,13 +121,13 @@ class GuardBuilder:
         self, views: Sequence[Mapping[str, object]], is_relevant: Callable[[str], bool]
     ) -> None:
         """These namespaces are to gain and lose no relevant name."""
-        self._steps.append(_have_names(views, is_relevant))
+        self._require(_have_names(views, is_relevant))
 
     def require_nodes(self, tensors: Sequence[Any]) -> None:
         """These tensors, whose values the recording has as constants, are not to be written."""
         nodes = list(map(own_node, tensors))
         if nodes:
-            self._steps.append(lambda _: list(map(own_node, tensors)) == nodes)
+            self._require(lambda _: list(map(own_node, tensors)) == nodes)
 
     def require_addresses(self, made: Iterable[object]) -> None:
         """An object whose `id` or hash is in a constant, old or `made`, is to keep its address."""
@@ -87,7 +136,12 @@ class GuardBuilder:
             self._steps.append(_have_addresses(self.values, self._distinct, numbers))
 
     def build(self) -> Guard:
-        return Guard(self._roots, self._steps)
+        return Guard(self._roots, self._steps, self._mutable)
+
+    def _require(self, check: Step) -> None:
+        """Adds a check of more than which objects refer to which."""
+        self._steps.append(check)
+        self._mutable.checks.append(check)
 
     def _can_change(self, root: object) -> bool:
         role, read, _, _ = kind_of(type(root))
@@ -127,9 +181,11 @@ class GuardBuilder:
             (_are_same, constants),
             (_have_types, typed),
             (_have_layouts, by_role[Role.TENSOR]),
-            (_have_bytes, by_role[Role.BUFFER]),
         ]
         self._steps += (check(values, where) for check, where in checks if where)
+        if buffers := by_role[Role.BUFFER]:
+            self._require(_have_bytes(values, buffers))
+        self._mutable.typed += typed
         return holders + by_role[Role.TUPLE] + by_role[Role.OBJECT]
 
     def _check_aliasing(self) -> None:
@@ -165,6 +221,10 @@ class GuardBuilder:
                 is_covered = variable.key == "__class__" or (is_whole and variable.access is ITEM)
                 if not is_covered and variable not in self._ignored:
                     by_access[variable.access].append((position, variable.key))
+        self._mutable.dicts += named
+        self._mutable.parts += ((read, at) for read, where in by_reader.items() for at in where)
+        for access, places in by_access.items():
+            self._mutable.variables += ((access, *place) for place in places)
         keys = list(_flatten(values[position] for position in named))
         self._constants += keys
         self._init_sizes = {len(values) + i for i, key in enumerate(keys) if key == INIT_SIZES}

@@ -6,26 +6,28 @@ changed by then. So the loop's body sees, and may change, all that it could with
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from operator import is_
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from hesper_typed.graph.node import Node
 from hesper_typed.runtime import backend
-from hesper_typed.runtime.executor import CompiledGraph
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import assign, own_node
-from hesper_typed.transforms.jit import find_replay
-from hesper_typed.transforms.jit.replay import Recording
+from hesper_typed.transforms.jit import Replay, find_replay
 
 T = TypeVar("T")
 
 
 class _Speculation(NamedTuple):
-    recording: Recording
-    operands: list[Node]
+    replay: Replay
+    tensors: list[Tensor]
+    """All that the call could see."""
+    nodes: list[Node]
+    """Their values, with the call's writes withheld."""
     result: object
-    writes: list[tuple[int, Tensor]]
-    """The new value of each written tensor, by its position among the guard's objects."""
+    writes: list[tuple[Tensor, Tensor]]
+    """Each written tensor, and its new value."""
 
 
 class RunAhead(Generic[T]):
@@ -50,36 +52,52 @@ class RunAhead(Generic[T]):
     def call(self, *, is_last: bool) -> T:
         """The next call's result. Unless it `is_last`, the call after it is submitted too."""
         speculation, self._next = self._next, None
-        found = find_replay(self._jitted, self._args) if speculation else None
-        if speculation and found and _holds(speculation, found[0], found[2]):
+        if speculation and (replay := self._confirmed(speculation)):
+            result, tensors = cast(T, speculation.result), speculation.tensors
             with interrupts:
-                for position, value in speculation.writes:
-                    assign(found[2][position], own_node(value))
-            result = cast(T, speculation.result)
+                _assign_all(speculation.writes)
         else:
             # A loop that changes the inputs once is likely to go on, and would compute all twice.
             self._speculates &= speculation is None
             result = self._jitted(*self._args)
-            found = find_replay(self._jitted, self._args) if self._speculates else None
-        if found and not is_last and not found[0].changes_objects:
-            self._next = self._speculate(*found)
+            replay = find_replay(self._jitted, self._args) if self._speculates else None
+            tensors = _tensors_of(replay) if replay else []
+        if replay and not is_last and not replay.recording.changes_objects:
+            self._next = self._speculate(replay, tensors)
         return result
 
-    def _speculate(
-        self, recording: Recording, program: CompiledGraph, objects: list[Any]
-    ) -> _Speculation:
-        withheld = [at for at in recording.written if id(objects[at]) not in self._append_only]
-        # While a tensor holds an old value, nothing overwrites it.
-        before = [Tensor(own_node(objects[at])) for at in withheld]
+    def _confirmed(self, speculation: _Speculation) -> Replay | None:
+        """Its replay, if a call now would run the same kernels on the same values."""
+        replay, tensors = speculation.replay, speculation.tensors
+        if list(map(own_node, tensors)) != speculation.nodes:
+            return None
+        if replay.still_applies():
+            return replay
+        found = find_replay(self._jitted, self._args)
+        if found is None or found.recording is not replay.recording:
+            return None
+        return found if all(map(is_, _tensors_of(found), tensors)) else None
+
+    def _speculate(self, replay: Replay, tensors: list[Tensor]) -> _Speculation:
+        written = map(replay.objects.__getitem__, replay.recording.written)
+        withheld = [tensor for tensor in written if id(tensor) not in self._append_only]
+        before = _values_of(withheld)
         with interrupts:
-            result = recording.replay(program, objects)
-            writes = [(at, Tensor(own_node(objects[at]))) for at in withheld]
-            for at, value in zip(withheld, before, strict=True):
-                assign(objects[at], own_node(value))
-        return _Speculation(recording, recording.graph.operands(objects), result, writes)
+            result = replay.recording.replay(replay.program, replay.objects.copy())
+            writes = _values_of(withheld)
+            _assign_all(before)
+        return _Speculation(replay, tensors, list(map(own_node, tensors)), result, writes)
 
 
-def _holds(speculation: _Speculation, recording: Recording, objects: list[Any]) -> bool:
-    """Whether a call now would run the same kernels on the same values."""
-    is_same = recording is speculation.recording
-    return is_same and recording.graph.operands(objects) == speculation.operands
+def _tensors_of(replay: Replay) -> list[Tensor]:
+    return [each for each in replay.objects if isinstance(each, Tensor)]
+
+
+def _values_of(tensors: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """Each with its value now. While a tensor holds a value, nothing overwrites it."""
+    return [(tensor, Tensor(own_node(tensor))) for tensor in tensors]
+
+
+def _assign_all(values: Iterable[tuple[Tensor, Tensor]]) -> None:
+    for tensor, value in values:
+        assign(tensor, own_node(value))
