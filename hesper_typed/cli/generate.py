@@ -51,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ignore-eos", action="store_true", help="go on past the model's own stop tokens")
 
     add = parser.add_argument_group("loading").add_argument
+    add("--revision", metavar="NAME", help="a branch, tag or commit on Hugging Face")
     add("--quantize", choices=["q8_0"], help="pack the weights as they are loaded")
     add(
         "--cache-dtype",
@@ -76,7 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
     sampler, text = _sampler(arguments), _prompt_text(arguments)
     if "" in arguments.stop:
         raise ValueError("--stop needs a text that is not empty")
-    checkpoint = open_checkpoint(arguments.model, for_weights=True)
+    checkpoint = open_checkpoint(arguments.model, revision=arguments.revision, for_weights=True)
     loader = Loader(checkpoint, quantize=arguments.quantize, ignore=arguments.ignore_option)
     tokenizer = checkpoint.tokenizer()
     is_chat = arguments.chat or arguments.system is not None

@@ -14,17 +14,23 @@ from hesper_typed.shapes.dtypes import DType
 
 
 class Block(StrEnum):
-    """How a run of neighbours in a row is packed. The names and layouts are GGUF's."""
+    """How a run of neighbours in a row is packed. All but the last are GGUF's own layouts."""
 
     F16 = "F16"
     BF16 = "BF16"
     Q8_0 = "Q8_0"
     Q4_0 = "Q4_0"
+    Q4_1 = "Q4_1"
     Q5_0 = "Q5_0"
+    Q5_1 = "Q5_1"
+    Q2_K = "Q2_K"
+    Q3_K = "Q3_K"
     Q4_K = "Q4_K"
     Q5_K = "Q5_K"
     Q6_K = "Q6_K"
     TQ2_0 = "TQ2_0"
+    REPACKED = "REPACKED"
+    """Bytes with a `float32` scale for every 16, which hold GGUF's other types exactly."""
 
     @property
     def elements(self) -> int:
@@ -40,11 +46,16 @@ _ELEMENTS_AND_BYTES: Final = {
     Block.BF16: (1, 2),
     Block.Q8_0: (32, 34),
     Block.Q4_0: (32, 18),
+    Block.Q4_1: (32, 20),
     Block.Q5_0: (32, 22),
+    Block.Q5_1: (32, 24),
+    Block.Q2_K: (256, 84),
+    Block.Q3_K: (256, 110),
     Block.Q4_K: (256, 144),
     Block.Q5_K: (256, 176),
     Block.Q6_K: (256, 210),
     Block.TQ2_0: (256, 66),
+    Block.REPACKED: (32, 40),
 }
 
 

@@ -1,9 +1,11 @@
 """Reads GGUF versions 2 and 3, memory-mapped.
 
-The `gguf` package supplies the tables of types. Its reader is not used: it trusts every size in
-the header, flattens nested arrays, and makes several arrays for each word of a vocabulary.
+The `gguf` package supplies the tables of types, and decodes the types that we repack. Its reader is
+not used: it trusts every size in the header, flattens nested arrays, and makes several arrays for
+each word of a vocabulary.
 """
 
+import functools
 import math
 import struct
 from dataclasses import replace
@@ -16,6 +18,7 @@ import numpy as np
 
 from hesper_typed.graph.quantized import Block
 from hesper_typed.io.stored import Array, Contents, StoredTensor
+from hesper_typed.runtime.reference.ggml_blocks import pack_tq2_0, repack
 
 # By name, so that mypy does not analyse the package in every user's run.
 gguf: Any = import_module("gguf")
@@ -26,6 +29,8 @@ _BLOCK_VERSION: Final = 2
 """The `general.quantization_version` whose block layouts the kernels read."""
 _MAX_ARRAY_DEPTH: Final = 32
 _MAX_RANK: Final = 32
+_REPACKED_AT_ONCE: Final = 1 << 20
+"""In values. It bounds the memory that repacking takes beside its result."""
 
 _TENSOR_TYPES: Final = {int(kind): kind.name for kind in gguf.GGMLQuantizationType}
 _VALUE_TYPES: Final = {int(kind): kind.name for kind in gguf.GGUFValueType}
@@ -50,8 +55,8 @@ class _Entry(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        elements, nbytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[self.kind]]
-        return int(math.prod(self.shape) * nbytes // elements)
+        elements, nbytes = _block_size(self.kind)
+        return math.prod(self.shape) * nbytes // elements
 
 
 def read(path: Path) -> Contents:
@@ -160,19 +165,37 @@ class _Cursor:
             )
 
 
+def _block_size(kind: str) -> tuple[int, int]:
+    """The values and the bytes in a block."""
+    elements, nbytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
+    return elements, nbytes
+
+
+@functools.cache
+def _can_decode(kind: str) -> bool:
+    if kind not in _TENSOR_TYPES.values():
+        return False
+    try:
+        gguf.dequantize(np.zeros(_block_size(kind)[1], np.uint8), gguf.GGMLQuantizationType[kind])
+    except NotImplementedError:
+        return False
+    return True
+
+
 def _check_blocks(entry: _Entry, order: str, metadata: dict[str, object]) -> None:
     name, kind = entry.name, entry.kind
-    if kind not in Block.__members__:
+    if not _can_decode(kind):
+        known = ", ".join(filter(_can_decode, _TENSOR_TYPES.values()))
         raise ValueError(
-            f"tensor {name!r} has the block type {kind}, which is not supported; "
-            f"these are: {', '.join(['F32', *Block])}"
+            f"tensor {name!r} has the block type {kind}, which is not supported; these are: {known}"
         )
     if order == ">":  # Writers disagree on whether the fields within a block are swapped.
         raise ValueError(f"tensor {name!r} is {kind} in a big-endian file, which is not supported")
     version = metadata.get("general.quantization_version", _BLOCK_VERSION)
-    if Block(kind).elements > 1 and version != _BLOCK_VERSION:
+    elements, _ = _block_size(kind)
+    if elements > 1 and version != _BLOCK_VERSION:
         raise ValueError(f"general.quantization_version {version} is not supported; 2 is")
-    if math.prod(entry.shape[-1:]) % Block(kind).elements:
+    if math.prod(entry.shape[-1:]) % elements:
         raise _damaged(f"the rows of tensor {name!r}, {entry.shape}, are not whole {kind} blocks")
 
 
@@ -190,10 +213,36 @@ def _stored(entry: _Entry, data: Array, order: str) -> StoredTensor:
         return replace(StoredTensor.of(array), stays_mapped=needs_no_conversion)
     if not entry.shape:  # Only bfloat16 has blocks of one, and a scalar has no row to pack.
         return StoredTensor.of_bfloat16(data.view("<u2").reshape(()))
-    block, (*rows, length) = Block(entry.kind), entry.shape
-    return StoredTensor.of_blocks(
-        data.reshape(*rows, length // block.elements * block.nbytes), block
-    )
+    (elements, nbytes), (*rows, length) = _block_size(entry.kind), entry.shape
+    if entry.kind in Block.__members__:
+        blocks = data.reshape(*rows, length // elements * nbytes)
+        return StoredTensor.of_blocks(blocks, Block(entry.kind))
+    block = Block.TQ2_0 if entry.kind == "TQ1_0" else Block.REPACKED
+    read = functools.partial(_repacked, entry, data.reshape(-1, nbytes), block)
+    return StoredTensor(entry.shape, np.dtype(np.float32), read, block)
+
+
+def _repacked(entry: _Entry, blocks: Array, block: Block) -> Array:
+    """Rows of `block` with the very values of `blocks`, a type that no kernel reads."""
+    elements, _ = _block_size(entry.kind)
+    result = np.empty((len(blocks), elements // block.elements * block.nbytes), np.uint8)
+    for start in range(0, len(blocks), step := _REPACKED_AT_ONCE // elements):
+        with np.errstate(all="ignore"):
+            values = gguf.dequantize(
+                blocks[start : start + step], gguf.GGMLQuantizationType[entry.kind]
+            )
+        try:
+            is_ternary = block is Block.TQ2_0
+            packed = (
+                pack_tq2_0(np.sign(values), np.abs(values).max(1)) if is_ternary else repack(values)
+            )
+        except ValueError as error:
+            raise ValueError(
+                f"cannot repack the {entry.kind} tensor {entry.name!r}: {error}"
+            ) from None
+        result[start : start + step] = packed
+    *rows, length = entry.shape
+    return result.reshape(*rows, length // block.elements * block.nbytes)
 
 
 def _damaged(problem: str) -> ValueError:

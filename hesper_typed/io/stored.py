@@ -24,6 +24,8 @@ class StoredTensor:
     read: Callable[[], Array]
     block: Block | None = None
     stays_mapped: bool = False
+    is_bfloat16: bool = False
+    """Whether the `float32` values that `read` gives are widened from bfloat16."""
 
     @classmethod
     def of(cls, array: Array) -> Self:
@@ -36,7 +38,7 @@ class StoredTensor:
         def read() -> Array:
             return np.asarray(np.left_shift(bits, 16, dtype=np.uint32)).view(np.float32)
 
-        return cls(bits.shape, np.dtype(np.float32), read)
+        return cls(bits.shape, np.dtype(np.float32), read, is_bfloat16=True)
 
     @classmethod
     def of_blocks(cls, rows: Array, block: Block) -> Self:
@@ -46,6 +48,18 @@ class StoredTensor:
     @property
     def nbytes(self) -> int:
         return stored_bytes(self.shape, self.block)
+
+    def packed_if_16_bits(self) -> "StoredTensor":
+        """A `float16` or bfloat16 matrix as blocks of one, which compute in `float32`."""
+        if len(self.shape) != 2 or not (self.is_bfloat16 or self.dtype == np.float16):
+            return self
+
+        def read() -> Array:
+            halves = self.read().view("<u2")[:, 1::2] if self.is_bfloat16 else self.read()
+            return (halves if self.stays_mapped else halves.copy()).view(np.uint8)
+
+        block = Block.BF16 if self.is_bfloat16 else Block.F16
+        return StoredTensor(self.shape, np.dtype(np.float32), read, block)
 
     def numpy(self) -> Array:
         return dequantize(self.read(), self.block, self.shape) if self.block else self.read()

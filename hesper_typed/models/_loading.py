@@ -25,6 +25,7 @@ from hesper_typed.runtime.reference.ggml_blocks import pack_q8_0
 _FAMILY_OF: Final = {model_type: family for family in FAMILIES for model_type in family.builders}
 _REPOSITORY: Final = r"(\w[\w.-]*/)?\w[\w.-]*"
 _HEAD: Final = "lm_head.weight"
+_16_BITS: Final = ("float16", "bfloat16")
 
 
 def load(
@@ -32,10 +33,11 @@ def load(
     *,
     quantize: Literal["q8_0"] | None = None,
     ignore_options: Collection[str] = (),
+    revision: str | None = None,
 ) -> LanguageModel:
     """A pretrained language model, in evaluation mode, with its weights on the device.
 
-    It computes in `float32`. A GGUF file's weights stay packed.
+    It computes in `float32`. Quantised and 16-bit matrices stay packed until they are trained.
 
     Args:
         name_or_path: A folder as transformers saves it, a GGUF file, or on Hugging Face
@@ -43,6 +45,7 @@ def load(
         quantize: `"q8_0"` packs the matrices whose rows are multiples of 32 as they load. Not for
             GGUF.
         ignore_options: Options of the model's configuration to accept although they are unknown.
+        revision: A branch, tag or commit of a repository on Hugging Face.
 
     Raises:
         ValueError: The architecture or an option is not supported, or the weights do not fit it.
@@ -57,15 +60,18 @@ def load(
     """
     if isinstance(ignore_options, str):
         raise TypeError(f"ignore_options must be a list of names, such as [{ignore_options!r}]")
-    checkpoint = open_checkpoint(name_or_path, for_weights=True)
+    checkpoint = open_checkpoint(name_or_path, revision=revision, for_weights=True)
     return Loader(checkpoint, quantize=quantize, ignore=ignore_options).load()
 
 
-def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Tokenizer:
+def load_tokenizer(
+    name_or_path: str | os.PathLike[str], *, revision: str | None = None
+) -> Tokenizer:
     """The tokenizer of the model that `load` gives for the same name or path.
 
     Args:
         name_or_path: As for `load`. A repository's safetensors weights are not downloaded.
+        revision: As for `load`.
 
     Example:
         ```python
@@ -73,11 +79,11 @@ def load_tokenizer(name_or_path: str | os.PathLike[str]) -> Tokenizer:
         assert tokenizer.decode(tokenizer.encode("Hello")) == "Hello"
         ```
     """
-    return open_checkpoint(name_or_path).tokenizer()
+    return open_checkpoint(name_or_path, revision=revision).tokenizer()
 
 
 def open_checkpoint(
-    name_or_path: str | os.PathLike[str], *, for_weights: bool = False
+    name_or_path: str | os.PathLike[str], *, revision: str | None = None, for_weights: bool = False
 ) -> Checkpoint:
     """Resolves a name: on disk first, then on Hugging Face, where it may be `owner/name/x.gguf`.
 
@@ -86,6 +92,8 @@ def open_checkpoint(
     name = os.fspath(name_or_path)
     path = Path(os.path.expanduser(name))
     if name and path.exists():
+        if revision is not None:
+            raise ValueError(f"{name} is on disk, and only a repository has a revision")
         return FolderCheckpoint(path) if path.is_dir() else GgufCheckpoint(path)
     in_repository = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)/(.+\.gguf)", name, re.IGNORECASE)
     is_repository = re.fullmatch(_REPOSITORY, name) and not name.lower().endswith(".gguf")
@@ -96,13 +104,15 @@ def open_checkpoint(
         from hesper_typed.models._checkpoints import hub
 
     if not in_repository:
-        return FolderCheckpoint(hub.download_config_and_tokenizer(name), name)
+        return FolderCheckpoint(hub.download_config_and_tokenizer(name, revision), name)
     repository, file = in_repository.groups()
     files = [file, *later_parts(file)]
-    if for_weights and not all(hub.cached(repository, part) for part in files):
+    if for_weights and not all(hub.cached(repository, part, revision) for part in files):
         # The weights go to the device as they are, and the rest of the file is a few megabytes.
-        require_memory(sum(hub.size(repository, part) for part in files), f"the model {name}")
-    parts = [hub.download(repository, part) for part in files]
+        require_memory(
+            sum(hub.size(repository, part, revision) for part in files), f"the model {name}"
+        )
+    parts = [hub.download(repository, part, revision) for part in files]
     return GgufCheckpoint(parts[0])
 
 
@@ -130,6 +140,7 @@ class Loader:
         if "quantization_config" in options:
             self._ternary = make_ternary(self.model, options.section("quantization_config"))
             options.ignore("auto_map")  # BitNet's repositories carry a copy of transformers' code.
+        self._has_16_bits = (options.get("dtype") or options.get("torch_dtype")) in _16_BITS
         options.finish(HARMLESS_OPTIONS, ignore)
         require_memory(checkpoint.packed_bytes() or self._bytes(), f"the model {checkpoint.name}")
 
@@ -152,16 +163,20 @@ class Loader:
         return Block.Q8_0 if self._quantizes and is_matrix else None
 
     def _bytes(self) -> int:
-        return sum(
-            stored_bytes(tensor.shape, self._block(name, tensor.shape))
-            for name, tensor in self.model.parameters().items()
-        )
+        """The size of the weights on the device, as far as the configuration tells it."""
+        total = 0
+        for name, tensor in self.model.parameters().items():
+            usual = Block.F16 if self._has_16_bits and tensor.ndim == 2 else None
+            total += stored_bytes(tensor.shape, self._block(name, tensor.shape) or usual)
+        return total
 
     def _converted(self, name: str, stored: StoredTensor) -> StoredTensor:
         if stored.block:
             return stored
         if block := self._block(name, stored.shape):
             return replace(stored, read=lambda: pack_q8_0(stored.read()), block=block)
+        if (packed := stored.packed_if_16_bits()).block:
+            return packed
         return replace(stored, read=lambda: stored.read().astype(np.float32, copy=False))
 
     def _merge_tied(self, tensors: dict[str, StoredTensor]) -> None:

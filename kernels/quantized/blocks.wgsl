@@ -32,15 +32,30 @@ fn scale_of(word: u32) -> f32 {
 fn piece(block: u32, group: u32, k: u32) -> Piece {
     #if BLOCK == "Q8_0"
     return Piece(words(block, 2u, k), scale_of(pair(block, 0u)), 0.0);
-    #elif BLOCK == "Q4_0"
-    let levels = fields(words(block, 2u, k % 16u), k / 16u * 4u, 4u);
-    return Piece(centred(levels, 8u), scale_of(pair(block, 0u)), 0.0);
-    #elif BLOCK == "Q5_0"
-    let high = pair(block, 2u + k / 16u * 2u) >> (k % 16u);
+    #elif BLOCK in ("Q4_0", "Q4_1", "Q5_0", "Q5_1")
+    var levels = fields(words(block, ${BYTES - 16}u, k % 16u), k / 16u * 4u, 4u);
+    #if BLOCK in ("Q5_0", "Q5_1")
+    let high = pair(block, ${BYTES - 20}u + k / 16u * 2u) >> (k % 16u);
     let nibbles = (vec4u(high) >> vec4u(0u, 4u, 8u, 12u)) & vec4u(15u);
-    let fifths = (nibbles * 0x02040810u) & vec4u(0x10101010u); // Each bit goes to its own byte.
-    let levels = fifths | fields(words(block, 6u, k % 16u), k / 16u * 4u, 4u);
-    return Piece(centred(levels, 16u), scale_of(pair(block, 0u)), 0.0);
+    levels |= (nibbles * 0x02040810u) & vec4u(0x10101010u); // Each bit goes to its own byte.
+    #end
+    #if BLOCK in ("Q4_1", "Q5_1")
+    return Piece(levels, scale_of(pair(block, 0u)), -scale_of(pair(block, 2u)));
+    #else
+    return Piece(centred(levels, ${8 if BLOCK == "Q4_0" else 16}u), scale_of(pair(block, 0u)), 0.0);
+    #end
+    #elif BLOCK == "Q2_K"
+    let levels = fields(words(block, 16u + group / 4u * 32u, k), group % 4u * 2u, 2u);
+    let steps = (vec2u(pair(block, group * 2u) >> (k / 16u * 8u)) >> vec2u(0u, 4u)) & vec2u(15u);
+    let factors = vec2f(scale_of(pair(block, 80u)), scale_of(pair(block, 82u))) * vec2f(steps);
+    return Piece(levels, factors.x, factors.y);
+    #elif BLOCK == "Q3_K"
+    let low = fields(words(block, 32u + group / 4u * 32u, k), group % 4u * 2u, 2u);
+    let high = fields(words(block, 0u, k), group, 1u);
+    let nibble = pair(block, 96u + group % 4u * 2u) >> (k / 16u * 8u + group / 4u * 4u);
+    let upper = pair(block, 104u + group % 2u * 2u) >> (k / 16u * 8u + group / 2u * 2u);
+    let steps = f32(i32((nibble & 15u) | ((upper & 3u) << 4u)) - 32);
+    return Piece(centred(low | (high << vec4u(2u)), 4u), scale_of(pair(block, 108u)) * steps, 0.0);
     #elif BLOCK in ("Q4_K", "Q5_K")
     let header = words(block, 0u, 0u);
     let bytes = header.yzw >> vec3u(group % 4u * 8u);
@@ -61,5 +76,8 @@ fn piece(block: u32, group: u32, k: u32) -> Piece {
     #elif BLOCK == "TQ2_0"
     let levels = fields(words(block, group / 4u * 32u, k), group % 4u * 2u, 2u);
     return Piece(centred(levels, 1u), scale_of(pair(block, 64u)), 0.0);
+    #elif BLOCK == "REPACKED"
+    let bits = (pair(block, k / 16u * 4u) & 0xffffu) | (pair(block, k / 16u * 4u + 2u) << 16u);
+    return Piece(words(block, 8u, k), bitcast<f32>(bits), 0.0);
     #end
 }

@@ -62,13 +62,14 @@ fn words(block: u32, byte: u32, further: u32) -> vec4u {
 }
 
 #end
+#let HAS_MINIMUM = BLOCK in ("Q4_1", "Q5_1", "Q2_K", "Q4_K", "Q5_K")
 #if INTEGERS
 fn weighted(weights: Piece, vector: Piece) -> f32 {
     var sum = 0;
     #for n in range(4)
     sum += dot4I8Packed(weights.levels[${n}], vector.levels[${n}]);
     #end
-    #if BLOCK in ("Q4_K", "Q5_K")
+    #if HAS_MINIMUM
     return f32(sum) * weights.scale * vector.scale - weights.minimum * vector.minimum;
     #else
     return f32(sum) * weights.scale * vector.scale;
@@ -80,7 +81,7 @@ fn weighted(weights: Piece, vector: Block) -> f32 {
     #for j in range(16)
     sum = fma(levels_of(weights.levels[${j // 4}])[${j % 4}], vector[${j}].x, sum);
     #end
-    #if BLOCK in ("Q4_K", "Q5_K")
+    #if HAS_MINIMUM
     let total = ${" + ".join(f"vector[{j}].x" for j in range(16))};
     return sum * weights.scale - weights.minimum * total;
     #else

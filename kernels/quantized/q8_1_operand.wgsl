@@ -1,4 +1,4 @@
-// Vectors from quantize_q8_1, as the left operand of quantized_products.
+// Vectors from quantize_q8_1, as the left operand of `products.wgsl`.
 
 fn left_cursor(batch: u32, line: u32) -> vec4u {
     return vec4u(line * (p.depth / 32u * 3u));

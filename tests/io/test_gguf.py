@@ -6,10 +6,25 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed import nn
+from hesper_typed.io import gguf_file
 from tests.models.to_gguf import finish
 
 Kind = gguf.GGMLQuantizationType
-BLOCKS = ["BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K", "TQ2_0"]
+BLOCKS = [
+    "BF16",
+    "Q8_0",
+    "Q4_0",
+    "Q4_1",
+    "Q5_0",
+    "Q5_1",
+    "Q2_K",
+    "Q3_K",
+    "Q4_K",
+    "Q5_K",
+    "Q6_K",
+    "TQ2_0",
+]
+REPACKED = ["TQ1_0", "MXFP4", "NVFP4", *(kind.name for kind in Kind if kind.name[:2] == "IQ")]
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
@@ -50,6 +65,27 @@ def test_blocks_decode_as_gguf_decodes_them_and_stay_packed(name, tmp_path):
     assert blocks.nbytes <= linear.weight.nbytes <= blocks.nbytes + 2 * len(blocks)
 
 
+@pytest.mark.parametrize("name", REPACKED)
+def test_other_blocks_are_repacked_exactly(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(gguf_file, "_REPACKED_AT_ONCE", 7 * 256)
+    nbytes = gguf.GGML_QUANT_SIZES[Kind[name]][1]
+    blocks = np.random.default_rng(0).integers(0, 256, (400, nbytes), np.uint8)
+    blocks[0] = 0
+    with np.errstate(all="ignore"):
+        peaks = np.abs(gguf.dequantize(blocks, Kind[name])).max(axis=1)
+    blocks = blocks[(peaks < 1e30) & ((peaks > 1e-30) | (peaks == 0))][:210].reshape(2, 35, -1)
+    want = gguf.dequantize(blocks, Kind[name])
+    weight = ht.load(write(tmp_path / "x.gguf", {"w": (blocks, Kind[name])}))["w"]
+    np.testing.assert_array_equal(weight.numpy(), want, strict=True)
+    assert weight.nbytes <= want.size * (0.27 if name == "TQ1_0" else 1.25)
+
+
+def test_blocks_that_cannot_be_repacked_are_named(tmp_path):
+    path = write(tmp_path / "x.gguf", {"w": (np.full((1, 18), 255, np.uint8), Kind.IQ4_NL)})
+    with pytest.raises(ValueError, match="IQ4_NL tensor 'w': its blocks hold NaN"):
+        ht.load(path)
+
+
 @pytest.mark.parametrize("endianess", gguf.GGUFEndian)
 def test_plain_tensors_and_metadata(endianess, tmp_path):
     arrays = {"single": MATRIX, "half": MATRIX.astype(np.float16), "int": np.int32([1, -2])}
@@ -63,10 +99,13 @@ def test_plain_tensors_and_metadata(endianess, tmp_path):
 
 
 def test_other_block_types_are_refused_by_name(tmp_path):
-    path = write(tmp_path / "x.gguf", {"w": (np.zeros((1, 20), np.uint8), Kind.Q4_1)})
-    with pytest.raises(ValueError, match="tensor 'w' has the block type Q4_1"):
+    path = write(
+        tmp_path / "x.gguf",
+        {"w": (np.zeros((1, gguf.GGML_QUANT_SIZES[Kind.Q8_1][1]), np.uint8), Kind.Q8_1)},
+    )
+    with pytest.raises(ValueError, match="tensor 'w' has the block type Q8_1"):
         ht.load(path)
-    known, unknown = (struct.pack("<QQI", 32, 1, number) for number in (Kind.Q4_1, 99))
+    known, unknown = (struct.pack("<QQI", 32, 1, number) for number in (Kind.Q8_1, 99))
     path.write_bytes(path.read_bytes().replace(known, unknown))
     with pytest.raises(ValueError, match="block type number 99"):
         ht.load(path)

@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from huggingface_hub import constants
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 import hesper_typed as ht
 from hesper_typed import models
@@ -89,3 +90,32 @@ def test_the_parts_of_a_model_count_together(hub, room):
     with pytest.raises(FileNotFoundError, match=r"m-00003-of-00003\.gguf was not found"):
         models.load("owner/name/m-00001-of-00003.gguf")
     assert hub.downloads == []
+
+
+def test_a_revision_is_asked_for_by_name(hub, tmp_path):
+    tiny.write(tmp_path, tiny.LLAMA)
+    hub.files["m.gguf"] = to_gguf.convert(tmp_path, tmp_path / "m.gguf").read_bytes()
+    assert models.load("owner/name/m.gguf", revision="v2").vocab == tiny.VOCAB
+    assert hub.downloads == ["/owner/name/resolve/v2/m.gguf"]
+    with pytest.raises(ValueError, match="is on disk, and only a repository has a revision"):
+        models.load_tokenizer(tmp_path, revision="v2")
+
+
+def test_offline_a_snapshot_serves_with_only_the_files_that_are_read(hub, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise LocalEntryNotFoundError("The snapshot lacks vocab.json.")
+
+    cache = tmp_path / "hub" / "models--owner--name"
+    for revision, layers in (("main", 2), ("v1", 1)):
+        (cache / "snapshots" / (commit := str(layers) * 40)).mkdir(parents=True)
+        tiny.write(cache / "snapshots" / commit, tiny.LLAMA | {"num_hidden_layers": layers})
+        (cache / "refs").mkdir(exist_ok=True)
+        (cache / "refs" / revision).write_text(commit)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert len(models.load("owner/name", revision="v1").layers) == 1
+    # The client refuses so once it has cached the repository's list of files.
+    monkeypatch.setattr("huggingface_hub.snapshot_download", refuse)
+    assert len(models.load("owner/name").layers) == 2
+    assert len(models.load("owner/name", revision="v1").layers) == 1
+    with pytest.raises(OSError, match="cannot be downloaded"):
+        models.load("owner/name", revision="v3")

@@ -1,5 +1,6 @@
 """GGUF files against llama.cpp on the same files."""
 
+import itertools
 import json
 import math
 import re
@@ -12,13 +13,14 @@ import tokenizers
 
 import hesper_typed as ht
 from hesper_typed import models, nn
-from hesper_typed.models._tokenization.bpe import WORD_PATTERNS
+from hesper_typed.models._tokenization.word_patterns import WORD_PATTERNS
 from tests.models import llama_cpp, tiny, to_gguf
 
 pytestmark = pytest.mark.full
 
 TEXT = Path(__file__).with_name("text.txt").read_text("utf-8").strip()
 AWKWARD = "He'LL pay $1234567.50 (¡olé!)  in 東京 🐈\n\n\tfor x<=y: McCoy's/  end<|im_end|> ok"
+AWKWARD += " `camelCase` HTTPServer; a/b://\n 한국어。かな Ωμέγα привет, cafe\u0301 2024…\r\n  "
 
 
 @pytest.fixture(scope="module")
@@ -74,16 +76,39 @@ def test_each_dialect_means_what_llama_cpp_takes_it_to(name, tmp_path):
     assert our_perplexity(path, TEXT, 32, 2) == pytest.approx(want, rel=1e-3)
 
 
+@pytest.mark.parametrize("scaling", ["none", "yarn"])
+@pytest.mark.parametrize("key", ["attn_factor", "yarn_attn_factor", "yarn_beta_fast"])
+@pytest.mark.parametrize("name", ["qwen3", "gemma4"])
+def test_the_factors_of_rope(name, key, scaling, tmp_path):
+    def edit(writer):
+        writer.add_float32(f"{name}.rope.scaling.{key}", 1.5)
+        if scaling == "yarn":
+            writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+            writer.add_rope_scaling_factor(4.0)
+            writer.add_rope_scaling_orig_ctx_len(256)
+
+    tiny.write(tmp_path, tiny.CONFIGS[name] | {"tie_word_embeddings": True})
+    path = to_gguf.convert(tmp_path, tmp_path / "model.gguf", edit=edit)
+    want = their_perplexity(path, TEXT, 32, 2)
+    assert our_perplexity(path, TEXT, 32, 2) == pytest.approx(want, rel=1e-3)
+
+
 @pytest.mark.parametrize("splitting", WORD_PATTERNS)
 def test_each_way_of_splitting_words(splitting, tmp_path):
-    from huggingface_hub import hf_hub_download
-
-    tiny.write(tmp_path, tiny.LLAMA)
-    # GPT-2's merges join digits and punctuation, so a wrong split shows.
-    vocabulary = Path(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
-    (tmp_path / "tokenizer.json").write_bytes(vocabulary.read_bytes())
-    path = to_gguf.convert(tmp_path, tmp_path / "model.gguf", splitting=splitting)
-    assert models.load_tokenizer(path).encode(AWKWARD) == their_tokens(path, AWKWARD)
+    """In this vocabulary any two bytes of the text merge, so nearly every wrong split shows."""
+    as_bytes = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    ((text, _),) = as_bytes.pre_tokenize_str(AWKWARD)
+    pairs = list(dict.fromkeys(itertools.pairwise(text)))
+    tokens = [*sorted(as_bytes.alphabet()), *map("".join, pairs), "<s>"]
+    for order in (pairs, pairs[::-1]):
+        writer = gguf.GGUFWriter(path := tmp_path / "model.gguf", "llama")
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre(splitting)
+        writer.add_token_list(tokens)
+        writer.add_token_merges([" ".join(pair) for pair in order])
+        writer.add_bos_token_id(len(tokens) - 1)
+        to_gguf.finish(writer)
+        assert models.load_tokenizer(path).encode(AWKWARD) == their_tokens(path, AWKWARD)
 
 
 @pytest.mark.parametrize("kind", ["llama", "gemma4"])

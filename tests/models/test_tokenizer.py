@@ -111,3 +111,26 @@ def test_sentencepiece_in_gguf(tmp_path):
     assert [tokens[token] for token in got] == ["<s>", "▁a", "bc", "▁ab", "<0xC3>", "<0xA9>"]
     assert tokenizer.decode(got) == "abc abé"
     assert list(tokenizer.stream(got[3:], after=got[:3])) == [" ab", "é"]
+
+
+@pytest.mark.parametrize("kind", ["folder", "gguf"])
+def test_a_template_takes_tools_variables_and_turns_without_content(kind, tmp_path):
+    tiny.write(path := tmp_path, tiny.LLAMA)
+    if kind == "gguf":
+        key = "tokenizer.chat_template.tool_use"
+        path = to_gguf.convert(
+            path, path / "m.gguf", edit=lambda w: w.add_string(key, tiny.TOOL_TEMPLATE)
+        )
+    else:
+        named = {"default": tiny.TEMPLATE, "tool_use": tiny.TOOL_TEMPLATE}
+        templates = [{"name": name, "template": source} for name, source in named.items()]
+        (path / "tokenizer_config.json").write_text(json.dumps({"chat_template": templates}))
+    tokenizer = models.load_tokenizer(path)
+    tokens = tokenizer.encode_chat(tiny.TOOL_MESSAGES, tools=tiny.TOOLS, enable_thinking=False)
+    assert tokenizer.decode(tokens) == f"{json.dumps(tiny.TOOLS)} False True Time? clock"
+    tokens = tokenizer.encode_chat(tiny.TOOL_MESSAGES[:1], add_generation_prompt=False)
+    assert tokenizer.decode(tokens) == "<user>Time?\n"
+    with pytest.raises(TypeError, match="tools must be a list of schemas"):
+        tokenizer.encode_chat(tiny.TOOL_MESSAGES, tools=[print])
+    with pytest.raises(TypeError, match="messages must be a list"):
+        tokenizer.encode_chat([{"role": "user", "text": "Time?"}])

@@ -15,6 +15,7 @@ SCALINGS = {
     "llama3": {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0}
     | {"high_freq_factor": 4.0, "original_max_position_embeddings": 32},
     "yarn": {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 24},
+    "yarn-attn-factor": {"rope_type": "yarn", "factor": 4.0, "attn_factor": 0.7, **SHORT},
     "yarn-tuned": {"rope_type": "yarn", "factor": 6.0, "beta_fast": 2.0, "beta_slow": 0.25}
     | {"mscale": 1.0, "mscale_all_dim": 0.5, "truncate": False, **SHORT},
     "longrope": {"rope_type": "longrope", "short_factor": [1.0, 1.1, 1.2, 1.3]}
@@ -74,6 +75,32 @@ def test_multimodal_gemma4(tmp_path, transformers, torch):
     model = transformers.Gemma4ForConditionalGeneration(config).eval()
     model.save_pretrained(tmp_path)
     reference.assert_close(our_logits(tmp_path), model(torch.tensor(tiny.TOKENS)).logits.numpy())
+
+
+def test_unified_gemma4(tmp_path, transformers, torch):
+    torch.manual_seed(0)
+    text = {
+        name: x for name, x in tiny.GEMMA4.items() if not name.endswith(("_input", "model_type"))
+    }
+    config = transformers.Gemma4UnifiedConfig(
+        text_config=text | {"initializer_range": 0.2},
+        vision_config={"mm_embed_dim": 16, "output_proj_dims": 16, "mm_posemb_size": 4},
+        audio_config={},
+    )
+    whole = transformers.Gemma4UnifiedForConditionalGeneration(config)
+    for model in (whole.eval(), transformers.Gemma4UnifiedForCausalLM(config.text_config).eval()):
+        model.save_pretrained(folder := tmp_path / type(model).__name__)
+        reference.assert_close(our_logits(folder), model(torch.tensor(tiny.TOKENS)).logits.numpy())
+
+
+def test_chat_with_tools(tmp_path, transformers):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    theirs = transformers.AutoTokenizer.from_pretrained(name)
+    theirs.chat_template = {"default": "no tools", "tool_use": tiny.TOOL_TEMPLATE}
+    theirs.save_pretrained(tmp_path)
+    options = {"tools": tiny.TOOLS, "enable_thinking": False, "add_generation_prompt": False}
+    want = theirs.apply_chat_template(tiny.TOOL_MESSAGES, return_dict=False, **options)
+    assert models.load_tokenizer(tmp_path).encode_chat(tiny.TOOL_MESSAGES, **options) == want
 
 
 BATCHED = tiny.CONFIGS | {

@@ -15,6 +15,12 @@ TEMPLATE = (
     "{% endfor %}\n"
     "{% if add_generation_prompt %}<assistant>{% endif %}"
 )
+TOOL_TEMPLATE = (
+    "{{ tools | tojson }} {{ enable_thinking | default(true) }} {{ add_generation_prompt }}"
+    "{% for m in messages %} {{ m.content or m.tool_calls[0].function.name }}{% endfor %}"
+)
+TOOLS = [{"type": "function", "function": {"name": "clock"}}]
+TOOL_MESSAGES = [{"role": "user", "content": "Time?"}, {"role": "assistant", "tool_calls": TOOLS}]
 
 GPT2 = {
     "model_type": "gpt2",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Final
 
 from hesper_typed.models._architectures import llama
@@ -19,12 +20,20 @@ _DEFAULT_ROPE: Final = {
 }
 
 
-def _multimodal(options: Options) -> Gemma4:
+def _multimodal(model_type: str, options: Options) -> Gemma4:
     options.ignore(r"(vision|audio|image|video)_\w+")
     text = options.section("text_config")
     text.assume(tie_word_embeddings=options.flag("tie_word_embeddings", True))
-    text.require("model_type", "gemma4_text")
-    return _text(text)
+    text.require("model_type", f"{model_type}_text")
+    return _unified_text(text) if model_type == "gemma4_unified" else _text(text)
+
+
+def _unified_text(options: Options) -> Gemma4:
+    """The same decoder, with other defaults and no per-layer embeddings."""
+    options.assume(
+        hidden_size_per_layer_input=0, sliding_window=1024, max_position_embeddings=262144
+    )
+    return _text(options)
 
 
 def _text(options: Options) -> Gemma4:
@@ -144,7 +153,10 @@ def _gguf_config(keys: Options, shapes: Shapes) -> dict[str, object]:
         },
         "rope_parameters": {
             _FULL: llama.gguf_rotary(keys),
-            _SLIDING: {"rope_theta": keys.number("rope.freq_base_swa", 1e4)},
+            _SLIDING: {
+                "rope_theta": keys.number("rope.freq_base_swa", 1e4),
+                "extra_gain": keys.get("rope.scaling.attn_factor"),
+            },
         },
         "attention_k_eq_v": f"blk.{first_full}.attn_v.weight" not in shapes,
         "num_kv_shared_layers": keys.get("attention.shared_kv_layers"),
@@ -175,8 +187,13 @@ _GGUF_NAMES: Final = llama.GGUF_NAMES | {
 }
 
 FAMILY = Family(
-    builders={"gemma4": _multimodal, "gemma4_text": _text},
+    builders={
+        "gemma4": partial(_multimodal, "gemma4"),
+        "gemma4_text": _text,
+        "gemma4_unified": partial(_multimodal, "gemma4_unified"),
+        "gemma4_unified_text": _unified_text,
+    },
     gguf_mappings={"gemma4": GgufMapping(_gguf_config, _GGUF_NAMES)},
     # Published checkpoints keep the key and value weights of the layers that borrow theirs.
-    unused=r"((vision|audio)_tower|embed_(vision|audio))\..*|.*\.self_attn\.[kv]_(proj|norm)\.\w+",
+    unused=r"((vision|audio)_(tower|embedder)|embed_(vision|audio))\..*|.*\.self_attn\.[kv]_(proj|norm)\.\w+",
 )

@@ -96,7 +96,8 @@ def gguf_config(keys: Options, shapes: Shapes) -> dict[str, object]:
 
 
 def gguf_rotary(keys: Options) -> dict[str, object]:
-    keys.ignore(r"rope\.scaling\.finetuned")
+    # llama.cpp reads the `yarn_` keys for none of our architectures.
+    keys.ignore(r"rope\.scaling\.(finetuned|yarn_(attn|ext)_factor|yarn_beta_(fast|slow))")
     scaling = keys.choice("rope.scaling.type", ("none", "linear", "yarn"), "linear")
     factor = keys.get("rope.scaling.factor") or keys.get("rope.scale_linear") or 1
     return {
@@ -104,8 +105,7 @@ def gguf_rotary(keys: Options) -> dict[str, object]:
         "rope_theta": keys.number("rope.freq_base", 1e4),
         "factor": factor,
         "original_max_position_embeddings": keys.get("rope.scaling.original_context_length"),
-        "beta_fast": keys.get("rope.scaling.yarn_beta_fast"),
-        "beta_slow": keys.get("rope.scaling.yarn_beta_slow"),
+        "extra_gain": keys.get("rope.scaling.attn_factor"),
         "frequency_divisors": keys.get("rope_freqs"),
     }
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from jaxtyping import Float, Float32, Int
@@ -76,6 +76,12 @@ class LongRotary(Rotary):
 
 def read_rotary(options: Options, head_dim: int, context: int) -> Rotary:
     """Reads one `rope_parameters` object of a config."""
+    rotary = _scaled(options, head_dim, context)
+    # This is GGUF's `rope.scaling.attn_factor`, which llama.cpp applies with every scaling.
+    return replace(rotary, gain=rotary.gain * options.number("extra_gain", 1))
+
+
+def _scaled(options: Options, head_dim: int, context: int) -> Rotary:
     scaling = options.choice("rope_type", _SCALINGS, options.choice("type", _SCALINGS, "default"))
     if (base := options.number("rope_theta")) <= 1:
         raise options.error("rope_theta", f"must be above 1, not {base}")
@@ -118,7 +124,7 @@ def _yarn(
     options: Options, plain: Sequence[float], context: int, trained: int, base: float
 ) -> Rotary:
     """YaRN: as `_llama3`, but with the ramp over pair indices, and an attention factor."""
-    options.ignore("finetuned")
+    options.ignore("finetuned|attn_factor")  # As transformers does.
     factor = options.number("factor", context / trained)
 
     def pair_that_turns(times: float) -> float:

@@ -6,9 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
-import numpy as np
-
-from hesper_typed.graph.quantized import Block
 from hesper_typed.io.files import optional_packages, read_contents
 from hesper_typed.io.stored import Array, StoredTensor
 from hesper_typed.models._checkpoints.base import FAMILIES, Checkpoint
@@ -63,7 +60,7 @@ class GgufCheckpoint(Checkpoint):
                 usual = keys.size("embedding_length") // keys.size("attention.head_count")
                 stored = _deinterleaved(stored, keys.size("attention.key_length", usual))
             if name != _FREQUENCY_DIVISORS:
-                tensors[_renamed(name, mapping.names)] = _packed_if_float16(stored)
+                tensors[_renamed(name, mapping.names)] = stored.packed_if_16_bits()
         return tensors
 
     def tokenizer(self) -> Tokenizer:
@@ -73,7 +70,7 @@ class GgufCheckpoint(Checkpoint):
         return read_tokenizer(self._section("tokenizer."))
 
     def packed_bytes(self) -> int:
-        return sum(_packed_if_float16(stored).nbytes for stored in self._tensors.values())
+        return sum(stored.packed_if_16_bits().nbytes for stored in self._tensors.values())
 
     def _architecture(self) -> str:
         return self._section("general.").choice("architecture", _MAPPINGS)
@@ -110,15 +107,6 @@ def _renamed(name: str, names: Mapping[str, str]) -> str:
     module, _, attribute = general.rpartition(".")
     renamed = f"{names[module]}.{attribute}" if module in names else names.get(general, name)
     return renamed.replace("#", layer)
-
-
-def _packed_if_float16(stored: StoredTensor) -> StoredTensor:
-    """Wraps a `float16` matrix as F16 blocks, which compute in `float32` at half the size."""
-    if stored.dtype != np.dtype(np.float16) or len(stored.shape) != 2:
-        return stored
-    return StoredTensor(
-        stored.shape, np.dtype(np.float32), lambda: stored.read().view(np.uint8), Block.F16
-    )
 
 
 def _deinterleaved(stored: StoredTensor, head_dim: int) -> StoredTensor:

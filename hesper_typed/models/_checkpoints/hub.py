@@ -24,13 +24,24 @@ _SMALL_FILES: Final = [
     "chat_template.jinja",
     "vocab.json",
     "merges.txt",
+    "additional_chat_templates/tool_use.jinja",
 ]
 
 
-def download_config_and_tokenizer(repository: str) -> Path:
+def download_config_and_tokenizer(repository: str, revision: str | None) -> Path:
     """A folder with the model's configuration and tokenizer, but not yet its weights."""
     with _one_line_errors(repository), _no_progress():
-        return Path(huggingface_hub.snapshot_download(repository, allow_patterns=_SMALL_FILES))
+        try:
+            folder = huggingface_hub.snapshot_download(
+                repository, revision=revision, allow_patterns=_SMALL_FILES
+            )
+        except errors.LocalEntryNotFoundError:
+            # Offline, the client refuses a snapshot that lacks any of them, and most are optional.
+            for file in ("config.json", "tokenizer.json"):
+                if path := cached(repository, file, revision):
+                    return path.parent
+            raise
+    return Path(folder)
 
 
 def download(repository: str, file: str, revision: str | None = None) -> Path:
@@ -39,18 +50,18 @@ def download(repository: str, file: str, revision: str | None = None) -> Path:
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
 
 
-def cached(repository: str, file: str) -> Path | None:
+def cached(repository: str, file: str, revision: str | None) -> Path | None:
     """The file, if it was downloaded before."""
-    found = huggingface_hub.try_to_load_from_cache(repository, file)
+    found = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
     return Path(found) if isinstance(found, str) else None
 
 
-def size(repository: str, file: str) -> int:
+def size(repository: str, file: str, revision: str | None) -> int:
     """A file's bytes, without downloading it. 0 if the server does not say."""
-    if path := cached(repository, file):
+    if path := cached(repository, file, revision):
         return path.stat().st_size
     with _one_line_errors(f"{repository}/{file}"):
-        url = huggingface_hub.hf_hub_url(repository, file)
+        url = huggingface_hub.hf_hub_url(repository, file, revision=revision)
         return huggingface_hub.get_hf_file_metadata(url).size or 0
 
 
@@ -86,6 +97,8 @@ def _one_line_errors(name: str) -> Iterator[None]:
 
 def _explained(name: str, error: Exception) -> OSError:
     for each in (error, error.__cause__):
+        if isinstance(each, errors.RevisionNotFoundError):
+            return FileNotFoundError(f"{name} has no such revision on Hugging Face")
         status = each.response.status_code if isinstance(each, errors.HfHubHTTPError) else None
         if status in (401, 403, 404):  # What is private and what is absent look alike.
             return FileNotFoundError(f"{name} was not found on disk or on Hugging Face ({status})")

@@ -18,23 +18,30 @@ class ChatTemplate:
     source: str
     special_tokens: Mapping[str, str]
     """Such as `bos_token`, by name."""
+    for_tools: str = ""
+    """A source to use instead when there are tools."""
 
-    def render(self, messages: Sequence[Mapping[str, str]]) -> str:
+    def render(self, messages: Sequence[Mapping[str, object]], /, **variables: object) -> str:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         environment.filters["tojson"] = _to_json
+        source = (
+            self.for_tools if self.for_tools and variables.get("tools") is not None else self.source
+        )
         # `generation` only marks the text to train on.
-        source = re.sub(r"(\{%[-+]?\s*(end)?)generation(?=\s*[-+]?%\})", r"\1with", self.source)
+        source = re.sub(r"(\{%[-+]?\s*(end)?)generation(?=\s*[-+]?%\})", r"\1with", source)
+        defaults = {
+            "tools": None,
+            "documents": None,
+            "add_generation_prompt": True,
+            "raise_exception": _raise,
+            "strftime_now": datetime.now().strftime,
+        }
         try:
-            return environment.from_string(source).render(
-                self.special_tokens,
-                messages=messages,
-                tools=None,
-                documents=None,
-                add_generation_prompt=True,
-                raise_exception=_raise,
-                strftime_now=datetime.now().strftime,
+            template = environment.from_string(source)
+            return template.render(
+                {**self.special_tokens, **defaults, **variables}, messages=messages
             )
         except Exception as error:  # A template is a program, and can fail in any way.
             raise ValueError(f"the model's chat template failed: {error}") from None

@@ -10,6 +10,7 @@ from hesper_typed.models._core.config import Options
 from hesper_typed.models._tokenization import bpe
 from hesper_typed.models._tokenization.chat_template import ChatTemplate
 from hesper_typed.models._tokenization.tokenizer import Tokenizer
+from hesper_typed.models._tokenization.word_patterns import ADD_START_TOKEN, WORD_PATTERNS
 
 _ROLES: Final = {"bos": "bos", "eos": "eos", "eot": "eot", "eom": "eom", "unk": "unknown"}
 _TURN_ENDS: Final = (
@@ -36,7 +37,7 @@ def read_tokenizer(keys: Options) -> Tokenizer:
     backend.add_tokens([AddedToken(text, normalized=False) for text in visible])
 
     start = numbers[roles["bos_token"]] if "bos_token" in roles else None
-    usually_starts = kind != "gpt2" or keys.get("ggml.pre") in bpe.FROM_TIKTOKEN
+    usually_starts = kind != "gpt2" or keys.get("ggml.pre") in ADD_START_TOKEN
     if keys.flag("ggml.add_bos_token", usually_starts) and start is not None:
         backend.post_processor = processors.TemplateProcessing(
             single="start $A", special_tokens=[("start", start)]
@@ -44,13 +45,15 @@ def read_tokenizer(keys: Options) -> Tokenizer:
     keys.require("ggml.add_eos_token", False)
     ends = [roles[role] for role in ("eos_token", "eot_token", "eom_token") if role in roles]
     ends += [text for text in controls if text in _TURN_ENDS]
-    has_template = "chat_template" in keys
+    source, for_tools = (
+        keys.text(name, "") for name in ("chat_template", "chat_template.tool_use")
+    )
     return Tokenizer(
         backend,
         vocab=len(tokens),
         start_token=start,
         stop_tokens=[numbers[text] for text in ends],
-        template=ChatTemplate(keys.text("chat_template"), roles) if has_template else None,
+        template=ChatTemplate(source, roles, for_tools) if source else None,
     )
 
 
@@ -69,7 +72,7 @@ def _backend(
     keys: Options, kind: str, tokens: list[str], numbers: dict[str, int], unknown: str | None
 ) -> tokenizers.Tokenizer:
     if kind == "gpt2":
-        splitting = keys.choice("ggml.pre", bpe.WORD_PATTERNS, "default")
+        splitting = keys.choice("ggml.pre", WORD_PATTERNS, "default")
         return bpe.byte_level(numbers, keys.texts("ggml.merges"), splitting)
     keys.require("ggml.remove_extra_whitespaces", False)
     adds_space = keys.flag("ggml.add_space_prefix", kind == "llama")

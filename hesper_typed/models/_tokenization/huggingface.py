@@ -1,6 +1,7 @@
 """Reads the tokenizer that transformers saves beside a model."""
 
 from pathlib import Path
+from typing import Final
 
 import tokenizers
 
@@ -8,6 +9,11 @@ from hesper_typed.models._core.config import Options, read_json, read_text
 from hesper_typed.models._tokenization.bpe import byte_level, library_errors
 from hesper_typed.models._tokenization.chat_template import ChatTemplate
 from hesper_typed.models._tokenization.tokenizer import Tokenizer
+
+_TEMPLATE_FILES: Final = {
+    "default": "chat_template.jinja",
+    "tool_use": "additional_chat_templates/tool_use.jinja",
+}
 
 
 def read_tokenizer(folder: Path, name: str) -> Tokenizer:
@@ -28,13 +34,15 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
     for options in (config, text_config, generation):
         starts += options.sizes("bos_token_id")
         stops += options.sizes("eos_token_id")
-    source = _template_source(folder, settings.get("chat_template"))
+    source, for_tools = (
+        _template_source(folder, settings.get("chat_template"), name) for name in _TEMPLATE_FILES
+    )
     return Tokenizer(
         backend,
         vocab=text_config.size("vocab_size", 1),
         start_token=next((token for token in starts if token is not None), None),
         stop_tokens=[token for token in stops if token is not None],
-        template=ChatTemplate(source, special) if source else None,
+        template=ChatTemplate(source, special, for_tools) if source else None,
     )
 
 
@@ -67,12 +75,11 @@ def _token_text(key: str, value: object) -> str | None:
     return text if key.endswith("_token") and isinstance(text, str) else None
 
 
-def _template_source(folder: Path, setting: object) -> str | None:
-    if (path := folder / "chat_template.jinja").is_file():
+def _template_source(folder: Path, setting: object, name: str) -> str:
+    """The template of that name, from its own file or else from the settings. Empty if none."""
+    if (path := folder / _TEMPLATE_FILES[name]).is_file():
         return read_text(path)
-    if isinstance(setting, list):
-        named = {
-            each.get("name"): each.get("template") for each in setting if isinstance(each, dict)
-        }
-        setting = named.get("default")
-    return setting if isinstance(setting, str) else None
+    entries = setting if isinstance(setting, list) else [{"name": "default", "template": setting}]
+    named = (each for each in entries if isinstance(each, dict) and each.get("name") == name)
+    source = next(named, {}).get("template")
+    return source if isinstance(source, str) else ""

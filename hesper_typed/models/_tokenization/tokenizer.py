@@ -56,13 +56,22 @@ class Tokenizer:
         return self._encode(text, context, adds_start=True)
 
     def encode_chat(
-        self, messages: Sequence[Mapping[str, str]], *, context: int | None = None
+        self,
+        messages: Sequence[Mapping[str, object]],
+        *,
+        tools: Sequence[Mapping[str, object]] | None = None,
+        context: int | None = None,
+        **variables: object,
     ) -> list[int]:
         """The prompt for the reply to `messages`, from the model's chat template.
 
         Args:
-            messages: The conversation so far. Each message has a `role` and its `content`.
+            messages: The conversation so far. Each message has a `role` and its `content`, which
+                a turn of the assistant or of a tool may lack.
+            tools: The JSON schema of each function that the model may call.
             context: As for `encode`.
+            **variables: Others for the template, such as `enable_thinking=False`. For a finished
+                conversation to train on, pass `add_generation_prompt=False`.
 
         Raises:
             ValueError: The model has no chat template, or the template refuses the messages.
@@ -70,9 +79,12 @@ class Tokenizer:
         if self._template is None:
             raise ValueError("this model has no chat template")
         # A template takes what is missing for empty, and would make a prompt of anything.
-        if not all(isinstance(m, Mapping) and {"role", "content"} <= m.keys() for m in messages):
+        if not all(map(_is_message, messages)):
             raise TypeError('messages must be a list such as [{"role": "user", "content": "Hi"}]')
-        return self._encode(self._template.render(messages), context, adds_start=False)
+        if not all(isinstance(tool, Mapping) for tool in tools or ()):
+            raise TypeError('tools must be a list of schemas such as {"type": "function", ...}')
+        text = self._template.render(messages, tools=tools, **variables)
+        return self._encode(text, context, adds_start=False)
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The text of `tokens`, without the special ones. An incomplete character is U+FFFD."""
@@ -159,6 +171,12 @@ class Tokenizer:
                 earlier, pending, text, sent = pending, [], "", 0
         if text[sent:]:
             yield text[sent:]
+
+
+def _is_message(message: object) -> bool:
+    if not isinstance(message, Mapping) or "role" not in message:
+        return False
+    return "content" in message or message["role"] not in ("user", "system")
 
 
 def _with_valid_utf8(pieces: Iterable[str]) -> Iterator[str]:

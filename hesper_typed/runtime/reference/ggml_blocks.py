@@ -40,6 +40,29 @@ def pack_tq2_0(levels: Array, scales: Array) -> Bytes:
     return _as_rows([packed.reshape(-1, 64), _half_bytes(scales)], levels.shape)
 
 
+def repack(values: Array) -> Bytes:
+    """Rows of `float32` values, of which each 16 are signed bytes times one step, as REPACKED.
+
+    The step is their greatest common divisor, which integer arithmetic finds exactly.
+    """
+    groups = values.reshape(-1, 16)
+    if not np.isfinite(groups).all():
+        raise ValueError("its blocks hold NaN or infinity")
+    _, exponents = np.frexp(np.abs(groups).max(axis=1, keepdims=True))
+    whole = np.ldexp(groups, 24 - exponents).astype(np.int32)
+    divisors = np.maximum(np.gcd.reduce(whole, axis=1, keepdims=True), 1)
+    # A byte reaches -128 but not 128.
+    divisors = np.where(
+        whole.max(axis=1, keepdims=True) > 127 * divisors.astype(int), -divisors, divisors
+    )
+    levels = (whole // divisors).astype(np.int8)
+    steps = np.ldexp(divisors.astype(np.float32), exponents - 24)
+    if not np.array_equal(levels * steps, groups):
+        raise ValueError("its values cannot be repacked exactly")
+    fields = [steps.reshape(-1, 2).view(np.uint8), levels.reshape(-1, 32).view(np.uint8)]
+    return _as_rows(fields, values.shape)
+
+
 def _half_bytes(scales: Array) -> Bytes:
     if not (scales <= np.finfo(np.float16).max).all():
         raise ValueError("cannot quantise values this large: the scale of a block is a float16")
@@ -81,6 +104,34 @@ def _q5_0(blocks: Bytes) -> Array:
     return np.asarray(_half(blocks, 0) * ((high << 4 | low) - 16))
 
 
+def _q4_1(blocks: Bytes) -> Array:
+    """A scale, an offset, then 32 nibbles."""
+    return np.asarray(_half(blocks, 0) * _fields(blocks[:, 4:], bits=4, run=16) + _half(blocks, 2))
+
+
+def _q5_1(blocks: Bytes) -> Array:
+    """A scale, an offset, 32 fifth bits, then 32 nibbles."""
+    high, low = _fields(blocks[:, 4:8], bits=1, run=1), _fields(blocks[:, 8:], bits=4, run=16)
+    return np.asarray(_half(blocks, 0) * (high << 4 | low) + _half(blocks, 2))
+
+
+def _q2_k(blocks: Bytes) -> Array:
+    """A 4-bit scale and minimum for each group of 16, 256 pairs of bits, then their two units."""
+    steps, levels = blocks[:, :16], _fields(blocks[:, 16:80], bits=2, run=32).reshape(-1, 16, 16)
+    scale, minimum = _half(blocks, 80) * (steps & 15), _half(blocks, 82) * (steps >> 4)
+    return np.asarray(scale[..., None] * levels - minimum[..., None])
+
+
+def _q3_k(blocks: Bytes) -> Array:
+    """256 third bits, 256 pairs of bits, a 6-bit scale for each group of 16, and their unit."""
+    high, low = _fields(blocks[:, :32], bits=1, run=32), _fields(blocks[:, 32:96], bits=2, run=32)
+    steps = _fields(blocks[:, 104:108], bits=2, run=4) << 4 | _fields(
+        blocks[:, 96:104], bits=4, run=8
+    )
+    scale = _half(blocks, 108) * (steps - 32)
+    return np.asarray(scale[..., None] * ((high << 2 | low) - 4).reshape(-1, 16, 16))
+
+
 def _q4_k(blocks: Bytes) -> Array:
     """The 16-byte header of `_scale_groups`, then 256 nibbles."""
     return _scale_groups(blocks, _fields(blocks[:, 16:], bits=4, run=32))
@@ -117,14 +168,25 @@ def _tq2_0(blocks: Bytes) -> Array:
     return np.asarray(_half(blocks, 64) * (_fields(blocks[:, :64], bits=2, run=32) - 1))
 
 
+def _repacked(blocks: Bytes) -> Array:
+    """Two `float32` scales, then 16 signed bytes for each."""
+    levels = blocks[:, 8:].view(np.int8).reshape(-1, 2, 16)
+    return np.asarray(blocks[:, :8].view(np.float32)[..., None] * levels)
+
+
 _DECODERS: Final[dict[Block, Callable[[Bytes], Array]]] = {
     Block.F16: lambda blocks: _half(blocks, 0),
     Block.BF16: _bf16,
     Block.Q8_0: _q8_0,
     Block.Q4_0: _q4_0,
+    Block.Q4_1: _q4_1,
     Block.Q5_0: _q5_0,
+    Block.Q5_1: _q5_1,
+    Block.Q2_K: _q2_k,
+    Block.Q3_K: _q3_k,
     Block.Q4_K: _q4_k,
     Block.Q5_K: _q5_k,
     Block.Q6_K: _q6_k,
     Block.TQ2_0: _tq2_0,
+    Block.REPACKED: _repacked,
 }

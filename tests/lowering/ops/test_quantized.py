@@ -14,16 +14,22 @@ from hesper_typed.lowering.codegen import kernel_builder
 from hesper_typed.lowering.ir.plan import LimitError
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ops.variants import MATMUL, MATVEC, QUANTIZED
+from hesper_typed.runtime.reference.ggml_blocks import repack
 from hesper_typed.shapes.dtypes import DType
 from tests.lowering.forcing import forced, kernels
 
 BLOCKS = [block for block in Block if block.elements > 1]
 HALVES_AT = {Block.Q4_K: (0, 2), Block.Q5_K: (0, 2), Block.Q6_K: (208,), Block.TQ2_0: (64,)}
+HALVES_AT |= {Block.Q4_1: (0, 2), Block.Q5_1: (0, 2), Block.Q2_K: (80, 82), Block.Q3_K: (108,)}
 
 
 def weights(block, rows, blocks=3, exponent=0x38):
     """A node of random bits with moderate scales, and its values. Odd counts start mid-word."""
     rng = np.random.default_rng(0)
+    if block is Block.REPACKED:
+        _, values = weights(Block.Q8_0, rows, blocks, exponent)
+        values *= rng.choice(np.float32([1, -3, 5]), (rows, 2 * blocks)).repeat(16, axis=1)
+        return from_blocks(repack(values), block), values
     if block.elements == 1:
         blocks = blocks * 16 + 1
     data = rng.integers(0, 256, (rows, blocks, block.nbytes), np.uint8)
