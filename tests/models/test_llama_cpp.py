@@ -81,7 +81,7 @@ def test_each_dialect_means_what_llama_cpp_takes_it_to(name, tmp_path):
 @pytest.mark.parametrize("name", ["qwen3", "gemma4"])
 def test_the_factors_of_rope(name, key, scaling, tmp_path):
     def edit(writer):
-        writer.add_float32(f"{name}.rope.scaling.{key}", 1.5)
+        writer.add_float32(f"{name}.rope.scaling.{key}", 0.5)
         if scaling == "yarn":
             writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
             writer.add_rope_scaling_factor(4.0)
@@ -96,6 +96,8 @@ def test_the_factors_of_rope(name, key, scaling, tmp_path):
 @pytest.mark.parametrize("splitting", WORD_PATTERNS)
 def test_each_way_of_splitting_words(splitting, tmp_path):
     """In this vocabulary any two bytes of the text merge, so nearly every wrong split shows."""
+    if splitting == "minicpm5":
+        pytest.skip(f"it is newer than {llama_cpp.PACKAGE}")
     as_bytes = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     ((text, _),) = as_bytes.pre_tokenize_str(AWKWARD)
     pairs = list(dict.fromkeys(itertools.pairwise(text)))

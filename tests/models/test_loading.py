@@ -195,3 +195,12 @@ def test_what_is_not_a_model(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "llama",}')
     with pytest.raises(ValueError, match=r"not valid JSON.*line 1"):
         models.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "context"), [("llama", 2048), ("qwen2", 32768), ("mistral", 131072)]
+)
+def test_a_familys_own_default_comes_before_llamas(name, context, tmp_path):
+    config = {key: x for key, x in tiny.CONFIGS[name].items() if key != "max_position_embeddings"}
+    tiny.write(tmp_path, config)
+    assert models.load(tmp_path).context == context

@@ -35,10 +35,10 @@ class Options:
         return list(self._values)
 
     def assume(self, **defaults: object) -> None:
-        """Fills in a family's defaults, for options that are neither given nor null."""
+        """Fills in defaults for options that are neither given nor null. The first default wins."""
         for name, value in defaults.items():
             if name not in self._given and value is not None:
-                self._values[name] = value
+                self._values.setdefault(name, value)
 
     def get(self, name: str) -> object:
         self._unread.discard(name)
