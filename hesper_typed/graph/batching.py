@@ -1,9 +1,9 @@
 """Batching rules: from the graph of one example to that of many, along a new first axis."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import singledispatch
-from typing import Final, NamedTuple
+from functools import partial, singledispatch
+from typing import Final, NamedTuple, TypeAlias
 
 from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
@@ -16,6 +16,9 @@ from hesper_typed.graph.quantized import Dequantize
 from hesper_typed.shapes.errors import ShapeError
 
 _MOST_POSITIONS: Final = 2**31 - 1
+
+RuleTracer: TypeAlias = Callable[[Callable[[], Gradients], int], tuple[Gradients, dict[Node, Node]]]
+"""Calls a custom gradient for one of so many examples, and gives any further inputs that it has."""
 
 
 class Batched(NamedTuple):
@@ -33,9 +36,13 @@ class Batcher:
     """
 
     def __init__(
-        self, size: int, inputs: Mapping[Node, Node], outside: Container[Node] = ()
+        self,
+        size: int,
+        inputs: Mapping[Node, Node],
+        outside: Container[Node] = (),
+        tracer: RuleTracer = lambda rule, _: (rule(), {}),
     ) -> None:
-        self.size = size
+        self.size, self.tracer = size, tracer
         self.inputs = dict(inputs)
         self.launches: dict[Node, list[Node]] = {}
         """For the result of a user's kernel, that of each example's own launch."""
@@ -228,7 +235,7 @@ def _differentiated(
 ) -> Node:
     results, arguments = operands[: op.count], operands[op.count :]
     are_mapped = tuple(argument.is_mapped for argument in arguments)
-    rule = _BatchedRule(op.rule, batcher.size, are_mapped, tuple(batcher.inputs))
+    rule = _BatchedRule(op.rule, batcher.tracer, batcher.size, are_mapped, tuple(batcher.inputs))
     inputs = (*map(batcher.stacked, results), *(x.node for x in arguments))
     return Node(
         replace(op, rule=rule),
@@ -247,6 +254,7 @@ class _BatchedRule:
     """
 
     __wrapped__: Rule
+    tracer: RuleTracer
     size: int
     are_mapped: tuple[bool, ...]
     leaves: tuple[Node, ...]
@@ -263,8 +271,11 @@ class _BatchedRule:
 
         flagged = list(zip(operands, self.are_mapped, strict=False))
         arguments = [one_of(x) if is_mapped else x for x, is_mapped in flagged]
-        parts = self.__wrapped__([*map(one_of, gradients)], [*map(one_of, results)], arguments)
-        batcher = Batcher(self.size, inputs, set(operands))
+        rule = partial(
+            self.__wrapped__, [*map(one_of, gradients)], [*map(one_of, results)], arguments
+        )
+        parts, further = self.tracer(rule, self.size)
+        batcher = Batcher(self.size, inputs | further, set(operands), self.tracer)
 
         def total(part: Node, is_mapped: bool) -> Node:
             each = batcher.stacked(batcher(part))

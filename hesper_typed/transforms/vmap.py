@@ -12,10 +12,12 @@ from hesper_typed.graph import build
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.batching import Batcher, example, move_axis
 from hesper_typed.graph.derivatives import Term
+from hesper_typed.graph.gradients import Gradients
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.module.base import Module
-from hesper_typed.module.traversal import tensors_in
+from hesper_typed.module.traversal import tensors_in, walk
 from hesper_typed.runtime import TracingError
+from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.shapes.rules.mapping import (
     MappedAxis,
     check_entries,
@@ -124,6 +126,7 @@ class _Mapped(Transformed):
                     raise
                 raise _unreadable().with_traceback(error.__traceback__) from None
         scope.refuse_shared_writes()
+        inputs.refuse_rebinding()
         return _finish(result, self._out_axes, inputs, scope, size)
 
     def recipe(self) -> tuple[object, ...]:
@@ -195,6 +198,8 @@ class _Inputs:
 
     def __init__(self) -> None:
         self.mapped: dict[tuple[int, int], _Input] = {}
+        self._members: list[tuple[Module, dict[str, object]]] = []
+        """The copy of each mapped module, with the tensors that it starts with."""
 
     def argument(self, tree: object, axes: object, name: str) -> object:
         def part(branch: object, axis: int | None, path: str) -> object:
@@ -215,6 +220,16 @@ class _Inputs:
             raise ValueError("vmap: no tensor is mapped, so the number of examples is unknown")
         return size
 
+    def refuse_rebinding(self) -> None:
+        """The function has a copy of a mapped module, so a new attribute value would be lost."""
+        for module, before in self._members:
+            now = _tensors_by_path(module)
+            for path in (path for path, tensor in before.items() if now.get(path) is not tensor):
+                raise TracingError(
+                    f"vmap: the function replaces `{path}` of a mapped {type(module).__name__}; "
+                    f"write `{path}[...] = value` to update it for each example"
+                )
+
     def _parts(self, tree: object, axis: int, name: str) -> object:
         def part(leaf: object) -> object:
             if isinstance(leaf, np.ndarray):
@@ -223,7 +238,10 @@ class _Inputs:
                 )
             return self._part(leaf, axis, name) if isinstance(leaf, Tensor) else leaf
 
-        return _with_leaves(tree, part)
+        parts = _with_leaves(tree, part)
+        modules = (leaf for leaf in flatten(parts, (Module,))[0] if isinstance(leaf, Module))
+        self._members += ((module, _tensors_by_path(module)) for module in modules)
+        return parts
 
     def _part(self, whole: Tensor, axis: int, name: str) -> Tensor:
         source = MappedAxis(name, Shape(whole.shape), Size.of(axis))
@@ -235,13 +253,15 @@ class _Inputs:
         return self.mapped[key].part
 
 
+def _tensors_by_path(module: Module) -> dict[str, object]:
+    return {entry.path: entry.value for entry in walk(module) if isinstance(entry.value, Tensor)}
+
+
 def _finish(result: object, out_axes: object, inputs: _Inputs, scope: _Example, size: int) -> Any:
     """The batch's results. It makes the batch's writes too, once nothing can fail."""
     wholes = {x.leaf: move_axis(node_of(x.whole), x.axis, 0) for x in inputs.mapped.values()}
-    stride = _stride(scope)
-    if stride is not None and scope.has_drawn:
-        wholes[scope.first_state] = _starting_states(stride, size)
-    batcher, roots = Batcher(size, wholes, scope.outside), []
+    wholes |= _starting_states(scope, size)
+    batcher, roots = Batcher(size, wholes, scope.outside, _trace_rule), []
 
     def stack(branch: object, axis: int | None, path: str) -> object:
         def stacked(leaf: object) -> object:
@@ -268,15 +288,16 @@ def _finish(result: object, out_axes: object, inputs: _Inputs, scope: _Example, 
     writes = [
         (x.whole, move_axis(batcher.stacked(batcher(own_node(x.part))), 0, x.axis)) for x in written
     ]
-    if stride is None and size:
+    if _stride(scope) is None and size:
         if scope.first_state in in_order([*roots, scope.last_state]):
             raise TracingError(
                 "vmap: the function draws random numbers and then sets the random state, so each "
                 "example depends on the one before; set the state first, or outside the function"
             )
         writes.append((random.state, example(batcher.stacked(batcher(scope.last_state)), size - 1)))
-    for tensor, node in writes:
-        assign(tensor, node)
+    with interrupts:
+        for tensor, node in writes:
+            assign(tensor, node)
     return stacked
 
 
@@ -289,14 +310,24 @@ def _stride(scope: _Example) -> Node | None:
     return stride if state is scope.first_state else None
 
 
-def _starting_states(stride: Node, size: int) -> Node:
+def _starting_states(scope: _Example, size: int) -> dict[Node, Node]:
     """The random state that each turn of a loop would start with. The generator skips them all."""
+    if not scope.has_drawn or (stride := _stride(scope)) is None:
+        return {}
     first = random.advance((Term(stride) * size).node)
     turns = build.reshape(build.cast(build.iota(size), stride.dtype), (size, 1))
     turns, stride, first = (
         build.broadcast(x, (size, *first.shape)) for x in (turns, stride, first)
     )
-    return (Term(first) + Term(turns) * Term(stride)).node
+    return {scope.first_state: (Term(first) + Term(turns) * Term(stride)).node}
+
+
+def _trace_rule(rule: Callable[[], Gradients], size: int) -> tuple[Gradients, dict[Node, Node]]:
+    """A custom gradient runs after the call, but it too draws and writes for one example."""
+    with _Example().entered() as scope, inlining():
+        parts = rule()
+    scope.refuse_shared_writes()
+    return parts, _starting_states(scope, size)
 
 
 def _along(

@@ -1,5 +1,9 @@
 import copy
+import os
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -182,19 +186,34 @@ def planned_bytes(tensors):
     return sum(lowered.executable.buffers[len(lowered.inputs) :])
 
 
-@pytest.mark.parametrize("is_tied", [False, True])
-def test_a_deep_model_stores_one_activation_for_each_block(is_tied):
+@pytest.mark.parametrize(("is_tied", "is_cpu"), [(False, True), (True, True), (False, False)])
+def test_a_deep_model_stores_one_activation_for_each_block(is_tied, is_cpu):
     rows, d = 2048, 16
 
     def nbytes(wrap, depth):
         model = stack(wrap, 1 if is_tied else depth, d)
         model = nn.Sequential(*[model[0]] * depth) if is_tied else model
         value, grads = ht.value_and_grad(loss)(model, normal(rows, d))
-        return planned_bytes([value, *grads.values()])
+        with runtime.overridden(is_cpu=is_cpu):
+            return planned_bytes([value, *grads.values()])
 
     activation = rows * d * 4
     assert nbytes(ht.remat, 16) - nbytes(ht.remat, 8) < 8 * 1.25 * activation
     assert nbytes(ht.remat, 16) < nbytes(same, 16) / 3
+
+
+@pytest.mark.parametrize("device", ["numpy", pytest.param("wgpu", marks=pytest.mark.full)])
+def test_the_peak_memory_of_a_process_falls(device):
+    program = """if True:
+        from tests.transforms.test_remat import *
+        for wrap in (ht.remat, same):
+            ht.eval(*ht.grad(loss)(stack(wrap, 12, 8), normal(4096, 8)).values())
+            print(ht.stats().peak_bytes)
+    """
+    options = {"env": os.environ | {"HESPER_DEVICE": device}, "cwd": Path(__file__).parents[2]}
+    output = subprocess.check_output([sys.executable, "-c", program], **options)
+    checkpointed_peak, plain_peak = map(int, output.split())
+    assert checkpointed_peak < plain_peak / 3
 
 
 def test_fusion_does_not_move_an_elementwise_recomputation_into_the_forward_pass():

@@ -232,6 +232,21 @@ def test_a_write_to_a_shared_tensor_is_refused_and_nothing_changes(is_passed):
     assert (total.item(), x.sum().item()) == (0, 6)
 
 
+def test_replacing_a_tensor_of_a_mapped_module_is_refused():
+    def step(layer):
+        layer.bias = layer.bias + 1
+
+    with pytest.raises(ht.TracingError, match="replaces `bias` of a mapped Linear"):
+        ht.vmap(step)(ht.vmap(lambda _: nn.Linear(2, 1))(ht.arange(3)))
+
+
+def test_a_tensor_that_was_put_aside_cannot_be_read():
+    aside = []
+    ht.vmap(aside.append)(ht.ones(2))
+    with pytest.raises(ht.TracingError, match=r"put aside .* `ht.vmap`"):
+        aside[0].item()
+
+
 def test_shared_batch_norm_is_refused_while_it_trains():
     norm, x = nn.BatchNorm1d(2), normal(3, 4, 2)
     with pytest.raises(ht.TracingError, match="call `eval"):
@@ -301,6 +316,12 @@ def test_a_custom_gradient_is_batched_with_all_that_its_rule_captures():
 
     for got, want in zip(gradients(ht.vmap), gradients(looped), strict=True):
         close(got, want)
+
+
+def test_a_custom_gradient_draws_anew_for_each_example():
+    noised = ht.custom_gradient(lambda g, _, x: g + ht.random.uniform())(lambda x: x * 1)
+    gradients = ht.grad(lambda x: ht.vmap(ht.vmap(noised))(x).sum())(ht.zeros((2, 3)))
+    assert len(set(gradients.flatten().tolist())) == 6
 
 
 def test_a_gradient_lost_behind_a_batched_custom_gradient_is_warned_of():

@@ -13,6 +13,7 @@ from typing import Final
 import numpy as np
 
 from hesper_typed.graph import primitives as p
+from hesper_typed.graph.checkpoints import After, Checkpoint, Fence
 from hesper_typed.graph.custom import Differentiated
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.quantized import Dequantize
@@ -79,8 +80,12 @@ class _Compiler:
             case p.Constant(number):
                 array = np.asarray(number).astype(node.dtype.value)
                 return _constant(array.reshape((1,) * node.ndim))
-            case p.Identity() | p.Expand():
+            case p.Identity() | p.Expand() | After():
                 return operands[0]
+            case Checkpoint(which):
+                return operands[which]
+            case Fence():  # It has had its effect, on the order.
+                return _constant(np.zeros((), np.bool_))
             case p.Reshape():
                 return self._reshaped(node, operands[0])
             case p.Permute(axes):
