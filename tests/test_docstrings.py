@@ -4,6 +4,7 @@ import doctest
 import inspect
 import pkgutil
 import runpy
+import textwrap
 from importlib import import_module
 from pathlib import Path
 
@@ -30,7 +31,7 @@ NAMES = {
 }
 
 
-def examples():
+def docstrings():
     """Each definition is searched alone, since a public one's `__module__` is not its file's."""
     found = {}
     for info in pkgutil.walk_packages(ht.__path__, "hesper_typed."):
@@ -41,11 +42,22 @@ def examples():
             if is_definition and (getattr(value, "__module__", "") or "").startswith(ht.__name__):
                 name = f"{value.__module__}.{name}"
                 tests += doctest.DocTestFinder().find(value, name, module=False, globs={})
-        found |= {test.docstring: test for test in tests if test.examples}
+        found |= {test.docstring: test for test in tests}
     return found.values()
 
 
-@pytest.mark.parametrize("example", list(examples()), ids=lambda example: example.name)
+DOCSTRINGS = docstrings()
+WITH_PROMPTS = [each for each in DOCSTRINGS if each.examples]
+FENCED = [each for each in DOCSTRINGS if "```python" in each.docstring]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("example", FENCED, ids=lambda example: example.name)
+def test_an_example_that_needs_a_download_or_a_cluster_runs(example):
+    exec(textwrap.dedent(example.docstring.split("```python")[1].split("```")[0]), dict(NAMES))
+
+
+@pytest.mark.parametrize("example", WITH_PROMPTS, ids=lambda example: example.name)
 def test_an_example_gives_what_it_shows(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ht.random.seed(0)
@@ -100,3 +112,38 @@ def has_options(given):
 
 def test_every_public_callable_has_a_docstring(reference):
     assert [name for name, item, _ in callables(reference) if not item.docstring] == []
+
+
+def needs_details(reference, item, given, results):
+    """Whether this is a layer, a transform, or something with options that users call."""
+    if item.is_function:
+        is_transform = item.parent.is_module and item.path.startswith("hesper_typed.transforms.")
+        return is_transform or has_options(given)
+    kind = pkgutil.resolve_name(reference.public[item.path].replace(".", ":", 1))
+    if issubclass(kind, ht.nn.Module):
+        return kind is not ht.nn.Module and reference.constructor(item) is not None
+    # It is the library that makes errors, and the records that its functions return.
+    is_record = "dataclass" in item.labels and item.path in results
+    return has_options(given) and not is_record and not issubclass(kind, Exception)
+
+
+def test_layers_transforms_and_options_have_their_arguments_and_an_example(reference):
+    found, problems = list(callables(reference)), []
+    returned = (item.returns for _, item, _ in found if item.is_function)
+    names = (getattr(annotation, "canonical_path", "") for annotation in returned)
+    results = {reference.find(name).path for name in names if name.startswith("hesper_typed.")}
+    for name, item, given in found:
+        if item.docstring and needs_details(reference, item, given, results):
+            sections = item.docstring.parse("google", warnings=False)
+            documented = {
+                entry.name.lstrip("*")
+                for section in sections
+                if section.kind.value == "parameters"
+                for entry in section.value
+            }
+            wanted = {each.name for each in given}
+            problems += [f"{name} does not document `{each}`" for each in wanted - documented]
+            problems += [f"{name} has no argument `{each}`" for each in documented - wanted]
+            if "Example:" not in item.docstring.value.splitlines():
+                problems.append(f"{name} has no example")
+    assert not problems, "\n".join(sorted(problems))

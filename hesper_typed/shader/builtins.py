@@ -90,8 +90,12 @@ def range(start: i32 | int, stop: i32 | int, step: i32 | int = 1, /) -> Iterable
 def range(first: Any, second: Any = None, step: Any = 1, /) -> Any:
     """A loop on the device, for a `for` statement. A loop over Python's `range` is unrolled.
 
-    It takes `stop`, `start, stop` or `start, stop, step`, as Python's does. The counter is a `u32`
-    unless a bound is an `i32`. It wraps, so `stop + step` has to fit in its type.
+    The counter is a `u32` unless a bound is an `i32`. It wraps, so `stop + step` has to fit in it.
+
+    Args:
+        first: The stop if it is the only argument, and otherwise the start, as in Python.
+        second: The stop.
+        step: What each pass adds to the counter.
 
     Raises:
         ValueError: If the step is a Python 0, or a Python bound is negative and none is an `i32`.

@@ -23,6 +23,7 @@ class Cache(nn.Module):
 
     Example:
         ```python
+        model = models.load("distilbert/distilgpt2")
         cache = model.new_cache(batch=1, capacity=64)
         model(ht.asarray([[464, 3290]]), cache)
         logits = model.next_logits(ht.asarray([[318]]), cache)

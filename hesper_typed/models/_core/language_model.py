@@ -42,6 +42,12 @@ class LanguageModel(nn.Module, ABC):
             mask: True at real tokens and false at padding, `b t`. Padding may be anywhere in a row
                 and hold any number. The other tokens get the logits that they would without it,
                 and its own mean nothing.
+
+        Example:
+            ```python
+            model = models.load("distilbert/distilgpt2")
+            assert model(ht.asarray([[464, 3290]])).shape == (1, 2, model.vocab)
+            ```
         """
         return self._head(self._padded_features(tokens, cache, mask))
 
@@ -59,6 +65,12 @@ class LanguageModel(nn.Module, ABC):
             cache: Holds the text that `tokens` continue, and is extended with them.
             mask: True at real tokens and false at padding, `b t`. Each row's logits are then those
                 after its last real token, and mean nothing if it has none.
+
+        Example:
+            ```python
+            model = models.load("distilbert/distilgpt2")
+            assert model.next_logits(ht.asarray([[464, 3290]])).shape == (1, model.vocab)
+            ```
         """
         features = self._padded_features(tokens, cache, mask)
         if mask is None:
@@ -76,6 +88,12 @@ class LanguageModel(nn.Module, ABC):
                 are read.
             dtype: How keys and values are stored, by default as the model computes. `ht.float16`
                 halves a `float32` model's cache, and attention still computes in `float32`.
+
+        Example:
+            ```python
+            model = models.load("distilbert/distilgpt2")
+            assert model.new_cache(2, 64, dtype=ht.float16).lengths.tolist() == [0, 0]
+            ```
         """
         require_cache_dtype(dtype)
         dtype = dtype or next(iter(self.state_dict().values())).dtype

@@ -66,6 +66,10 @@ class Sampler:
         Args:
             logits: The scores of the next token, `b vocab`.
             seen: Which tokens each text holds so far, `b vocab`. A repetition penalty needs it.
+
+        Example:
+            >>> models.Sampler(top_k=1)(ht.asarray([[0.0, 2.0, 1.0]])).tolist()
+            [1]
         """
         logits = logits.astype(ht.float32)
         if (penalty := self.repetition_penalty) != 1:

@@ -52,6 +52,12 @@ class Tokenizer:
             text: Special tokens that are spelt out in it become those tokens.
             context: The model's `context`, for a prompt. A text that is far longer then raises
                 `ValueError` once its start has been tokenised. `generate` makes the exact check.
+
+        Example:
+            ```python
+            tokenizer = models.load_tokenizer("distilbert/distilgpt2")
+            assert tokenizer.encode("The dog") == [464, 3290]
+            ```
         """
         return self._encode(text, context, adds_start=True)
 
@@ -75,6 +81,13 @@ class Tokenizer:
 
         Raises:
             ValueError: The model has no chat template, or the template refuses the messages.
+
+        Example:
+            ```python
+            tokenizer = models.load_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct")
+            prompt = tokenizer.encode_chat([{"role": "user", "content": "What is a tensor?"}])
+            assert tokenizer.decode(prompt).endswith("assistant\\n")
+            ```
         """
         if self._template is None:
             raise ValueError("this model has no chat template")
@@ -112,6 +125,13 @@ class Tokenizer:
                 the last piece ends with U+FFFD.
             after: The tokens before these, which decide whether the first starts with a space.
             stop: Texts that end the stream, and are not yielded.
+
+        Example:
+            ```python
+            tokenizer = models.load_tokenizer("distilbert/distilgpt2")
+            pieces = tokenizer.stream(tokenizer.encode("One two. Three"), stop=["."])
+            assert list(pieces) == ["One", " two"]
+            ```
         """
         if isinstance(stop, str) or "" in stop:
             raise ValueError("stop must be a list of texts, none of them empty")
