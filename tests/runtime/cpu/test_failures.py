@@ -220,3 +220,17 @@ def test_weights_are_decoded_on_each_call_once_the_system_has_refused_memory(mon
     weight = packed(np.eye(32, dtype=np.float32) * 127)
     assert (ht.ones((32,)) @ weight.T).tolist() == [127] * 32
     assert ht.stats().reserved_bytes == ht.stats().live_bytes
+
+
+def test_remat_lowers_the_peak_and_keeps_the_gradient():
+    def block(x):
+        return ht.sin(ht.sin(x[:, None] * ht.arange(256.0) / 256)).mean(1)
+
+    def gradient(step):
+        result = ht.jit(ht.grad(lambda x: step(step(step(step(step(step(x)))))).sum()))(x)
+        return result.numpy(), ht.stats().peak_bytes
+
+    x = computed(np.linspace(0, 1, 256))
+    (got, low), (want, high) = gradient(ht.remat(block)), gradient(block)
+    assert_allclose(got, want, rtol=1e-6)
+    assert low < high / 2
