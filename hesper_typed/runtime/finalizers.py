@@ -7,7 +7,7 @@ reference's callback, the exception is discarded and the clean-up is left half d
 import _thread
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -19,15 +19,16 @@ class ReferenceQueue(Generic[T]):
     def __init__(self) -> None:
         self._watched: dict[int, tuple[weakref.ref[object], T]] = {}
         self._dead: deque[weakref.ref[object]] = deque()
+        self._on_death = self._dead.append
 
     def watch(self, owner: object, value: T) -> None:
-        reference = weakref.ref(owner, self._dead.append)
+        reference = weakref.ref(owner, self._on_death)
         self._watched[id(reference)] = reference, value
 
-    def drain(self) -> Iterator[T]:
+    def drain(self) -> list[T]:
         """The values whose owners have died, each once. For one thread at a time."""
-        while self._dead:
-            yield self._watched.pop(id(self._dead.popleft()))[1]
+        take, next_dead = self._watched.pop, self._dead.popleft
+        return [take(id(next_dead()))[1] for _ in range(len(self._dead))]
 
 
 class _PendingInterrupt:
