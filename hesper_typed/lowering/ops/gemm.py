@@ -8,7 +8,7 @@ from hesper_typed.lowering.codegen.kernel_builder import workgroup_grid
 from hesper_typed.lowering.codegen.template_kernel import Job, Kernel
 from hesper_typed.lowering.codegen.templates import render
 from hesper_typed.lowering.ir.target import Target
-from hesper_typed.lowering.ops.gemm_operands import GemmOperand
+from hesper_typed.lowering.ops.gemm_operands import GemmOperand, StridedOperand
 from hesper_typed.lowering.ops.variants import MATMUL, MATVEC, PackedTiling, Tiling
 
 # In multiplications. Below the first, one plain kernel serves every shape and layout, and below the
@@ -92,6 +92,13 @@ def _tiling(gemm: Gemm, target: Target) -> tuple[str, Tiling]:
     rows, columns = gemm.left.lines, gemm.right.lines
     if _is_thin(gemm, rows, target):
         layout = "dots" if gemm.right.is_along_depth else "sums"
+        if (
+            layout == "dots"
+            and rows > 1
+            and target.is_cpu
+            and isinstance(gemm.right, StridedOperand)
+        ):
+            layout = "batched_dots"
         is_shallow = gemm.depth <= 32 and gemm.work >= _MEDIUM_WORK
         tiling = MATVEC.choose("shallow" if is_shallow else layout, target)
         return MATVEC.name, _for_rows(tiling, rows)

@@ -218,7 +218,12 @@ MATVEC: Final = Family(
         "sums": ("workgroup_wide",),
         "shallow": ("columns",),
     },
-    on_cpu={"dots": ("serial",), "sums": ("serial_wide",), "shallow": ("columns",)},
+    on_cpu={
+        "dots": ("serial",),
+        "batched_dots": ("serial_wide",),
+        "sums": ("serial_wide",),
+        "shallow": ("columns",),
+    },
 )
 
 QUANTIZED: Final = Family(
