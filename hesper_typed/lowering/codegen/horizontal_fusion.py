@@ -117,7 +117,7 @@ def fuse_horizontally(
         if not bundle.candidates[0].operands:
             while count > 1 and repeats[_form(chains[:count])] < fewest:
                 count -= 1
-        yield merge(chains[:count]) if count > 1 or len(chains[0]) > 1 else chains[0][0]
+        yield merge(chains[:count], target) if count > 1 or len(chains[0]) > 1 else chains[0][0]
         yield from (launch for (launch,) in chains[count:])
 
 

@@ -66,7 +66,7 @@ def can_merge(chains: Sequence[Chain], target: Target) -> bool:
     )
 
 
-def merge(chains: Sequence[Chain]) -> Launch:
+def merge(chains: Sequence[Chain], target: Target) -> Launch:
     """One launch that runs the chains side by side."""
     members = [launch for chain in chains for launch in chain]
     numbers = _numbered_bindings(members)
@@ -74,6 +74,7 @@ def merge(chains: Sequence[Chain]) -> Launch:
         tuple(launch.wgsl for launch in members),
         tuple(tuple(numbers[key] for key in _typed_bindings(launch)) for launch in members),
         tuple(map(len, chains)),
+        rotates=target.is_cpu,
     )
     ends = list(itertools.accumulate(chain[0].workgroups[0] for chain in chains))
     parameters = struct.pack(f"<{len(ends)}I", *ends)
@@ -176,7 +177,11 @@ def _private_names(sources: Sequence[str]) -> set[str]:
 
 @functools.lru_cache(maxsize=256)
 def _source(
-    sources: tuple[str, ...], numbers: tuple[tuple[int, ...], ...], lengths: tuple[int, ...]
+    sources: tuple[str, ...],
+    numbers: tuple[tuple[int, ...], ...],
+    lengths: tuple[int, ...],
+    *,
+    rotates: bool,
 ) -> str:
     """`numbers` has each member's new binding numbers, and `lengths` the length of each chain."""
     private, interfaces = _private_names(sources), list(map(_required_interface, sources))
@@ -200,13 +205,19 @@ def _source(
             "",
             *dict.fromkeys(declarations),
             "",
-            *_entry_point(interfaces, lengths),
+            *_entry_point(interfaces, lengths, rotates),
             "",
         )
     )
 
 
-def _entry_point(members: Sequence[_Interface], lengths: Sequence[int]) -> Iterator[str]:
+def _entry_point(
+    members: Sequence[_Interface], lengths: Sequence[int], rotates: bool
+) -> Iterator[str]:
+    """A chain's workgroups are numbered from its start, or with `rotates` modulo their count.
+
+    Either gives each number once. Under Mesa 22, the first makes matvecs 3 to 25 times slower.
+    """
     builtins = {name: type for member in members for name, type in member.builtins.items()}
     builtins["workgroup_id"] = "vec3u"
     builtins.pop("num_workgroups", None)
@@ -216,19 +227,22 @@ def _entry_point(members: Sequence[_Interface], lengths: Sequence[int]) -> Itera
     yield ") {"
     numbered = enumerate(members)
     for chain, length in enumerate(lengths):
-        start, end = f"p.end_{chain - 1}" if chain else "0u", f"p.end_{chain}"
+        number, count = "workgroup_id.x", (end := f"p.end_{chain}")
+        if chain:
+            count = f"({end} - p.end_{chain - 1})"
+            number += f" % {count}" if rotates else f" - p.end_{chain - 1}"
         own = {
-            "workgroup_id": f"vec3(workgroup_id.x - {start}, 0u, 0u)",
-            "num_workgroups": f"vec3({end} - {start}, 1u, 1u)",
+            "workgroup_id": f"vec3({number}, 0u, 0u)",
+            "num_workgroups": f"vec3({count}, 1u, 1u)",
         }
         if len(lengths) > 1:
             yield f"    {'} else ' if chain else ''}if workgroup_id.x < {end} {{"
         indent = "    " * min(len(lengths), 2)
-        for step, (number, member) in enumerate(itertools.islice(numbered, length)):
+        for step, (position, member) in enumerate(itertools.islice(numbered, length)):
             if step and member.workgroup_variables:
                 yield f"{indent}workgroupBarrier();"
             arguments = ", ".join(own.get(name, name) for name in member.builtins)
-            yield f"{indent}main_m{number}({arguments});"
+            yield f"{indent}main_m{position}({arguments});"
     if len(lengths) > 1:
         yield "    }"
     yield "}"

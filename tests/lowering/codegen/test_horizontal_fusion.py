@@ -36,10 +36,10 @@ def gated(gate, up):
 
 
 @each_kind
-@pytest.mark.parametrize("rows", [1, 3])
-def test_products_of_one_input_are_one_launch_with_their_own_epilogues(kind, rows):
-    x = normal(rows, 37)
-    q, k, v = (linear(x, width, seed) for seed, width in enumerate((131, 45, 33), 1))
+@pytest.mark.parametrize("shape", [(1, 64), (3, 37)])
+def test_products_of_one_input_are_one_launch_with_their_own_epilogues(kind, shape):
+    x = normal(*shape)
+    q, k, v = (linear(x, width, seed) for seed, width in enumerate((131, 145, 70), 1))
     outputs = [q, apply("tanh", k), apply("multiply", v, 3.0)]
     del k, v
     assert members(outputs, **kind) == [3]
