@@ -87,7 +87,7 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
     return build.permute(x, tuple(axes))
 
 
-def example(x: Node, index: int) -> Node:
+def row(x: Node, index: int) -> Node:
     """`x[index]`."""
     return build.reshape(build.narrow(x, 0, index, 1), x.shape[1:])
 
@@ -208,7 +208,7 @@ def _launch_each(
     def own(operand: Batched, index: int) -> Node:
         if operand.node in batcher.launches:
             return batcher.launches[operand.node][index]
-        return example(operand.node, index) if operand.is_mapped else operand.node
+        return row(operand.node, index) if operand.is_mapped else operand.node
 
     results = [
         Node(op, tuple(own(operand, index) for operand in operands), node.shape, node.dtype)
@@ -279,7 +279,7 @@ class _BatchedRule:
 
         def total(part: Node, is_mapped: bool) -> Node:
             each = batcher.stacked(batcher(part))
-            return each if is_mapped else example(build.reduce(each, p.Reduction.SUM, [0]), 0)
+            return each if is_mapped else row(build.reduce(each, p.Reduction.SUM, [0]), 0)
 
         pairs = zip(parts, self.are_mapped, strict=True)
         totals = [part and total(part, is_mapped) for part, is_mapped in pairs]
