@@ -73,22 +73,27 @@ _executables: Final[_LruCache[_Entry]] = _LruCache(30_000)
 _kernels: Final[_LruCache[tuple[list[VirtualBuffer], list[Launch]]]] = _LruCache(20_000)
 
 
-def reused_executable(
-    order: Sequence[Node], lives: Liveness, settings: Hashable, make: Callable[[], Lowered]
-) -> Lowered:
-    """The executable of an earlier graph of the same structure, or else a new one."""
+def structure_of(order: Sequence[Node], lives: Liveness) -> Hashable:
+    """Equal for two graphs that the same program computes, whatever their inputs hold."""
     places = {node: place for place, node in enumerate(order)}
     forms = [
         (node.shape, node.dtype, node in lives.dead)
         if is_leaf(node)
-        else (node.shape, node.dtype, operation_key(node), *[places[x] for x in node.inputs])
+        else (node.shape, node.dtype, operation_key(node), *map(places.__getitem__, node.inputs))
         for node in order
     ]
-    key = _Signature(settings, tuple(places[node] for node in lives.kept), *forms)
+    return _Signature(tuple(map(places.__getitem__, lives.kept)), *forms)
+
+
+def reused_executable(
+    order: Sequence[Node], lives: Liveness, settings: Hashable, make: Callable[[], Lowered]
+) -> Lowered:
+    """The executable of an earlier graph of the same structure, or else a new one."""
+    key = _Signature(settings, structure_of(order, lives))
     if (known := _executables.get(key)) is not None:
         executable, inputs, outputs = known
         return Lowered(executable, [order[i] for i in inputs], [order[i] for i in outputs])
-    lowered = make()
+    lowered, places = make(), {node: place for place, node in enumerate(order)}
     inputs, outputs = [places[x] for x in lowered.inputs], [places[x] for x in lowered.outputs]
     _executables.put(key, _Entry(lowered.executable, inputs, outputs), len(order))
     return lowered

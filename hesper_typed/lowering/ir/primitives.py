@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from hesper_typed.graph import primitives as p
+from hesper_typed.graph.custom import Differentiated
 from hesper_typed.graph.node import Node
 from hesper_typed.graph.primitives import Function, Primitive, Reduction
 
@@ -70,4 +71,7 @@ def function_flops(function: Function) -> int:
 
 def operation_key(node: Node) -> Hashable:
     """Equal only where the results are, which `0.0 == -0.0` and `nan != nan` would upset."""
-    return repr(node.op.value) if isinstance(node.op, p.Constant) else node.op
+    op = node.op
+    if type(op) is Differentiated:  # In a cache, its rule would keep tensors alive.
+        return Differentiated, op.which
+    return repr(op.value) if isinstance(op, p.Constant) else op

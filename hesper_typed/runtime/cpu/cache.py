@@ -3,9 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Final
 
-from hesper_typed.graph.custom import Differentiated
 from hesper_typed.graph.node import Node
-from hesper_typed.graph.primitives import Constant
+from hesper_typed.lowering.cache import structure_of
 from hesper_typed.lowering.passes.liveness import Liveness
 from hesper_typed.runtime.cpu.compiler import compile_graph
 from hesper_typed.runtime.cpu.program import Program
@@ -24,7 +23,7 @@ class ProgramCache:
 
     def program(self, order: Sequence[Node], lives: Liveness) -> Program:
         """Its inputs are the computed nodes of `order`, and its outputs are `lives.kept`."""
-        key = _signature(order, lives)
+        key = structure_of(order, lives)
         if (entry := self._entries.pop(key, None)) is None:
             with interrupts.allowed():
                 inputs = [node for node in order if node.value is not None]
@@ -36,21 +35,3 @@ class ProgramCache:
         while self._nbytes > _CAPACITY_BYTES:
             self._nbytes -= self._entries.pop(next(iter(self._entries)))[1]
         return entry[0]
-
-
-def _signature(order: Sequence[Node], lives: Liveness) -> Hashable:
-    places = {node: place for place, node in enumerate(order)}
-    forms = (
-        (node.shape, node.dtype, _operation(node), *map(places.__getitem__, node.inputs))
-        if node.value is None
-        else (node.shape, node.dtype, node in lives.dead)
-        for node in order
-    )
-    return tuple(map(places.__getitem__, lives.kept)), *forms
-
-
-def _operation(node: Node) -> Hashable:
-    op = node.op
-    if type(op) is Constant:
-        return repr(op.value)  # For `0.0 == -0.0`, and `nan != nan`.
-    return op.which if type(op) is Differentiated else op  # Its rule would keep tensors alive.
