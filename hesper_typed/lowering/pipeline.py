@@ -31,6 +31,7 @@ from hesper_typed.lowering.passes.index_checks import has_report, index_checks
 from hesper_typed.lowering.passes.inlining import choose_inlining, is_given
 from hesper_typed.lowering.passes.liveness import Liveness, is_leaf, liveness
 from hesper_typed.lowering.passes.rematerialize import rematerialize
+from hesper_typed.lowering.passes.shared_products import limited_epilogues
 from hesper_typed.lowering.passes.simplify import simplified
 from hesper_typed.lowering.passes.split_stages import split_stages
 
@@ -103,11 +104,12 @@ def _groups(
     fuse: bool,
 ) -> list[Group]:
     order, hoisted = hoist_reads(order, protected)
-    inlining = choose_inlining(
-        order, required | schedule.awaited.intersection(order), hoisted, fuse
-    )
+    limited = limited_epilogues(order, target)
+    roots = {*required, *schedule.awaited.intersection(order), *filter(None, limited.values())}
+    inlining = choose_inlining(order, roots, hoisted, fuse)
     split_stages(inlining, target)
-    groups = fuse_stages(build_stages(inlining, fuse), required, target, fuse, schedule.epochs)
+    stages = build_stages(inlining, fuse)
+    groups = fuse_stages(stages, required, target, fuse, schedule.epochs, limited)
     if fuse:
         rematerialize(groups, required)
     return groups

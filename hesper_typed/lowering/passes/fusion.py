@@ -15,7 +15,7 @@ from typing import Final
 from hesper_typed.graph import primitives as p
 from hesper_typed.graph.node import Node
 from hesper_typed.lowering.ir.index_algebra import Position, row_major, strided
-from hesper_typed.lowering.ir.registry import LOWERINGS, product_depth
+from hesper_typed.lowering.ir.registry import LOWERINGS
 from hesper_typed.lowering.ir.stages import Group, Kind, Rows, Stage, each_of
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.passes.split_stages import bindings
@@ -26,11 +26,6 @@ _MOST_EPILOGUE_NODES: Final = 64
 
 MOST_REDUCTIONS: Final = 8
 """Each may loop over the row, and Mesa 22 ends an invocation's loops after 65,535 iterations."""
-
-_FEWEST_TO_SHARE: Final = 3
-_LARGE_WORK: Final = 1 << 25
-_DEEP: Final = 256
-_THIN_LINES: Final = 16
 
 
 class _Level(Enum):
@@ -60,31 +55,17 @@ def fuse_stages(
     target: Target,
     fuse: bool,
     epochs: Mapping[Node, int],
+    limited: Mapping[Node, Node | None],
 ) -> list[Group]:
-    """The fusion groups, in topological order. None has nodes of two `epochs`."""
-    fuser = _Fuser(stages, required, target, epochs)
+    """The fusion groups, in topological order. None has nodes of two `epochs`.
+
+    A product in `limited` takes no epilogue but the one given there.
+    """
+    fuser = _Fuser(stages, required, target, epochs, limited)
     for stage in stages:
         fuser.add(stage, may_join=fuse and stage.kind is not Kind.TUNED)
     groups = sorted(set(fuser.groups.values()), key=lambda group: group.rank)
     return list(groups)
-
-
-def _bare_products(stages: Sequence[Stage], target: Target) -> set[Node]:
-    """The products that take no epilogue, so that one compiled kernel serves them all.
-
-    lavapipe compiles a large tile for a second, and again for each epilogue. Beside a deep sum, a
-    further pass over the result costs it next to nothing.
-    """
-    if not target.is_cpu:
-        return set()
-    large = {
-        node
-        for node in (stage.node for stage in stages if stage.kind is Kind.TUNED)
-        if (depth := product_depth(node) or 0) >= _DEEP
-        and node.size * depth >= _LARGE_WORK
-        and node.size > _THIN_LINES * max(node.shape[-2:])
-    }
-    return large if len(large) >= _FEWEST_TO_SHARE else set()
 
 
 class _Fuser:
@@ -94,12 +75,13 @@ class _Fuser:
         required: Iterable[Node],
         target: Target,
         epochs: Mapping[Node, int],
+        limited: Mapping[Node, Node | None],
     ) -> None:
         self._epochs = epochs
         self.groups: dict[Node, _OpenGroup] = {}
         self._stages = {stage.node: stage for stage in stages}
         self._target = target
-        self._bare = _bare_products(stages, target)
+        self._limited = limited
         self._ranks = itertools.count()
         self._read_by: defaultdict[Node, list[Node]] = defaultdict(list)
         # A node is stored unless all of its readers are in its group.
@@ -151,7 +133,9 @@ class _Fuser:
         head = producer.stages[0].node
         if self._epochs.get(stage.node) != self._epochs.get(head):
             return None
-        if producer.is_tuned and (head in self._bare or not LOWERINGS[type(head.op)].has_epilogue):
+        if producer.is_tuned and not LOWERINGS[type(head.op)].has_epilogue:
+            return None
+        if self._limited.get(head, stage.node) is not stage.node:
             return None
         is_reduction = stage.kind is Kind.REDUCE
         if is_reduction and (producer.is_tuned or producer.rows not in (None, Rows.of(stage.node))):

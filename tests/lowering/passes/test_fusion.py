@@ -221,5 +221,13 @@ def test_large_products_share_one_kernel_on_a_software_adapter():
         launches = lower([y], target).executable.launches
         return len({x.wgsl for x in launches if "matmul" in x.name}), len(launches)
 
-    assert sources(Target(**preset(is_cpu=True))) == (1, 6)
+    assert sources(Target(**preset(is_cpu=True))) == (1, 5)
     assert sources(Target()) == (3, 3)
+
+
+def test_large_products_with_limited_epilogues_agree_with_numpy():
+    x = y = normal(512, 256)
+    for seed in (1, 2, 3):
+        biased = apply("add", build.matmul(y, normal(256, 256, seed=seed)), normal(256, seed=seed))
+        y = apply("add", apply("tanh", apply("multiply", biased, 0.05)), x)
+    check([y], atol=1e-4, is_cpu=True, variants=(("matmul", "registers_4"),))
