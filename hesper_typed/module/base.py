@@ -1,13 +1,15 @@
 """`Module`, the base of every layer and model."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Final, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Final, Self, TypeVar, overload
 
 from numpy.typing import NDArray
 
 from hesper_typed.contracts.checked import check_methods, record_sizes
 from hesper_typed.module.hidden_weights import warn_of_hidden_weights
+from hesper_typed.module.hooks import Hook, HookHandle, add_hook, intercept_calls
 from hesper_typed.module.state_dict import UnmatchedKeys, load_state, suggestion, unmatched_keys
+from hesper_typed.module.submodules import find_layer, layers_of, replace_layer
 from hesper_typed.module.summary import outline, summarize
 from hesper_typed.module.traversal import (
     Entry,
@@ -21,6 +23,8 @@ from hesper_typed.shapes.dtypes import FLOATING, DType
 from hesper_typed.shapes.errors import DTypeError
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import assign, node_of
+
+Layer = TypeVar("Layer", bound="Module")
 
 JITTED_CALL: Final = "_jitted_call"
 """The slot in which a module that `jit` returned keeps its recordings."""
@@ -59,6 +63,8 @@ class Module(Stateful):
                 f"{cls.__name__} cannot have slots: a module's tensors are found in its `__dict__`"
             )
         check_methods(cls)
+        if JITTED_CALL in vars(cls):
+            intercept_calls(cls)  # The module whose attributes it shares may be given hooks later.
 
     if not TYPE_CHECKING:
 
@@ -136,6 +142,116 @@ class Module(Stateful):
             UnmatchedKeys(missing=['weight'], unexpected=['scale'])
         """
         return unmatched_keys(self.state_dict(), state)
+
+    @overload
+    def named_modules(self) -> Iterator[tuple[str, Any]]: ...
+    @overload
+    def named_modules(self, kind: type[Layer]) -> Iterator[tuple[str, Layer]]: ...
+    def named_modules(self, kind: type[Any] = object) -> Iterator[tuple[str, Any]]:
+        """This module, named `""`, and those below it with their dotted names, parents first.
+
+        A shared layer comes once, under its first name, and private ones are left out. The layers
+        are those at the time of the call, so a loop over them may replace some.
+
+        Args:
+            kind: A class. Only its instances are listed, and mypy knows them as such.
+
+        Example:
+            >>> model = nn.Sequential(nn.Linear(2, 3), nn.Sequential(nn.Dropout(), nn.Linear(3, 1)))
+            >>> [(name, layer.out_features) for name, layer in model.named_modules(nn.Linear)]
+            [('0', 3), ('1.1', 1)]
+        """
+        first: dict[int, tuple[str, Any]] = {}
+        for name, layer in layers_of(self).items():
+            if isinstance(layer, kind):
+                first.setdefault(id(layer), (name, layer))
+        return iter(first.values())
+
+    @overload
+    def get_submodule(self, target: str) -> Any: ...
+    @overload
+    def get_submodule(self, target: str, kind: type[Layer]) -> Layer: ...
+    def get_submodule(self, target: str, kind: type[Any] = object) -> Any:
+        """The layer of a dotted name.
+
+        Args:
+            target: Its name, as in `named_modules`.
+            kind: A class that it must be an instance of, and that mypy then knows it as.
+
+        Raises:
+            ValueError: There is no such layer.
+            TypeError: It is not a `kind`.
+
+        Example:
+            >>> nn.Sequential(nn.Sequential(nn.Linear(2, 3))).get_submodule("0.0").weight.shape
+            (3, 2)
+        """
+        layer = find_layer(self, target)
+        if not isinstance(layer, kind):
+            raise TypeError(f"{target!r} is a {type(layer).__name__}, not a {kind.__name__}")
+        return layer
+
+    def set_submodule(self, target: str, module: Callable[..., Any]) -> Self:
+        """Replaces the layer of a dotted name. Under any other name, the old one stays.
+
+        Args:
+            target: The name of a layer or of a plain function, in any kind of container.
+            module: What takes its place. It keeps its own mode, frozen tensors and hooks.
+
+        Raises:
+            ValueError: There is no such layer.
+
+        Example:
+            >>> model = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 1))
+            >>> model.set_submodule("1", nn.Linear(3, 5))(ht.ones(2)).shape
+            (5,)
+        """
+        replace_layer(self, target, module)
+        return self
+
+    def register_forward_hook(
+        self, hook: Callable[..., object], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Runs `hook(module, args, output)` after each call, also under `jit` and `grad`.
+
+        Args:
+            hook: It returns None, or a new output whose tensors have the same shapes and dtypes.
+            prepend: Run it before the hooks that are already there.
+            with_kwargs: Call it as `hook(module, args, kwargs, output)`.
+
+        Returns:
+            A handle that removes the hook.
+
+        Example:
+            >>> model, seen = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 1)), {}
+            >>> with model[0].register_forward_hook(lambda layer, args, y: seen.update(hidden=y)):
+            ...     _ = model(ht.ones((5, 2)))
+            >>> seen["hidden"].shape
+            (5, 3)
+        """
+        return add_hook(self, Hook(hook, False, with_kwargs), prepend=prepend)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., object], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Runs `hook(module, args)` before each call, also under `jit` and `grad`.
+
+        Args:
+            hook: It returns None, or new positional arguments whose tensors have the same shapes
+                and dtypes: a tuple, or the only one.
+            prepend: Run it before the hooks that are already there.
+            with_kwargs: Call it as `hook(module, args, kwargs)`, to return None or a pair of both.
+
+        Returns:
+            A handle that removes the hook.
+
+        Example:
+            >>> layer = nn.Identity()
+            >>> handle = layer.register_forward_pre_hook(lambda layer, args: args[0] + 1)
+            >>> layer(ht.zeros(2)).tolist()
+            [1.0, 1.0]
+        """
+        return add_hook(self, Hook(hook, True, with_kwargs), prepend=prepend)
 
     def freeze(self, *names: str) -> Self:
         """Leaves tensors out of `parameters()`, and so out of training. They are still saved.

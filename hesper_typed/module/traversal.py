@@ -119,6 +119,14 @@ def trainable_tensors(root: Stateful, entries: list[Entry]) -> dict[str, Tensor]
     return parameters
 
 
+def trained_names(root: Stateful) -> list[str]:
+    """The state dict's names but for the frozen weights'. Statistics and counters still change."""
+    entries = walk(root)
+    frozen = {id(entry.value) for entry in entries if entry.is_fixed and not entry.is_statistic}
+    tensors = public_tensors(root, entries).items()
+    return [name for name, x in tensors if id(x) not in frozen or x.dtype not in FLOATING]
+
+
 def tensors_in(tree: object) -> Iterator[Tensor]:
     """Every tensor in a tree of tensors and modules, the frozen and the private too."""
     for leaf in flatten(tree, (Stateful,))[0]:

@@ -2,6 +2,7 @@
 
 from hesper_typed._pickle_names import publish as _publish
 from hesper_typed.module.base import Module
+from hesper_typed.module.hooks import HookHandle
 from hesper_typed.nn import init
 from hesper_typed.nn._activations import (
     PReLU,
@@ -27,6 +28,7 @@ from hesper_typed.nn._convolution_layers import Conv1d, Conv2d, ConvTranspose1d,
 from hesper_typed.nn._dropout import Dropout, dropout
 from hesper_typed.nn._grid_sample import grid_sample
 from hesper_typed.nn._linear import Embedding, Linear, linear, one_hot
+from hesper_typed.nn._lora import LoRA
 from hesper_typed.nn._losses import (
     binary_cross_entropy,
     cosine_similarity,
@@ -69,9 +71,11 @@ __all__ = [
     "Dropout",
     "Embedding",
     "GroupNorm",
+    "HookHandle",
     "Identity",
     "LayerNorm",
     "Linear",
+    "LoRA",
     "Module",
     "MultiHeadAttention",
     "PReLU",
