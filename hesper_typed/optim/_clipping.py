@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from hesper_typed.optim._optimizer import require_at_least_zero
+from hesper_typed.optim._groups import require_at_least_zero
 from hesper_typed.tensor import Tensor, clip, float32, sqrt, stack, zeros
 from hesper_typed.tree import flatten, rebuild
 

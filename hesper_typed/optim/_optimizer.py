@@ -1,11 +1,10 @@
 """`Optimizer`: the learning rate, the state of each parameter, and the atomic step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field
-from numbers import Real
-from typing import Any, Final, Self, TypeAlias
+from typing import Any, Concatenate, Final, Literal, ParamSpec, Self, TypeAlias, TypeVar, overload
 
 from numpy.typing import NDArray
 
@@ -13,15 +12,25 @@ from hesper_typed.module.base import Module
 from hesper_typed.module.state_dict import UnmatchedKeys, load_state
 from hesper_typed.module.traversal import tensors_in
 from hesper_typed.optim import _master_copies
+from hesper_typed.optim._groups import Group, group_numbers, require_at_least_zero
+from hesper_typed.optim._loss_scaling import (
+    LossScaling,
+    ScaleState,
+    are_finite,
+    scaled_value_and_grad,
+)
 from hesper_typed.optim._master_copies import Master, full_precision
-from hesper_typed.optim._pairing import Pair, paired
+from hesper_typed.optim._pairing import Pair, all_tensors, paired
 from hesper_typed.optim._schedules import Schedule
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.shape import Shape
-from hesper_typed.tensor import Tensor, asarray, eval, float16, float32, int32, random, zeros
+from hesper_typed.tensor import Tensor, asarray, eval, float16, float32, int32, random, where, zeros
 from hesper_typed.tensor.handle import assign, node_of
 from hesper_typed.transforms.jit.tracer import is_tracing
+
+P = ParamSpec("P")
+Aux = TypeVar("Aux")
 
 Update: TypeAlias = Callable[[Tensor, Tensor, list[Tensor]], tuple[Tensor, list[Tensor]]]
 """From a parameter, its gradient and its moments to the new parameter and moments, in `float32`."""
@@ -30,6 +39,7 @@ Update: TypeAlias = Callable[[Tensor, Tensor, list[Tensor]], tuple[Tensor, list[
 _LR: Final = "lr"
 _STEPS: Final = "steps"
 MASTER: Final = "master"
+LOSS_SCALING: Final = "loss_scaling"
 
 
 @dataclass
@@ -41,6 +51,11 @@ class _Transaction:
     counts: dict[str, Tensor] = field(default_factory=dict)
     moments: dict[str, list[Tensor]] = field(default_factory=dict)
     masters: dict[str, Tensor] = field(default_factory=dict)
+    is_taken: Tensor | None = None
+    """With loss scaling, whether every gradient is finite. Only the device knows."""
+
+    def unless_skipped(self, new: Tensor, old: Tensor) -> Tensor:
+        return new if self.is_taken is None else where(self.is_taken, new, old)
 
 
 class Optimizer(Module, ABC):
@@ -59,9 +74,24 @@ class Optimizer(Module, ABC):
 
     _kinds: tuple[str, ...] = ()
     """The names of the moments that are kept for each parameter."""
+    _weight_decay: float
+    # The pickles of version 0.1.0 have none of these.
+    _groups: tuple[Group, ...] = ()
+    _loss_scaling: LossScaling | None = None
+    _scale_state: ScaleState | None = None
 
-    def __init__(self, lr: float | Schedule) -> None:
+    def __init__(
+        self,
+        lr: float | Schedule,
+        groups: Iterable[Group] = (),
+        loss_scaling: LossScaling | None = None,
+    ) -> None:
         """Private: only these three classes extend this one."""
+        self.groups = groups
+        if loss_scaling is not None:
+            if not isinstance(loss_scaling, LossScaling):
+                raise TypeError(f"loss_scaling must be a `LossScaling()`, not {loss_scaling!r}")
+            self._loss_scaling, self._scale_state = loss_scaling, ScaleState.initial(loss_scaling)
         # All that changes from step to step is a tensor, so that a jitted step is not retraced.
         self._rate = asarray(0.0)
         self._steps = asarray(0)
@@ -89,36 +119,95 @@ class Optimizer(Module, ABC):
 
     @property
     def steps(self) -> int:
-        """How many steps have been taken."""
+        """How many steps have been taken, with those that loss scaling skipped."""
         return int(self._steps)
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        """The parameter groups. Setting them keeps the moments, and `jit` traces again."""
+        return self._groups
+
+    @groups.setter
+    def groups(self, groups: Iterable[Group]) -> None:
+        given = (groups,) if isinstance(groups, Group) else tuple(groups)
+        for group in given:
+            if not isinstance(group, Group):
+                raise TypeError(f"expected `optim.Group`s, got a {type(group).__name__}")
+        self._groups = given
+
+    @property
+    def loss_scale(self) -> float:
+        """The factor on the next loss, which is 1 without loss scaling."""
+        return 1.0 if self._scale_state is None else float(self._scale_state.scale)
+
+    @property
+    def skipped_steps(self) -> int:
+        """How many steps loss scaling has skipped, because a gradient was not finite."""
+        return 0 if self._scale_state is None else int(self._scale_state.skipped_steps)
+
+    @overload
+    def value_and_grad(
+        self, function: Callable[Concatenate[Any, P], Tensor], *, has_aux: Literal[False] = False
+    ) -> Callable[Concatenate[Any, P], tuple[Tensor, Any]]: ...
+    @overload
+    def value_and_grad(
+        self, function: Callable[Concatenate[Any, P], tuple[Tensor, Aux]], *, has_aux: Literal[True]
+    ) -> Callable[Concatenate[Any, P], tuple[tuple[Tensor, Aux], Any]]: ...
+    def value_and_grad(
+        self, function: Callable[..., Any], *, has_aux: bool = False
+    ) -> Callable[..., Any]:
+        """`ht.value_and_grad`, with the backward pass at this optimiser's loss scale.
+
+        The loss and the gradients come back unscaled, ready to log, accumulate or clip. The
+        gradients are `float32`, and with loss scaling are NaN where they overflowed.
+
+        Args:
+            function: It returns a floating scalar.
+            has_aux: Whether it returns a pair instead, of that scalar and anything else.
+
+        Example:
+            >>> optimizer = optim.SGD(0.1, loss_scaling=optim.LossScaling(1024))
+            >>> value, gradient = optimizer.value_and_grad(lambda x: x * x)(ht.asarray(3.0))
+            >>> value.item(), gradient.item()
+            (9.0, 6.0)
+        """
+
+        def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+            scale = None if self._scale_state is None else self._scale_state.scale
+            return scaled_value_and_grad(function, has_aux, scale, *args, **kwargs)
+
+        return differentiated
 
     def step(self, model: object, grads: object) -> None:
         """Updates `model` in place: wholly or, on Ctrl-C or any error, not at all.
 
         If memory runs out, what the forward pass wrote to the model and is not yet computed, such
         as batch norm's statistics, is dropped too, so the model can go on with a smaller batch.
+        With loss scaling, gradients that are not all finite change no parameter or moment.
 
         Args:
             model: Whatever was passed to `grad`: a module, a tensor or a container of them.
             grads: What `grad` gave for it, perhaps clipped.
 
         Raises:
-            ValueError: The gradients' names are not the parameters', or this optimiser keeps
-                the moments of another model.
+            ValueError: The gradients' names are not the parameters', this optimiser keeps the
+                moments of another model, or a group's name selects nothing.
         """
         pairs = paired(model, grads)
         parameters = {pair.name: pair.parameter for pair in pairs}
         _check_owners(self, parameters)
-        transaction = self._prepare(pairs, _master_copies.find(self._masters, parameters))
+        numbers = group_numbers(self._groups, all_tensors(model)) if self._groups else {}
+        transaction = self._prepare(pairs, numbers, _master_copies.find(self._masters, parameters))
         if not is_tracing():
             self._compute(transaction, model)
         with interrupts:
             self._commit(transaction, parameters)
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The step counts, moments and master copies, and the learning rate unless scheduled."""
+        """The step counts, moments, master copies and loss scale, and the rate unless scheduled."""
         masters = {name: master for name, _, master in self._masters}
         state = _by_key(self._steps, {_STEPS: self._counts, **self._moments, MASTER: masters})
+        state |= _scale_by_key(self._scale_state)
         if self._schedule is None:
             state[_LR] = self._rate
         return {key: copy(tensor) for key, tensor in state.items()}
@@ -132,7 +221,7 @@ class Optimizer(Module, ABC):
 
         Args:
             state: What `state_dict` gave. A `float16` parameter that has no master copy there
-                starts from its own value.
+                starts from its own value. If it has no loss scale, this optimiser keeps its own.
             strict: If false, unknown entries and parameters with only some moments are left out.
         """
         shapes = self._shapes_in(state, strict)
@@ -146,6 +235,9 @@ class Optimizer(Module, ABC):
         }
         wanted = _by_key(steps, {_STEPS: counts, **moments, MASTER: masters})
         wanted |= {_LR: rate} if _LR in state else {}
+        scale = self._scale_state and ScaleState(*map(copy, self._scale_state))
+        if any(key.startswith(f"{LOSS_SCALING}.") for key in state):
+            wanted |= _scale_by_key(scale)
         load_state(type(self).__name__, wanted, state, strict=strict)
 
         shared: dict[int, Tensor] = {}
@@ -153,6 +245,7 @@ class Optimizer(Module, ABC):
         with interrupts:
             self._steps, self._counts, self._moments, self._owners = steps, counts, moments, {}
             self._masters = [(name, None, master) for name, master in masters.items()]
+            self._scale_state = scale
             if _LR in state:
                 self.lr = rate
         return self
@@ -163,6 +256,7 @@ class Optimizer(Module, ABC):
         names = dict.fromkeys(name for kind, _, name in parts if kind in self._kinds)
         needed = [_STEPS, *(f"{kind}.{name}" for kind in (_STEPS, *self._kinds) for name in names)]
         known = {_LR, *needed, *(key for key in state if key.startswith(f"{MASTER}."))}
+        known |= _scale_by_key(self._scale_state).keys()
         missing = [key for key in needed if key not in state]
         return UnmatchedKeys(missing, [key for key in state if key not in known])
 
@@ -175,28 +269,51 @@ class Optimizer(Module, ABC):
         vars(self).update({"_masters": []} | state)  # Version 0.1.0 kept no master copies.
 
     @abstractmethod
-    def _update(self, rate: Tensor, count: Tensor) -> Update:
+    def _update(self, rate: Tensor, count: Tensor, decay: float) -> Update:
         """The update of the parameters for which this is step number `count`, from 1."""
 
     def _current_rate(self) -> Tensor:
         schedule = self._schedule
         return self._rate if schedule is None else schedule.rate(self._steps.astype(float32))
 
-    def _prepare(self, pairs: list[Pair], masters: dict[str, Tensor]) -> _Transaction:
-        """Builds the step's graph, and changes nothing."""
+    def _prepare(
+        self, pairs: list[Pair], numbers: dict[int, int], masters: dict[str, Tensor]
+    ) -> _Transaction:
+        """Builds the step's graph, and changes nothing. `numbers` is from `group_numbers`."""
         transaction = _Transaction([(self._steps, self._steps + 1)], masters=masters)
+        if self._loss_scaling and self._scale_state:
+            transaction.is_taken = are_finite(pair.gradient for pair in pairs)
+            following = self._scale_state.after_step(self._loss_scaling, transaction.is_taken)
+            transaction.writes += zip(self._scale_state, following, strict=True)
         cohorts: dict[int, list[Pair]] = {}
         for pair in pairs:
             cohorts.setdefault(id(self._counts.get(pair.name)), []).append(pair)
         rate = self._current_rate()
         for cohort in cohorts.values():
-            count = self._counts.get(cohort[0].name, zeros((), dtype=int32)) + 1
-            update = self._update(rate, count.astype(float32))
+            before = self._counts.get(cohort[0].name, zeros((), dtype=int32))
+            count = before + 1
+            after = transaction.unless_skipped(count, before)
+            updates: dict[int | None, Update] = {}
             for pair in cohort:
-                self._prepare_parameter(pair, update, transaction)
+                if (number := numbers.get(id(pair.parameter))) not in updates:
+                    own_rate, decay = self._settings(number, rate)
+                    updates[number] = self._update(own_rate, count.astype(float32), decay)
+                self._prepare_parameter(pair, updates[number], transaction)
                 if self._kinds:
-                    transaction.counts[pair.name] = count
+                    transaction.counts[pair.name] = after
         return transaction
+
+    def _settings(self, number: int | None, rate: Tensor) -> tuple[Tensor, float]:
+        """The learning rate and weight decay of a group, or of the parameters that are in none."""
+        if number is None:
+            return rate, self._weight_decay
+        group = self._groups[number]
+        if isinstance(group.lr, Schedule):
+            rate = group.lr.rate(self._steps.astype(float32))
+        elif group.lr is not None:
+            rate = asarray(float(group.lr))
+        decay = self._weight_decay if group.weight_decay is None else group.weight_decay
+        return rate * group.lr_scale, decay
 
     def _prepare_parameter(self, pair: Pair, update: Update, transaction: _Transaction) -> None:
         name, parameter, gradient = pair
@@ -206,6 +323,8 @@ class Optimizer(Module, ABC):
         ]
         start = full_precision(parameter, transaction.masters.get(name))
         value, new_moments = update(start, gradient.astype(float32), moments)
+        value = transaction.unless_skipped(value, start)
+        new_moments = list(map(transaction.unless_skipped, new_moments, moments))
         for old, new in zip([parameter, *moments], [value, *new_moments], strict=True):
             transaction.writes.append((old, new.astype(old.dtype, copy=False)))
         if parameter.dtype is float16:
@@ -272,12 +391,8 @@ def _check_owners(optimizer: Optimizer, parameters: Mapping[str, Tensor]) -> Non
             )
 
 
-def require_at_least_zero(**values: float) -> None:
-    for name, value in values.items():
-        if not isinstance(value, Real):
-            raise TypeError(f"{name} must be a number, not a {type(value).__name__}")
-        if not 0 <= value < float("inf"):
-            raise ValueError(f"{name} must be finite and at least 0, not {value}")
+def _scale_by_key(state: ScaleState | None) -> dict[str, Tensor]:
+    return {f"{LOSS_SCALING}.{name}": x for name, x in (state._asdict() if state else {}).items()}
 
 
 def _by_key(steps: Tensor, kinds: dict[str, dict[str, Tensor]]) -> dict[str, Tensor]:

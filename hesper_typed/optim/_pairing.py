@@ -1,10 +1,11 @@
 """Pairs each parameter with its gradient, by dotted name."""
 
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from hesper_typed.module.base import Module
+from hesper_typed.module.traversal import public_tensors, walk
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.shape import Shape
@@ -40,20 +41,27 @@ def paired(model: object, grads: object) -> list[Pair]:
     return list(pairs.values())
 
 
+def all_tensors(model: object) -> dict[str, Tensor]:
+    """The tensors under each of their names, frozen ones too."""
+    return dict(_named(model, lambda module: public_tensors(module, walk(module))))
+
+
 def _by_name(tree: object) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
-    for name, tensor in _named(tree):
+    for name, tensor in _named(tree, lambda module: module.parameters()):
         if tensors.setdefault(name, tensor) is not tensor:
             raise ValueError(f"two parameters are both named {name!r}")
     return tensors
 
 
-def _named(tree: object, path: str = "") -> Iterator[tuple[str, Tensor]]:
+def _named(
+    tree: object, tensors_of: Callable[[Module], dict[str, Tensor]], path: str = ""
+) -> Iterator[tuple[str, Tensor]]:
     if isinstance(tree, Tensor):
         yield path, tree
     elif tree is not None:
-        items = list(tree.parameters().items()) if isinstance(tree, Module) else children(tree)
+        items = list(tensors_of(tree).items()) if isinstance(tree, Module) else children(tree)
         if items is None:
             raise TypeError(f"expected tensors or modules, got a {type(tree).__name__}")
         for key, child in items:
-            yield from _named(child, f"{path}.{key}" if path else str(key))
+            yield from _named(child, tensors_of, f"{path}.{key}" if path else str(key))

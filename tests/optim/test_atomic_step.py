@@ -155,8 +155,8 @@ def test_a_failed_first_step_does_not_bind_the_optimiser_to_its_model():
 
 def test_an_error_in_the_middle_of_a_step_changes_nothing():
     class Failing(optim.Adam):
-        def _update(self, rate, count):
-            update = super()._update(rate, count)
+        def _update(self, *settings):
+            update = super()._update(*settings)
             return lambda x, *rest: update(x, *rest) if x.ndim == 2 else 1 / 0
 
     model, optimizer = nn.Linear(2, 3), Failing(0.1)
