@@ -17,6 +17,8 @@ from .values import Instance, Series, Table, Value, now
 
 ANY_ATTRIBUTE: Final = "*"
 """Stands for the attribute whose name is computed, as that of a `setattr` is."""
+REPLACED: Final = "="
+"""Before the name of an attribute that `set_submodule` assigns, which may change its class too."""
 CONTENTS: Final = ""
 """In place of an attribute's name, for a list or a dict."""
 

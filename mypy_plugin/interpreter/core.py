@@ -37,7 +37,7 @@ from .flow import expressions, statements
 from .machine.context import Context
 from .machine.frame import Arguments, Frame
 from .machine.state import State, evidence_of
-from .models import einops, hesper, iterables, numbers, numpy  # noqa: F401  (registers them)
+from .models import einops, hesper, iterables, numbers, numpy, submodules  # noqa: F401  (registers them)
 from .models.objects import call_entry, replace_fields, unseen_config
 from .models.registry import MODELS, NotModelledError
 from .models.strings import string_method
@@ -252,6 +252,14 @@ class Interpreter(Frame):
             return None
         elif isinstance(receiver, Instance) and name == "_replace":
             return replace_fields(self, [receiver], arguments)
+        elif isinstance(receiver, Instance) and owner == fullnames.MODULE:
+            if (known := submodules.method(self, receiver, name, arguments)) is not OPAQUE:
+                return known
+        elif owner == fullnames.LORA and name in ("apply", "merge", "remove"):
+            return arguments.keywords.get("model", arguments.first)
+        elif f"{owner}.{name}" == fullnames.SCALED_VALUE_AND_GRAD and arguments.positional:
+            wrapper = fullnames.SCALED_VALUE_AND_GRAD
+            return Wrapped(wrapper, arguments.first, Series(()), arguments.keywords)
         elif isinstance(receiver, Instance) and owner == fullnames.SEQUENTIAL:
             if name == "__call__":
                 return hesper.call_sequential(self, receiver, arguments.first)

@@ -6,7 +6,7 @@ from typing import Final
 
 from mypy import nodes
 
-from ..domain.heap import ANY_ATTRIBUTE
+from ..domain.heap import ANY_ATTRIBUTE, REPLACED
 from .walk import (
     Path,
     blocks_in,
@@ -119,6 +119,7 @@ class WriteFinder:
                 reflected.append(_filled_by(expression))
                 if changed := changed_by(expression):
                     _note_mutation(changed, mutated)
+                writes.other_attributes.update(REPLACED + name for name in _replaced_by(expression))
                 if _set_by(expression) not in (None, (receiver,)):
                     writes.other_attributes.add(ANY_ATTRIBUTE)
             elif isinstance(expression, nodes.MemberExpr):
@@ -208,6 +209,19 @@ def _set_by(call: nodes.CallExpr) -> Path | None:
     """The `x` of `setattr(x, name, value)`. Empty, if that is no variable."""
     is_setting = getattr(call.callee, "name", None) in ("setattr", "__setattr__")
     return path_of(call.args[0]) or () if is_setting and len(call.args) == 3 else None
+
+
+def _replaced_by(call: nodes.CallExpr) -> list[str]:
+    """The attributes that may hold what `x.set_submodule(name, layer)` replaces.
+
+    Any part of the name may be the last attribute, since those after it may be keys or positions.
+    """
+    if not (isinstance(call.callee, nodes.MemberExpr) and call.callee.name == "set_submodule"):
+        return []
+    match call.args:
+        case [nodes.StrExpr(value=name), _] if not name[:1].isdecimal():
+            return name.split(".")
+    return [ANY_ATTRIBUTE]
 
 
 def _filled_by(call: nodes.CallExpr) -> nodes.Expression | None:

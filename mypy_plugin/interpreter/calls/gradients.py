@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hesper_typed.shapes.dtypes import FLOATING, describe
+from hesper_typed.shapes.dtypes import FLOATING, DType, describe, exactly
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import ANY_TENSOR, OPAQUE, TensorType
 
 from ...domain import fullnames
 from ...domain.sequences import item_at
-from ...domain.traversal import map_children
+from ...domain.traversal import erased, map_children
 from ...domain.values import Instance, Run, Series, Table, Value, new_identity
 from ..machine.frame import Arguments, Frame
 
@@ -27,7 +27,20 @@ def differentiated(
     gradient = _gradient_of(frame, item_at(arguments.positional, Size.of(0)))
     if transform == fullnames.VALUE_AND_GRAD:
         return Series((result, gradient))
+    if transform == fullnames.SCALED_VALUE_AND_GRAD:
+        return Series((result, in_float32(gradient)))
     return Series((gradient, item_at(pair, Size.of(1)))) if has_auxiliary else gradient
+
+
+def in_float32(value: Value) -> Value:
+    """A tensor, or the tensors in tuples, lists and dicts, converted to `float32`."""
+    if isinstance(value, TensorType):
+        return replace(value, dtypes=exactly(DType.float32))
+    if isinstance(value, Series | Table):
+        converted = map_children(value, in_float32)
+        assert isinstance(converted, Series | Table)
+        return replace(converted, identity=value.identity and new_identity())
+    return erased(value) if isinstance(value, Instance) else value
 
 
 def _check_loss(name: str, loss: Value) -> None:

@@ -32,10 +32,10 @@ from ...domain.values import (
 )
 from ...syntax import mypy_types
 from ..calls.batching import call_mapped
-from ..calls.gradients import differentiated
+from ..calls.gradients import differentiated, in_float32
 from ..machine.frame import Arguments, Frame
 from ..operations.attributes import in_braces, module_sizes
-from ..operations.containers import layers_of
+from ..operations.containers import items, layers_of
 from ..operations.matching import Matcher
 from ..operations.rules import apply_rule
 from .registry import ANY_NUMBER, model
@@ -72,6 +72,25 @@ def _map(frame: Frame, values: list[Value], arguments: Arguments) -> Value:
     if not isinstance(result, TensorType):
         return ANY_TENSOR
     return TensorType(result.shape, scalar.dtypes) if isinstance(scalar, TensorType) else result
+
+
+@model("hesper_typed.load_adapter", takes=range(2, 3))
+def _adapted(frame: Frame, values: list[Value], _: Arguments) -> Value:
+    return values[1]
+
+
+@model("hesper_typed.accumulate", takes=range(3, 4))
+def _accumulate(frame: Frame, values: list[Value], _: Arguments) -> Value:
+    """One call stands for all, on what the batches have in common."""
+    function, module, batches = values
+    match batch := item_of(items(frame, batches)):
+        case Series(parts, identity) if not identity:
+            arguments = Arguments((module, *parts))
+        case TensorType() | Table():
+            arguments = Arguments((module, batch))
+        case _:
+            arguments = Arguments((module, Run(OPAQUE)))
+    return in_float32(frame.call(function, arguments))
 
 
 def call_wrapped(frame: Frame, wrapped: Wrapped, arguments: Arguments) -> Value:

@@ -7,10 +7,23 @@ from hesper_typed.shapes.shape import Batch
 from hesper_typed.shapes.size import Size
 from hesper_typed.shapes.values import OPAQUE
 
-from ...domain.heap import ANY_ATTRIBUTE
+from ...domain import fullnames
+from ...domain.heap import ANY_ATTRIBUTE, REPLACED
 from ...domain.join import values_of
 from ...domain.traversal import children_of, erased, identities_in, map_children, without_contents
-from ...domain.values import PATH, Instance, Part, Run, Series, Table, Value, as_size, present
+from ...domain.values import (
+    PATH,
+    Closure,
+    Instance,
+    Part,
+    Reference,
+    Run,
+    Series,
+    Table,
+    Value,
+    as_size,
+    present,
+)
 from ...syntax.definitions import class_named
 from ...syntax.source_file import SourceFile
 from ..machine.frame import Frame
@@ -45,7 +58,10 @@ def shared(file: SourceFile, value: Value, *, settled: Set[str] = frozenset()) -
             if is_rebound and name not in settled and "." not in name:
                 size = present(held)
                 held = held if isinstance(size, Size) and size.name else erased(held)
+            held = OPAQUE if _is_replaced(file, name, held, rebound) else held
             attributes[name] = without_contents(held) if name in mutated else visit(held)
+        if instance.class_name == fullnames.SEQUENTIAL and REPLACED + ANY_ATTRIBUTE in rebound:
+            instance = replace(instance, arguments={})
         return replace(instance, attributes=None if instance.attributes is None else attributes)
 
     return visit(value, settled)
@@ -94,10 +110,28 @@ def _as_symbols(config: Value, path: Value) -> dict[str, Value]:
 def _forget(frame: Frame, instance: Instance, rebound: Set[str], mutated: Set[str]) -> None:
     whole = frame.state.heap.committed(instance)
     for name, held in (getattr(whole, "attributes", None) or {}).items():
-        if (name in rebound or ANY_ATTRIBUTE in rebound) and "." not in name:
+        if _is_replaced(frame.file, name, held, rebound):
+            frame.store(instance, name, OPAQUE)
+        elif (name in rebound or ANY_ATTRIBUTE in rebound) and "." not in name:
             frame.store(instance, name, erased(held))
         elif name in mutated:
             frame.store(instance, name, without_contents(held))
+
+
+def holds_layers(file: SourceFile, value: Value) -> bool:
+    """Whether it is a module or a function, or has one inside."""
+    if isinstance(value, Instance):
+        if file.symbols.is_subclass(value.class_name, fullnames.MODULE):
+            return True
+    elif isinstance(value, Reference | Closure):
+        return True
+    return any(holds_layers(file, child) for child in children_of(value))
+
+
+def _is_replaced(file: SourceFile, name: str, held: Value, rebound: Set[str]) -> bool:
+    """Whether visible code may give `set_submodule` a name that leads through this attribute."""
+    is_named = REPLACED + name in rebound or REPLACED + ANY_ATTRIBUTE in rebound
+    return is_named and "." not in name and holds_layers(file, held)
 
 
 def _volatile(file: SourceFile, class_name: str) -> tuple[Set[str], Set[str]]:
