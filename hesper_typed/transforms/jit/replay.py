@@ -10,7 +10,7 @@ import numpy as np
 from hesper_typed.graph.build import identity, placeholder
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.primitives import CheckIndex, Input
-from hesper_typed.graph.quantized import stored, with_stored
+from hesper_typed.graph.quantized import Dequantize, stored, with_stored
 from hesper_typed.lowering.ir.views import unreshaped
 from hesper_typed.runtime.errors import TracingError
 from hesper_typed.runtime.executor import CompiledGraph, is_placeholder
@@ -73,7 +73,9 @@ class Graph:
     def operands(self, objects: Sequence[Any]) -> list[Node]:
         """The nodes that the inputs stand for, in a call that has these objects."""
         nodes = list(map(own_node, map(objects.__getitem__, self._sources)))
-        return (list(map(stored, nodes)) if self._has_packed else nodes) + self._constants
+        if self._has_packed:  # `stored`, without a call for each of a model's weights.
+            nodes = [node.inputs[0] if type(node.op) is Dequantize else node for node in nodes]
+        return nodes + self._constants
 
     def check_indices(self, operands: Sequence[Node]) -> None:
         """Raises `IndexError` now for those that are still on the host, as eager code would."""
