@@ -9,7 +9,6 @@ import typing
 from collections import abc
 from functools import cache
 from typing import Annotated, Any, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from beartype import BeartypeConf
@@ -33,6 +32,7 @@ from hesper_typed.contracts.observations import (
     bind_names,
     recorded_sizes,
 )
+from hesper_typed.runtime.finalizers import WeakKeyMap
 from hesper_typed.shapes.dtypes import DType, describe
 from hesper_typed.shapes.errors import RULE_ERRORS, DTypeError, ShapeError
 
@@ -44,7 +44,7 @@ _NUMBERS: dict[object, tuple[type, ...]] = {
 }
 _BEARTYPE = BeartypeConf(is_pep484_tower=True)
 # Weak, since a closure that is passed once may hold large tensors.
-_known_hints: WeakKeyDictionary[abc.Callable[..., object], dict[str, Any]] = WeakKeyDictionary()
+_known_hints: WeakKeyMap[abc.Callable[..., object], dict[str, Any]] = WeakKeyMap()
 
 
 def validator_of(hint: Any, enclosing: tuple[object, ...] = ()) -> Validator:
@@ -235,9 +235,9 @@ def _callable(hint: Any) -> Validator:
 
 
 def _hints_of(function: abc.Callable[..., object]) -> dict[str, Any]:
-    if function not in _known_hints:
-        _known_hints[function] = resolved_hints(function, signature_of(function), {})
-    return _known_hints[function]
+    if (hints := _known_hints.get(function)) is None:
+        hints = _known_hints[function] = resolved_hints(function, signature_of(function), {})
+    return hints
 
 
 def _compare(subject: str, expected: object, own: object) -> None:

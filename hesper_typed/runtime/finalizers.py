@@ -5,11 +5,15 @@ reference's callback, the exception is discarded and the clean-up is left half d
 """
 
 import _thread
+import sys
+import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator
-from typing import Generic, TypeVar
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -31,10 +35,46 @@ class ReferenceQueue(Generic[T]):
         return [take(id(next_dead()))[1] for _ in range(len(self._dead))]
 
 
+class WeakKeyMap(Generic[K, T]):
+    """A `WeakKeyDictionary` that drops a dead key's entry in C, and so runs no Python code."""
+
+    def __init__(self) -> None:
+        self._table: dict[weakref.ref[K], T] = {}
+
+    def get(self, key: K) -> T | None:
+        return self._table.get(weakref.ref(key))
+
+    def __setitem__(self, key: K, value: T) -> None:
+        self._table[weakref.ref(key, self._table.pop)] = value
+
+    def live_keys(self) -> list[K]:
+        return [key for reference in self._table.copy() if (key := reference()) is not None]
+
+
 class _PendingInterrupt:
     """Makes a Ctrl-C pending as it dies. That is all C, so no check for signals follows at once."""
 
     __del__ = _thread.interrupt_main
+
+
+@contextmanager
+def recovering_interrupts() -> Iterator[None]:
+    """Meanwhile, a Ctrl-C that Python discards in any finaliser becomes pending again."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = sys.unraisablehook
+
+    def hook(unraisable: Any) -> object:
+        is_interrupt = issubclass(unraisable.exc_type, KeyboardInterrupt)
+        return _PendingInterrupt() if is_interrupt else earlier(unraisable)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        if sys.unraisablehook is hook:
+            sys.unraisablehook = earlier
 
 
 def on_release(work: Callable[[], None]) -> object:

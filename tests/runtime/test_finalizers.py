@@ -9,7 +9,7 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed.runtime.cpu.executor import NumpyExecutor
-from hesper_typed.runtime.finalizers import on_release
+from hesper_typed.runtime.finalizers import WeakKeyMap, on_release
 from hesper_typed.tensor.handle import node_of
 
 
@@ -81,3 +81,17 @@ def test_every_ctrl_c_at_a_random_moment_arrives(size):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert (ht.arange(3) + 1).tolist() == [1, 2, 3]
+
+
+def test_no_python_runs_as_a_weak_key_dies(no_collector):
+    table, keys = WeakKeyMap(), [lambda: 0, lambda: 1]
+    table[keys[0]], table[keys[1]], table[keys[0]] = "old", "second", "first"
+    assert list(map(table.get, keys)) == ["first", "second"]
+    assert python_run_by(keys.pop) == []
+    assert (table.live_keys(), len(table._table)) == (keys, 1)
+
+
+def test_no_python_runs_as_a_jitted_function_dies(no_collector):
+    functions = [ht.jit(lambda x: x + 1)]
+    functions[0](ht.ones(2))
+    assert python_run_by(functions.clear) == []

@@ -5,7 +5,6 @@ recent sizes, so that a later text of about the same length traces nothing.
 """
 
 import functools
-import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Final, TypeAlias
 
@@ -17,6 +16,7 @@ from hesper_typed import Tensor
 from hesper_typed.models._core.kv_cache import Cache, keys_and_values
 from hesper_typed.models._core.language_model import LanguageModel
 from hesper_typed.models._core.sampling import Sampler
+from hesper_typed.runtime.finalizers import WeakKeyMap
 from hesper_typed.transforms.jit.speculation import RunAhead
 
 _PREFILL_WIDTHS: Final = (4, 8, 16, 32, 64, 128, 192, 256)
@@ -29,7 +29,7 @@ _LEAST_CAPACITY_STEP: Final = 64
 _MOST_RECORDINGS: Final = 32
 
 _Jit: TypeAlias = Callable[[Callable[..., Tensor], Hashable], Callable[..., Tensor]]
-_jits: Final[weakref.WeakKeyDictionary[LanguageModel, _Jit]] = weakref.WeakKeyDictionary()
+_jits: Final[WeakKeyMap[LanguageModel, _Jit]] = WeakKeyMap()
 
 
 def decode(

@@ -5,13 +5,13 @@ other recordings that are alive.
 """
 
 import threading
-import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable
 from types import CellType, FunctionType, MethodType
 from typing import Final, TypeAlias
 
 from hesper_typed.runtime.errors import TracingError
+from hesper_typed.runtime.finalizers import WeakKeyMap
 from hesper_typed.transforms.jit.bytecode import Use, names_in, nested_in
 from hesper_typed.transforms.jit.escapes import parts_of
 from hesper_typed.transforms.jit.footprint import Footprint
@@ -48,7 +48,7 @@ def unread(logs: set[Variable], footprint: Footprint) -> set[Variable]:
         return logs
     keys, attributes = _read_by(each.before[0] for each in footprint.all_variables())
     with _lock:
-        keys.update(*(ledger.reads for ledger in _ledgers))
+        keys.update(*(ledger.reads for ledger in _ledgers.live_keys()))
     return {log for log in logs if _key(log) not in keys and not _is_attribute(log, attributes)}
 
 
@@ -66,10 +66,11 @@ class Ledger:
     def enter(self) -> None:
         """Voids the recordings that skip what this one reads, and raises if that is too late."""
         with _lock:
-            wrong = [x for x in _ledgers if not x.is_void and self.reads & x.skips.keys()]
+            others = _ledgers.live_keys()
+            wrong = [x for x in others if not x.is_void and self.reads & x.skips.keys()]
             for ledger in wrong:
                 ledger.is_void = True
-            _ledgers.add(self)
+            _ledgers[self] = None
         for ledger in wrong:
             if ledger.has_skipped:
                 name = min(ledger.skips[key] for key in self.reads & ledger.skips.keys())
@@ -81,7 +82,7 @@ class Ledger:
 
 
 _lock: Final = threading.Lock()
-_ledgers: Final[weakref.WeakSet[Ledger]] = weakref.WeakSet()
+_ledgers: Final[WeakKeyMap[Ledger, None]] = WeakKeyMap()
 
 
 def _key(variable: Variable) -> _Key:

@@ -89,9 +89,11 @@ class Observer:
         self._imports: set[str] = set()
 
     @contextmanager
-    def watching(self, function: object, arguments: Iterable[object]) -> Iterator[None]:
-        """Observes this thread meanwhile. The footprint starts from these."""
-        self._root_frame = sys._getframe(2)
+    def watching(
+        self, function: object, arguments: Iterable[object], caller: FrameType
+    ) -> Iterator[None]:
+        """Observes this thread meanwhile. The footprint starts from `function` and `arguments`."""
+        self._root_frame = caller
         try:
             with watching_attributes(self._on_attribute):
                 hook_instances(Module)

@@ -1,8 +1,9 @@
 """Runs a function on placeholders, notes all that it read and changed, and undoes the changes."""
 
 import gc
+import sys
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from contextvars import ContextVar
 from itertools import filterfalse
 from types import CellType
@@ -14,6 +15,7 @@ from hesper_typed.graph.build import placeholder
 from hesper_typed.graph.node import Node, in_order
 from hesper_typed.graph.quantized import stored, with_stored
 from hesper_typed.runtime.executor import is_placeholder
+from hesper_typed.runtime.finalizers import recovering_interrupts
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.tensor.handle import Handle, observing, own_node
 from hesper_typed.transforms.jit.bookkeeping import Ledger, candidates, unread
@@ -73,17 +75,33 @@ def _trace(
     kwargs: Mapping[str, object],
 ) -> Traced:
     arguments, tensors = [*args, *kwargs.values()], _Tensors()
-    token = _is_tracing.set(True)
+    changes: list[Change] = []
+    hooks, tracing = ExitStack(), ExitStack()
+
+    def undo() -> None:
+        observer.namespaces.conclude()
+        changes.extend(observer.footprint.changes())
+        _undo(changes)
+
+    # Ctrl-C can land on the way into or out of a `with` block, and skip its exit. So the stacks
+    # are filled and emptied while it is held, and emptied again in case it came just before that.
     try:
-        with observer.watching(function, arguments), observing(tensors):
-            result = function(*args, **kwargs)
-        logs = candidates(observer.footprint)
+        with interrupts:
+            tracing.callback(_is_tracing.reset, _is_tracing.set(True))
+            tracing.callback(undo)
+            tracing.push(hooks)
+            # The hooks run Python code even as an unfinished generator is finalised.
+            hooks.enter_context(recovering_interrupts())
+            hooks.enter_context(observer.watching(function, arguments, sys._getframe()))
+            hooks.enter_context(observing(tensors))
+        result = function(*args, **kwargs)
+        with interrupts:
+            hooks.close()
+            logs = candidates(observer.footprint)
+            tracing.close()
     finally:
         with interrupts:
-            _is_tracing.reset(token)
-            observer.namespaces.conclude()
-            changes = observer.footprint.changes()
-            _undo(changes)
+            tracing.close()
     is_lazy = isinstance(result, Iterator | Coroutine) and not can_remake(result)
     if is_lazy and id(result) not in observer.footprint.reached:
         raise TypeError(

@@ -6,6 +6,7 @@ import functools
 import gc
 import itertools
 import pstats
+import signal
 import sys
 import threading
 import types
@@ -20,6 +21,7 @@ from hesper_typed.transforms.jit.attributes import ACCESSORS
 from hesper_typed.transforms.jit.bytecode import Use, names_in
 from hesper_typed.transforms.jit.kinds import is_mutable_class
 from hesper_typed.transforms.jit.opaque import held_by, position_of, table_of
+from hesper_typed.transforms.jit.tracer import is_tracing
 
 pytestmark = pytest.mark.usefixtures("numpy_executor")
 
@@ -320,3 +322,44 @@ def test_an_lru_cache_shows_its_keys_and_results(size):
 def test_only_classes_written_in_python_are_mutable():
     assert is_mutable_class(Scaled)
     assert not any(map(is_mutable_class, (int, types.SimpleNamespace, functools.partial)))
+
+
+@pytest.mark.usefixtures("ctrl_c")
+def test_a_ctrl_c_in_a_finaliser_during_a_trace_is_raised():
+    class Interrupted:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    def f(x):
+        Interrupted()
+        return x + 1
+
+    hook = sys.unraisablehook
+    with pytest.raises(KeyboardInterrupt):
+        ht.jit(f)(ht.ones(()))
+    assert sys.unraisablehook is hook
+
+
+@pytest.mark.usefixtures("ctrl_c")
+def test_a_handler_of_ctrl_c_finds_the_trace_gone():
+    """While the traceback lives, no abandoned context manager is finalised."""
+    x = ht.ones(())
+
+    def profile(frame, event, _):
+        is_edge = frame.f_code.co_name in ("__enter__", "__exit__", "close")
+        if is_edge and event in ("call", "return") and is_tracing() and next(edges) == chosen:
+            signal.raise_signal(signal.SIGINT)
+
+    tracer = sys.gettrace()
+    for chosen in itertools.count():  # noqa: B007
+        edges = itertools.count()
+        try:
+            sys.setprofile(profile)
+            ht.jit(scaled)(x)
+            break
+        except KeyboardInterrupt:
+            assert (sys.gettrace(), is_tracing(), (x * 2).item()) == (tracer, False, 2)
+            assert "__getattribute__" not in vars(nn.Module)
+        finally:
+            sys.setprofile(None)
+    assert chosen > 10
