@@ -168,3 +168,16 @@ def test_portable_opens_a_device_with_no_more_than_webgpu_promises():
         assert device.limits["max-storage-buffers-per-shader-stage"] == 8
     """
     assert run(source, RIGHT_PROGRAM, HESPER_TARGET="portable") == ("", "")
+
+
+def test_a_program_ends_well_while_the_driver_still_compiles_its_kernels():
+    unread = """
+        gru = ht.nn.GRU(32, 64)
+        ht.jit(ht.grad(lambda gru, x: gru(x)[0].sum()))(gru, ht.ones((8, 5, 32)))
+    """
+    assert run(unread, MESA_SHADER_CACHE_DISABLE="true") == ("", "")
+
+
+def test_several_kernels_compile_while_python_shuts_down():
+    late = "import atexit; atexit.register(lambda: print(ht.cumsum(ht.arange(4) ** 2).tolist()))"
+    assert run(RIGHT_PROGRAM, late) == ("[0, 1, 5, 14]\n", "")

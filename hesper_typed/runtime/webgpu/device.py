@@ -1,5 +1,6 @@
 """The device protocol on wgpu: one open device, and what becomes of its failures."""
 
+import atexit
 import ctypes
 import os
 from collections.abc import Sequence
@@ -61,6 +62,7 @@ class WgpuDevice:
         threads = 1 if self.description.api == "OpenGL" else os.cpu_count() or 1
         self.compiler = Compiler(self.raw, self.pipelines.layout, self.stats, threads)
         self.readbacks = ReadbackQueue(self.queue)
+        atexit.register(self._finish)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._abandon)
 
@@ -92,7 +94,8 @@ class WgpuDevice:
     def compile(self, sources: Sequence[Source]) -> list[Kernel]:
         compiles = self.stats.compiles
         kernels = self.compiler.kernels(sources)
-        self.queue.has_new_kernels |= self.stats.compiles > compiles
+        if self.stats.compiles > compiles:
+            self.queue.note_new_kernels()
         return kernels
 
     def prepare(self, dispatches: Sequence[Dispatch], cuts: Sequence[int] = ()) -> DispatchSequence:
@@ -196,6 +199,11 @@ class WgpuDevice:
             "use it again"
         )
         return DeviceError(self.failure)
+
+    def _finish(self) -> None:
+        """lavapipe crashes if the process exits while it compiles kernels that nobody awaits."""
+        if self.failure is None and self.submits_under_way and not self._is_lost():
+            ffi.wait_for(self.raw)
 
     def _abandon(self) -> None:
         self.failure = _FORKED

@@ -1,7 +1,7 @@
 """A wgpu device's queue: command buffers that wait for a submit, and uploads."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Final, NamedTuple
 
 import wgpu
@@ -30,8 +30,8 @@ class Queue:
     def __init__(self, device: wgpu.GPUDevice, stats: Stats) -> None:
         self.device = device
         self.submits_under_way = 0
-        self.has_new_kernels = False
-        """Since the last wait. A driver may put off compiling a pipeline until it first runs."""
+        self._cold_submit = 0
+        """The number of the first submit with the newest kernels, until it has been awaited."""
         self._queue = device.queue
         self._stats = stats
         self._commands: list[wgpu.GPUCommandBuffer] = []
@@ -43,6 +43,10 @@ class Queue:
     def enqueue(self, encoder: wgpu.GPUCommandEncoder) -> None:
         """Validates the commands, and keeps them for the next submit."""
         self._commands.append(ffi.finish(encoder))
+
+    def note_new_kernels(self) -> None:
+        """A driver may compile a pipeline when it first runs, which makes the next wait long."""
+        self._cold_submit = self._stats.submits + 1
 
     def discard(self) -> None:
         self._commands = []
@@ -73,9 +77,9 @@ class Queue:
             self.enqueue(ffi.new_encoder(self.device))
         self.submit()
         if self.submits_under_way:
-            is_first, self.has_new_kernels = self.has_new_kernels, False
-            with Progress("compiling and running new kernels") if is_first else nullcontext():
+            with self._progress():
                 ffi.wait_for(self.device)
+            self._cold_submit = 0
             self.submits_under_way = self._staged_bytes = 0
 
     @contextmanager
@@ -88,14 +92,21 @@ class Queue:
         """
         if fence is None:
             self.wait()
-        contents = ffi.map_for_reading(buffer, nbytes, fence.submission if fence else None)
+        with self._progress():
+            contents = ffi.map_for_reading(buffer, nbytes, fence.submission if fence else None)
         if fence:
             later = self._stats.submits - fence.submits
             self.submits_under_way = min(self.submits_under_way, later)
+            if fence.submits >= self._cold_submit:
+                self._cold_submit = 0
         try:
             yield contents
         finally:
             ffi.unmap(buffer)
+
+    def _progress(self) -> AbstractContextManager[object]:
+        is_cold = self._cold_submit and self.submits_under_way
+        return Progress("compiling and running new kernels") if is_cold else nullcontext()
 
     def _write_piece(self, buffer: wgpu.GPUBuffer, offset: int, piece: memoryview) -> None:
         if self._staged_bytes >= _MOST_STAGED_BYTES:
