@@ -1,8 +1,9 @@
 """Gradient accumulation: the mean loss and gradient of several batches, in the memory of one."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Concatenate, TypeVar, overload
 
+from hesper_typed.module.base import Module
 from hesper_typed.module.traversal import tensors_in
 from hesper_typed.optim._groups import require_at_least_zero
 from hesper_typed.shapes.errors import ShapeError
@@ -14,6 +15,39 @@ from hesper_typed.tree import flatten, rebuild
 Result = TypeVar("Result")
 
 
+# The result of `grad` is itself overloaded on its first argument, and these pick the one that fits.
+@overload
+def accumulate(
+    function: Callable[Concatenate[Tensor, ...], Result],
+    model: Tensor,
+    batches: Iterable[object],
+    *,
+    weights: Iterable[float | Tensor] | None = None,
+) -> Result: ...
+@overload
+def accumulate(
+    function: Callable[Concatenate[Module, ...], Result],
+    model: Module,
+    batches: Iterable[object],
+    *,
+    weights: Iterable[float | Tensor] | None = None,
+) -> Result: ...
+@overload
+def accumulate(
+    function: Callable[Concatenate[object, ...], Result],
+    model: object,
+    batches: Iterable[object],
+    *,
+    weights: Iterable[float | Tensor] | None = None,
+) -> Result: ...
+@overload
+def accumulate(
+    function: Callable[..., Result],
+    model: object,
+    batches: Iterable[object],
+    *,
+    weights: Iterable[float | Tensor] | None = None,
+) -> Result: ...
 def accumulate(
     function: Callable[..., Result],
     model: object,

@@ -87,6 +87,8 @@ def trained() -> None:
     loss, grads = optim.accumulate(optimizer.value_and_grad(_loss), model, batches)
     assert_type(loss, Tensor)
     optimizer.step(model, grads)
+    both = optim.accumulate(ht.value_and_grad(_loss), model, batches, weights=[2, 5])
+    assert_type(both, tuple[Tensor, dict[str, Tensor]])
     half = ht.ones(3, dtype=ht.float16)
     optimizer.value_and_grad(lambda x: x.sum())(half)[1] + ht.ones(3)
     optim.accumulate(ht.grad(lambda w, x: (w * x).sum()), half, [half, half]) + ht.ones(3)
