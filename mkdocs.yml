@@ -20,6 +20,7 @@ nav:
       - tensors.md
       - modules.md
       - training.md
+      - fine-tuning.md
       - transforms.md
       - numerics.md
       - array-api.md
