@@ -672,8 +672,7 @@ def test_ctrl_c_waits_until_every_write_has_happened(moment, monkeypatch):
             patch.setattr(replay, "assign", interrupted(replay.assign))
         else:
             ((entry,),) = step._entries.values()
-            bound = entry.replay
-            patch.setattr(entry, "replay", functools.partial(bound.func, interrupted(*bound.args)))
+            patch.setattr(entry, "program", interrupted(entry.program))
         with pytest.raises(KeyboardInterrupt):
             step()
     step()
