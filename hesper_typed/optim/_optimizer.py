@@ -27,6 +27,7 @@ from hesper_typed.shapes.errors import ShapeError
 from hesper_typed.shapes.shape import Shape
 from hesper_typed.tensor import Tensor, asarray, eval, float16, float32, int32, random, where, zeros
 from hesper_typed.tensor.handle import assign, node_of
+from hesper_typed.tensor.rollback import verified
 from hesper_typed.transforms.jit.tracer import is_tracing
 
 P = ParamSpec("P")
@@ -192,6 +193,7 @@ class Optimizer(Module, ABC):
         Raises:
             ValueError: The gradients' names are not the parameters', this optimiser keeps the
                 moments of another model, or a group's name selects nothing.
+            IndexError: Outside `jit`, the gradients depend on an index that is out of range.
         """
         pairs = paired(model, grads)
         parameters = {pair.name: pair.parameter for pair in pairs}
@@ -336,9 +338,11 @@ class Optimizer(Module, ABC):
         The model's other tensors are computed too, or their graphs would grow with each step.
         """
         written = {id(old) for old, _ in transaction.writes}
-        others = (x for x in tensors_in((model, self)) if id(x) not in written)
+        others = [x for x in tensors_in((model, self)) if id(x) not in written]
         counts = {id(count): count for count in transaction.counts.values()}
-        eval(random.state, *(new for _, new in transaction.writes), *counts.values(), *others)
+        values = [new for _, new in transaction.writes]
+        with verified(list(map(node_of, values)), others):
+            eval(random.state, *values, *counts.values(), *others)
 
     def _commit(self, transaction: _Transaction, parameters: dict[str, Tensor]) -> None:
         for old, new in transaction.writes:

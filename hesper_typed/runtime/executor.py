@@ -66,6 +66,9 @@ class Executor(Protocol):
     def evaluate(self, nodes: Sequence[Node]) -> None:
         """Settles `nodes`, and waits until all the work so far is done."""
 
+    def raise_deferred(self, nodes: Sequence[Node]) -> None:
+        """Raises what reading any of these settled nodes would, for an index out of range."""
+
     def read(self, node: Node) -> Array:
         """Settles `node`, and copies its value into a new array."""
 

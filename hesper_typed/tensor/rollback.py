@@ -1,4 +1,4 @@
-"""Rolls back a forward pass's writes to its model when the pass does not fit in memory.
+"""Rolls back a forward pass's writes to its model when the pass cannot be computed.
 
 A running statistic is updated lazily. If its batch proves too large for the device, it could
 otherwise never be read again. So a written tensor keeps its earlier node as a fallback, until it
@@ -7,12 +7,12 @@ is computed or written again.
 
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Final
 
 from hesper_typed.graph.node import Node, in_order
-from hesper_typed.runtime import DeviceError, is_traced
+from hesper_typed.runtime import DeviceError, backend, is_traced
 from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.tensor.handle import Handle, assign, is_observed
 
@@ -59,6 +59,25 @@ def roll_back_after(failed: Iterable[Node]) -> None:
     for block in _pending_blocks():
         if not work.isdisjoint(in_order(x._node for x in block)):
             _roll_back(block)
+
+
+@contextmanager
+def verified(nodes: Sequence[Node], others: Sequence[Handle]) -> Iterator[None]:
+    """Raises `IndexError` if the block computes `nodes` from an index that is out of range.
+
+    The provisional writes to `others`, which the block computes too, are then undone.
+    """
+    # A tensor holds each earlier value, so that the block does not overwrite it in place.
+    earlier = [(x, Handle(fallback)) for x in others if (fallback := _fallback_of(x))]
+    yield
+    try:
+        backend.executor().raise_deferred([*nodes, *(x._node for x, _ in earlier)])
+    except IndexError:
+        with interrupts:
+            for x, old in earlier:
+                if not is_traced(old._node):
+                    assign(x, old._node)
+        raise
 
 
 def _pending_blocks() -> list[list[Handle]]:

@@ -10,6 +10,7 @@ import pytest
 import hesper_typed as ht
 from hesper_typed import nn, optim
 from hesper_typed.runtime import backend
+from hesper_typed.runtime.cpu.executor import NumpyExecutor
 
 WRAPS = pytest.mark.parametrize("wrap", [lambda f: f, ht.jit], ids=["eager", "jit"])
 
@@ -172,3 +173,33 @@ def test_a_step_keeps_no_old_value_alive(no_collector):
     for _ in range(2):
         optimizer.step(x, x * 2)
     assert ht.stats().live_bytes - start < 3.1 * x.nbytes
+
+
+def test_a_jitted_step_on_eager_gradients_that_do_not_fit_leaves_no_trace():
+    model, optimizer = new_model(), optim.Adam(0.01)
+    before = everything(model, optimizer)
+    with little_memory():
+        with pytest.raises(ht.DeviceError):
+            ht.jit(optimizer.step)(model, gradients(model, 100_000))
+        assert everything(model, optimizer) == before
+
+
+@pytest.mark.parametrize("on_numpy", [False, True])
+def test_an_eager_step_with_a_bad_index_changes_nothing(monkeypatch, request, on_numpy):
+    if on_numpy:
+        monkeypatch.setattr(backend, "_executor", NumpyExecutor())
+        request.addfinalizer(lambda: ht.random.seed(0))
+    ht.random.seed(0)
+    model, optimizer = nn.Sequential(nn.Embedding(4, 3), nn.BatchNorm1d(3)), optim.Adam(0.1)
+
+    def train(offset):
+        tokens = ht.argsort(ht.sin(ht.arange(3.0))) + offset
+        optimizer.step(model, ht.grad(lambda m: (m(tokens) ** 3).sum())(model))
+
+    train(0)
+    before = everything(model, optimizer)
+    with pytest.raises(IndexError, match="index 4 is out of range"):
+        train(2)
+    assert everything(model, optimizer) == before
+    train(1)
+    assert everything(model, optimizer) != before

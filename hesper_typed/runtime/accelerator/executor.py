@@ -130,6 +130,13 @@ class AcceleratorExecutor:
             if node.value is None:
                 node.settle(_empty(node))
 
+    def raise_deferred(self, nodes: Sequence[Node]) -> None:
+        values = [node.value for node in nodes]
+        if tainted := [value for value in values if isinstance(value, Stored) and value.reports]:
+            with self.memory:
+                for value in tainted:
+                    self.raise_bad_index(value)
+
     def raise_bad_index(self, value: Stored) -> None:
         """Within a batch, raises `IndexError` if `value` depends on an index out of range."""
         if any(report.is_pending for report in value.reports):

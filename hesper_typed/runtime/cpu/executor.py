@@ -43,10 +43,11 @@ class NumpyExecutor:
     def read(self, node: Node) -> Array:
         with self._turn():
             self._settle([node])
-            data = node.value.data if isinstance(node.value, Stored) else node.value
-            if isinstance(data, BadIndex):
-                raise IndexError(data.message)
-            return np.array(data, order="C")
+            return np.array(_checked_data(node), order="C")
+
+    def raise_deferred(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            _checked_data(node)
 
     def compile(
         self, inputs: Sequence[Node], outputs: Sequence[Node], returned: Container[Node]
@@ -126,3 +127,10 @@ class NumpyExecutor:
             needed = most
         memory.reserve(needed)
         return values
+
+
+def _checked_data(node: Node) -> object:
+    data = node.value.data if isinstance(node.value, Stored) else node.value
+    if isinstance(data, BadIndex):
+        raise IndexError(data.message)
+    return data

@@ -9,6 +9,7 @@ from hesper_typed.graph.quantized import Block, from_blocks
 from hesper_typed.runtime.reference.ggml_blocks import Array, Bytes, pack_q8_0, pack_tq2_0
 from hesper_typed.shapes.errors import DTypeError, ShapeError
 from hesper_typed.tensor.core import Tensor
+from hesper_typed.tensor.interchange import export
 
 Quantization: TypeAlias = Literal["q8_0", "ternary"]
 
@@ -36,7 +37,7 @@ def quantize(
     """
     if kind not in BLOCKS:
         raise ValueError(f"cannot quantise to {kind!r}; the kinds are 'q8_0' and 'ternary'")
-    block, values = BLOCKS[kind], x.numpy()
+    block, values = BLOCKS[kind], export(x, "ht.quantize")
     if values.dtype.kind != "f":
         raise DTypeError(f"quantize needs a floating tensor, not {x.dtype}")
     if x.ndim == 0 or x.size == 0 or x.shape[-1] % block.elements:

@@ -18,6 +18,7 @@ from hesper_typed.runtime.interrupts import interrupts
 from hesper_typed.runtime.reference.primitives import compute
 from hesper_typed.tensor import Tensor
 from hesper_typed.tensor.handle import assign, own_node
+from hesper_typed.tensor.rollback import OUT_OF_MEMORY, roll_back_after
 from hesper_typed.transforms.jit.kinds import Role, is_constant, kind_of
 from hesper_typed.transforms.jit.tracer import Traced
 from hesper_typed.tree import MutableForm, attributes_of, form_of
@@ -136,7 +137,12 @@ class Recording:
         if self._writes:  # A bad index would spoil them for good.
             self.graph.check_indices(nodes)
         with interrupts:
-            return self._commit(objects, nodes, program(nodes, self.graph.spent(nodes)))
+            try:
+                values = program(nodes, self.graph.spent(nodes))
+            except OUT_OF_MEMORY:  # Its operands may be the lazy results of an eager `grad`.
+                roll_back_after(nodes)
+                raise
+            return self._commit(objects, nodes, values)
 
     def _commit(self, objects: list[Any], nodes: list[Node], values: Sequence[object]) -> object:
         for output, value in zip(self.graph.outputs, values, strict=True):
