@@ -6,7 +6,7 @@ other recordings that are alive.
 
 import threading
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from types import CellType, FunctionType, MethodType
 from typing import Final, TypeAlias
 
@@ -53,10 +53,15 @@ def unread(logs: set[Variable], footprint: Footprint) -> set[Variable]:
 
 
 class Ledger:
-    """The globals and cells that one recording reads, and the counters and logs that it skips."""
+    """The variables that one recording reads, and the counters and logs that it skips.
 
-    def __init__(self, footprint: Footprint, skips: Iterable[Variable]) -> None:
-        named = (variable for variable in footprint.all_variables() if variable.name)
+    An attribute counts as read only if it is among the `attributes` that the call's code names.
+    """
+
+    def __init__(
+        self, footprint: Footprint, attributes: Container[Hashable], skips: Iterable[Variable]
+    ) -> None:
+        named = (x for x in footprint.all_variables() if x.name or x.key in attributes)
         self.reads = frozenset(_key(variable) for variable in named if Use.READ in variable.uses)
         self.skips = {_key(variable): str(variable.name or variable.key) for variable in skips}
         self.has_skipped = False

@@ -40,6 +40,8 @@ class Names(NamedTuple):
     """The use that the instruction at each offset makes."""
     imports: list[str]
     """A relative one has its leading dots."""
+    second_arguments: dict[str, frozenset[str]]
+    """For each global that is only ever called, with a literal string second, those strings."""
 
 
 _SCOPES: Final = {
@@ -64,6 +66,7 @@ _ITEM_INCREMENT: Final = [
 ]
 _FORMAT_FIELD: Final = re.compile(r"\{([\w.]+)")
 """Such as `{config.scale}`, from which `str.format` reads attributes."""
+_PLAIN_LOADS: Final = ("constant", "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")
 _JUMPS: Final = frozenset(dis.hasjrel)
 
 
@@ -95,7 +98,8 @@ def names_in(code: CodeType) -> Names:
         for name in cells.keys() & inner.co_freevars:
             scopes["cells"][name] |= cells[name]
     uses = {scope: dict(names) for scope, names in scopes.items()}
-    return Names(uses["globals"], uses["cells"], uses["attributes"], offsets, imports)
+    literals = _second_arguments(instructions, steps)
+    return Names(uses["globals"], uses["cells"], uses["attributes"], offsets, imports, literals)
 
 
 def nested_in(code: CodeType) -> list[CodeType]:
@@ -151,7 +155,40 @@ def _use_of_container(instructions: Sequence[dis.Instruction], steps: list[str],
             return Use.COUNT_ITEM
         if steps[position].startswith(("branch", "COPY", "SWAP")):
             break
-        above += dis.stack_effect(instructions[position].opcode, instructions[position].arg)
+        above += _effect(instructions[position])
         if above < 1:
             break
     return Use.READ
+
+
+def _second_arguments(
+    instructions: Sequence[dis.Instruction], steps: list[str]
+) -> dict[str, frozenset[str]]:
+    found: dict[str, set[str | None]] = defaultdict(set)
+    for at, instruction in enumerate(instructions):
+        if _SCOPES.get(instruction.opname.partition("_")[2]) == "globals":
+            found[instruction.argval].add(_second_argument(instructions, steps, at))
+    return {name: frozenset(filter(None, each)) for name, each in found.items() if all(each)}
+
+
+def _second_argument(
+    instructions: Sequence[dis.Instruction], steps: list[str], at: int
+) -> str | None:
+    """If what is loaded at `at` is called on plain loads, and the second is a string, that."""
+    if _effect(instructions[at]) != 2:  # A callee takes two places on the stack.
+        return None
+    arguments: list[object] = []
+    for instruction, step in zip(instructions[at + 1 :], steps[at + 1 :], strict=True):
+        if step in ("PRECALL", "CALL") and instruction.arg == len(arguments) >= 2:
+            return arguments[1] if isinstance(arguments[1], str) else None
+        if step == "LOAD_ATTR" and arguments and _effect(instruction) == 0:
+            arguments[-1] = None
+        elif step.startswith(_PLAIN_LOADS) and _effect(instruction) == 1:
+            arguments.append(instruction.argval if step == "constant" else None)
+        else:
+            break
+    return None
+
+
+def _effect(instruction: dis.Instruction) -> int:
+    return dis.stack_effect(instruction.opcode, instruction.arg)

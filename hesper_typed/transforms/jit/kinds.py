@@ -1,6 +1,7 @@
 """How `jit` compares, reads and refills an object of each type."""
 
 import array
+import ctypes
 import dataclasses
 import enum
 import functools
@@ -69,7 +70,8 @@ class Kind(NamedTuple):
 
 ATOMS: Final = frozenset({type(None), bool, int, float, complex, str, bytes, _Missing})
 _VALUES: Final = (enum.Enum, np.generic, np.dtype, type(...), type(NotImplemented))
-_BUFFERS: Final = (np.ndarray, bytearray, memoryview, array.array)
+_C_DATA: Final = (ctypes._SimpleCData, ctypes.Array, ctypes.Structure)
+_BUFFERS: Final = (np.ndarray, np.void, bytearray, memoryview, array.array, *_C_DATA)
 _SEALED: Final = (type, ModuleType, FunctionType, BuiltinFunctionType, io.IOBase)
 _VIEWS: Final = tuple(map(type, ({0: 0}.keys(), {0: 0}.values(), {0: 0}.items())))
 _HEAP_TYPE: Final = 1 << 9
@@ -97,12 +99,12 @@ _FIXED_PARTS: Final[dict[type | tuple[type, ...], Callable[[Any], Collection[obj
 def _find_kind(kind: type) -> Kind:
     if issubclass(kind, enum.Enum) and trust_in(kind.__module__) is Trust.NONE:
         return Kind(Role.OPAQUE, attributes="hooked")
+    if issubclass(kind, _BUFFERS):
+        return Kind(Role.BUFFER)
     if kind in ATOMS or issubclass(kind, _VALUES):
         return Kind(Role.VALUE)
     if issubclass(kind, Tensor):
         return Kind(Role.TENSOR)
-    if issubclass(kind, _BUFFERS):
-        return Kind(Role.BUFFER)
     if issubclass(kind, _SEALED):
         return Kind(Role.OPAQUE)
     if kind is ContextVar:

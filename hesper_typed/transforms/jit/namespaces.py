@@ -1,7 +1,7 @@
 """The attributes of classes and functions, whose use Python has no way to report.
 
 One counts as soon as any function that runs uses its name as an attribute, on whatever object. All
-count once the call can compute a name, as with `getattr` or `vars`.
+count once the call can compute a name, as with `vars` or `getattr(x, name)`.
 """
 
 from collections import defaultdict
@@ -71,6 +71,10 @@ class Namespaces:
                         self._footprint.add_unreached(access, holder, name, value)
                 elif name not in names and (name in self._uses or (self._uses_all and is_observed)):
                     self._footprint.add_unreached(access, holder, name, MISSING)
+
+    def read_names(self) -> set[str]:
+        """Those that the call's code reads as attributes, of whatever object."""
+        return {name for name, use in self._uses.items() if Use.READ in use}
 
     def views(self) -> list[Mapping[str, object]]:
         """The namespaces, which must gain no name that `relevance` accepts."""

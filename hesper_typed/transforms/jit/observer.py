@@ -11,11 +11,10 @@ import importlib.util
 import inspect
 import operator
 import os
+import random
 import sys
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from types import (
     BuiltinFunctionType,
@@ -45,12 +44,18 @@ from hesper_typed.transforms.jit.opaque import LruCache, held_by, position_of, s
 from hesper_typed.transforms.jit.packages import Trust, trust_in
 from hesper_typed.transforms.jit.variables import CELL, ITEM, SLOT
 
-_REFLECTION: Final = frozenset(
-    map(
-        id, (getattr, hasattr, setattr, delattr, vars, dir, operator.attrgetter, inspect.getmembers)
-    )
+_BY_NAME: Final = frozenset(map(id, (getattr, hasattr, setattr, delattr)))
+_REFLECTION: Final = _BY_NAME.union(
+    map(id, (vars, dir, operator.attrgetter, operator.methodcaller, inspect.getmembers))
 )
-_WAITS: Final = frozenset(id(each.__code__) for each in (threading.Thread.join, Future.result))
+_WAITS: Final = frozenset(
+    {
+        ("threading", "Thread.join"),
+        ("concurrent.futures._base", "Future.result"),
+        ("multiprocessing.pool", "ApplyResult.get"),
+        ("multiprocessing.pool", "IMapIterator.next"),
+    }
+)
 _ASIDES: Final = ("logging", "importlib._bootstrap", "_frozen_importlib")
 """What runs below these is no part of the call: a log's handlers, and a module being imported."""
 _ANNOTATE: Final = "__annotate__"
@@ -160,7 +165,7 @@ class Observer:
         if not is_settled and (generator := self._generators[id(code)].pop(frame, None)):
             self.advanced.append(generator)
         self._has_asides |= module_name in _ASIDES
-        if id(code) in _WAITS:
+        if (module_name, code.co_qualname) in _WAITS:
             if not self._is_aside(frame):
                 self._blind_spot = "it waits for another thread, whose work cannot be observed"
         elif code is importlib.import_module.__code__:
@@ -212,9 +217,20 @@ class Observer:
         for name, use in names.globals.items():
             self.footprint.add_variable(ITEM, namespace, name, use, name)
             if name not in namespace:
-                self.footprint.add_variable(ITEM, vars(builtins), name, use)
+                self._add_builtin(name, use, names.second_arguments.get(name))
             if namespace.get(name, vars(builtins).get(name)) is globals:
                 self.footprint.add_root(namespace)
+
+    def _add_builtin(self, name: str, use: Use, second_arguments: frozenset[str] | None) -> None:
+        """`getattr(x, "name")` uses one attribute. Any other use of `getattr` may use them all."""
+        if id(value := vars(builtins).get(name)) not in _BY_NAME:
+            self.footprint.add_variable(ITEM, vars(builtins), name, use)
+            return
+        self.footprint.add_unreached(ITEM, vars(builtins), name, value)
+        if second_arguments is None or "__dict__" in second_arguments:
+            self.namespaces.use_all()
+        else:
+            self.namespaces.use(dict.fromkeys(second_arguments, Use.READ))
 
     def _add_function(self, function: FunctionType) -> None:
         code, add = function.__code__, self.footprint.add_variable
@@ -301,7 +317,7 @@ class Observer:
         self.uses_id |= value is id or value is hash
         if value is os.getenv:
             self.footprint.add_root(os.environ)
-        if id(value) in _REFLECTION or kind is operator.attrgetter:
+        if id(value) in _REFLECTION or kind in (operator.attrgetter, operator.methodcaller):
             self.namespaces.use_all()
         if issubclass(kind, type):
             self._meet_class(value)
@@ -315,7 +331,7 @@ class Observer:
                 self._add_roots([value.__self__])
         elif kind is GeneratorType:
             self._meet_generator(value)
-        elif hasattr(kind, "__next__"):
+        elif hasattr(kind, "__next__") or issubclass(kind, random.Random):
             self._iterators.append((value, position_of(value)))
             self._add_roots(sources_of(value))
         elif kind_of(kind).attributes == "none":

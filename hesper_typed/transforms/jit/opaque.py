@@ -5,11 +5,12 @@ import functools
 import gc
 import io
 import itertools
+import random
 from collections.abc import Iterator
 from typing import Any, Final
 
 LruCache: Final[type] = type(functools.cache(len))
-_INLINE_PACKAGES: Final = ("builtins", "itertools", "collections", "_collections", "_io")
+_INLINE_PACKAGES: Final = ("builtins", "itertools", "collections", "_collections", "_io", "_csv")
 _COMBINATORIAL: Final = (
     itertools.product,
     itertools.permutations,
@@ -20,13 +21,15 @@ _COMBINATORIAL: Final = (
 
 
 def position_of(iterator: Any) -> object:
-    """Something that changes whenever an iterator written in C advances.
+    """Something that changes whenever an iterator written in C, or a `Random`, advances.
 
     No protocol tells, so this is the bytes of its struct, for the types that are known to keep
     their index or their count there. One that only wraps others, such as `map`, may stay the same:
     see `sources_of`. The position of any other type is never the same twice.
     """
     kind = type(iterator)
+    if isinstance(iterator, random.Random):
+        return random.Random.getstate(iterator)
     if isinstance(iterator, io.IOBase):
         if iterator.closed:
             return None
@@ -34,7 +37,7 @@ def position_of(iterator: Any) -> object:
             return len(iterator.getvalue()) - iterator.tell()  # Printing to it leaves this alone.
         if iterator.writable():
             return None
-        if kind is io.FileIO and iterator.seekable():
+        if not isinstance(iterator, io.TextIOBase) and iterator.seekable():
             return iterator.tell()
     if kind.__module__ not in _INLINE_PACKAGES or kind in _COMBINATORIAL:
         return object()

@@ -3,9 +3,11 @@
 import argparse
 import contextlib
 import copy
+import csv
 import dataclasses
 import enum
 import functools
+import gzip
 import io
 import itertools
 import json
@@ -187,9 +189,28 @@ def random_numbers_and_the_clock():
     generator = np.random.default_rng(0)
 
     def f(x):
-        return x * (generator.normal() + np.random.rand() + random.gauss(0, 1) + time.time() % 1)
+        return x * (generator.normal() + np.random.rand() + time.time() % 1)
 
     return f, lambda: (generator.normal(), random.gauss(0, 1))
+
+
+@ordinary
+def attributes_asked_for_by_a_literal_name():
+    class Config:
+        scale, step, traces = 2.0, 0, 0
+
+    def f(x):
+        Config.traces += 1
+        return x * getattr(Config, "scale", None) * hasattr(Config, "scale")
+
+    return f, lambda: setattr(Config, "step", Config.step + 1)
+
+
+@ordinary
+def readers_and_generators_that_are_held_but_not_used():
+    packed = gzip.open(io.BytesIO(gzip.compress(bytes(99))))  # noqa: SIM115
+    held = {"rows": csv.reader(["1"] * 99), "packed": packed, "rng": random.Random(), "scale": 2}
+    return lambda x: x * held["scale"], lambda: (next(held["rows"]), held["rng"].random())
 
 
 @ordinary

@@ -5,21 +5,26 @@ import array
 import contextlib
 import contextvars
 import copy
+import csv
+import ctypes
 import dataclasses
 import enum
 import functools
+import gzip
 import importlib
 import io
 import itertools
 import operator
 import os
 import queue
+import random
 import sys
 import threading
 import types
 import weakref
 from collections import ChainMap, Counter, OrderedDict, UserDict, defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
 import numpy as np
@@ -732,6 +737,80 @@ def counter_read_by_another_jitted_function(jit):
         first, second = counting_and_reading(jit)[::order]
         seen += [f(one()).item() for f in (first, second) * 3]
     return seen
+
+
+@program
+def counter_on_a_class_or_a_python_module_read_by_another_function(jit):
+    def run(state):
+        def count(x):
+            state.step += 1
+            return x
+
+        state.step = 0
+        functions = jit(count), jit(lambda x: x * state.step)
+        return [f(one()).item() for f in functions * 3]
+
+    return run(type("State", (), {})), run(types.ModuleType("state"))
+
+
+@program
+def attributes_of_a_class_by_literal_and_computed_names(jit):
+    class Config:
+        a = ab = 1.0
+
+    suffix, get = "b", operator.methodcaller("scale")
+    functions = [
+        jit(lambda x: x * getattr(Config, "a", 0)),
+        jit(lambda x: x * getattr(Config, "late", 0)),
+        jit(lambda x: x * getattr(Config, "a" + suffix)),
+        jit(lambda x: x * getattr(Config, "a", 0) * getattr(Config, f"a{suffix}")),
+        jit(lambda x: x * getattr(Config, "__dict__", 0)["ab"]),
+        jit(lambda x: x * get(Config)),
+    ]
+    seen, Config.scale = [], lambda: 1
+    for name, value in [("a", 2), ("ab", 3), ("late", 4), ("scale", lambda: 5), ("a", 6)]:
+        seen += [f(one()).item() for f in functions]
+        setattr(Config, name, value)
+    return seen
+
+
+@program
+def python_random_numbers(jit):
+    own = random.Random(1)
+    random.seed(2)
+    draws = own.random, lambda: own.gauss(0, 1), lambda: random.choice(range(99))
+    functions = [jit(lambda x, draw=draw: x * draw()) for draw in draws]
+    return [f(one()).item() for f in functions * 3]
+
+
+@program
+def rows_and_compressed_bytes(jit):
+    rows = csv.reader(map(str, range(9)))
+    with gzip.open(io.BytesIO(gzip.compress(bytes(range(9))))) as packed:
+        functions = jit(lambda x: x * int(next(rows)[0])), jit(lambda x: x * packed.read(1)[0])
+        return [f(one()).item() for f in functions * 3]
+
+
+@program
+def numbers_in_c_memory(jit):
+    shared, table = ctypes.c_double(1), np.ones(2, [("rate", "f")])
+    record = table[0]
+    f = jit(lambda x: x * shared.value + float(record["rate"]))
+    seen = [f(one()).item()]
+    shared.value = 5
+    seen.append(f(one()).item())
+    table["rate"] = 3
+    return [*seen, f(one()).item()]
+
+
+@program
+def work_in_a_thread_pool(jit):
+    with ThreadPool(1) as pool:
+        f = jit(lambda x: x * pool.map(lambda _: scale, [0])[0])
+        seen = []
+        for scale in (1, 2, 3):  # noqa: B007
+            seen.append(f(one()).item())
+        return seen
 
 
 def test_reading_a_counter_that_replays_have_skipped_is_an_error():
