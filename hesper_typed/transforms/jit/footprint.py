@@ -6,7 +6,7 @@ is not looked inside until one of its attributes is used.
 
 import operator
 import sys
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 from types import MemberDescriptorType
 from typing import Any, Final
@@ -135,6 +135,8 @@ class Footprint:
             self._places.append(contents)
         if isinstance(container, defaultdict):
             self._add(SLOT, container, "default_factory", Use.READ)
+        elif isinstance(container, deque):
+            self._add(SLOT, container, "maxlen", Use.READ)
         if isinstance(container, dict | set | frozenset):
             # A lookup compares hashes, which were taken of a key's attributes long ago.
             for key in parts[: len(container)]:

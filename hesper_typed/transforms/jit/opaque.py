@@ -46,8 +46,12 @@ def position_of(iterator: Any) -> object:
 
 
 def sources_of(iterator: object) -> Iterator[object]:
-    """The iterators and functions that an iterator draws on."""
+    """The iterators and functions that it draws on, and an item that it gives without moving."""
     for referent in gc.get_referents(iterator):
+        if type(iterator) is itertools.repeat:
+            yield referent
+        elif type(iterator) is itertools.cycle and type(referent) is list and len(referent) == 1:
+            yield referent[0]
         for each in referent if type(referent) is tuple else (referent,):
             if hasattr(type(each), "__next__") or (callable(each) and not isinstance(each, type)):
                 yield each

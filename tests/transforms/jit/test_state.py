@@ -813,6 +813,31 @@ def work_in_a_thread_pool(jit):
         return seen
 
 
+@program
+def windows_of_different_lengths(jit):
+    @jit
+    def smooth(window, x):
+        window.append(x)
+        return sum(window)
+
+    windows = deque(maxlen=2), deque(maxlen=3)
+    return [smooth(window, one()).item() for window in windows * 4]
+
+
+@program
+def one_batch_over_and_over(jit):
+    def run(repeated):
+        batch = {"x": one()}
+        batches = repeated(batch)
+        f, seen = jit(lambda: next(batches)["x"] * 2), []
+        for _ in range(5):
+            seen.append(f().item())
+            batch["x"] = batch["x"] + 1
+        return seen
+
+    return run(itertools.repeat), run(lambda batch: itertools.cycle([batch]))
+
+
 def test_reading_a_counter_that_replays_have_skipped_is_an_error():
     count, read = counting_and_reading(ht.jit)
     calls(count)
