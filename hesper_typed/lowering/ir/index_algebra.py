@@ -6,9 +6,10 @@ such sum, so a chain of views folds into one expression. The numbers become para
 form of the sum reaches the WGSL.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
 from hesper_typed.graph.build import Ints
 from hesper_typed.graph.node import Node
@@ -121,8 +122,18 @@ def strided(
     position: Position, shape: Sequence[int], strides: Sequence[int], offset: int = 0
 ) -> Position:
     """Where element `position` of an array of `shape` lies, given its strides and offset."""
+    # Any other variable may refer to nodes, which the cache would keep alive.
+    is_plain = all(type(digit.variable) is Counter for digit, _ in position.terms)
+    found = (_cached_strided if is_plain else _strided)(position, tuple(shape), tuple(strides))
+    return Position(found.offset + offset, found.terms)
+
+
+def _strided(position: Position, shape: Ints, strides: Ints) -> Position:
     sizes, steps = collapsed(shape, strides)
-    return total(offset, zip(coordinates(position, sizes), steps, strict=True))
+    return total(0, zip(coordinates(position, sizes), steps, strict=True))
+
+
+_cached_strided: Final = functools.lru_cache(maxsize=1024)(_strided)
 
 
 def coordinates(position: Position, shape: Sequence[int]) -> list[Position]:

@@ -1,5 +1,6 @@
 """The fusion IR. A stage is a value that is computed once, and a group of stages is a kernel."""
 
+import functools
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Final, NamedTuple
@@ -15,6 +16,7 @@ FLAT: Final = "i"
 """The name of the counter that runs over a stage's elements."""
 
 
+@functools.lru_cache(maxsize=256)
 def each_of(size: int) -> Position:
     """The identity index over `size` elements."""
     return position_of(Counter(FLAT, size))
