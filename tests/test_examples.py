@@ -13,6 +13,7 @@ import pytest
 import hesper_typed as ht
 from hesper_typed import models
 from tests.models import reference, tiny
+from tests.models.conftest import transformers as transformers
 from tests.mypy_plugin.harness import Checker
 
 ROOT = Path(__file__).parent.parent
@@ -136,17 +137,16 @@ def test_the_small_gpt_follows_a_pytorch_twin(example):
     assert curves[-1][0] < curves[0][0] / 2
 
 
-def lora_twin(example, name, text, steps, b, t):
+def lora_twin(transformers, example, name, text, steps, b, t):
     """The losses of transformers' model, from the same adapters and on the same windows."""
     import torch
-
-    sys.modules["kernels"] = None  # transformers would take our kernels/ for PyPI's package.
-    from transformers import AutoModelForCausalLM
 
     ht.random.seed(0)
     tokens = ht.asarray(models.load_tokenizer(name).encode(text))
     start = {key: x.numpy() for key, x in example.prepare(name)[0].parameters().items()}
-    twin = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).requires_grad_(False)
+    twin = transformers.AutoModelForCausalLM.from_pretrained(
+        name, dtype=torch.float32
+    ).requires_grad_(False)
     matrices = []
     for path, layer in twin.model.named_modules():
         if path.endswith(("q_proj", "v_proj")):
@@ -201,12 +201,13 @@ def test_the_lora_fine_tune_is_short_and_its_shapes_are_known():
 
 
 @pytest.mark.full
-def test_the_lora_fine_tune_of_smollm2_follows_a_pytorch_twin_across_a_resume(example, tmp_path):
+def test_the_lora_fine_tune_of_smollm2_follows_a_pytorch_twin_across_a_resume(
+    example, tmp_path, transformers
+):
     lora = example("lora_fine_tune")
     first, rest = (lora.train(lora.NAME, TEXT, tmp_path, steps, 1, 7) for steps in (2, 4))
-    expected = lora_twin(lora, lora.NAME, TEXT, 4, 1, 7)
-    print(first + rest, expected)
-    np.testing.assert_allclose(first + rest, expected, atol=2e-3)
+    expected = lora_twin(transformers, lora, lora.NAME, TEXT, 4, 1, 7)
+    np.testing.assert_allclose(first + rest, expected, atol=5e-4)
 
 
 def tiny_bert(folder):
@@ -263,19 +264,17 @@ def test_sentence_embeddings_ignore_padding_and_cut_long_texts(example, tmp_path
 
 
 @pytest.mark.full
-def test_sentence_embeddings_match_transformers(example):
+def test_sentence_embeddings_match_transformers(example, transformers):
     import torch
-
-    sys.modules["kernels"] = None
-    from transformers import AutoModel, AutoTokenizer
 
     module = example("sentence_embeddings")
     sentences = ["", "A cat naps on the mat.", "Über den Dächern schläft eine Katze, sagt man."]
-    batch = AutoTokenizer.from_pretrained(module.NAME)(sentences, padding=True, return_tensors="pt")
+    batch = transformers.AutoTokenizer.from_pretrained(module.NAME)(
+        sentences, padding=True, return_tensors="pt"
+    )
     with torch.no_grad():
-        hidden = AutoModel.from_pretrained(module.NAME)(**batch).last_hidden_state
+        hidden = transformers.AutoModel.from_pretrained(module.NAME)(**batch).last_hidden_state
     mask = batch["attention_mask"][..., None]
     expected = torch.nn.functional.normalize((hidden * mask).sum(1) / mask.sum(1)).numpy()
     vectors = module.embed(*module.load(), sentences).numpy()
-    print(abs(vectors - expected).max())
     np.testing.assert_allclose(vectors, expected, atol=1e-5)

@@ -129,7 +129,9 @@ def _call_with_hooks(
         if not hook.is_before:
             inputs = (args, kwargs) if hook.takes_keywords else (args,)
             if (replacement := hook.function(module, *inputs, output)) is not None:
-                _require_alike(f"the output of {type(module).__name__}", output, replacement)
+                _require_alike(
+                    f"the output of {type(module).__name__}", output, replacement, may_omit=False
+                )
                 output = replacement
     return output
 
@@ -144,12 +146,14 @@ def _hooked_inputs(
         result = result if isinstance(result, tuple) else (result,), kwargs
     match result:
         case (tuple() as new_args, dict() as new_kwargs):
-            _require_alike(f"an input of {type(module).__name__}", (args, kwargs), result)
+            _require_alike(
+                f"an input of {type(module).__name__}", (args, kwargs), result, may_omit=True
+            )
             return new_args, new_kwargs
     raise TypeError("with `with_kwargs`, a pre-hook returns None or the pair `(args, kwargs)`")
 
 
-def _require_alike(what: str, old: object, new: object) -> None:
+def _require_alike(what: str, old: object, new: object, *, may_omit: bool) -> None:
     """A hook keeps shapes and dtypes, so that what the checker proved of a model still holds."""
     problem = f"a hook replaced {what}"
     hint = "a hook must keep shapes and dtypes; to change them, use `set_submodule`"
@@ -163,6 +167,6 @@ def _require_alike(what: str, old: object, new: object) -> None:
     if olds is not None and news is not None:
         replacements = dict(news)
         for key, child in olds:
-            _require_alike(what, child, replacements.get(key))
-    elif (olds is not None or isinstance(old, Tensor)) and new is not None:
+            _require_alike(what, child, replacements.get(key), may_omit=may_omit)
+    elif (olds is not None or isinstance(old, Tensor)) and not (may_omit and new is None):
         raise TypeError(f"{problem}, a {type(old).__name__}, with a {type(new).__name__}")

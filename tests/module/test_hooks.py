@@ -138,3 +138,16 @@ def test_a_hook_keeps_shapes_and_dtypes(hook, error, text):
     model.register_forward_pre_hook(lambda _, args: args[0][:1])
     with pytest.raises(ht.ShapeError, match="an input of Sequential"):
         model(ht.asarray(X))
+
+
+def test_a_hook_may_drop_an_input_but_no_part_of_an_output():
+    class Both(nn.Module):
+        def __call__(self, x, extra=None):
+            return x, x if extra is None else x + extra
+
+    layer, x = Both(), ht.ones(())
+    layer.register_forward_pre_hook(lambda _, args: args[:1])
+    assert layer(x, x)[1].item() == 1
+    layer.register_forward_hook(lambda _, args, output: output[:1])
+    with pytest.raises(TypeError, match="the output of Both, a Tensor, with a NoneType"):
+        layer(x)
