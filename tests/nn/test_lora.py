@@ -9,6 +9,7 @@ import pytest
 
 import hesper_typed as ht
 from hesper_typed import models, nn, optim
+from hesper_typed.graph.quantized import Block, from_blocks
 from tests.models import tiny
 
 TOKENS = tiny.TOKENS[:, :5]
@@ -98,6 +99,19 @@ def test_a_quantised_model_trains_as_its_unpacked_twin_and_stays_packed(load):
     before = loss(packed).item()
     assert loss(nn.LoRA.merge(packed)).item() == pytest.approx(before, abs=2e-2)
     assert list(packed.state_dict()) == list(sizes)
+
+
+@pytest.mark.parametrize("block", [Block.F16, Block.BF16])
+def test_gradients_pass_through_a_packed_16_bit_weight(block):
+    w = np.random.default_rng(0).integers(-8, 8, (3, 7)).astype(np.float32) / 8
+    halves = w.astype("<f2") if block is Block.F16 else (w.view("<u4") >> 16).astype("<u2")
+    model, x = nn.Sequential(nn.Linear(5, 7), nn.Linear(7, 3)), ht.random.normal((4, 5))
+    model[1].weight = ht.Tensor(from_blocks(halves.view(np.uint8), block))
+    gradients = ht.grad(lambda model: model(x).sum())(nn.LoRA.apply(model, rank=2))
+    close(gradients["0.lora.B"], np.outer(w.sum(0), model[0].lora.A.numpy() @ x.numpy().sum(0)))
+    assert model[1].weight.nbytes < w.nbytes
+    before = perturbed(model)(x)
+    close(nn.LoRA.merge(model)(x), before)
 
 
 def test_merging_into_a_tied_head_leaves_the_embedding(load):
