@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from hesper_typed.module.base import Module
 from hesper_typed.optim import Optimizer
 from hesper_typed.tensor import Tensor, asarray, concat, float32, random
-from hesper_typed.transforms.grad import value_and_grad
 from hesper_typed.transforms.jit import jit
 
 Array: TypeAlias = NDArray[Any]
@@ -30,7 +29,7 @@ class Worker:
         self.model, self.optimizer = model, optimizer
 
         def loss_and_gradient(model: Module, *batch: Tensor) -> Tensor:
-            value, grads = value_and_grad(loss)(model, *batch)
+            value, grads = optimizer.value_and_grad(loss)(model, *batch)
             return concat([x.astype(float32).reshape(-1) for x in (value, *grads.values())])
 
         def apply(model: Module, optimizer: Optimizer, flat: Tensor) -> None:

@@ -10,6 +10,7 @@ from hesper_typed.contracts.checked import checked
 from hesper_typed.graph.checkpoints import checkpointed
 from hesper_typed.graph.node import is_retaining
 from hesper_typed.module.base import Module
+from hesper_typed.module.hooks import intercept_calls
 from hesper_typed.module.traversal import tensors_in
 from hesper_typed.shapes.dtypes import FLOATING
 from hesper_typed.tensor.handle import assign, node_of
@@ -99,7 +100,9 @@ def _make_class(kind: type[Module]) -> type[Module]:
     meta: Any = type(f"Checkpointed{type(kind).__name__}", (type(kind),), {})
     copyreg.pickle(meta, lambda _: (_class_for, (kind,)))
     namespace = {"__slots__": (), "__module__": kind.__module__}
-    return cast(type[Module], meta(kind.__name__, (_CheckpointedModule, kind), namespace))
+    made: type[Module] = meta(kind.__name__, (_CheckpointedModule, kind), namespace)
+    intercept_calls(made)  # The module whose attributes it shares may be given hooks later.
+    return made
 
 
 _checkpointed_class: Final[Callable[[type], type[Module]]] = functools.cache(_make_class)

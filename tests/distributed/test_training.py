@@ -138,3 +138,15 @@ def test_the_example_starts_ray_by_itself_and_prints_no_warning():
     first, last = map(float, result.stdout.split()[-3::2])
     assert last < first / 10
     assert result.stderr == ""
+
+
+def test_the_loss_is_scaled_on_the_workers(cluster):
+    """A gradient of 2**-30 is zero in `float16`, unless it is scaled."""
+    model = nn.Linear(1, 1, bias=False).load_state_dict({"weight": np.zeros((1, 1))})
+    optimizer = ht.optim.SGD(2.0**30, loss_scaling=ht.optim.LossScaling(2.0**15))
+
+    def loss(model, x):
+        return model(x).astype(ht.float16).astype(ht.float32).mean() * 2.0**-30
+
+    ht.distributed.train(model, optimizer, loss, lambda _: (np.ones((2, 1), np.float32),), steps=1)
+    assert model.weight.item() == -1

@@ -151,3 +151,14 @@ def test_a_hook_may_drop_an_input_but_no_part_of_an_output():
     layer.register_forward_hook(lambda _, args, output: output[:1])
     with pytest.raises(TypeError, match="the output of Both, a Tensor, with a NoneType"):
         layer(x)
+
+
+@pytest.mark.parametrize("wrap", [ht.jit, ht.remat, lambda layer: ht.jit(ht.remat(layer))])
+@pytest.mark.parametrize("is_hooked_first", [True, False])
+def test_a_wrapper_runs_its_layers_hooks_once(wrap, is_hooked_first):
+    layer, x = nn.Identity(), ht.ones(2)
+    wrapper = None if is_hooked_first else wrap(layer)
+    with layer.register_forward_hook(lambda layer, args, output: 3 * output):
+        wrapper = wrapper or wrap(layer)
+        assert ht.grad(lambda x: wrapper(x).sum())(x).tolist() == wrapper(x).tolist() == [3, 3]
+    assert wrapper(x).tolist() == [1, 1]

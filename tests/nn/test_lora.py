@@ -10,6 +10,7 @@ import pytest
 import hesper_typed as ht
 from hesper_typed import models, nn, optim
 from hesper_typed.graph.quantized import Block, from_blocks
+from hesper_typed.models._architectures.bitnet import BitLinear
 from tests.models import tiny
 
 TOKENS = tiny.TOKENS[:, :5]
@@ -212,3 +213,9 @@ def test_an_adapter_file_that_does_not_fit_changes_nothing(tmp_path):
         ht.save(path, ht.load(path), metadata=metadata)
         with pytest.raises(ValueError, match=text):
             ht.load_adapter(path, new_model())
+
+
+def test_a_gradient_passes_straight_through_a_ternary_layers_rounding():
+    layer = BitLinear(5, 3, bias=False, norm_eps=None)
+    gradient = ht.grad(lambda x: layer(x).sum())(ht.random.normal((5,)))
+    np.testing.assert_allclose(gradient.numpy(), layer.weight.numpy().sum(0), atol=1e-6)

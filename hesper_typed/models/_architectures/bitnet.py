@@ -15,7 +15,7 @@ SMALLEST_SCALE: Final = 1e-5
 
 
 class BitLinear(nn.Linear):
-    """A linear layer with ternary weights and 8-bit activations. For inference only."""
+    """A linear layer with ternary weights and 8-bit activations."""
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool, norm_eps: float | None
@@ -28,8 +28,12 @@ class BitLinear(nn.Linear):
         self, x: Float[Tensor, "*batch in_features"]
     ) -> Float[Tensor, "*batch out_features"]:
         x = self.rms_norm(x)
-        steps = 127 / ht.maximum(ht.abs(x).max(axis=-1, keepdims=True), SMALLEST_SCALE)
-        y = ht.round(x * steps) @ self.weight.T * (self.weight_scale / steps)
+        largest = ht.stop_gradient(ht.abs(x).max(axis=-1, keepdims=True))
+        steps = 127 / ht.maximum(largest, SMALLEST_SCALE)
+        # The straight-through estimator, so that an adapter before this layer gets a gradient.
+        scaled = x * steps
+        rounded = ht.round(scaled) + (scaled - ht.stop_gradient(scaled))
+        y = rounded @ self.weight.T * (self.weight_scale / steps)
         return y if self.bias is None else y + self.bias
 
 
