@@ -48,42 +48,72 @@ def unread(logs: set[Variable], footprint: Footprint) -> set[Variable]:
         return logs
     keys, attributes = _read_by(each.before[0] for each in footprint.all_variables())
     with _lock:
-        keys.update(*(ledger.reads for ledger in _ledgers.live_keys()))
-    return {log for log in logs if _key(log) not in keys and not _is_attribute(log, attributes)}
+        ledgers = _ledgers.live_keys()
+        keys.update(*(ledger.reads for ledger in ledgers))
+        exposed = {key for ledger in ledgers for key in ledger.exposed}
+    return {
+        log
+        for log in logs
+        if _key(log) not in keys
+        and not _is_attribute(log, attributes)
+        and exposed.isdisjoint(map(id, _containers_of(log)))
+    }
 
 
 class Ledger:
     """The variables that one recording reads, and the counters and logs that it skips.
 
     An attribute counts as read only if it is among the `attributes` that the call's code names.
+    A container counts as read if its contents are among what is `guarded`, by whatever route.
     """
 
     def __init__(
-        self, footprint: Footprint, attributes: Container[Hashable], skips: Iterable[Variable]
+        self,
+        footprint: Footprint,
+        attributes: Container[Hashable],
+        guarded: Iterable[int],
+        skips: Iterable[Variable],
     ) -> None:
         named = (x for x in footprint.all_variables() if x.name or x.key in attributes)
         self.reads = frozenset(_key(variable) for variable in named if Use.READ in variable.uses)
-        self.skips = {_key(variable): str(variable.name or variable.key) for variable in skips}
+        self._containers = footprint.contents.keys() & guarded
+        """Their `id`s, which mean something only while the traced call's objects are alive."""
+        self.exposed: dict[int, object] = {}
+        """By `id`, those of them through which other recordings count or log."""
+        self.skips = list(skips)
         self.has_skipped = False
         self.is_void = False
         """Whether another trace has since read what it skips."""
 
     def enter(self) -> None:
         """Voids the recordings that skip what this one reads, and raises if that is too late."""
+        stale: list[Variable] = []
         with _lock:
-            others = _ledgers.live_keys()
-            wrong = [x for x in others if not x.is_void and self.reads & x.skips.keys()]
-            for ledger in wrong:
-                ledger.is_void = True
+            for ledger in _ledgers.live_keys():
+                self._expose(ledger.exposed.values())
+                read = [
+                    log
+                    for log in ledger.skips
+                    if self._expose(_containers_of(log)) or _key(log) in self.reads
+                ]
+                if read and not ledger.is_void:
+                    ledger.is_void = True
+                    stale += read if ledger.has_skipped else ()
+            self._containers.clear()
             _ledgers[self] = None
-        for ledger in wrong:
-            if ledger.has_skipped:
-                name = min(ledger.skips[key] for key in self.reads & ledger.skips.keys())
-                raise TracingError(
-                    f"this call reads `{name}`, which is out of date: earlier jitted calls did "
-                    "nothing but add to it, and jit does that only while tracing; keep it in a "
-                    "tensor, or in an attribute of an object"
-                )
+        if stale:
+            name = min(str(log.name or log.key) for log in stale)
+            raise TracingError(
+                f"this call reads `{name}`, which is out of date: earlier jitted calls did "
+                "nothing but add to it, and jit does that only while tracing; keep it in a "
+                "tensor, or in an attribute of an object"
+            )
+
+    def _expose(self, containers: Iterable[object]) -> bool:
+        """Notes those that this recording reads. False if there are none."""
+        found = {id(each): each for each in containers if id(each) in self._containers}
+        self.exposed |= found
+        return bool(found)
 
 
 _lock: Final = threading.Lock()
@@ -92,6 +122,11 @@ _ledgers: Final[WeakKeyMap[Ledger, None]] = WeakKeyMap()
 
 def _key(variable: Variable) -> _Key:
     return id(variable.holder), variable.key
+
+
+def _containers_of(log: Variable) -> tuple[object, ...]:
+    """What gives its value away: its namespace, and what it held when traced and holds now."""
+    return log.holder, *log.before, *log.read()
 
 
 def _is_attribute(variable: Variable, attributes: set[str]) -> bool:

@@ -13,6 +13,7 @@ from hesper_typed.transforms.jit.kinds import (
     is_constant,
     is_mutable_class,
     kind_of,
+    slots_of,
 )
 from hesper_typed.transforms.jit.packages import Trust, trust_in
 from hesper_typed.tree import attributes_of
@@ -39,13 +40,18 @@ def can_remake(value: Any) -> bool:
     if role is Role.TUPLE:
         return kind is tuple or (issubclass(kind, tuple) and is_mutable_class(kind))
     if role is Role.BUFFER:
-        return kind is not memoryview
+        is_copied_whole = trust_in(kind.__module__) is not Trust.NONE or not _has_attributes(value)
+        return kind is not memoryview and is_copied_whole
     if role is Role.OPAQUE:
         return is_stateless(value)
     if read is not None:
         is_own_namespace = attributes != "none" and getattr(value, "__dict__", None) is value
         return fill is not None and not is_own_namespace
     return not issubclass(kind, threading.local) and trust_in(kind.__module__) is not Trust.EFFECT
+
+
+def _has_attributes(value: object) -> bool:
+    return bool(getattr(value, "__dict__", None) or slots_of(type(value)))
 
 
 def is_stateless(value: object) -> bool:

@@ -28,6 +28,8 @@ from hesper_typed.transforms.jit.variables import ITEM, Access, Variable
 Step: TypeAlias = Callable[[list[Any]], bool]
 """Checks some values, or appends more. False if they are not as they were."""
 
+_Filter: TypeAlias = Callable[[str, object], bool]
+
 _flatten: Final = chain.from_iterable
 
 
@@ -117,9 +119,7 @@ class GuardBuilder:
             self._fetch(self._check(level))
         self._check_aliasing()
 
-    def require_names(
-        self, views: Sequence[Mapping[str, object]], is_relevant: Callable[[str], bool]
-    ) -> None:
+    def require_names(self, views: Sequence[Mapping[str, object]], is_relevant: _Filter) -> None:
         """These namespaces are to gain and lose no relevant name."""
         self._require(_have_names(views, is_relevant))
 
@@ -186,6 +186,7 @@ class GuardBuilder:
         if buffers := by_role[Role.BUFFER]:
             self._require(_have_bytes(values, buffers))
         self._mutable.typed += typed
+        holders += (each for each in buffers if id(values[each]) in self._footprint.variables)
         return holders + by_role[Role.TUPLE] + by_role[Role.OBJECT]
 
     def _check_aliasing(self) -> None:
@@ -343,9 +344,9 @@ def _have_addresses(traced: list[Any], positions: list[int], numbers: frozenset[
     return lambda values: known(values) == expected
 
 
-def _have_names(views: Sequence[Mapping[str, object]], is_relevant: Callable[[str], bool]) -> Step:
+def _have_names(views: Sequence[Mapping[str, object]], is_relevant: _Filter) -> Step:
     def relevant() -> list[set[str]]:
-        return [set(filter(is_relevant, view)) for view in views]
+        return [{name for name, x in list(view.items()) if is_relevant(name, x)} for view in views]
 
     def listing() -> list[object]:
         return [*map(len, views), *_flatten(views)]

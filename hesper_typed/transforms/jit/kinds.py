@@ -22,7 +22,7 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, Final, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -57,6 +57,9 @@ class Role(enum.Enum):
     """Identity, or `==` if it is hashable. It has state that cannot be read."""
 
 
+_Attributes: TypeAlias = Literal["none", "hooked", "whole"]
+
+
 class Kind(NamedTuple):
     """All that `jit` knows of a type."""
 
@@ -64,7 +67,7 @@ class Kind(NamedTuple):
     read: Callable[[Any], Collection[object]] | None = None
     """Gives a container's parts. Those of a mapping are its keys and then its values."""
     fill: Callable[[Any, Sequence[object]], None] | None = None
-    attributes: Literal["none", "hooked", "whole"] = "none"
+    attributes: _Attributes = "none"
     """Whether they count one by one as they are used, or all at once."""
 
 
@@ -99,8 +102,10 @@ _FIXED_PARTS: Final[dict[type | tuple[type, ...], Callable[[Any], Collection[obj
 def _find_kind(kind: type) -> Kind:
     if issubclass(kind, enum.Enum) and trust_in(kind.__module__) is Trust.NONE:
         return Kind(Role.OPAQUE, attributes="hooked")
+    has_attributes = is_mutable_class(kind) and bool(kind.__dictoffset__ or slots_of(kind))
+    attributes: _Attributes = "hooked" if has_attributes else "none"
     if issubclass(kind, _BUFFERS):
-        return Kind(Role.BUFFER)
+        return Kind(Role.BUFFER, attributes=attributes)
     if kind in ATOMS or issubclass(kind, _VALUES):
         return Kind(Role.VALUE)
     if issubclass(kind, Tensor):
@@ -113,15 +118,15 @@ def _find_kind(kind: type) -> Kind:
         return Kind(Role.OPAQUE, lambda waiting: [None] * waiting.qsize())
     if issubclass(kind, SimpleNamespace | threading.local):
         return Kind(Role.OBJECT, attributes="whole")
-    has_attributes = is_mutable_class(kind) and bool(kind.__dictoffset__ or slots_of(kind))
-    attributes: Literal["none", "hooked"] = "hooked" if has_attributes else "none"
     if issubclass(kind, set):
         return Kind(Role.OBJECT, tuple, _fill_set, attributes)
+    # A container that is written in C may have a `__dict__`, but its class takes no hook.
+    extras: _Attributes = "whole" if kind.__dictoffset__ and not has_attributes else attributes
     if issubclass(kind, dict | list | deque):
-        return _collection(kind)._replace(attributes=attributes)
+        return _collection(kind)._replace(attributes=extras)
     for bases, read in _FIXED_PARTS.items():
         if issubclass(kind, bases):
-            return Kind(Role.OBJECT if has_attributes else Role.TUPLE, read, None, attributes)
+            return Kind(Role.OBJECT if has_attributes else Role.TUPLE, read, None, extras)
     if not issubclass(kind, Module) and not dataclasses.is_dataclass(kind):
         trust = trust_in(kind.__module__)
         if trust is Trust.PURE:
@@ -197,7 +202,8 @@ def is_constant(value: Any) -> bool:
 def is_same(one: Any, other: Any) -> bool:
     """Whether two constants or opaque objects are interchangeable.
 
-    Unlike `==`, it tells `1` from `1.0` and `0.0` from `-0.0`, and a NaN is itself.
+    Unlike `==`, it tells `1` from `1.0`, `0.0` from `-0.0` and `Decimal("1")` from
+    `Decimal("1.0")`, and a NaN is itself.
     """
     if one is other:
         return True
@@ -208,13 +214,19 @@ def is_same(one: Any, other: Any) -> bool:
         return digest(one) == digest(other)
     if issubclass(kind, float | complex):
         return repr(one) == repr(other)
-    if (read := kind_of(kind).read) and issubclass(kind, tuple | frozenset | slice):
+    if kind in ATOMS:
+        return bool(one == other)
+    role, read, _, _ = kind_of(kind)
+    if read and issubclass(kind, tuple | frozenset | slice):
         ones, others = read(one), read(other)
         return len(ones) == len(others) and all(map(is_same, ones, others))
     try:
-        return bool((kind is dict or hash(one) == hash(other)) and one == other)
+        if (kind is not dict and hash(one) != hash(other)) or not operator.eq(one, other):
+            return False
     except TypeError:
         return False
+    has_repr = role is Role.VALUE and any("__repr__" in vars(base) for base in kind.__mro__[:-1])
+    return not has_repr or repr(one) == repr(other)
 
 
 def digest(buffer: Any) -> Hashable:

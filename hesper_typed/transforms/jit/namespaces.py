@@ -1,12 +1,12 @@
-"""The attributes of classes and functions, whose use Python has no way to report.
+"""The attributes of classes, functions and objects written in C, whose use Python cannot report.
 
 One counts as soon as any function that runs uses its name as an attribute, on whatever object. All
-count once the call can compute a name, as with `vars` or `getattr(x, name)`.
+but the dunders count once the call can compute a name, as with `vars` or `getattr(x, name)`.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from types import ModuleType
+from types import GetSetDescriptorType, ModuleType
 from typing import NamedTuple
 
 from hesper_typed.transforms.jit.attributes import ACCESSORS
@@ -39,9 +39,9 @@ class Namespaces:
     def add_class(self, kind: type, *, is_observed: bool) -> None:
         self._namespaces.append(self._add(CLASS_VARIABLE, kind, vars(kind), is_observed))
 
-    def add_function(self, function: object) -> None:
-        namespace = vars(function)
-        is_observed = trust_in(getattr(function, "__module__", None)) is Trust.NONE
+    def add_instance(self, instance: object) -> None:
+        namespace = vars(instance)
+        is_observed = trust_in(getattr(instance, "__module__", None)) is Trust.NONE
         self._namespaces.append(self._add(ITEM, namespace, namespace, is_observed))
 
     def add_library(self, module: ModuleType) -> None:
@@ -64,12 +64,13 @@ class Namespaces:
 
     def conclude(self) -> None:
         """Counts the attributes that the call made, and the methods that operators call."""
-        for access, holder, view, names, is_observed in self._namespaces:
+        for namespace in self._namespaces:
+            access, holder, view, _, _ = namespace
             for name, value in list(view.items()):
-                if _is_special(name):
-                    if access is CLASS_VARIABLE and callable(value) and name not in ACCESSORS:
+                if not _counts_by_name(access, name, value):
+                    if callable(value) and name not in ACCESSORS:
                         self._footprint.add_unreached(access, holder, name, value)
-                elif name not in names and (name in self._uses or (self._uses_all and is_observed)):
+                elif name not in namespace.names and self._use_of(namespace, name):
                     self._footprint.add_unreached(access, holder, name, MISSING)
 
     def read_names(self) -> set[str]:
@@ -80,17 +81,21 @@ class Namespaces:
         """The namespaces, which must gain no name that `relevance` accepts."""
         return [namespace.view for namespace in self._namespaces]
 
-    def relevance(self) -> Callable[[str], bool]:
-        """Whether an attribute of some name could change the call. It keeps no object alive."""
-        methods = {name for view in self.views() for name, x in view.items() if callable(x)}
-        special = set(filter(_is_special, methods)).difference(ACCESSORS)
+    def relevance(self) -> Callable[[str, object], bool]:
+        """Whether an attribute, by name and value, could change the call. It holds no object."""
         used, uses_all = frozenset(self._uses), self._uses_all
-        return lambda name: name in special if _is_special(name) else uses_all or name in used
+
+        def is_relevant(name: str, value: object) -> bool:
+            if _is_special(name):
+                return name not in ACCESSORS and (name in used or callable(value))
+            return uses_all or name in used
+
+        return is_relevant
 
     def _add(
         self, access: Access, holder: object, view: Mapping[str, object], is_observed: bool
     ) -> _Namespace:
-        names = frozenset(name for name in list(view) if not _is_special(name))
+        names = frozenset(x for x, value in list(view.items()) if _counts_by_name(access, x, value))
         namespace = _Namespace(access, holder, view, names, is_observed)
         for name in names:
             self._by_name[name].append(namespace)
@@ -99,9 +104,18 @@ class Namespaces:
         return namespace
 
     def _count(self, namespace: _Namespace, name: str) -> None:
-        is_reflected = self._uses_all and namespace.is_observed
-        if use := Use.READ if is_reflected else self._uses.get(name):
+        if use := self._use_of(namespace, name):
             self._footprint.add_variable(namespace.access, namespace.holder, name, use)
+
+    def _use_of(self, namespace: _Namespace, name: str) -> Use | None:
+        is_reflected = self._uses_all and namespace.is_observed and not _is_special(name)
+        return Use.READ if is_reflected else self._uses.get(name)
+
+
+def _counts_by_name(access: Access, name: str, value: object) -> bool:
+    """False for a class's special methods, which operators call unnamed, and for its `__dict__`."""
+    is_machinery = callable(value) or type(value) is GetSetDescriptorType
+    return not (access is CLASS_VARIABLE and is_machinery and _is_special(name))
 
 
 def _is_special(name: str) -> bool:

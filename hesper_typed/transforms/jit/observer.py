@@ -60,6 +60,7 @@ _ASIDES: Final = ("logging", "importlib._bootstrap", "_frozen_importlib")
 """What runs below these is no part of the call: a log's handlers, and a module being imported."""
 _ANNOTATE: Final = "__annotate__"
 """From Python 3.14, the code of annotations. It runs once, whenever they are first asked for."""
+_GLOBALS: Final = ("__globals__", "f_globals")
 _GUARDED_ENTRIES: Final = 16
 """How many of an `lru_cache`'s entries are checked for still being there."""
 
@@ -92,6 +93,10 @@ class Observer:
         self._blind_spot: str | None = None
         self._caches: list[tuple[object, dict[int, object]]] = []
         self._imports: set[str] = set()
+        self._globals: dict[int, dict[str, Any]] = {}
+        """Those of the program's functions that are in sight."""
+        self._global_keys: set[str] = set()
+        """The names that are quoted in code that gets at a function's or a frame's globals."""
 
     @contextmanager
     def watching(
@@ -190,6 +195,7 @@ class Observer:
             self._find_functions(code, frame.f_globals)
         self._ran[id(code)] = code
         self._definable.update(map(id, nested_in(code)))
+        self._meet_globals(frame.f_globals)
         self._add_globals(frame.f_globals, names)
         for function in list(self._functions.get(id(code), ())):
             self._add_function(function)
@@ -198,6 +204,22 @@ class Observer:
         self.namespaces.use(names.attributes)
         if "__dict__" in names.attributes:
             self.namespaces.use_all()
+        if not names.attributes.keys().isdisjoint(_GLOBALS):
+            self._global_keys.update(
+                x for x in code.co_consts if type(x) is str and x.isidentifier()
+            )
+            self._add_global_keys(list(self._globals.values()))
+
+    def _meet_globals(self, namespace: dict[str, Any]) -> None:
+        if id(namespace) not in self._globals:
+            self._globals[id(namespace)] = namespace
+            self._add_global_keys([namespace])
+
+    def _add_global_keys(self, namespaces: Iterable[dict[str, Any]]) -> None:
+        """Not all of them: type checkers hold on to a module's globals, and read next to none."""
+        for namespace in namespaces:
+            for key in self._global_keys:
+                self.footprint.add_variable(ITEM, namespace, key, Use.READ, key)
 
     def _find_functions(self, code: CodeType, namespace: Mapping[str, Any]) -> None:
         """A frame does not tell its function, so one that came from out of sight is looked for.
@@ -291,10 +313,11 @@ class Observer:
         return True
 
     def _use_module(self, module: ModuleType, name: str, frame: FrameType) -> None:
+        if name.startswith("__") and trust_in(frame.f_globals.get("__name__")) is not Trust.NONE:
+            return
         if name == "__dict__":
-            if trust_in(frame.f_globals.get("__name__")) is Trust.NONE:
-                self.footprint.add_root(vars(module))
-        elif not name.startswith("__"):
+            self.footprint.add_root(vars(module))
+        elif name != "__class__":
             use = names_in(frame.f_code).offsets.get(frame.f_lasti, Use.READ)
             self.footprint.add_variable(ITEM, vars(module), name, use)
 
@@ -352,8 +375,9 @@ class Observer:
         namespace: Mapping[str, object] = vars(value) if type(value).__dictoffset__ else {}
         is_function = type(value) is FunctionType  # Its private attributes manage its caches.
         links = [x for name, x in namespace.items() if not is_function or not _is_private(name)]
-        if type(value).__dictoffset__ and callable(value):
-            self.namespaces.add_function(value)
+        has_state = trust_in(type(value).__module__) in (Trust.NONE, Trust.STANDARD)
+        if type(value).__dictoffset__ and (has_state or callable(value)):
+            self.namespaces.add_instance(value)
         if type(value) is LruCache:
             held = held_by(value)
             self._caches.append((value, {id(each): each for each in held}))
@@ -362,6 +386,7 @@ class Observer:
             links += gc.get_referents(value)
         elif trust_in(value.__globals__.get("__name__")) is Trust.NONE:
             self._functions[id(value.__code__)].append(value)
+            self._meet_globals(value.__globals__)
             if id(value.__code__) in self._ran:
                 self._add_function(value)
         else:  # What a library made of one of the program's functions, as `grad` does.

@@ -214,7 +214,7 @@ class _Conclusion:
             tensors.writes(),
             changes,
             bookkeeping,
-            Ledger(footprint, self._observer.namespaces.read_names(), self._logs),
+            Ledger(footprint, self._observer.namespaces.read_names(), self._positions, self._logs),
             self._obstacle,
             self._survivors(cached) if self._obstacle else [],
             bool(constants),

@@ -468,6 +468,27 @@ def jitted_inside_jitted():
     return lambda x: double(model(x)), lambda: double(model(ht.ones((4,))))
 
 
+@ordinary
+def equal_values_that_are_made_anew():
+    settings = {}
+
+    def renew():
+        settings.update(span=range(3), ratio=Fraction(1, 2), path=Path("a"))
+        settings["scale"] = functools.partial(max, 1)
+
+    renew()
+    return lambda x: x * settings["scale"](len(settings["span"])), renew
+
+
+@ordinary
+def name_of_the_calling_module():
+    def advance():
+        global EPOCH
+        EPOCH += 1
+
+    return lambda x: x * len(sys._getframe().f_globals["__name__"]), advance
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_an_ordinary_program_is_traced_once(case):
     made = case()

@@ -24,6 +24,7 @@ import types
 import weakref
 from collections import ChainMap, Counter, OrderedDict, UserDict, defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
@@ -607,6 +608,102 @@ def mapping_setting(wrap):
 SETTINGS += map(mapping_setting, (ChainMap, UserDict, OrderedDict, types.MappingProxyType))
 
 
+def attribute_of(holder):
+    holder.scale = 1.0
+    return lambda x: x * holder.scale, set_in(holder)
+
+
+@setting
+def attribute_of_a_partial():
+    return attribute_of(functools.partial(abs, 1))
+
+
+@setting
+def attribute_that_a_partial_gains():
+    holder = functools.partial(abs, 1)
+    return lambda x: x * getattr(holder, "scale", 1.0), set_in(holder)
+
+
+@setting
+def attribute_of_an_array():
+    return attribute_of(np.ones(2).view(type("Tagged", (np.ndarray,), {})))
+
+
+@setting
+def attribute_of_an_ordered_dict():
+    return attribute_of(OrderedDict(a=1))
+
+
+@setting
+def attribute_of_an_exception():
+    return attribute_of(ValueError())
+
+
+@setting
+def mask_of_an_array():
+    values = np.ma.array(np.ones(7), mask=np.arange(7) >= 1, fill_value=1)
+    return lambda x: x * float(values.sum()), lambda n: np.copyto(values.mask, np.arange(7) >= n)
+
+
+@setting
+def operator_that_a_class_gains():
+    kind = type("Config", (), {})
+    config = kind()
+
+    def put(value):
+        kind.__getattr__ = lambda self, name: value
+
+    return lambda x: x * getattr(config, "scale", 1.0), put
+
+
+def dunder_of(holder):
+    holder.__scale__ = 1.0
+    return lambda x: x * holder.__scale__, set_in(holder, "__scale__")
+
+
+@setting
+def dunder_of_a_class():
+    return dunder_of(type("Config", (), {}))
+
+
+@setting
+def dunder_of_a_function():
+    return dunder_of(lambda: None)
+
+
+@setting
+def dunder_of_a_python_module():
+    return dunder_of(python_module("settings", ""))
+
+
+@setting
+def globals_of_a_function():
+    settings = python_module("settings", "scale = 1.0\ndef get(): pass")
+    get = settings.get
+    return lambda x: x * get.__globals__["scale"], set_in(settings)
+
+
+@setting
+def globals_of_a_frame():
+    return lambda x: x * sys._getframe().f_globals.get("SCALE"), with_scale
+
+
+@setting
+def equal_decimals():
+    box = Box(unit=Decimal(1))
+
+    def put(digits):
+        box.unit = Decimal("1." + "0" * (int(digits) - 1))
+
+    return lambda x: x * len(box.unit.as_tuple().digits), put
+
+
+@setting
+def equal_ranges():
+    box = Box(span=range(1, 0))
+    return lambda x: x * box.span.start, lambda start: set_in(box, "span")(range(int(start), 0))
+
+
 @pytest.mark.parametrize("case", SETTINGS)
 def test_a_changed_setting_is_noticed(case, monkeypatch):
     monkeypatch.setitem(globals(), "SCALE", 1.0)
@@ -836,6 +933,59 @@ def one_batch_over_and_over(jit):
         return seen
 
     return run(itertools.repeat), run(lambda batch: itertools.cycle([batch]))
+
+
+def logging_and_reading(jit):
+    log = []
+    box = Box(history=log)
+
+    @jit
+    def write(x):
+        log.append("step")
+        return x
+
+    by_argument = jit(lambda x, history: x * len(history))
+    return write, [jit(lambda x: x * len(box.history)), lambda x: by_argument(x, log)]
+
+
+@program
+def log_read_through_an_alias_or_an_argument(jit):
+    seen = []
+    for route, order in itertools.product((0, 1), (1, -1)):
+        write, readers = logging_and_reading(jit)
+        seen += [f(one()).item() for f in (write, readers[route])[::order] * 3]
+        seen += calls(write) + calls(readers[route])
+    return seen
+
+
+@pytest.mark.parametrize("route", [0, 1], ids=["alias", "argument"])
+def test_reading_a_log_that_replays_have_skipped_is_an_error(route):
+    write, readers = logging_and_reading(ht.jit)
+    calls(write)
+    with pytest.raises(ht.TracingError, match="reads `log`, which is out of date"):
+        readers[route](one())
+
+
+@program
+def attributes_written_on_objects_in_c(jit):
+    tagged = type("Tagged", (np.ndarray,), {})
+    holders = functools.partial(abs, 1), np.ones(2).view(tagged), OrderedDict(), ValueError()
+
+    @jit
+    def mark(x, holder):
+        holder.last = x * 2
+
+    @jit
+    def make():
+        made = np.ones(2).view(tagged), OrderedDict(a=1)
+        made[0].tag = made[1].tag = 3
+        return made
+
+    seen = []
+    for holder, i in itertools.product(holders, range(4)):
+        mark(one() * i, holder)
+        seen.append(holder.last.item())
+    return seen, [each.tag for _ in range(3) for each in make()]
 
 
 def test_reading_a_counter_that_replays_have_skipped_is_an_error():
