@@ -4,7 +4,7 @@ import enum
 import gc
 import threading
 from collections.abc import Callable, Iterable
-from types import FrameType, FunctionType, ModuleType, TracebackType
+from types import FrameType, FunctionType, MethodType, ModuleType, TracebackType
 from typing import Any
 
 from hesper_typed.transforms.jit.kinds import (
@@ -38,7 +38,7 @@ def can_remake(value: Any) -> bool:
     if is_constant(value) or role is Role.TENSOR:
         return True
     if role is Role.TUPLE:
-        return kind is tuple or (issubclass(kind, tuple) and is_mutable_class(kind))
+        return kind in (tuple, MethodType) or (issubclass(kind, tuple) and is_mutable_class(kind))
     if role is Role.BUFFER:
         is_copied_whole = trust_in(kind.__module__) is not Trust.NONE or not _has_attributes(value)
         return kind is not memoryview and is_copied_whole

@@ -3,6 +3,8 @@
 import copy
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from graphlib import TopologicalSorter
+from types import MethodType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,6 +26,7 @@ from hesper_typed.transforms.jit.tracer import Traced
 from hesper_typed.tree import MutableForm, attributes_of, form_of
 
 _Writer: TypeAlias = Callable[[Any, Sequence[object]], None]
+_Builder: TypeAlias = Callable[[list[Any]], object]
 
 _INPUT = Input()
 
@@ -111,7 +114,7 @@ class Recording:
         writes = [(traced.positions[id(tensor)], node) for tensor, node in traced.writes]
         writes += [(outcome.position_of(tensor), own_node(tensor)) for tensor in traced.made]
         self._literals, self._blanks = outcome.literals, outcome.blanks
-        self._tuples, self._fillings = outcome.tuples, outcome.fillings
+        self._tuples, self._fillings = outcome.tuples(), outcome.fillings
 
         results = [stored(node) for _, node in (*outcome.tensors, *writes)]
         self.graph = graph = Graph(traced, results)
@@ -156,8 +159,8 @@ class Recording:
             assign(objects[position], with_stored(packing, node) if packing else node)
         for position, make in self._blanks:
             objects[position] = make()
-        for position, kind, parts in self._tuples:
-            objects[position] = tuple.__new__(kind, [objects[part] for part in parts])
+        for position, build, parts in self._tuples:
+            objects[position] = build([objects[part] for part in parts])
         for position, write, parts in self._fillings:
             write(objects[position], list(map(objects.__getitem__, parts)))
         return objects[self._result]
@@ -178,7 +181,7 @@ class _Outcome:
         """A place for each new object, which already holds any that is not made anew."""
         self.tensors: list[tuple[int, Node]] = []
         self.blanks: list[tuple[int, Callable[[], object]]] = []
-        self.tuples: list[tuple[int, type[Any], list[int]]] = []
+        self._tuples: dict[int, tuple[_Builder, list[int]]] = {}
         self.fillings: list[tuple[int, _Writer, list[int]]] = []
 
     def position_of(self, value: Any) -> int:
@@ -194,11 +197,20 @@ class _Outcome:
             self.tensors.append((position, own_node(value)))
         elif role is Role.BUFFER:
             self.blanks.append((position, functools.partial(copy.copy, copy.copy(value))))
+        elif type(value) is MethodType:
+            parts = [self.position_of(value.__func__), self.position_of(value.__self__)]
+            self._tuples[position] = (lambda pair: MethodType(*pair)), parts
         elif role is Role.TUPLE:
-            self.tuples.append((position, type(value), [self.position_of(x) for x in value]))
+            build = functools.partial(tuple.__new__, type(value))
+            self._tuples[position] = build, [self.position_of(x) for x in value]
         else:
             self._add_object(position, value)
         return position
+
+    def tuples(self) -> list[tuple[int, _Builder, list[int]]]:
+        """The new tuples and bound methods, each after those that it holds."""
+        sorter = TopologicalSorter({at: parts for at, (_, parts) in self._tuples.items()})
+        return [(at, *self._tuples[at]) for at in sorter.static_order() if at in self._tuples]
 
     def add_filling(self, position: int, write: _Writer, parts: Iterable[object]) -> None:
         self.fillings.append((position, write, [self.position_of(part) for part in parts]))

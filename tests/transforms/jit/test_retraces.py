@@ -489,6 +489,22 @@ def name_of_the_calling_module():
     return lambda x: x * len(sys._getframe().f_globals["__name__"]), advance
 
 
+@ordinary
+def bound_method_stored_on_self():
+    class Model(nn.Module):
+        def __init__(self):
+            self.activation = self.doubled
+
+        def doubled(self, x):
+            return x * 2
+
+        def __call__(self, x):
+            self.activation = self.doubled
+            return self.activation(x)
+
+    return Model().__call__
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_an_ordinary_program_is_traced_once(case):
     made = case()

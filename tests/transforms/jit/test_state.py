@@ -988,6 +988,44 @@ def attributes_written_on_objects_in_c(jit):
     return seen, [each.tag for _ in range(3) for each in make()]
 
 
+@program
+def bound_methods_that_are_stored_and_returned(jit):
+    class Holder(Box):
+        def get(self):
+            return self.value
+
+    @jit
+    def bind(holder):
+        holder.getter = holder.get
+        made = Holder(value=holder.value * 2)
+        made.getters = (made.get,)
+        return made.get
+
+    holders = [Holder(value=one() * i) for i in range(4)]
+    getters = list(map(bind, holders))
+    return (
+        [(each.getter.__self__ is each, each.getter().item()) for each in holders],
+        [(get().item(), get.__self__.getters[0]().item()) for get in getters],
+    )
+
+
+@program
+def tuple_in_a_cycle_with_a_bound_method(jit):
+    class Holder(Box):
+        def get(self):
+            return self.value
+
+    @jit
+    def make(x):
+        made = Holder(value=x * 2)
+        get = made.get
+        made.getters = (get,)
+        return get
+
+    getters = [make(one() * i) for i in range(3)]
+    return [(get().item(), get.__self__.getters[0] is get) for get in getters]
+
+
 def test_reading_a_counter_that_replays_have_skipped_is_an_error():
     count, read = counting_and_reading(ht.jit)
     calls(count)
