@@ -14,15 +14,16 @@ from tests.lowering.forcing import kernels
 @pytest.fixture
 def miscompile(monkeypatch):
     """Has the device see other WGSL than it was given, as a faulty driver would."""
-    pipelines = backend.accelerator("a test").memory.device.pipelines
-    module = pipelines.module
+    device = backend.accelerator("a test").memory.device
+    compile = device.compile
 
     def replace(old, new):
-        pipelines.kernel.cache_clear()
-        monkeypatch.setattr(pipelines, "module", lambda name, x: module(name, x.replace(old, new)))
+        def faulty(sources):
+            return compile([each._replace(wgsl=each.wgsl.replace(old, new)) for each in sources])
 
-    yield replace
-    pipelines.kernel.cache_clear()
+        monkeypatch.setattr(device, "compile", faulty)
+
+    return replace
 
 
 @pytest.mark.full
