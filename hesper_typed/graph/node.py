@@ -52,7 +52,7 @@ class Node:
         self.holder_token = object()
         """Whoever keeps a reference to this is one of the `holders`."""
         self._consumer_token = object()
-        self._operand_tokens = tuple(map(_consumer_token_of, inputs))
+        self._operand_tokens = tuple(map(_consumer_token_of, inputs)) if inputs else ()
 
     @property
     def holders(self) -> int:
@@ -105,6 +105,16 @@ class retaining:
 def is_retaining() -> bool:
     """Whether a gradient may yet read any node, so that no buffer can be overwritten."""
     return _retained.get() is not None
+
+
+def seen_by_one_tensor(nodes: Iterable[Node]) -> set[Node]:
+    """Those with one holder and no consumer. It makes no call for each, as a model has hundreds."""
+    return {
+        node
+        for node in nodes
+        if getrefcount(node.holder_token) == _OWN_REFERENCES + 1
+        and getrefcount(node._consumer_token) == _OWN_REFERENCES
+    }
 
 
 def is_computed(node: Node) -> bool:

@@ -5,6 +5,7 @@ A result that is not computed yet refers to all that it is computed from. So an 
 grown by some amount, the small results that alone keep much of it are therefore computed.
 """
 
+import operator
 import threading
 import weakref
 from collections.abc import Collection, Iterable, Sequence
@@ -42,8 +43,8 @@ class _Backlog:
         self.allowed_growth = _GROWTH_BYTES
 
     def check(self) -> None:
-        nodes = dict.fromkeys(reference() for reference in self.results)
-        pending = [node for node in nodes if node and node.value is None and node.holders]
+        nodes = dict.fromkeys(filter(None, map(operator.call, self.results)))
+        pending = [node for node in nodes if node.value is None and node.holders]
         self.results = list(map(weakref.ref, pending))
         self.check_at = 2 * len(pending) + _RESULTS_BETWEEN_CHECKS
         live_bytes = _live_bytes()
@@ -69,12 +70,13 @@ def note(node: Node) -> None:
     if (value := node.value) is None:
         backlog = _thread.backlog
         backlog.results.append(weakref.ref(node))
-        is_due = len(backlog.results) >= backlog.check_at
-        is_due = is_due or backlog.host_bytes >= backlog.allowed_growth
-        if is_due and not is_retaining() and not interrupts.is_held:
+        if len(backlog.results) >= backlog.check_at and not (is_retaining() or interrupts.is_held):
             backlog.check()
     elif type(value) is np.ndarray:
-        _thread.backlog.host_bytes += value.nbytes
+        backlog = _thread.backlog
+        backlog.host_bytes += value.nbytes
+        if backlog.host_bytes >= backlog.allowed_growth:
+            backlog.check_at = 0
 
 
 def _live_bytes() -> int:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from hesper_typed.graph.build import identity, placeholder
-from hesper_typed.graph.node import Node, in_order
+from hesper_typed.graph.node import Node, in_order, seen_by_one_tensor
 from hesper_typed.graph.primitives import CheckIndex, Input
 from hesper_typed.graph.quantized import Dequantize, stored, with_stored
 from hesper_typed.lowering.ir.views import unreshaped
@@ -89,8 +89,7 @@ class Graph:
 
     def spent(self, operands: Sequence[Node]) -> set[Node]:
         """The old values of written tensors that nothing else can see."""
-        nodes = (operands[position] for position in self._written)
-        return {node for node in nodes if node.holders == 1 and not node.consumers}
+        return seen_by_one_tensor(map(operands.__getitem__, self._written))
 
 
 class _Pointer(NamedTuple):
