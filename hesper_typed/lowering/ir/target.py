@@ -36,6 +36,10 @@ class Target:
     """lavapipe spends a gather on each component, whatever its width, so pairs load as `u64`."""
     has_slow_column_reads: bool = False
     """A processor prefetches only a few rows at once, so column sums go by short chunks."""
+    prefers_general_gemv: bool = False
+    """Mesa 26's lavapipe takes 1.5 times as long over a GEMV that is specialised for a layer."""
+    prefers_bounded_loops: bool = False
+    """Mesa 22's lavapipe takes 1.2 times as long over a GEMM whose loops wgpu has not bounded."""
     prefers_small_workgroups: bool = False
     """lavapipe spreads workgroups over cores, so one is no larger than a SIMD vector or two."""
     parallelism: int = 1 << 17
@@ -77,6 +81,8 @@ _CPU_PRESET: Final = {
     "has_slow_division": True,
     "has_slow_loads": True,
     "has_slow_column_reads": True,
+    "prefers_general_gemv": True,
+    "prefers_bounded_loops": True,
     "prefers_small_workgroups": True,
     "parallelism": 1 << 12,
     "max_attention_iterations": 60_000,

@@ -68,7 +68,7 @@ class LoadedExecutable:
         self._prefetched = small[:_MOST_PREFETCHED]
 
         parameters = bytearray()
-        kernels = memory.device.compile([_source(launch) for launch in launches])
+        kernels = memory.device.compile([_source(launch, target) for launch in launches])
         dispatches = [self._placed(*x, parameters) for x in zip(launches, kernels, strict=True)]
         self._segments = SegmentTable((*sizes, len(parameters)), memory.pool)
         dispatches = list(map(self._segments.rebound, (x.name for x in launches), dispatches))
@@ -176,9 +176,15 @@ class LoadedExecutable:
         readbacks.update(zip(self._prefetched, sent[len(checks) :], strict=True))
 
 
-def _source(launch: Launch[int]) -> Source:
+def _source(launch: Launch[int], target: Target) -> Source:
     slots = _slots(tuple([binding.is_writable for binding in launch.bindings]))
-    return Source(launch.name, launch.wgsl, slots, "main", launch.is_trusted)
+    return Source(
+        launch.name,
+        launch.wgsl,
+        slots,
+        "main",
+        launch.is_trusted and not target.prefers_bounded_loops,
+    )
 
 
 @functools.lru_cache(1024)
