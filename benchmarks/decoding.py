@@ -33,7 +33,7 @@ def quantized(settings: Settings) -> Report:
         except (ImportError, OSError, RuntimeError) as error:
             report.notes.append(f"Skipped: the file cannot be made ({first_line(error)}).")
             return report
-        whole = Generation("float32", llama_cpp.SMOLLM2, prompt=(6403, 1980, 253, 655))
+        whole = Generation("bfloat16", llama_cpp.SMOLLM2, prompt=(6403, 1980, 253, 655))
         packed = Generation("Q4_K_M", str(path), whole.prompt)
         modules = {OURS: _OURS, "llama.cpp": "benchmarks.contenders.llama_cpp_vulkan"}
         _compare(modules, {OURS: [packed, whole], "llama.cpp": [packed]}, settings, report)

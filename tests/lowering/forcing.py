@@ -11,9 +11,7 @@ def forced(family, name):
     (variant,) = (variant for variant in family.variants if variant.name == name)
     if not variant.runs_on(runtime.target()):
         pytest.skip(f"this adapter cannot run {family.name}={name}")
-    # A variant in which invocations share a sum is for GPUs, and is specialised as it is there.
-    is_general = runtime.target().prefers_general_gemv and not variant.sharing
-    return runtime.overridden(variants=((family.name, name),), prefers_general_gemv=is_general)
+    return runtime.overridden(variants=((family.name, name),))
 
 
 def kernels(node, target=None):

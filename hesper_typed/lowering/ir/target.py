@@ -36,8 +36,8 @@ class Target:
     """lavapipe spends a gather on each component, whatever its width, so pairs load as `u64`."""
     has_slow_column_reads: bool = False
     """A processor prefetches only a few rows at once, so column sums go by short chunks."""
-    prefers_general_gemv: bool = False
-    """Mesa 26's lavapipe takes 1.5 times as long over a GEMV that is specialised for a layer."""
+    has_4k_aliasing: bool = False
+    """Rows a multiple of 4 KiB apart share a CPU's cache sets, and suit the general GEMV."""
     prefers_bounded_loops: bool = False
     """Mesa 22's lavapipe takes 1.2 times as long over a GEMM whose loops wgpu has not bounded."""
     prefers_small_workgroups: bool = False
@@ -81,7 +81,7 @@ _CPU_PRESET: Final = {
     "has_slow_division": True,
     "has_slow_loads": True,
     "has_slow_column_reads": True,
-    "prefers_general_gemv": True,
+    "has_4k_aliasing": True,
     "prefers_bounded_loops": True,
     "prefers_small_workgroups": True,
     "parallelism": 1 << 12,

@@ -143,6 +143,8 @@ def _launch(
     # A small product uses scalars, so that a growing length does not keep changing its source.
     is_large, is_matvec = gemm.work >= _MEDIUM_WORK, tiling.template == "matmul/matvec"
     is_layer = is_matvec and tiles == column_tiles and gemm.depth % _WHOLE_DEPTH == 0
+    # On Mesa 26, the specialised loop takes 0.7 of the time, but with such rows up to 1.5 times.
+    is_aliased = job.target.has_4k_aliasing and gemm.depth % 1024 == 0
     stores_vectors = is_large and not is_matvec and gemm.placement.has_whole_vectors
     _bind_result(job, kernel, gemm, range(first_column, first_column + right.lines), stores_vectors)
     accumulator = computed_type(job.node.dtype)
@@ -158,7 +160,7 @@ def _launch(
         TILE_ROWS=tile_rows,
         TILE_COLUMNS=tile_columns,
         SHARING=tiling.sharing,
-        IS_LAYER=is_layer and not job.target.prefers_general_gemv,
+        IS_LAYER=is_layer and not is_aliased,
         LEFT_ALONG_DEPTH=tiling.sharing == "memory" and left.is_along_depth,
         RIGHT_ALONG_DEPTH=tiling.sharing == "memory" and right.is_along_depth,
         FOLDS_COLUMNS=gemm.placement.fold is not None,
