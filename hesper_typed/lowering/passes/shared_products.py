@@ -13,7 +13,8 @@ from hesper_typed.lowering.ir.registry import product_depth
 from hesper_typed.lowering.ir.target import Target
 from hesper_typed.lowering.ir.views import unreshaped, viewed
 
-_FEWEST_TO_SHARE: Final = 3
+_FEWEST_TO_SHARE: Final = 8
+"""Only whole models make this trade. A lone transformer block, with up to seven, stays fused."""
 _LARGE_WORK: Final = 1 << 25
 _DEEP: Final = 256
 _THIN_LINES: Final = 16

@@ -215,19 +215,22 @@ def test_a_long_chain_of_views_needs_no_recursion(launches):
 
 
 def test_large_products_share_one_kernel_on_a_software_adapter():
-    def sources(target):
+    def sources(target, blocks):
         x = given(384, 384)
-        y = apply("add", x, linear(gelu(linear(linear(x, 384), 1536)), 384))
-        launches = lower([y], target).executable.launches
+        for _ in range(blocks):
+            x = apply("add", x, linear(gelu(linear(linear(x, 384), 1536)), 384))
+        launches = lower([x], target).executable.launches
         return len({x.wgsl for x in launches if "matmul" in x.name}), len(launches)
 
-    assert sources(Target(**preset(is_cpu=True))) == (1, 5)
-    assert sources(Target()) == (3, 3)
+    software = Target(**preset(is_cpu=True))
+    assert sources(software, 3) == (1, 15)
+    assert sources(software, 1) == (3, 3)
+    assert sources(Target(), 3) == (3, 9)
 
 
 def test_large_products_with_limited_epilogues_agree_with_numpy():
     x = y = normal(512, 256)
-    for seed in (1, 2, 3):
+    for seed in range(1, 9):
         biased = apply("add", build.matmul(y, normal(256, 256, seed=seed)), normal(256, seed=seed))
         y = apply("add", apply("tanh", apply("multiply", biased, 0.05)), x)
     check([y], atol=1e-4, is_cpu=True, variants=(("matmul", "registers_4"),))
