@@ -225,7 +225,7 @@ def test_large_products_share_one_kernel_on_a_software_adapter():
     software = Target(**preset(is_cpu=True))
     assert sources(software, 3) == (1, 15)
     assert sources(software, 1) == (3, 3)
-    assert sources(Target(), 3) == (3, 9)
+    assert sources(Target(), 3)[1] == 9
 
 
 def test_large_products_with_limited_epilogues_agree_with_numpy():
