@@ -74,7 +74,8 @@ def test_the_search_finds_the_names():
 def test_a_name_in_the_library_is_the_one_that_mypy_gives(name):
     path = name.removesuffix(".")
     is_public = path == fullnames.public(path) and path in map(fullnames.public, DEFINED)
-    assert path in DEFINED or (is_public and hasattr(ht, fullnames.short(path)))
+    is_exported = any(hasattr(module, fullnames.short(path)) for module in (ht, nn, ht.optim))
+    assert path in DEFINED or (is_public and is_exported)
 
 
 def test_a_name_in_another_package_exists():
