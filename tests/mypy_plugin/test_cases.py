@@ -17,6 +17,8 @@ MUST_PASS = sorted((FOLDER / "must_pass").rglob("*.py"))
 MUST_FAIL = sorted((FOLDER / "must_fail").rglob("*.py"))
 CASES = MUST_PASS + MUST_FAIL
 # Python itself refuses an assert or an unpacking, and jaxtyping a malformed annotation.
+# From 3.14, Python evaluates an annotation when it is first used, and not where it is written.
+RAISES_HERE = ["# raises", *(["# raises from 3.14"] if sys.version_info >= (3, 14) else [])]
 RAISED = (*RULE_ERRORS, AnnotationError, TypeCheckError, AssertionError, ValueError)
 
 
@@ -109,7 +111,7 @@ def test_wrong_code_raises_on_its_marked_line(case):
     """
     source = case.read_text(encoding="utf-8")
     mistakes = [error for error in expected_errors(source) if error.code in ("shape", "dtype")]
-    later = [line for line, comment in comments(source) if comment == "# raises"]
+    later = [line for line, comment in comments(source) if comment in RAISES_HERE]
     for function, span in functions_of(case):
         own = [mistake for mistake in mistakes if mistake.line < span.stop]
         marks = [line for line in later if line < span.stop]

@@ -12,7 +12,7 @@ def commas() -> None:
     # error: invalid shape string 'b, d': axes are separated by spaces, not commas [shape]
     def f(x: Float[Tensor, "b, d"]) -> None: ...
 
-    f(ht.ones((2, 3)))
+    f(ht.ones((2, 3)))  # raises from 3.14
 
 
 def two_batches() -> None:
@@ -20,7 +20,7 @@ def two_batches() -> None:
     # error: invalid shape string '*a *b': it has more than one `*name` or `...` [shape]
     def f(x: Float[Tensor, "*a *b"]) -> None: ...
 
-    f(ht.ones((2, 3)))
+    f(ht.ones((2, 3)))  # raises from 3.14
 
 
 def python_is_not_evaluated() -> None:
