@@ -41,7 +41,11 @@ def run(*arguments, cwd=ROOT):
 def test_mypy_finds_the_one_mistake_that_running_finds(tmp_path):
     wrong = EXAMPLES / "attention_mistake.py"
     errors = Checker(tmp_path, base=EXAMPLES).check(sorted(EXAMPLES.glob("*.py"))).errors
-    assert list(errors) == [wrong.resolve()]
+    # The oldest `tokenizers` that we accept has no types.
+    failing = [
+        path for path, found in errors.items() if any(x.code != "import-untyped" for x in found)
+    ]
+    assert failing == [wrong.resolve()]
     (error,) = errors[wrong.resolve()]
     assert "q @ k " in wrong.read_text().splitlines()[error.line - 1]
     assert error.text in (ROOT / "README.md").read_text(encoding="utf-8").replace("\n    ", " ")

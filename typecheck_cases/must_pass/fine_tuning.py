@@ -91,4 +91,8 @@ def trained() -> None:
     assert_type(both, tuple[Tensor, dict[str, Tensor]])
     half = ht.ones(3, dtype=ht.float16)
     optimizer.value_and_grad(lambda x: x.sum())(half)[1] + ht.ones(3)
-    optim.accumulate(ht.grad(lambda w, x: (w * x).sum()), half, [half, half]) + ht.ones(3)
+
+    def dot(w: Tensor, x: Tensor) -> Tensor:
+        return (w * x).sum()
+
+    optim.accumulate(ht.grad(dot), half, [half, half]) + ht.ones(3)
